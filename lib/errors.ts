@@ -1,0 +1,43 @@
+/** Stable identifiers of what went wrong. `docs/errors.md` describes each. */
+export type ErrorCode =
+  // Calls and tensors
+  | "INVALID_ARGUMENT"
+  | "DTYPE_MISMATCH"
+  | "SHAPE_MISMATCH"
+  | "DEVICE_MISMATCH"
+  | "LAYOUT_MISMATCH"
+  | "DISPOSED"
+  | "OUT_OF_MEMORY"
+  | "NO_SIGNATURE"
+  | "KERNEL_FAILED"
+  | "CAPTURE_FAILED"
+  // The machine
+  | "NO_DEVICE"
+  | "DRIVER_ERROR"
+  | "CONTEXT_LOST"
+  | "NO_PREBUILD"
+  | "LOAD_FAILED"
+  // Files
+  | "INVALID_FILE"
+  | "IO_ERROR"
+  // The Hub
+  | "NO_VARIANT"
+  | "ABORTED";
+
+/** The one error class of this package. Branch on `code`; the message is for people. */
+export class KernelError extends Error {
+  override readonly name = "KernelError";
+
+  constructor(
+    readonly code: ErrorCode,
+    message: string,
+    options?: ErrorOptions,
+  ) {
+    super(message, options);
+  }
+}
+
+/** The message of anything thrown. */
+export function messageOf(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}

@@ -1,0 +1,1 @@
+export { KernelError, type ErrorCode } from "./errors.js";

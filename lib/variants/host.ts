@@ -1,0 +1,19 @@
+/** A version as major and minor number: CUDA 12.6 is `[12, 6]`. */
+export type Version = readonly [major: number, minor: number];
+
+/** What a machine can run. Variant choice reads nothing else, so it also works for another machine. */
+export interface Host {
+  readonly cpu: string;
+  readonly os: string;
+  /** The GPU to choose for; absent when the CPU back end is wanted. */
+  readonly cuda?: {
+    /** The newest CUDA version that the driver supports. */
+    readonly driver: Version;
+    readonly capability: Version;
+  };
+  readonly tvmFfi: Version;
+  /** The newest torch stable ABI that can be served without libtorch. */
+  readonly torchStableAbi?: Version;
+  /** The libtorch that classic torch variants would run on. */
+  readonly libtorch?: { readonly version: Version; readonly cuda?: Version; readonly cxx11Abi: boolean };
+}
