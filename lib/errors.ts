@@ -17,6 +17,7 @@ export type ErrorCode =
   | "CONTEXT_LOST"
   | "NO_PREBUILD"
   | "LOAD_FAILED"
+  | "NO_TOOLCHAIN"
   // Files
   | "INVALID_FILE"
   | "IO_ERROR"

@@ -1,0 +1,31 @@
+# The core addon. It opens libcuda and libtvm_ffi at run time and links neither.
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS binding/*.cc)
+# Sources under binding/torch go where torch.cmake puts them, since some form libraries of their own.
+file(GLOB_RECURSE torch_sources CONFIGURE_DEPENDS binding/torch/*.cc)
+list(REMOVE_ITEM core_sources ${torch_sources} "")
+
+# The runtimes that the package carries unchanged.
+foreach(library IN LISTS NK_CARRIED_LIBRARIES)
+  cmake_path(GET library FILENAME name)
+  add_custom_command(OUTPUT "${NK_OUTPUT_DIR}/${name}" DEPENDS "${library}" COMMENT "Copying ${name}"
+    COMMAND "${CMAKE_COMMAND}" -E copy "${library}" "${NK_OUTPUT_DIR}/${name}" VERBATIM)
+  list(APPEND carried "${NK_OUTPUT_DIR}/${name}")
+endforeach()
+
+add_library(binding_headers INTERFACE)
+target_include_directories(binding_headers INTERFACE binding include)
+target_include_directories(binding_headers SYSTEM INTERFACE
+  ${CMAKE_JS_INC} "${NK_CUDA_INCLUDE_DIR}" "${NK_TVM_FFI_INCLUDE_DIR}")
+target_compile_definitions(binding_headers INTERFACE NAPI_VERSION=8 NAPI_CPP_EXCEPTIONS)
+
+add_custom_target(core DEPENDS ${carried})
+if(core_sources)
+  add_library(core_addon MODULE ${core_sources} ${CMAKE_JS_SRC})
+  set_target_properties(core_addon PROPERTIES PREFIX "" OUTPUT_NAME node-kernels SUFFIX .node)
+  target_link_libraries(core_addon PRIVATE binding_headers ${CMAKE_JS_LIB} ${CMAKE_DL_LIBS} pthread)
+  add_dependencies(core core_addon)
+  file(GLOB torch_rules CONFIGURE_DEPENDS cmake/torch.cmake)
+  if(torch_rules)
+    include(cmake/torch.cmake)
+  endif()
+endif()

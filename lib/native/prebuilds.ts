@@ -1,0 +1,98 @@
+import { existsSync, readdirSync } from "node:fs";
+import { createRequire } from "node:module";
+import { join } from "node:path";
+import { KernelError, messageOf } from "../errors.js";
+import { hostPlatform, packageRoot, toolchain } from "../toolchain/declaration.js";
+import { bestFlavour, parseFlavour, refusalOf, type Gpu } from "./flavours.js";
+
+/** The file in a flavour's folder. */
+export const KERNEL_ADDON = "kernels.so";
+
+export interface Prebuild {
+  readonly flavour: string;
+  readonly path: string;
+}
+
+/** The folder that holds this platform's binaries. */
+export function prebuildRoot(): string {
+  return join(packageRoot, "prebuilds", hostPlatform);
+}
+
+export function tvmFfiRuntimePath(): string {
+  return join(prebuildRoot(), "libtvm_ffi.so");
+}
+
+function missing(what: string, cause?: unknown): KernelError {
+  const fix = Object.hasOwn(toolchain.platforms, hostPlatform)
+    ? "Reinstall node-kernels or, in a checkout, run `npm run build`."
+    : `node-kernels runs on ${Object.keys(toolchain.platforms).join(" and ")}.`;
+  return new KernelError("NO_PREBUILD", `${prebuildRoot()} has no ${what}. ${fix}`, { cause });
+}
+
+export function loadCoreAddon(): unknown {
+  const require = createRequire(import.meta.url);
+  let path: string;
+  try {
+    path = (require("node-gyp-build") as { resolve(directory: string): string }).resolve(packageRoot);
+  } catch (cause) {
+    throw missing(`core addon for ${hostPlatform}`, cause);
+  }
+  try {
+    return require(path);
+  } catch (cause) {
+    const { header } = process.report.getReport() as { header: { glibcVersionRuntime?: string } };
+    const found = header.glibcVersionRuntime ? `glibc ${header.glibcVersionRuntime}` : "no glibc";
+    throw new KernelError(
+      "LOAD_FAILED",
+      `Could not load ${path}: ${messageOf(cause)}\nReleased binaries need glibc ${toolchain.glibc.join(".")} ` +
+        `or newer, and this system has ${found}. If that is met, reinstall node-kernels.`,
+      { cause },
+    );
+  }
+}
+
+/** The flavours that have a kernel addon in a platform's folder. */
+export function installedFlavours(root = prebuildRoot()): string[] {
+  const names = existsSync(root) ? readdirSync(root) : [];
+  return names.filter((name) => existsSync(join(root, name, KERNEL_ADDON)));
+}
+
+function noneFits(names: string[], gpu: Gpu, fix: string): KernelError {
+  const reasons = names.map((name) => {
+    const flavour = parseFlavour(name);
+    return `\n  ${name}: ${flavour ? refusalOf(flavour, gpu) : "is not a CUDA flavour"}`;
+  });
+  return new KernelError(
+    "NO_PREBUILD",
+    `No built-in kernels fit a GPU of compute capability ${gpu.capability.join(".")} with a driver for CUDA ` +
+      `${gpu.driver.join(".")}.${reasons.join("")}\n${fix}`,
+  );
+}
+
+/** The kernel addon for a GPU, or for the CPU. `NODE_KERNELS_FLAVOUR` names the one that GPUs must use. */
+export function choosePrebuild(gpu?: Gpu, root = prebuildRoot()): Prebuild {
+  const installed = installedFlavours(root);
+  const at = (flavour: string) => ({ flavour, path: join(root, flavour, KERNEL_ADDON) });
+  if (!gpu) {
+    if (!installed.includes("cpu")) throw missing("CPU kernels");
+    return at("cpu");
+  }
+
+  const forced = process.env.NODE_KERNELS_FLAVOUR;
+  if (forced && !installed.includes(forced)) {
+    const choices = installed.filter(parseFlavour).join(", ") || "none";
+    throw new KernelError(
+      "NO_PREBUILD",
+      `NODE_KERNELS_FLAVOUR is "${forced}", which is not installed. Unset it, or name one of: ${choices}.`,
+    );
+  }
+  const candidates = forced ? [forced] : installed.filter(parseFlavour);
+  const best = bestFlavour(candidates, gpu);
+  if (best) return at(best);
+  const oldestGpu = (Math.min(...toolchain.sm) / 10).toFixed(1);
+  const oldestDriver = Math.min(...toolchain.cuda.map((release) => release.oldestDriver));
+  const fix =
+    `A release needs compute capability ${oldestGpu} and driver ${oldestDriver}, or newer. ` +
+    "In a checkout, `npm run build` builds for this machine's GPU.";
+  throw noneFits(candidates, gpu, forced ? "Unset NODE_KERNELS_FLAVOUR, or name one that fits." : fix);
+}

@@ -1,0 +1,54 @@
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { fileURLToPath } from "node:url";
+import type { Version } from "../variants/host.js";
+
+/** Pinned packages that are installed together into one folder. */
+export interface PackageSet {
+  readonly pip?: readonly string[];
+  readonly conda?: readonly string[];
+  /** Symbolic links to add, since a wheel cannot hold any. */
+  readonly links?: Readonly<Record<string, string>>;
+  /** The program that the set exists for, relative to its folder. */
+  readonly program?: string;
+}
+
+export interface CudaRelease {
+  readonly version: Version;
+  /** The first driver branch that runs this major version. */
+  readonly oldestDriver: number;
+  /** Where the toolkit lies inside the `nvcc<major>` set. */
+  readonly root: string;
+  /** Where the runtime lies inside the `cudart<major>` set. */
+  readonly runtimeRoot: string;
+}
+
+export interface Platform {
+  /** The processor's name in wheel tags and compiler triples. */
+  readonly cpu: string;
+  readonly conda: string;
+}
+
+/** The contents of `toolchain.json`. */
+export interface Declaration {
+  readonly platforms: Readonly<Record<string, Platform>>;
+  /** The newest glibc that a released binary may need. */
+  readonly glibc: Version;
+  readonly tvmFfi: Version;
+  /** Newest first. */
+  readonly cuda: readonly [CudaRelease, ...CudaRelease[]];
+  readonly sm: readonly number[];
+  /** Architectures compiled with their `a` suffix, whose code runs on that compute capability alone. */
+  readonly exactSm: readonly number[];
+  /** The virtual architecture of the PTX fallback. */
+  readonly ptx: number;
+  readonly packages: Readonly<Record<string, PackageSet>>;
+}
+
+/** The folder that holds this package's `package.json`. */
+export const packageRoot = fileURLToPath(new URL("../..", import.meta.url)).replace(/[\\/]$/, "");
+
+export const toolchain = JSON.parse(readFileSync(join(packageRoot, "toolchain.json"), "utf8")) as Declaration;
+
+/** This machine, as prebuild folders name it: `linux-x64`. */
+export const hostPlatform = `${process.platform}-${process.arch}`;

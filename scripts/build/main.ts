@@ -1,0 +1,27 @@
+import { join } from "node:path";
+import { Command, Option } from "commander";
+import { packageRoot, toolchain } from "../../lib/toolchain/declaration.js";
+import { main, run } from "../shell.js";
+import { buildNative } from "./cmake.js";
+import { flavoursOf, localFlavours } from "./targets.js";
+
+const parts = ["core", "cpu", "gpu", "ts"];
+const { only, sm, cuda } = new Command("npm run build --")
+  .description(
+    "Builds what has changed: the core addon, the CPU kernels, this machine's GPU kernels, and dist/.",
+  )
+  .addOption(new Option("--only <parts...>", "build just these").choices(parts).default(parts))
+  .option("--sm <architectures...>", "GPU kernels for these, such as 90 or ptx, in place of this machine's")
+  .option("--cuda <majors...>", "the CUDA versions for --sm", [String(toolchain.cuda[0].version[0])])
+  .parse()
+  .opts<{ only: string[]; sm?: string[]; cuda: string[] }>();
+
+await main(async () => {
+  const flavours = !only.includes("gpu") ? [] : sm ? flavoursOf(cuda, sm) : localFlavours();
+  await buildNative([...only.filter((part) => part === "core" || part === "cpu"), ...flavours]);
+  if (only.includes("ts")) {
+    const incremental = ["--incremental", "--tsBuildInfoFile", "dist/.tsbuildinfo"];
+    const tsc = join(packageRoot, "node_modules/typescript/bin/tsc");
+    run(process.execPath, [tsc, "-p", "tsconfig.build.json", ...incremental]);
+  }
+});
