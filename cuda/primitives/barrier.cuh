@@ -1,0 +1,118 @@
+// Barriers in shared memory (mbarrier), named barriers and clusters. All but the named ones need sm_90.
+#pragma once
+
+#include "shared_memory.cuh"
+
+namespace nk {
+
+/// Waits at hardware barrier `id` (1 to 15; `__syncthreads` has 0) until `threads` have reached it.
+__device__ __forceinline__ void named_barrier_sync(int id, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
+}
+
+/// Counts towards barrier `id` without waiting.
+__device__ __forceinline__ void named_barrier_arrive(int id, int threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
+}
+
+__device__ __forceinline__ int cluster_rank() {
+  int rank;
+  asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
+  return rank;
+}
+
+__device__ __forceinline__ void cluster_sync() {
+  asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory");
+}
+
+/// Where `local`, in this block's shared memory, lies in block `rank` of the cluster.
+__device__ __forceinline__ uint32_t cluster_address(const void* local, int rank) {
+  uint32_t address;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(address) : "r"(shared_address(local)), "r"(rank));
+  return address;
+}
+
+/// True in one lane of a converged warp.
+__device__ __forceinline__ bool elect_one() {
+  uint32_t elected;
+  asm volatile("{\n.reg .pred p;\nelect.sync _|p, 0xffffffff;\nselp.u32 %0, 1, 0, p;\n}" : "=r"(elected));
+  return elected;
+}
+
+/// Lives in shared memory. A phase ends when all arrivals and all expected bytes are in.
+struct Barrier {
+  uint64_t state;
+
+  /// Follow with `fence_barrier_init` and a block or cluster sync.
+  __device__ __forceinline__ void init(int arrivals) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(arrivals)
+                 : "memory");
+  }
+
+  __device__ __forceinline__ void arrive() {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
+  }
+
+  /// Arrives at this barrier's twin in block `rank` of the cluster.
+  __device__ __forceinline__ void arrive_at(int rank) {
+    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(cluster_address(this, rank))
+                 : "memory");
+  }
+
+  /// Arrives, and holds the phase open until asynchronous copies have delivered `bytes`.
+  __device__ __forceinline__ void arrive_expecting(uint32_t bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)),
+                 "r"(bytes)
+                 : "memory");
+  }
+
+  /// Writes a word to `local`'s twin in block `rank`, delivering 4 bytes to this barrier's twin there.
+  __device__ __forceinline__ void send(int* local, int value, int rank) {
+    asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" ::"r"(
+                     cluster_address(local, rank)),
+                 "r"(value), "r"(cluster_address(this, rank))
+                 : "memory");
+  }
+
+  /// Waits for the end of the phase with this parity. On a new barrier, parity 1 passes at once.
+  /// A wait that cannot end traps, so that a fault does not hang the device.
+  __device__ __forceinline__ void wait(uint32_t parity) {
+    asm volatile(
+        "{\n.reg .pred p;\n.reg .u32 tries;\n"
+        "mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1;\n"
+        "@p bra DONE;\n"
+        "mov.u32 tries, 0;\n"
+        "RETRY:\n"
+        "mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1;\n"
+        "@p bra DONE;\n"
+        "add.u32 tries, tries, 1;\n"
+        "setp.lt.u32 p, tries, 0x4000000;\n"
+        "@p bra RETRY;\n"
+        "trap;\n"
+        "DONE:\n}" ::"r"(shared_address(this)),
+        "r"(parity)
+        : "memory");
+  }
+};
+
+/// Makes newly initialised barriers visible to the copy engine and to the cluster.
+__device__ __forceinline__ void fence_barrier_init() {
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+}
+
+/// A position in a ring of buffers. A reader waits on the stage's "full" barrier with `parity`, and a writer
+/// on its "empty" barrier with `parity ^ 1`.
+template <int Stages>
+struct RingPosition {
+  uint32_t stage = 0;
+  uint32_t parity = 0;
+
+  __device__ __forceinline__ void advance() {
+    if (++stage == Stages) {
+      stage = 0;
+      parity ^= 1;
+    }
+  }
+};
+
+}  // namespace nk

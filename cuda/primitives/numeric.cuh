@@ -1,0 +1,77 @@
+// Conversions between float and the 16-bit types, and the hardware's approximate functions.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include <cstdint>
+#include <type_traits>
+
+namespace nk {
+
+using Half = __half;
+using BFloat16 = __nv_bfloat16;
+
+template <typename T>
+inline constexpr bool kIsBFloat16 = std::is_same_v<T, BFloat16>;
+
+inline constexpr float kLog2E = 1.4426950408889634f;
+inline constexpr float kLn2 = 0.6931471805599453f;
+
+template <typename Int>
+__host__ __device__ constexpr Int ceil_div(Int value, Int divisor) {
+  return (value + divisor - 1) / divisor;
+}
+
+/// Rounds two floats to T and packs them as they lie in memory: `first` in the low half.
+template <typename T>
+__device__ __forceinline__ uint32_t pack_pair(float first, float second) {
+  if constexpr (kIsBFloat16<T>) {
+    const __nv_bfloat162 pair = __floats2bfloat162_rn(first, second);
+    return reinterpret_cast<const uint32_t&>(pair);
+  } else {
+    const __half2 pair = __floats2half2_rn(first, second);
+    return reinterpret_cast<const uint32_t&>(pair);
+  }
+}
+
+template <typename T>
+__device__ __forceinline__ float2 unpack_pair(uint32_t pair) {
+  if constexpr (kIsBFloat16<T>) {
+    return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000u)};
+  } else {
+    return __half22float2(reinterpret_cast<const __half2&>(pair));
+  }
+}
+
+/// One instruction, within 2 ulp; subnormal results become zero.
+__device__ __forceinline__ float fast_exp2(float x) {
+  float y;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+  return y;
+}
+
+/// One instruction, with a relative error of 2^-11.
+__device__ __forceinline__ float fast_tanh(float x) {
+  float y;
+  asm("tanh.approx.f32 %0, %1;" : "=f"(y) : "f"(x));
+  return y;
+}
+
+/// Divides numbers in [0, 2^31) by a positive constant with a multiply and a shift.
+struct Divisor {
+  int value = 1;
+  uint32_t multiplier = 1;
+  uint32_t shift = 0;
+
+  Divisor() = default;
+  explicit Divisor(int divisor) : value(divisor) {
+    while ((int64_t{1} << shift) < divisor) ++shift;
+    multiplier = static_cast<uint32_t>((((uint64_t{1} << shift) - divisor) << 32) / divisor + 1);
+  }
+
+  __device__ __forceinline__ int quotient(int n) const { return (__umulhi(n, multiplier) + n) >> shift; }
+  __device__ __forceinline__ int remainder(int n) const { return n - quotient(n) * value; }
+};
+
+}  // namespace nk

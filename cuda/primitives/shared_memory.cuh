@@ -1,0 +1,59 @@
+// Shared-memory addresses, the swizzled tile layout, and asynchronous copies into it.
+#pragma once
+
+#include <cstdint>
+
+namespace nk {
+
+/// The 32-bit address that PTX takes for shared memory.
+__device__ __forceinline__ uint32_t shared_address(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+// A tile of 16-bit elements is stored as panels of 64 columns, one after another. A panel's row is 128
+// bytes, and its eight 16-byte chunks are permuted by the row number, so that a column of chunks covers every
+// bank. This is the "128-byte swizzle" of TMA and wgmma, for which a tile starts on a 1,024-byte boundary.
+inline constexpr int kPanelColumns = 64;
+inline constexpr int kPanelRowBytes = 128;
+inline constexpr int kChunkColumns = 8;
+
+/// The byte offset of a row's `chunk`th 16 bytes, in a tile of `Rows` rows.
+template <int Rows>
+__device__ __forceinline__ uint32_t swizzled_offset(int row, int chunk) {
+  return (chunk / 8 * Rows + row) * kPanelRowBytes + ((chunk ^ row) & 7) * 16;
+}
+
+/// Starts copying 16 bytes from global memory, or writes zeros without reading when `valid` is false.
+/// Before sm_80 the copy is done at once.
+__device__ __forceinline__ void copy_async_16(uint32_t destination, const void* source, bool valid = true) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(destination), "l"(source),
+               "r"(valid ? 16 : 0)
+               : "memory");
+#else
+  *static_cast<uint4*>(__cvta_shared_to_generic(destination)) =
+      valid ? __ldg(static_cast<const uint4*>(source)) : uint4{};
+#endif
+}
+
+/// Closes the group of copies that this thread has started since the last call.
+__device__ __forceinline__ void copy_async_commit() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+/// Waits until at most `Pending` of this thread's groups are unfinished.
+template <int Pending>
+__device__ __forceinline__ void copy_async_wait() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+#endif
+}
+
+/// A hint to bring the line that holds `address` into L2.
+__device__ __forceinline__ void prefetch_l2(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+}  // namespace nk
