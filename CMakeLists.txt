@@ -6,7 +6,7 @@ project(node_kernels LANGUAGES C CXX)
 include(cmake/common.cmake)
 include(cmake/kernels.cmake)
 
-if(NK_CUDA_MAJOR)
+if(NK_NVCC)
   nk_add_cuda_flavours()
 else()
   include(cmake/core.cmake)

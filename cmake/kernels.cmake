@@ -1,7 +1,7 @@
 # The kernel addons: <flavour>/kernels.so, each exporting the built-in ops as tvm-ffi functions.
 add_library(kernel_headers INTERFACE)
 target_include_directories(kernel_headers INTERFACE cuda)
-target_include_directories(kernel_headers SYSTEM INTERFACE "${NK_TVM_FFI_INCLUDE_DIR}")
+target_include_directories(kernel_headers SYSTEM INTERFACE "${NK_TVM_FFI_INCLUDE_DIR}" "${NK_CUDA_INCLUDE_DIR}")
 
 function(nk_add_kernel_addon flavour)
   if(NOT ARGN)
@@ -21,32 +21,47 @@ function(nk_add_cpu_flavour)
   nk_add_kernel_addon(cpu ${sources})
 endfunction()
 
-# NK_FLAVOURS lists name:architecture:code, such as cuda13-sm90:90a:sm or cuda13-ptx:80:compute.
-# A macro, because a language can be enabled only at file scope.
-macro(nk_add_cuda_flavours)
-  set(CMAKE_CUDA_ARCHITECTURES OFF)
-  set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
-  enable_language(CUDA)
+# nvcc runs as a custom command rather than as CMake's CUDA language. So it can be given relative paths,
+# which it hashes into symbol names, and a host toolkit can cross-compile without the target's.
+function(nk_compile_cuda objects_variable flavour)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" cuda/*.cu)
+  file(RELATIVE_PATH root "${PROJECT_BINARY_DIR}" "${PROJECT_SOURCE_DIR}")
+  string(REGEX REPLACE "/$" "" root "${root}")
+  file(CREATE_LINK "${NK_TVM_FFI_INCLUDE_DIR}" "${PROJECT_BINARY_DIR}/tvm-ffi" SYMBOLIC)
+  set(objects "")
+  foreach(source IN LISTS sources)
+    set(object "objects/${flavour}/${source}.o")
+    cmake_path(GET object PARENT_PATH folder)
+    file(MAKE_DIRECTORY "${PROJECT_BINARY_DIR}/${folder}")
+    add_custom_command(OUTPUT "${object}" DEPENDS "${source}" "${NK_NVCC}" DEPFILE "${object}.d"
+      COMMAND ${CMAKE_CUDA_COMPILER_LAUNCHER} "${NK_NVCC}" ${NK_NVCC_FLAGS} -ccbin "${CMAKE_CXX_COMPILER}"
+        -std=c++20 -O3 -DNDEBUG --expt-relaxed-constexpr -Xfatbin=-compress-all ${ARGN}
+        -Xcompiler=-fPIC,-fvisibility=hidden "-I${root}/cuda" -isystem tvm-ffi
+        -MD -MF "${object}.d" -c "${root}/${source}" -o "${object}"
+      COMMENT "Building ${source} for ${flavour}" VERBATIM)
+    list(APPEND objects "${PROJECT_BINARY_DIR}/${object}")
+  endforeach()
+  set(${objects_variable} ${objects} PARENT_SCOPE)
+endfunction()
 
-  file(GLOB_RECURSE device_sources CONFIGURE_DEPENDS cuda/*.cu)
+# NK_FLAVOURS lists name:target, such as cuda13-sm90:sm_90a or cuda13-ptx:compute_80.
+function(nk_add_cuda_flavours)
   file(GLOB_RECURSE glue_sources CONFIGURE_DEPENDS cuda/ops.cc)
   if(glue_sources)
     # The glue has slow headers and no device code, so all flavours share one compilation of it.
     add_library(glue OBJECT ${glue_sources})
     target_link_libraries(glue PRIVATE kernel_headers)
-    target_include_directories(glue SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
-    list(APPEND device_sources $<TARGET_OBJECTS:glue>)
+    set(glue_objects $<TARGET_OBJECTS:glue>)
   endif()
+  target_link_libraries(kernel_headers INTERFACE "${NK_CUDART_STATIC}" ${CMAKE_DL_LIBS} pthread rt)
 
   foreach(entry IN LISTS NK_FLAVOURS)
-    string(REPLACE ":" ";" fields "${entry}")
-    list(POP_FRONT fields flavour architecture code)
+    string(REGEX REPLACE "[:_]" ";" fields "${entry}")
+    list(POP_FRONT fields flavour code architecture)
     string(REGEX MATCH "[0-9]+" sm "${architecture}")
     string(COMPARE EQUAL "${architecture}" 90a is_hopper)
-    nk_add_kernel_addon(${flavour} ${device_sources})
-    target_compile_definitions(${flavour} PRIVATE NK_SM=${sm} NK_HOPPER=${is_hopper})
-    set(flags --expt-relaxed-constexpr -Xfatbin=-compress-all
+    nk_compile_cuda(objects ${flavour} -DNK_SM=${sm} -DNK_HOPPER=${is_hopper}
       -gencode=arch=compute_${architecture},code=${code}_${architecture})
-    target_compile_options(${flavour} PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${flags}>")
+    nk_add_kernel_addon(${flavour} ${objects} ${glue_objects})
   endforeach()
-endmacro()
+endfunction()

@@ -9,6 +9,8 @@ export interface PackageSet {
   readonly conda?: readonly string[];
   /** Symbolic links to add, since a wheel cannot hold any. */
   readonly links?: Readonly<Record<string, string>>;
+  /** Files to delete. A compiler's `specs` would write its own folder into every binary. */
+  readonly remove?: readonly string[];
   /** The program that the set exists for, relative to its folder. */
   readonly program?: string;
 }

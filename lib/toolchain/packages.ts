@@ -68,6 +68,7 @@ export async function ensurePackages(name: string, options: FetchOptions = {}): 
     const [program, ...args] = installCommand(set, target, staged);
     await promisify(execFile)(program, args, { cwd: scratch, signal, maxBuffer: Infinity });
     for (const [link, to] of Object.entries(set.links ?? {})) await symlink(to, join(staged, link));
+    for (const file of set.remove ?? []) await rm(join(staged, file), { force: true });
     await rename(staged, folder);
   } catch (cause) {
     if (existsSync(folder)) return folder;

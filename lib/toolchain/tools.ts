@@ -1,7 +1,9 @@
 import { execFile } from "node:child_process";
-import { join } from "node:path";
+import { existsSync } from "node:fs";
+import { join, resolve } from "node:path";
 import { promisify } from "node:util";
 import which from "which";
+import { KernelError } from "../errors.js";
 import type { Version } from "../variants/host.js";
 import { toolchain, type CudaRelease } from "./declaration.js";
 import { declared, ensurePackages, type FetchOptions } from "./packages.js";
@@ -57,6 +59,29 @@ export async function ensureNvcc(major?: number, options: ToolOptions = {}): Pro
   return { path: join(await ensurePackages(`nvcc${version[0]}`, options), root, "bin", "nvcc"), version };
 }
 
+/** Where a toolkit keeps its headers and `libcudart_static.a`. Layouts differ, so nvcc is asked. */
+export async function toolkitOf(nvcc: Nvcc): Promise<Library> {
+  const { stderr } = await promisify(execFile)(nvcc.path, ["--dryrun", "--link", "none.o"]);
+  const named = (flag: string) =>
+    [...stderr.matchAll(new RegExp(`"${flag}([^"]+)"`, "g"))].map(([, path]) => path);
+  const holding = (folders: (string | undefined)[], file: string) => {
+    const folder = folders.find((candidate) => candidate && existsSync(join(candidate, file)));
+    if (folder) return resolve(folder);
+    throw new KernelError(
+      "NO_TOOLCHAIN",
+      `The CUDA toolkit of ${nvcc.path} has no ${file}. Install all of it.`,
+    );
+  };
+  return {
+    // A Linux distribution's toolkit keeps its files among the system's, and names only its stubs folder.
+    includeDir: holding([...named("-I"), "/usr/include"], "cuda_runtime.h"),
+    libraryDir: holding(
+      named("-L").flatMap((folder) => [folder, `${folder}/..`]),
+      "libcudart_static.a",
+    ),
+  };
+}
+
 function libraryIn(root: string): Library {
   return { includeDir: join(root, "include"), libraryDir: join(root, "lib") };
 }
@@ -76,7 +101,7 @@ const oldestUsable: Record<string, Version> = { cmake: [3, 24], ninja: [1, 10] }
 
 /** The path of a program. clang-format is always the pinned one, since its versions disagree on layout. */
 export async function ensureProgram(
-  name: "cmake" | "ninja" | "clang-format",
+  name: "cmake" | "ninja" | "clang-format" | "actionlint",
   options: ToolOptions = {},
 ): Promise<string> {
   const oldest = options.pinned ? undefined : oldestUsable[name];

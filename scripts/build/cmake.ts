@@ -2,61 +2,68 @@ import { existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { availableParallelism } from "node:os";
 import { join } from "node:path";
 import { parseFlavour, releasedFlavours, type CudaFlavour } from "../../lib/native/flavours.js";
-import { hostPlatform, packageRoot, toolchain } from "../../lib/toolchain/declaration.js";
-import { ensureCudaRuntime, ensureNvcc, ensureProgram, ensureTvmFfi } from "../../lib/toolchain/tools.js";
+import { packageRoot, toolchain } from "../../lib/toolchain/declaration.js";
+import { ensureCudaRuntime, ensureProgram, ensureTvmFfi } from "../../lib/toolchain/tools.js";
 import { capture, reportFetches, run } from "../shell.js";
 
-type Definitions = Record<string, string>;
+export type Definitions = Record<string, string>;
 
 /** `core`, `cpu`, or the name of a CUDA flavour. */
 export type Target = string;
 
-async function commonDefinitions(): Promise<Definitions> {
-  const tvmFfi = await ensureTvmFfi(reportFetches);
+/** What differs between a developer's build and a release. */
+export interface Profile {
+  readonly platform: string;
+  /** The folder of the build trees. */
+  readonly trees: string;
+  readonly output: string;
+  /** Choose the compilers and their flags. */
+  hostCompiler(): Promise<Definitions>;
+  cudaCompiler(major: number): Promise<Definitions>;
+}
+
+async function commonDefinitions({ platform, output }: Profile): Promise<Definitions> {
+  const tvmFfi = await ensureTvmFfi({ ...reportFetches, platform });
   // CMake itself reads these variables only when a tree is first configured.
   const launchers = ["C", "CXX", "CUDA"].map((language) => `CMAKE_${language}_COMPILER_LAUNCHER`);
   return {
     ...Object.fromEntries(launchers.map((name) => [name, process.env[name] ?? ""])),
     CMAKE_MAKE_PROGRAM: await ensureProgram("ninja", reportFetches),
-    NK_OUTPUT_DIR: join(packageRoot, "prebuilds", hostPlatform),
+    NK_OUTPUT_DIR: output,
     NK_TVM_FFI_INCLUDE_DIR: tvmFfi.includeDir,
     NK_TVM_FFI_LIBRARY: join(tvmFfi.libraryDir, "libtvm_ffi.so"),
   };
 }
 
-async function hostDefinitions(): Promise<Definitions> {
-  const carried = [join((await ensureTvmFfi(reportFetches)).libraryDir, "libtvm_ffi.so")];
+async function coreDefinitions({ platform }: Profile): Promise<Definitions> {
+  const options = { ...reportFetches, platform };
+  const carried = [join((await ensureTvmFfi(options)).libraryDir, "libtvm_ffi.so")];
   // Hub kernels link the shared CUDA runtime, which is no part of the driver.
   for (const { version } of toolchain.cuda) {
-    const { libraryDir } = await ensureCudaRuntime(version[0], reportFetches);
+    const { libraryDir } = await ensureCudaRuntime(version[0], options);
     carried.push(join(libraryDir, `libcudart.so.${version[0]}`));
   }
-  const { includeDir } = await ensureCudaRuntime(undefined, reportFetches);
+  const { includeDir } = await ensureCudaRuntime(undefined, options);
   return { NK_CUDA_INCLUDE_DIR: includeDir, NK_CARRIED_LIBRARIES: carried.join(";") };
 }
 
-function describeFlavour({ name, sm, ptx }: CudaFlavour): string {
-  if (ptx) return `${name}:${sm}:compute`;
-  return `${name}:${sm}${toolchain.exactSm.includes(sm) ? "a" : ""}:sm`;
+/** The target as nvcc spells it: `sm_90a`, or `compute_80` for PTX. */
+export function architectureOf({ sm, ptx }: CudaFlavour): string {
+  return ptx ? `compute_${sm}` : `sm_${sm}${toolchain.exactSm.includes(sm) ? "a" : ""}`;
 }
 
-async function cudaDefinitions(major: number, wanted: Target[]): Promise<Definitions> {
+function flavourDefinitions(major: number, wanted: Target[]): Definitions {
   // Declaring every released flavour lets builds of different ones share a tree without configuring again.
-  const flavours = [...new Set([...releasedFlavours(), ...wanted])]
+  const entries = [...new Set([...releasedFlavours(), ...wanted])]
     .flatMap((name) => parseFlavour(name) ?? [])
-    .filter(({ cuda }) => cuda[0] === major);
-  return {
-    CMAKE_CUDA_COMPILER: (await ensureNvcc(major, reportFetches)).path,
-    NK_CUDA_MAJOR: String(major),
-    NK_FLAVOURS: flavours.map(describeFlavour).join(";"),
-  };
+    .filter(({ cuda }) => cuda[0] === major)
+    .map((flavour) => `${flavour.name}:${architectureOf(flavour)}`);
+  return { NK_FLAVOURS: entries.join(";") };
 }
 
-async function buildTree(name: string, definitions: Definitions, targets: Target[]): Promise<void> {
-  const tree = join(packageRoot, "build", name);
+async function buildTree(tree: string, definitions: Definitions, targets: Target[]): Promise<void> {
   const cmake = await ensureProgram("cmake", reportFetches);
-  const all = { ...(await commonDefinitions()), ...definitions };
-  const flags = Object.entries(all).map(([key, value]) => `--CD${key}=${value}`);
+  const flags = Object.entries(definitions).map(([key, value]) => `--CD${key}=${value}`);
   const args = ["configure", "--cmake-path", cmake, "--generator", "Ninja", "--out", tree, ...flags];
 
   const stamp = join(tree, "arguments.json");
@@ -67,18 +74,21 @@ async function buildTree(name: string, definitions: Definitions, targets: Target
     writeFileSync(stamp, JSON.stringify(args));
   }
   const jobs = process.env.CMAKE_BUILD_PARALLEL_LEVEL || String(availableParallelism());
-  // The base folder lets ccache share its results between checkouts.
-  const env = { CCACHE_BASEDIR: packageRoot, ...process.env };
-  run(cmake, ["--build", tree, "--parallel", jobs, "--target", ...targets], { env });
+  run(cmake, ["--build", tree, "--parallel", jobs, "--target", ...targets]);
 }
 
-/** Brings these binaries under `prebuilds/` up to date. */
-export async function buildNative(targets: Target[]): Promise<void> {
+/** Brings these binaries up to date in the profile's output folder. */
+export async function buildNative(profile: Profile, targets: Target[]): Promise<void> {
+  if (targets.length === 0) return;
+  const common = { ...(await commonDefinitions(profile)), ...(await profile.hostCompiler()) };
   const host = targets.filter((target) => !parseFlavour(target));
-  if (host.length > 0) await buildTree("host", await hostDefinitions(), host);
-  for (const { version } of toolchain.cuda) {
-    const wanted = targets.filter((target) => parseFlavour(target)?.cuda[0] === version[0]);
+  if (host.length > 0) {
+    await buildTree(join(profile.trees, "host"), { ...common, ...(await coreDefinitions(profile)) }, host);
+  }
+  for (const major of toolchain.cuda.map(({ version }) => version[0])) {
+    const wanted = targets.filter((target) => parseFlavour(target)?.cuda[0] === major);
     if (wanted.length === 0) continue;
-    await buildTree(`cuda${version[0]}`, await cudaDefinitions(version[0], wanted), wanted);
+    const cuda = { ...(await profile.cudaCompiler(major)), ...flavourDefinitions(major, wanted) };
+    await buildTree(join(profile.trees, `cuda${major}`), { ...common, ...cuda }, wanted);
   }
 }

@@ -3,6 +3,7 @@ import { Command, Option } from "commander";
 import { packageRoot, toolchain } from "../../lib/toolchain/declaration.js";
 import { main, run } from "../shell.js";
 import { buildNative } from "./cmake.js";
+import { developmentProfile } from "./profiles.js";
 import { flavoursOf, localFlavours } from "./targets.js";
 
 const parts = ["core", "cpu", "gpu", "ts"];
@@ -16,9 +17,15 @@ const { only, sm, cuda } = new Command("npm run build --")
   .parse()
   .opts<{ only: string[]; sm?: string[]; cuda: string[] }>();
 
+// Lets ccache share its results between checkouts.
+process.env.CCACHE_BASEDIR ??= packageRoot;
+
 await main(async () => {
   const flavours = !only.includes("gpu") ? [] : sm ? flavoursOf(cuda, sm) : localFlavours();
-  await buildNative([...only.filter((part) => part === "core" || part === "cpu"), ...flavours]);
+  await buildNative(developmentProfile, [
+    ...only.filter((part) => part === "core" || part === "cpu"),
+    ...flavours,
+  ]);
   if (only.includes("ts")) {
     const incremental = ["--incremental", "--tsBuildInfoFile", "dist/.tsbuildinfo"];
     const tsc = join(packageRoot, "node_modules/typescript/bin/tsc");

@@ -1,0 +1,12 @@
+#!/usr/bin/env node
+// prebuildify knows only node-gyp, so it is given this in node-gyp's place. The arguments name a version
+// of Node and are dropped: a Node-API addon suits them all.
+import { register } from "tsx/esm/api";
+
+register();
+const { buildNative } = await import("../build/cmake.js");
+const { releaseProfile } = await import("../build/profiles.js");
+const { main } = await import("../shell.js");
+
+const { PREBUILD_PLATFORM, PREBUILD_ARCH } = process.env;
+await main(() => buildNative(releaseProfile(`${PREBUILD_PLATFORM}-${PREBUILD_ARCH}`), ["core"]));
