@@ -23,6 +23,14 @@ export type ErrorCode =
   | "IO_ERROR"
   // The Hub
   | "NO_VARIANT"
+  | "NOT_FOUND"
+  | "NOT_CACHED"
+  | "UNTRUSTED"
+  | "ACCESS_DENIED"
+  | "NOT_APPROVED"
+  | "INTEGRITY"
+  | "HUB_UNAVAILABLE"
+  | "HUB_ERROR"
   | "ABORTED";
 
 /** The one error class of this package. Branch on `code`; the message is for people. */

@@ -17,3 +17,16 @@ export interface Host {
   /** The libtorch that classic torch variants would run on. */
   readonly libtorch?: { readonly version: Version; readonly cuda?: Version; readonly cxx11Abi: boolean };
 }
+
+/** Negative when `a` is older than `b`, zero when they are equal. */
+export function compareVersions(a: Version, b: Version): number {
+  return a[0] - b[0] || a[1] - b[1];
+}
+
+/** The machine in one line, for messages. */
+export function describeHost({ cpu, os, cuda, libtorch }: Host): string {
+  const device = cuda
+    ? `compute capability ${cuda.capability.join(".")}, driver for CUDA ${cuda.driver.join(".")}`
+    : "CPU back end";
+  return `${cpu}-${os}, ${device}, ${libtorch ? `libtorch ${libtorch.version.join(".")}` : "no libtorch"}`;
+}

@@ -1,0 +1,53 @@
+import { createRequire } from "node:module";
+import { Command, CommanderError } from "commander";
+import { KernelError } from "../errors.js";
+
+/** A command's file: its default export adds the description, arguments, options and action. */
+export type CommandLoader = () => Promise<{ default: (command: Command) => unknown }>;
+
+const EXIT_FAILURE = 1;
+const EXIT_USAGE = 2;
+
+function reportFailure(error: unknown, json: boolean): number {
+  // commander has printed its message already, and ends with 0 after the help.
+  if (error instanceof CommanderError) return error.exitCode === 0 ? 0 : EXIT_USAGE;
+  if (!(error instanceof KernelError)) throw error;
+  if (json) console.log(JSON.stringify({ error: { code: error.code, message: error.message } }, null, 2));
+  console.error(`error: ${error.message} [${error.code}]`);
+  return error.code === "INVALID_ARGUMENT" ? EXIT_USAGE : EXIT_FAILURE;
+}
+
+export async function runCli(commands: Record<string, CommandLoader>): Promise<void> {
+  const { version, description } = createRequire(import.meta.url)("../../package.json") as Record<
+    string,
+    string
+  >;
+  const program = new Command("node-kernels")
+    .description(description!)
+    .version(version!)
+    // Leaves --version to the commands, where it means a kernel's version.
+    .enablePositionalOptions()
+    .showHelpAfterError("Run with --help for usage.")
+    .exitOverride();
+
+  const all = Object.entries(commands);
+  const named = all.filter(([name]) => name === process.argv[2]);
+  for (const [name, load] of named.length > 0 ? named : all) {
+    const command = program.command(name);
+    (await load()).default(command);
+    if (!command.options.some(({ long }) => long === "--json"))
+      command.option("--json", "print the result as JSON");
+  }
+
+  // A reader such as `head` may close the pipe early.
+  process.stdout.on("error", (error: NodeJS.ErrnoException) => {
+    if (error.code !== "EPIPE") throw error;
+    process.exit();
+  });
+  try {
+    await program.parseAsync();
+  } catch (error) {
+    const json = program.commands.some((command) => command.opts().json === true);
+    process.exitCode = reportFailure(error, json);
+  }
+}

@@ -1,0 +1,73 @@
+// Decides whether a repo is read from the Hub or from the cache.
+import { KernelError } from "../errors.js";
+import { KERNEL_REPO_TYPES } from "./cache-layout.js";
+import { CachedRepo } from "./cached-repo.js";
+import { hasCode, ignoring, reportingErrors, warn } from "./failures.js";
+import type { Target } from "./lockfile.js";
+import type { Repo } from "./repo.js";
+import { isOffline } from "./settings.js";
+import type { RepoType, TransferOptions } from "./types.js";
+
+/** Opens a repo at a revision, or at its list of branches. */
+export type OpenRepo = (name: string, revision?: string) => Promise<Repo>;
+
+export interface Access extends TransferOptions {
+  repo: string;
+  target: Target;
+  types?: readonly RepoType[];
+  /** How to fill the cache, for the message of a miss offline. */
+  remedy: string;
+}
+
+/** The failures of the cache that the Hub may put right. */
+const cacheMiss = ignoring("NOT_CACHED", "NO_VARIANT", "UNTRUSTED", "INTEGRITY", "INVALID_FILE");
+
+export async function hubOpener(
+  options: TransferOptions & { failFast?: boolean },
+  types?: readonly RepoType[],
+): Promise<OpenRepo> {
+  const [{ HubClient }, { RemoteRepo }] = await Promise.all([
+    import("./client.js"),
+    import("./remote-repo.js"),
+  ]);
+  const client = new HubClient(options);
+  return (name, revision) => RemoteRepo.open(client, name, revision, types);
+}
+
+/**
+ * Runs `task` on the cache when offline, and for a commit that is there; otherwise on the Hub,
+ * going back to the cache as soon as the Hub fails.
+ */
+export function withRepoAccess<T>(
+  access: Access,
+  task: (open: OpenRepo, cached: boolean) => Promise<T>,
+): Promise<T> {
+  const { repo, target, types = KERNEL_REPO_TYPES, signal, onProgress } = access;
+  const fromCache = () =>
+    task((name, revision) => Promise.resolve(CachedRepo.open(name, revision, types)), true);
+  const fromHub = async (failFast: boolean) =>
+    task(await hubOpener({ signal, onProgress, failFast }, types), false);
+
+  return reportingErrors(async () => {
+    if (isOffline()) {
+      return fromCache().catch((cause: unknown) => {
+        if (!hasCode(cause, "NOT_CACHED")) throw cause;
+        throw new KernelError("NOT_CACHED", `${cause.message}\nHF_HUB_OFFLINE is set. ${access.remedy}`, {
+          cause,
+        });
+      });
+    }
+    if (target.commit) return (await fromCache().catch(cacheMiss)) ?? fromHub(false);
+    if (!CachedRepo.open(repo, undefined, types).cache.has("snapshots")) return fromHub(false);
+    try {
+      return await fromHub(true);
+    } catch (error) {
+      // A captive portal or a broken mirror is as good as no Hub.
+      if (!hasCode(error, "HUB_UNAVAILABLE", "HUB_ERROR")) throw error;
+      const cached = await fromCache().catch(cacheMiss);
+      if (cached === undefined) return fromHub(false);
+      warn(`Using the cached copy of ${repo}, which may be out of date: ${error.message}`);
+      return cached;
+    }
+  }, signal);
+}

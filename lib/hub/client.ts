@@ -1,0 +1,145 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import type * as v from "valibot";
+import { parseDocument } from "../document.js";
+import { KernelError } from "../errors.js";
+import { hasCode, warn } from "./failures.js";
+import { displayUrl, httpFailureOf } from "./http-errors.js";
+import { accessToken, endpoint, isOffline, isSet, timeoutMs } from "./settings.js";
+import { collect, exchange, type Exchange, type Reply } from "./transport.js";
+import type { TransferOptions } from "./types.js";
+
+const RETRIES = 5;
+const FIRST_BACKOFF_SECONDS = 0.25;
+/** The Hub's quotas run for five minutes; a server that asks for more is not waited for. */
+const MAX_WAIT_SECONDS = 310;
+const MAX_REPLY_BYTES = 32 * 1024 * 1024;
+/** The Hub is silent while it receives and checks an upload. Node's fetch ends a stalled one by itself. */
+const WRITE_TIMEOUT_MS = 24 * 60 * 60 * 1000;
+
+export interface ClientOptions extends TransferOptions {
+  /** Do not retry API calls, because the caller has a cached answer to fall back on. */
+  failFast?: boolean;
+  /** Send the token even under `HF_HUB_DISABLE_IMPLICIT_TOKEN`: the user has asked for a write. */
+  authenticated?: boolean;
+}
+
+type Request = Pick<Exchange, "method" | "headers" | "body">;
+
+/** Talks to the Hub as the environment configures it, with retries. */
+export class HubClient {
+  readonly endpoint = endpoint();
+  readonly #auth: Exchange["auth"];
+
+  constructor(readonly options: ClientOptions = {}) {
+    if (isOffline())
+      throw new KernelError("HUB_UNAVAILABLE", "This needs the Hub, but HF_HUB_OFFLINE is set.");
+    const token =
+      options.authenticated || !isSet("HF_HUB_DISABLE_IMPLICIT_TOKEN") ? accessToken() : undefined;
+    this.#auth = token ? { origin: new URL(this.endpoint).origin, token } : undefined;
+  }
+
+  get hasToken(): boolean {
+    return this.#auth !== undefined;
+  }
+
+  /**
+   * Repeats `attempt` while the Hub is unavailable.
+   * The count starts again whenever `progress` has grown, so a long download survives many cuts.
+   */
+  async retrying<T>(attempt: () => Promise<T>, progress = () => 0): Promise<T> {
+    const { signal, onProgress } = this.options;
+    let furthest = progress();
+    for (let failures = 0; ; failures++) {
+      try {
+        return await attempt();
+      } catch (error) {
+        if (progress() > furthest) [furthest, failures] = [progress(), 0];
+        const failure = httpFailureOf(error);
+        const seconds = failure?.waitSeconds ?? FIRST_BACKOFF_SECONDS * 2 ** failures;
+        if (!hasCode(error, "HUB_UNAVAILABLE") || failures >= RETRIES || seconds > MAX_WAIT_SECONDS)
+          throw error;
+        if (failure?.status === 429)
+          warn(`The Hub's rate limit is reached; waiting ${Math.ceil(seconds)} s.`);
+        onProgress?.({ phase: "wait", seconds, reason: error.message });
+        await sleep(seconds * 1000, undefined, { signal });
+      }
+    }
+  }
+
+  /** One try at a file, from byte `offset` on. */
+  stream<T>(url: URL, offset: number, consume: (reply: Reply) => Promise<T>): Promise<T> {
+    const headers = { "accept-encoding": "identity", ...(offset > 0 && { range: `bytes=${offset}-` }) };
+    const timeout = timeoutMs("HF_HUB_DOWNLOAD_TIMEOUT");
+    return exchange(
+      { url, headers, auth: this.#auth, timeoutMs: timeout, signal: this.options.signal },
+      consume,
+    );
+  }
+
+  #call(url: URL, { method = "GET", headers, body }: Request = {}): Promise<Reply & { bytes: Buffer }> {
+    const timeout = method === "GET" ? timeoutMs("HF_HUB_ETAG_TIMEOUT") : WRITE_TIMEOUT_MS;
+    const request = {
+      url,
+      method,
+      headers,
+      body,
+      auth: this.#auth,
+      timeoutMs: timeout,
+      signal: this.options.signal,
+    };
+    const attempt = () =>
+      exchange(request, async (reply) => {
+        const bytes = await collect(reply.body, MAX_REPLY_BYTES);
+        if (!bytes)
+          throw new KernelError("HUB_ERROR", `${displayUrl(url)} sent over ${MAX_REPLY_BYTES} bytes.`);
+        return { ...reply, bytes };
+      });
+    return this.options.failFast ? attempt() : this.retrying(attempt);
+  }
+
+  /** Calls an endpoint that `@huggingface/hub` does not cover. `url` is where redirects led. */
+  async getJson<Schema extends v.GenericSchema>(
+    path: string,
+    schema: Schema,
+  ): Promise<{ value: v.InferOutput<Schema>; url: URL }> {
+    const { bytes, url } = await this.#call(new URL(this.endpoint + path));
+    return {
+      value: parseDocument(bytes, JSON.parse, schema, `The reply of ${displayUrl(url)}`, "HUB_ERROR"),
+      url,
+    };
+  }
+
+  /** Runs a function of `@huggingface/hub` over this client, which adds the token itself. */
+  async withLibrary<T>(
+    task: (
+      hub: typeof import("@huggingface/hub"),
+      params: { hubUrl: string; fetch: typeof fetch },
+    ) => Promise<T>,
+  ): Promise<T> {
+    const hub = await import("@huggingface/hub");
+    const visited = new Set<string>();
+    const fetch = async (input: string | URL | globalThis.Request, init?: RequestInit) => {
+      const asked = new URL(input instanceof globalThis.Request ? input.url : input);
+      const { url, status, headers: received, bytes } = await this.#call(asked, init);
+      const headers = new Headers(received);
+      // The library takes a relative link to the next page for the end of the listing.
+      const next = /<([^>]*)>;\s*rel="?next\b/.exec(received.get("link") ?? "")?.[1];
+      if (next !== undefined) {
+        const { href } = new URL(next, url);
+        if (visited.has(href))
+          throw new KernelError("HUB_ERROR", `The pages of ${displayUrl(url)} form a loop.`);
+        visited.add(href);
+        headers.set("link", `<${href}>; rel="next"`);
+      }
+      return new Response(bytes.length > 0 ? bytes : null, { status, headers });
+    };
+    try {
+      return await task(hub, { hubUrl: this.endpoint, fetch });
+    } catch (cause) {
+      if (cause instanceof KernelError || !(cause instanceof Error) || "syscall" in cause) throw cause;
+      throw new KernelError("HUB_ERROR", `${this.endpoint} sent an unexpected reply: ${cause.message}`, {
+        cause,
+      });
+    }
+  }
+}

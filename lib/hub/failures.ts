@@ -1,0 +1,35 @@
+import { type ErrorCode, KernelError, messageOf } from "../errors.js";
+
+export function hasCode(error: unknown, ...codes: ErrorCode[]): error is KernelError {
+  return error instanceof KernelError && codes.includes(error.code);
+}
+
+/** For `.catch`: turns the given failures into `undefined`. */
+export function ignoring(...codes: ErrorCode[]): (error: unknown) => undefined {
+  return (error) => {
+    if (!hasCode(error, ...codes)) throw error;
+    return undefined;
+  };
+}
+
+/** Runs `task` so that an abort and a failure of the file system also arrive as a `KernelError`. */
+export async function reportingErrors<T>(task: () => Promise<T>, signal?: AbortSignal): Promise<T> {
+  try {
+    signal?.throwIfAborted();
+    return await task();
+  } catch (cause) {
+    if (signal?.aborted)
+      throw new KernelError("ABORTED", "The transfer was aborted.", { cause: signal.reason });
+    if (!(cause instanceof Error && "syscall" in cause)) throw cause;
+    const message = `${messageOf(cause)}. Check the permissions and the free space there; HF_HUB_CACHE moves the cache.`;
+    throw new KernelError("IO_ERROR", message, { cause });
+  }
+}
+
+const warned = new Set<string>();
+
+/** Emits a process warning, once for each text. */
+export function warn(message: string): void {
+  if (!warned.has(message)) process.emitWarning(message, "KernelWarning");
+  warned.add(message);
+}

@@ -1,0 +1,82 @@
+// Reads `kernels.lock`. This is on the path of every load, so it checks the shape without a schema library.
+import { existsSync, readFileSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { KernelError, messageOf } from "../errors.js";
+import { checkRequest, isCommit } from "./cache-layout.js";
+import type { Selector } from "./types.js";
+
+export const LOCKFILE = "kernels.lock";
+
+/** A dependency and the commit that it is held to. */
+export interface Pin extends Selector {
+  repo: string;
+  commit: string;
+}
+
+/** A selector and, where it or the lockfile fixes one, its commit. */
+export interface Target extends Selector {
+  commit?: string;
+}
+
+interface LockEntry {
+  dependency?: Selector & { "repo-id"?: string };
+  lock?: { commit?: string };
+  /** With `sha`, the shape that Python's `kernels` wrote before 0.17. */
+  repo_id?: string;
+  sha?: string;
+}
+
+function toPin(entry: LockEntry | null): Pin {
+  const { version, revision, "repo-id": repo = entry?.repo_id } = entry?.dependency ?? {};
+  const commit = entry?.lock?.commit ?? entry?.sha;
+  if (!repo || !isCommit(commit)) throw new Error("an entry lacks its repo id or its full commit id");
+  checkRequest(repo, { version, revision });
+  return { repo, version, revision, commit };
+}
+
+export function readLockfile(path: string): Pin[] {
+  try {
+    const entries: unknown = JSON.parse(readFileSync(path, "utf8").replace(/^\uFEFF/, ""));
+    if (!Array.isArray(entries)) throw new Error("it is not a list");
+    return entries.map(toPin);
+  } catch (cause) {
+    const message = `${path} is not a lockfile in UTF-8 JSON (${messageOf(cause)}). Run \`node-kernels lock\`.`;
+    throw new KernelError("INVALID_FILE", message, { cause });
+  }
+}
+
+/** The shape that Python's `kernels` reads. It refuses every further key, so there is no version field. */
+export function formatLockfile(pins: readonly Pin[]): string {
+  const entries = pins.map(({ repo, version, revision, commit }) => ({
+    dependency: { "repo-id": repo, version, revision },
+    lock: { commit },
+  }));
+  return `${JSON.stringify(entries, null, 2)}\n`;
+}
+
+function nearestLockfile(directory: string): string | undefined {
+  const path = join(directory, LOCKFILE);
+  if (existsSync(path)) return path;
+  return dirname(directory) === directory ? undefined : nearestLockfile(dirname(directory));
+}
+
+/**
+ * The pins of the program's own project, so that a service started from another folder keeps them.
+ * Under a test runner or another installed tool, the project is that of the working directory.
+ */
+export function projectPins(): Pin[] {
+  const script = process.argv[1];
+  const own = script && !script.includes("node_modules") ? nearestLockfile(dirname(script)) : undefined;
+  const path = own ?? nearestLockfile(process.cwd());
+  return path ? readLockfile(path) : [];
+}
+
+/** Adds the commit to a selector that is one, or that `pins` holds to one. An empty selector takes any pin. */
+export function applyPins(repo: string, { version, revision }: Selector, pins: () => readonly Pin[]): Target {
+  if (isCommit(revision)) return { revision, commit: revision };
+  const any = version === undefined && revision === undefined;
+  const pin = pins().find(
+    (pin) => pin.repo === repo && (any || (pin.version === version && pin.revision === revision)),
+  );
+  return pin ?? { version, revision };
+}

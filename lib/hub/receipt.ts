@@ -1,0 +1,55 @@
+// A receipt remembers a finished load: the variant chosen for a machine, and the state in which its files
+// passed their checks. While that state holds, the load is repeated from a few `stat` calls.
+import { existsSync, readFileSync, statSync } from "node:fs";
+import { join } from "node:path";
+import type { Host } from "../variants/host.js";
+import { KERNEL_REPO_TYPES, RECORDS, repoFolder } from "./cache-layout.js";
+import type { ResolvedKernel } from "./types.js";
+
+/** Present while the Hub's last word was that the repo's publisher is trusted. */
+export const TRUST_RECORD = `${RECORDS}/trusted`;
+
+export interface Receipt extends Pick<ResolvedKernel, "variant" | "metadata"> {
+  /** The stamp of each file and folder, by its path in the variant. A folder's shows added files. */
+  stamps: [path: string, stamp: string | undefined][];
+}
+
+/** Changes with every write to a file: no program can set the change time back. */
+export function stampOf(path: string): string | undefined {
+  const stats = statSync(path, { bigint: true, throwIfNoEntry: false });
+  return stats && `${stats.size}-${stats.ino}-${stats.mtimeNs}-${stats.ctimeNs}`;
+}
+
+/** A file name that differs between any two machines for which the choice of variant may differ. */
+export function hostKey({ cpu, os, cuda, tvmFfi, torchStableAbi, libtorch }: Host): string {
+  const torch = [torchStableAbi, libtorch?.version, libtorch?.cuda, libtorch?.cxx11Abi];
+  return [cpu, os, cuda?.driver, cuda?.capability, tvmFfi, ...torch].join("-").replace(/[^\w-]/g, ".");
+}
+
+export function receiptPath(commit: string, host: Host): string {
+  return `${RECORDS}/loads/${commit}-${hostKey(host)}.json`;
+}
+
+/** The kernel as it was last loaded, if nothing about it has changed since. */
+export function redeemReceipt(
+  repo: string,
+  commit: string,
+  host: Host,
+  { version, trustRemoteCode }: { version?: number; trustRemoteCode?: boolean },
+): ResolvedKernel | undefined {
+  for (const type of KERNEL_REPO_TYPES) {
+    const folder = repoFolder(type, repo);
+    if (trustRemoteCode !== true && !existsSync(join(folder, TRUST_RECORD))) continue;
+    try {
+      const text = readFileSync(join(folder, receiptPath(commit, host)), "utf8");
+      const { variant, metadata, stamps } = JSON.parse(text) as Receipt;
+      const directory = join(folder, "snapshots", commit, "build", variant.name);
+      if (stamps.every(([path, stamp]) => stamp && stampOf(join(directory, path)) === stamp)) {
+        return { repo, directory, variant, version: version ?? metadata.version, revision: commit, metadata };
+      }
+    } catch {
+      // A missing or damaged receipt only means that the files are checked in full.
+    }
+  }
+  return undefined;
+}

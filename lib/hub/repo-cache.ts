@@ -1,0 +1,126 @@
+import { createHash, type Hash, randomUUID } from "node:crypto";
+import { existsSync } from "node:fs";
+import { copyFile, mkdir, readFile, rename, rm, symlink, writeFile } from "node:fs/promises";
+import { dirname, join, relative } from "node:path";
+import { hashFile } from "../variants/digest.js";
+import { isCommit, RECORDS, repoFolder } from "./cache-layout.js";
+import { stampOf } from "./receipt.js";
+import { isSet } from "./settings.js";
+import type { RepoFile, RepoType } from "./types.js";
+
+export function isLfs(file: RepoFile): boolean {
+  return file.oid.length === 64;
+}
+
+/** A hash that gives `file.oid` once it has been fed the file's bytes. */
+export function startHash(file: RepoFile): Hash {
+  return isLfs(file) ? createHash("sha256") : createHash("sha1").update(`blob ${file.size}\0`);
+}
+
+/**
+ * Makes `path` appear whole or not at all, whoever else is writing it.
+ * The temporary name is in `scratch`, where a killed process's leftover does no harm.
+ */
+export async function replaceFile(
+  path: string,
+  create: (temporary: string) => Promise<void>,
+  scratch = dirname(path),
+): Promise<void> {
+  const temporary = join(scratch, `.${randomUUID()}.tmp`);
+  await Promise.all([scratch, dirname(path)].map((folder) => mkdir(folder, { recursive: true })));
+  try {
+    await create(temporary);
+    await rename(temporary, path);
+  } catch (error) {
+    await rm(temporary, { force: true });
+    throw error;
+  }
+}
+
+/** One repo's folder in the cache: `blobs/`, `snapshots/` and `refs/` as Python keeps them, and our records. */
+export class RepoCache {
+  readonly folder: string;
+
+  constructor(
+    readonly type: RepoType,
+    readonly repo: string,
+  ) {
+    this.folder = repoFolder(type, repo);
+  }
+
+  blob(file: RepoFile): string {
+    return join(this.folder, "blobs", file.oid);
+  }
+
+  snapshot(commit: string, path = ""): string {
+    return join(this.folder, "snapshots", commit, path);
+  }
+
+  has(path: string): boolean {
+    return existsSync(join(this.folder, path));
+  }
+
+  read(path: string): Promise<string | undefined> {
+    return readFile(join(this.folder, path), "utf8").catch(() => undefined);
+  }
+
+  /** The commit that a file such as `refs/v1` holds. */
+  async readCommit(path: string): Promise<string | undefined> {
+    const commit = (await this.read(path))?.trim();
+    return isCommit(commit) ? commit : undefined;
+  }
+
+  /** Saves what spares later work. A cache that is read-only, as in an image, still loads. */
+  async record(path: string, text: string): Promise<void> {
+    if ((await this.read(path)) === text) return;
+    try {
+      // Python's cache scanner takes a repo without this folder for a damaged one.
+      await mkdir(join(this.folder, "snapshots"), { recursive: true });
+      await this.#replace(join(this.folder, path), (temporary) => writeFile(temporary, text));
+    } catch {
+      // Whatever must be written is a blob or a link, and those report their failures.
+    }
+  }
+
+  async forget(path: string): Promise<void> {
+    await rm(join(this.folder, path), { force: true }).catch(() => undefined);
+  }
+
+  #replace(path: string, create: (temporary: string) => Promise<void>): Promise<void> {
+    return replaceFile(path, create, join(this.folder, RECORDS));
+  }
+
+  /** Notes that the file at `path` has `file`'s hash for as long as it keeps `stamp`. */
+  markVerified(file: RepoFile, stamp: string): Promise<void> {
+    return this.record(`${RECORDS}/verified/${file.oid}-${stamp}`, "");
+  }
+
+  /** Whether `path` holds exactly `file`. It is hashed only if it has changed since it last passed. */
+  async holds(path: string, file: RepoFile): Promise<boolean> {
+    const stamp = stampOf(path);
+    if (!stamp?.startsWith(`${file.size}-`)) return false;
+    if (this.has(`${RECORDS}/verified/${file.oid}-${stamp}`)) return true;
+    if ((await hashFile(startHash(file), path)).digest("hex") !== file.oid) return false;
+    await this.markVerified(file, stamp);
+    return true;
+  }
+
+  /** The path of a sound copy of `file`, if the cache has one. */
+  async find(commit: string, file: RepoFile): Promise<string | undefined> {
+    for (const path of [this.snapshot(commit, file.path), this.blob(file)]) {
+      if (await this.holds(path, file)) return path;
+    }
+    return undefined;
+  }
+
+  /** Shows a blob in a snapshot: by a relative link, or by a copy where links cannot be made. */
+  async link(commit: string, file: RepoFile): Promise<void> {
+    const path = this.snapshot(commit, file.path);
+    if (await this.holds(path, file)) return;
+    await this.#replace(path, async (temporary) => {
+      const copy = () => copyFile(this.blob(file), temporary);
+      if (isSet("HF_HUB_DISABLE_SYMLINKS")) await copy();
+      else await symlink(relative(dirname(path), this.blob(file)), temporary).catch(copy);
+    });
+  }
+}

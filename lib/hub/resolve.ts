@@ -1,0 +1,58 @@
+// From a kernel's name to a checked folder on disk. A pinned, cached kernel needs only the static imports here.
+import { KernelError } from "../errors.js";
+import type { VariantDecision } from "../variants/choose.js";
+import type { Host } from "../variants/host.js";
+import { checkRequest } from "./cache-layout.js";
+import { applyPins, projectPins } from "./lockfile.js";
+import { redeemReceipt } from "./receipt.js";
+import type { ResolvedKernel, ResolveOptions } from "./types.js";
+
+export type { Progress, ResolvedKernel, ResolveOptions } from "./types.js";
+
+/** The folder that `LOCAL_KERNELS=repo=path:repo=path` puts in a repo's place. */
+function localOverride(repo: string): string | undefined {
+  for (const entry of process.env.LOCAL_KERNELS?.split(":").filter(Boolean) ?? []) {
+    const [, name, path] = /^([^=]+)=(.+)$/s.exec(entry) ?? [];
+    if (!path) {
+      const message = `LOCAL_KERNELS holds "${entry}", but each entry must be owner/name=path, with ":" between entries.`;
+      throw new KernelError("INVALID_ARGUMENT", message);
+    }
+    if (name === repo) return path;
+  }
+  return undefined;
+}
+
+/** Chooses the variant of a Hub kernel that fits `host`, and fetches it unless it is cached. */
+export async function resolveKernel(
+  repo: string,
+  host: Host,
+  options: ResolveOptions = {},
+): Promise<ResolvedKernel> {
+  checkRequest(repo, options);
+  if (options.signal?.aborted) {
+    throw new KernelError("ABORTED", `Loading ${repo} was aborted.`, { cause: options.signal.reason });
+  }
+  const local = localOverride(repo);
+  if (local) return { ...(await resolveLocalKernel(local, host)), repo };
+
+  const { commit, version } = applyPins(repo, options, projectPins);
+  const known = commit && redeemReceipt(repo, commit, host, { ...options, version });
+  return known || (await import("./install.js")).installKernel(repo, host, options);
+}
+
+/** Chooses the variant that fits `host` from a project, a build folder or one variant's folder. */
+export async function resolveLocalKernel(directory: string, host: Host): Promise<ResolvedKernel> {
+  return (await import("./local.js")).openLocalKernel(directory, host);
+}
+
+/** Every variant of a Hub kernel, best first, each refused one with its reason. Fetches no binary. */
+export async function listKernelVariants(
+  repo: string,
+  host: Host,
+  options: ResolveOptions = {},
+): Promise<VariantDecision[]> {
+  checkRequest(repo, options);
+  const local = localOverride(repo);
+  if (local) return (await import("./local.js")).listLocalVariants(local, host);
+  return (await import("./install.js")).listHubVariants(repo, host, options);
+}

@@ -1,0 +1,111 @@
+import { compareVersions, type Host, type Version } from "./host.js";
+import type { KernelMetadata } from "./metadata.js";
+import type { BinaryVariant, Variant } from "./name.js";
+
+const dotted = (version: Version) => version.join(".");
+
+/** Why the name alone rules a variant out on `host`, or `undefined` if it does not. */
+export function refuseByName(variant: Variant, host: Host): string | undefined {
+  if (variant.abi === "python") return "holds only Python source, which Node cannot run";
+  if (variant.cpu !== host.cpu || variant.os !== host.os) {
+    return `built for ${variant.cpu}-${variant.os}, not ${host.cpu}-${host.os}`;
+  }
+  const backend = host.cuda ? "cuda" : "cpu";
+  if (variant.backend !== backend) {
+    const hint = variant.backend === "cpu" ? ' (ask for it with backend: "cpu")' : "";
+    return `built for the ${variant.backend} back end, not ${backend}${hint}`;
+  }
+  // A driver runs every older CUDA, and the machine code of every newer minor release of its own major.
+  if (host.cuda && variant.backendVersion![0] > host.cuda.driver[0]) {
+    return `needs a driver for CUDA ${variant.backendVersion![0]}, but this one supports ${dotted(host.cuda.driver)}`;
+  }
+  return refuseAbi(variant, host);
+}
+
+function refuseAbi(variant: BinaryVariant, host: Host): string | undefined {
+  const needed = dotted(variant.abiVersion);
+  switch (variant.abi) {
+    case "tvm-ffi":
+      if (compareVersions(variant.abiVersion, host.tvmFfi) === 0) return undefined;
+      return `needs tvm-ffi ${needed}, but this release has ${dotted(host.tvmFfi)}`;
+    case "torch-stable": {
+      const served = host.torchStableAbi;
+      if (served && compareVersions(variant.abiVersion, served) <= 0) return undefined;
+      return `needs torch's stable ABI ${needed}, but this release serves ${served ? `up to ${dotted(served)}` : "none"}`;
+    }
+    case "torch":
+      return refuseLibtorch(variant, host.libtorch);
+  }
+}
+
+function refuseLibtorch(variant: BinaryVariant, libtorch: Host["libtorch"]): string | undefined {
+  const cuda = variant.backendVersion;
+  if (
+    libtorch &&
+    compareVersions(variant.abiVersion, libtorch.version) === 0 &&
+    (variant.cxx11Abi ?? libtorch.cxx11Abi) === libtorch.cxx11Abi &&
+    (!cuda || (libtorch.cuda?.[0] === cuda[0] && libtorch.cuda[1] >= cuda[1]))
+  ) {
+    return undefined;
+  }
+  const found = libtorch ? describeLibtorch(libtorch.version, libtorch.cuda, libtorch.cxx11Abi) : "none";
+  return `install libtorch ${describeLibtorch(variant.abiVersion, cuda, variant.cxx11Abi)} to use it (found: ${found})`;
+}
+
+function describeLibtorch(
+  version: Version,
+  cuda: Version | undefined,
+  cxx11Abi: boolean | undefined,
+): string {
+  const abi = cxx11Abi === false ? " with the pre-C++11 ABI" : "";
+  return `${dotted(version)} for ${cuda ? `CUDA ${dotted(cuda)}` : "the CPU"}${abi}`;
+}
+
+const ARCH = /^(\d+)\.(\d+)([af]?)(\+PTX)?$/;
+
+/** How code built for `arch` reaches a GPU: as machine code, through PTX, or not at all. */
+function routeTo(capability: Version, [, major, minor, suffix, ptx]: RegExpExecArray) {
+  const order = compareVersions(capability, [Number(major), Number(minor)]);
+  if (order === 0 || (order > 0 && suffix !== "a" && capability[0] === Number(major))) return "native";
+  return order > 0 && ptx && !suffix ? "ptx" : undefined;
+}
+
+/** Why `metadata.json` rules a variant out. A kernel launched on the wrong GPU may end the process. */
+export function refuseByMetadata(
+  variant: BinaryVariant,
+  metadata: KernelMetadata,
+  host: Host,
+): string | undefined {
+  const { type, archs = [] } = metadata.backend;
+  if (type !== variant.backend) return `its metadata names the ${type} back end, not ${variant.backend}`;
+  const targets = archs.map((arch) => ARCH.exec(arch)).filter((match) => match !== null);
+  if (!host.cuda || targets.length === 0) return undefined;
+
+  const { capability, driver } = host.cuda;
+  const routes = targets.map((target) => routeTo(capability, target));
+  if (routes.includes("native")) return undefined;
+  if (!routes.includes("ptx")) {
+    return `built for compute capability ${archs.join(", ")}, but the GPU has ${dotted(capability)}`;
+  }
+  if (compareVersions(variant.backendVersion!, driver) <= 0) return undefined;
+  return (
+    `has only PTX for compute capability ${dotted(capability)}, and a driver for CUDA ${dotted(driver)} ` +
+    `cannot compile that of CUDA ${dotted(variant.backendVersion!)}; update the driver`
+  );
+}
+
+/** tvm-ffi is called directly, the stable ABI needs no libtorch, and classic builds load all of it. */
+const ABI_ORDER = ["tvm-ffi", "torch-stable", "torch"];
+
+/** Orders variants best first. */
+export function byPreference(host: Host): (a: BinaryVariant, b: BinaryVariant) => number {
+  const cuda = (variant: BinaryVariant) => variant.backendVersion ?? [0, 0];
+  const aheadOfDriver = (variant: BinaryVariant) =>
+    Number(host.cuda !== undefined && compareVersions(cuda(variant), host.cuda.driver) > 0);
+  return (a, b) =>
+    ABI_ORDER.indexOf(a.abi) - ABI_ORDER.indexOf(b.abi) ||
+    aheadOfDriver(a) - aheadOfDriver(b) ||
+    compareVersions(b.abiVersion, a.abiVersion) ||
+    compareVersions(cuda(b), cuda(a)) * (aheadOfDriver(a) ? -1 : 1) ||
+    Number(a.cxx11Abi !== undefined) - Number(b.cxx11Abi !== undefined);
+}
