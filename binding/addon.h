@@ -1,0 +1,12 @@
+// The parts of the addon that have nothing but exports. lib/native/binding.ts declares them for TypeScript.
+#pragma once
+
+#include "exports.h"
+
+namespace nk {
+
+void defineCuda(Exports& exports);
+void defineMemory(Exports& exports);
+void defineTransfers(Exports& exports);
+
+}  // namespace nk

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <functional>
+#include <list>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "allocator.h"
+#include "collector.h"
+#include "staging.h"
+#include "storage.h"
+#include "stream.h"
+
+namespace nk {
+
+class Graph;
+class Runtime;
+
+constexpr int kCpu = -1;
+
+// The CPU or one GPU, as one JavaScript environment sees it. Environments share only the primary context.
+class Device {
+ public:
+  Device(Runtime& runtime, int ordinal);
+  ~Device();
+  Device(const Device&) = delete;
+
+  bool isCuda() const { return ordinal != kCpu; }
+  std::string name() const { return isCuda() ? "cuda:" + std::to_string(ordinal) : "cpu"; }
+  DLDevice toDLDevice() const { return isCuda() ? DLDevice{kDLCUDA, ordinal} : DLDevice{kDLCPU, 0}; }
+
+  // Makes the context current on this thread. Other addons may change it, so every entry point does this.
+  void activate() const {
+    if (context_) check(driver.cuCtxSetCurrent(context_), "selecting the GPU");
+  }
+
+  // Where work goes now; null on the CPU.
+  Stream* currentStream() const { return current_; }
+  Stream& stream() const { return *current_; }
+  void setStream(Stream& stream) { current_ = &stream; }
+  // Streams live as long as the device, because storages point at them. Index 0 is the default stream.
+  std::vector<std::unique_ptr<Stream>> streams;
+  Stream& captureStream();
+  void refuseInCapture(const char* what) const;
+  // Throws CONTEXT_LOST if a kernel has faulted.
+  void checkContext() const;
+
+  // Uninitialised, and ready for the current stream.
+  std::shared_ptr<Storage> allocate(size_t bytes);
+  // Gives `view`, whose dtype and shape are set, new contiguous storage.
+  void allocate(TensorView& view);
+  // As allocate, but for any stream and whatever is being captured.
+  std::shared_ptr<Storage> allocateFor(Stream* stream, size_t bytes);
+  // Wraps memory that someone else owns. `release` runs once it is unreferenced and no work uses it.
+  std::shared_ptr<Storage> borrow(void* data, std::function<void()> release);
+
+  // Runs `action` once the work now on `stream` is done, from a later call of reap.
+  void retire(Stream* stream, std::function<void()> action);
+  void reap();
+
+  Runtime& runtime;
+  const int ordinal;
+  Allocator allocator;
+  Staging staging;
+  // Functions of the kernel addon, by name.
+  std::unordered_map<std::string_view, void*> builtins;
+  // The graph being captured, if any.
+  std::shared_ptr<Graph> capture;
+
+ private:
+  struct Retired {
+    Event event;
+    std::function<void()> action;
+  };
+
+  void* allocateFresh(Stream* stream, size_t bytes);
+
+  CUcontext context_ = nullptr;
+  size_t totalBytes_ = 0;
+  Stream* current_ = nullptr;
+  std::unique_ptr<Stream> captureStream_;
+  std::list<Retired> retired_;
+  Collector collector_;
+};
+
+}  // namespace nk

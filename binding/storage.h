@@ -1,0 +1,71 @@
+#pragma once
+
+#include <dlpack/dlpack.h>
+
+#include <cstdint>
+#include <functional>
+#include <future>
+#include <memory>
+#include <vector>
+
+namespace nk {
+
+class Device;
+class Stream;
+
+// A range of memory, and the streams that still have work on it. Only its runtime's thread touches it.
+struct Storage : std::enable_shared_from_this<Storage> {
+  Storage(Device& device, void* data, size_t bytes, Stream* writer)
+      : device(device), data(data), bytes(bytes), writer(writer) {}
+  ~Storage();
+  Storage(const Storage&) = delete;
+
+  // Call before enqueuing work on `stream` (null on the CPU). Orders it after every earlier write and,
+  // if it writes, after every earlier read, on whichever stream those were. Reads may overlap.
+  void use(Stream* stream, bool writes) {
+    if (stream != writer || parent || (writes && !(readers.empty() && hostCopies.empty()))) {
+      order(stream, writes);
+    }
+  }
+
+  void addHostCopy(std::shared_future<void> copy);
+
+  Device& device;
+  void* const data;
+  const size_t bytes;
+  // Set when the memory is not the allocator's. Runs once no work uses it any more.
+  std::function<void()> release;
+  // Set when the memory is lent by another storage, which then does the ordering.
+  std::shared_ptr<Storage> parent;
+  Stream* writer;
+  std::vector<Stream*> readers;
+  // Background copies of CPU memory, which a write has to wait for.
+  std::vector<std::shared_future<void>> hostCopies;
+
+ private:
+  void order(Stream* stream, bool writes);
+};
+
+constexpr int kMaxDimensions = 8;
+
+struct TensorView {
+  std::shared_ptr<Storage> storage;
+  int64_t byteOffset = 0;
+  DLDataType dtype{};
+  int ndim = 0;
+  int64_t shape[kMaxDimensions] = {};
+  int64_t strides[kMaxDimensions] = {};  // in elements
+
+  // Takes dtype, shape and strides (contiguous if absent); leaves the storage to the caller.
+  static TensorView describe(const DLTensor& tensor);
+  void setContiguousStrides();
+
+  char* data() const { return static_cast<char*>(storage->data) + byteOffset; }
+  int64_t numel() const;
+  int64_t bytes() const { return numel() * (dtype.bits / 8); }
+  bool isContiguous() const;
+  // Borrows this view's shape and strides.
+  DLTensor toDLTensor() const;
+};
+
+}  // namespace nk

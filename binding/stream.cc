@@ -1,0 +1,44 @@
+#include "stream.h"
+
+namespace nk {
+
+Event::Event(bool timing) {
+  check(driver.cuEventCreate(&handle, timing ? CU_EVENT_DEFAULT : CU_EVENT_DISABLE_TIMING),
+        "creating an event");
+}
+
+Event::~Event() { driver.cuEventDestroy(handle); }
+
+void Event::record(const Stream& stream) {
+  check(driver.cuEventRecord(handle, stream.handle), "recording an event");
+}
+
+bool Event::done() const {
+  CUresult result = driver.cuEventQuery(handle);
+  if (result == CUDA_ERROR_NOT_READY) return false;
+  check(result, "waiting for the GPU");
+  return true;
+}
+
+bool Event::doneSoon() const {
+  return spinUntil([&] { return done(); });
+}
+
+Stream::Stream(Device& device, unsigned flags) : device(device) {
+  check(driver.cuStreamCreate(&handle, flags), "creating a stream");
+}
+
+Stream::~Stream() { driver.cuStreamDestroy(handle); }
+
+void Stream::waitFor(const Event& event) {
+  check(driver.cuStreamWaitEvent(handle, event.handle, 0), "ordering two streams");
+}
+
+void Stream::waitFor(Stream& other) {
+  other.marker_.record(other);
+  waitFor(other.marker_);
+}
+
+void Stream::synchronize() { check(driver.cuStreamSynchronize(handle), "waiting for the GPU"); }
+
+}  // namespace nk

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <chrono>
+
+#include "driver.h"
+
+namespace nk {
+
+class Device;
+class Stream;
+
+// Polls for a few microseconds: cheaper than a turn of the event loop when the work is short.
+template <class Condition>
+bool spinUntil(Condition condition) {
+  auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(50);
+  while (!condition()) {
+    if (std::chrono::steady_clock::now() > deadline) return false;
+  }
+  return true;
+}
+
+class Event {
+ public:
+  // The device's context must be current.
+  explicit Event(bool timing = false);
+  ~Event();
+  Event(const Event&) = delete;
+
+  void record(const Stream& stream);
+  bool done() const;
+  bool doneSoon() const;
+
+  CUevent handle = nullptr;
+};
+
+class Stream {
+ public:
+  // The device's context must be current.
+  Stream(Device& device, unsigned flags);
+  ~Stream();
+  Stream(const Stream&) = delete;
+
+  // Later work on this stream starts after the event, or after all work now on the other stream.
+  void waitFor(const Event& event);
+  void waitFor(Stream& other);
+  // Blocks the thread.
+  void synchronize();
+
+  Device& device;
+  CUstream handle = nullptr;
+
+ private:
+  Event marker_;
+};
+
+}  // namespace nk

@@ -1,0 +1,71 @@
+#include "system.h"
+
+#include <dlfcn.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <csignal>
+#include <cstdlib>
+#include <system_error>
+
+#include "failure.h"
+
+namespace nk::system {
+
+void* openLibrary(const std::string& path) {
+  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (!library) throw Failure("LOAD_FAILED", dlerror());
+  return library;
+}
+
+void* openLibraryIfPresent(const std::string& name) {
+  try {
+    return openLibrary(name);
+  } catch (const Failure& failure) {
+    // The loader's text starts with the bare name only if it found no such file.
+    if (std::string(failure.what()).rfind(name + ": cannot open", 0) == 0) return nullptr;
+    throw;
+  }
+}
+
+void* openLibraryKeepingSignals(const std::string& path) {
+  struct sigaction handler;
+  sigaction(SIGSEGV, nullptr, &handler);
+  void* library = openLibrary(path);
+  sigaction(SIGSEGV, &handler, nullptr);
+  return library;
+}
+
+void* findSymbol(void* library, const std::string& name) { return dlsym(library, name.c_str()); }
+
+void* allocate(size_t bytes) {
+  void* memory = nullptr;
+  if (posix_memalign(&memory, 64, bytes) != 0) return nullptr;
+  preferHugePages(memory, bytes);
+  return memory;
+}
+
+void release(void* memory) { free(memory); }
+
+void preferHugePages(void* memory, size_t bytes) {
+  constexpr uintptr_t kHugePage = 2 << 20;
+  uintptr_t begin = (reinterpret_cast<uintptr_t>(memory) + kHugePage - 1) & -kHugePage;
+  uintptr_t end = (reinterpret_cast<uintptr_t>(memory) + bytes) & -kHugePage;
+  if (end > begin) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
+}
+
+void readFile(int descriptor, int64_t position, void* target, size_t bytes) {
+  for (size_t done = 0; done < bytes;) {
+    ssize_t count = pread(descriptor, static_cast<char*>(target) + done, bytes - done, position + done);
+    if (count > 0) {
+      done += count;
+    } else if (count == 0) {
+      throw Failure("INVALID_FILE", "The file ends before byte " + std::to_string(position + bytes) + ".");
+    } else if (errno != EINTR) {
+      throw Failure("IO_ERROR", "Reading the file failed: " + std::generic_category().message(errno));
+    }
+  }
+}
+
+}  // namespace nk::system

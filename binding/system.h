@@ -1,0 +1,28 @@
+// Every operating-system call of the core.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+namespace nk::system {
+
+// Libraries stay open until the process ends: CUDA holds pointers into them.
+// Throws LOAD_FAILED with the loader's own text.
+void* openLibrary(const std::string& path);
+// As openLibrary, but null when no library of that name is installed.
+void* openLibraryIfPresent(const std::string& name);
+// As openLibrary, and undoes any crash handler that the library installs: V8 needs its own.
+void* openLibraryKeepingSignals(const std::string& path);
+void* findSymbol(void* library, const std::string& name);
+
+// Null when there is not enough memory.
+void* allocate(size_t bytes);
+void release(void* memory);
+// Makes the first touch of a large, fresh range cheaper.
+void preferHugePages(void* memory, size_t bytes);
+
+// Reads exactly `bytes`, or throws.
+void readFile(int descriptor, int64_t position, void* target, size_t bytes);
+
+}  // namespace nk::system

@@ -1,0 +1,19 @@
+// Tensor operations for the binding's own use and for JavaScript's. They enqueue on the current stream of
+// the target's device, whose context must be current, and order their operands themselves.
+#pragma once
+
+#include "call.h"
+
+namespace nk {
+
+// Equal shapes; any strides and dtypes on one device. Between GPUs, both are contiguous and of one dtype.
+void copy(const TensorView& target, const TensorView& source);
+void fill(const TensorView& target, double value);
+// See cuda/tensor/tensor.h. The caller orders the source.
+void publish(const TensorView& source, void* mailbox);
+// Calls name(target, operand) in the kernel addon that JavaScript chooses for the device. Orders nothing.
+void callBuiltin(const char* name, const TensorView& target, Value operand);
+
+void defineTensorOps(Exports& exports);
+
+}  // namespace nk
