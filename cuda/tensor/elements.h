@@ -1,0 +1,146 @@
+// Reading and writing one element of any dtype, with the same results on the CPU and the GPU.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <cuda_fp8.h>
+#include <dlpack/dlpack.h>
+
+#include <cstdint>
+
+#ifdef __CUDACC__
+#define NK_ANYWHERE __host__ __device__ __forceinline__
+#else
+#define NK_ANYWHERE inline
+#endif
+
+namespace nk::tensor {
+
+constexpr int typeKey(int code, int bits) { return code | bits << 8; }
+
+enum Type : int {
+  kBool = typeKey(kDLBool, 8),
+  kInt8 = typeKey(kDLInt, 8),
+  kInt16 = typeKey(kDLInt, 16),
+  kInt32 = typeKey(kDLInt, 32),
+  kInt64 = typeKey(kDLInt, 64),
+  kUint8 = typeKey(kDLUInt, 8),
+  kUint16 = typeKey(kDLUInt, 16),
+  kUint32 = typeKey(kDLUInt, 32),
+  kUint64 = typeKey(kDLUInt, 64),
+  kFloat8E4M3 = typeKey(kDLFloat8_e4m3fn, 8),
+  kFloat8E5M2 = typeKey(kDLFloat8_e5m2, 8),
+  kFloat16 = typeKey(kDLFloat, 16),
+  kBfloat16 = typeKey(kDLBfloat, 16),
+  kFloat32 = typeKey(kDLFloat, 32),
+  kFloat64 = typeKey(kDLFloat, 64),
+};
+
+template <class T>
+NK_ANYWHERE T& at(void* data, int64_t index) {
+  return static_cast<T*>(data)[index];
+}
+
+// A float becomes an integer by truncation, NaN as 0, saturating at 64 bits. Narrower integers then wrap.
+template <class T>
+NK_ANYWHERE uint64_t integerBits(T value, bool toUint64) {
+  if constexpr (T(0.5) != T(0)) {
+    if (value != value) return 0;
+    if (value <= T(-0x1p63)) return uint64_t{1} << 63;
+    if (value < 0) return static_cast<int64_t>(value);
+    if (value >= T(toUint64 ? 0x1p64 : 0x1p63)) return UINT64_MAX >> !toUint64;
+  }
+  return static_cast<uint64_t>(value);
+}
+
+// Floats round to nearest even. Overflow gives infinity, or NaN in float8_e4m3fn, which has none.
+template <class T>
+NK_ANYWHERE void store(Type type, void* data, int64_t index, T value) {
+  constexpr bool kSingle = sizeof(T) == sizeof(float);
+  switch (type) {
+    case kFloat32:
+      at<float>(data, index) = static_cast<float>(value);
+      break;
+    case kFloat64:
+      at<double>(data, index) = static_cast<double>(value);
+      break;
+    case kFloat16:
+      at<__half>(data, index) = kSingle ? __float2half(value) : __double2half(value);
+      break;
+    case kBfloat16:
+      at<__nv_bfloat16>(data, index) = kSingle ? __float2bfloat16(value) : __double2bfloat16(value);
+      break;
+    case kFloat8E4M3:
+    case kFloat8E5M2:
+      at<uint8_t>(data, index) =
+          __nv_cvt_double_to_fp8(value, __NV_NOSAT, type == kFloat8E4M3 ? __NV_E4M3 : __NV_E5M2);
+      break;
+    case kBool:
+      at<uint8_t>(data, index) = value != 0;
+      break;
+    case kInt8:
+    case kUint8:
+      at<uint8_t>(data, index) = integerBits(value, false);
+      break;
+    case kInt16:
+    case kUint16:
+      at<uint16_t>(data, index) = integerBits(value, false);
+      break;
+    case kInt32:
+    case kUint32:
+      at<uint32_t>(data, index) = integerBits(value, false);
+      break;
+    case kInt64:
+    case kUint64:
+      at<uint64_t>(data, index) = integerBits(value, type == kUint64);
+  }
+}
+
+// Reads the element as a float, double, int64_t or uint64_t, whichever holds it exactly, and stores that.
+NK_ANYWHERE void convert(Type to, void* target, int64_t targetIndex, Type from, void* source, int64_t index) {
+  float single = 0;
+  int64_t integer = 0;
+  switch (from) {
+    case kFloat64:
+      return store(to, target, targetIndex, at<double>(source, index));
+    case kUint64:
+      return store(to, target, targetIndex, at<uint64_t>(source, index));
+    case kFloat32:
+      single = at<float>(source, index);
+      break;
+    case kFloat16:
+      single = __half2float(at<__half>(source, index));
+      break;
+    case kBfloat16:
+      single = __bfloat162float(at<__nv_bfloat16>(source, index));
+      break;
+    case kFloat8E4M3:
+    case kFloat8E5M2:
+      single = __half2float(
+          __nv_cvt_fp8_to_halfraw(at<uint8_t>(source, index), from == kFloat8E4M3 ? __NV_E4M3 : __NV_E5M2));
+      break;
+    case kBool:
+      single = at<uint8_t>(source, index) != 0;
+      break;
+    case kInt8:
+      single = at<int8_t>(source, index);
+      break;
+    case kUint8:
+      single = at<uint8_t>(source, index);
+      break;
+    case kInt16:
+    case kUint16:
+    case kInt32:
+    case kUint32:
+    case kInt64:
+      integer = from == kInt16    ? at<int16_t>(source, index)
+                : from == kUint16 ? at<uint16_t>(source, index)
+                : from == kInt32  ? at<int32_t>(source, index)
+                : from == kUint32 ? int64_t{at<uint32_t>(source, index)}
+                                  : at<int64_t>(source, index);
+      return store(to, target, targetIndex, integer);
+  }
+  store(to, target, targetIndex, single);
+}
+
+}  // namespace nk::tensor
