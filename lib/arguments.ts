@@ -1,0 +1,36 @@
+import { inspect } from "node:util";
+import { KernelError } from "./errors.js";
+
+/** The error for an argument of the wrong kind: "`name` must be `expected`, but got …". */
+export function invalidArgument(name: string, expected: string, value: unknown): KernelError {
+  const isTensor = Object.prototype.toString.call(value) === "[object Tensor]";
+  const limits = {
+    depth: 1,
+    maxArrayLength: 8,
+    maxStringLength: 80,
+    breakLength: Infinity,
+    customInspect: false,
+  };
+  const found = isTensor ? String(value) : inspect(value, limits);
+  return new KernelError("INVALID_ARGUMENT", `${name} must be ${expected}, but got ${found}.`);
+}
+
+export function isPlainObject(value: unknown): value is Record<string, unknown> {
+  if (typeof value !== "object" || value === null) return false;
+  const prototype: unknown = Object.getPrototypeOf(value);
+  // Not a comparison with Object.prototype, of which each vm context has its own.
+  return prototype === Object.prototype || prototype === null || Object.getPrototypeOf(prototype) === null;
+}
+
+/** Refuses anything but an object with only these keys, so that a misspelt option is never ignored. */
+export function checkOptions(caller: string, options: unknown, known: readonly string[]): void {
+  if (!isPlainObject(options)) throw invalidArgument(`The options of ${caller}`, "an object", options);
+  for (const key in options) {
+    if (!known.includes(key)) {
+      throw new KernelError(
+        "INVALID_ARGUMENT",
+        `${caller} has no option "${key}". It takes: ${known.join(", ")}.`,
+      );
+    }
+  }
+}

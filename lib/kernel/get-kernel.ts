@@ -1,0 +1,145 @@
+import { checkOptions, invalidArgument } from "../arguments.js";
+import { KernelError } from "../errors.js";
+import {
+  listKernelVariants,
+  resolveKernel,
+  resolveLocalKernel,
+  type ResolveOptions,
+} from "../hub/resolve.js";
+import type { VariantDecision } from "../variants/choose.js";
+import { BUILTIN_PREFIX, loadBuiltin } from "./builtin.js";
+import type { AddOne } from "./builtins/add-one.js";
+import { detectHost } from "./detect-host.js";
+import type { Kernel } from "./kernel.js";
+import { loadKernel } from "./load.js";
+import { parseSignatures, type Signatures } from "./signature.js";
+
+export interface LocalKernelOptions {
+  /** What to choose a build for: the CPU, the first GPU or a given one. By default, the default device. */
+  backend?: "cpu" | "cuda" | `cuda:${number}`;
+  /** Describes ops, over what the kernel says of them itself. */
+  signatures?: Signatures;
+}
+
+export interface KernelOptions extends LocalKernelOptions, ResolveOptions {}
+
+/** The type of each kernel by its repo. Declaration files add to it. */
+export interface KnownKernels {
+  "builtin:add-one": AddOne;
+}
+
+type KernelOf<Repo> = Repo extends keyof KnownKernels ? KnownKernels[Repo] : Kernel;
+
+/** A kernel on its way. `run` waits for it, then runs its main op. */
+export type KernelPromise<Loaded = Kernel> = Promise<Loaded> & {
+  run: Loaded extends { run: (...inputs: infer Inputs) => infer Output }
+    ? (...inputs: Inputs) => Promise<Output>
+    : never;
+};
+
+const LOCAL_OPTIONS = ["backend", "signatures"];
+const OPTIONS = [...LOCAL_OPTIONS, "version", "revision", "trustRemoteCode", "signal", "onProgress"];
+
+/** A change in any of these may change what a name leads to. */
+const ENVIRONMENT = [
+  "LOCAL_KERNELS",
+  "KERNELS_CACHE",
+  "HF_HUB_CACHE",
+  "HF_HOME",
+  "HF_ENDPOINT",
+  "HF_HUB_OFFLINE",
+];
+
+const byRequest = new Map<string, Kernel>();
+const loaded = new Map<string, Kernel>();
+
+function checkRequest(caller: string, name: unknown, options: LocalKernelOptions, known: string[]): void {
+  if (typeof name !== "string") throw invalidArgument(`The first argument of ${caller}`, "a string", name);
+  checkOptions(caller, options, known);
+  if (options.signatures !== undefined)
+    parseSignatures(options.signatures, "The signatures option", "INVALID_ARGUMENT");
+}
+
+function remember(kernel: Kernel): Kernel {
+  loaded.set(`${kernel.repo} ${kernel.revision} ${kernel.variant}`, kernel);
+  return kernel;
+}
+
+function withRun<Loaded>(promise: Promise<Kernel>): KernelPromise<Loaded> {
+  const run = async (...inputs: Parameters<Kernel["run"]>) => (await promise).run(...inputs);
+  return Object.assign(promise, { run }) as KernelPromise<Loaded>;
+}
+
+async function fetchKernel(repo: string, options: KernelOptions): Promise<Kernel> {
+  if (repo.startsWith(BUILTIN_PREFIX)) return loadBuiltin(repo, options.backend);
+  const host = detectHost(options.backend);
+  return loadKernel(await resolveKernel(repo, host, options), host, options.backend, options.signatures);
+}
+
+async function findKernel(repo: string, options: KernelOptions): Promise<Kernel> {
+  checkRequest("getKernel", repo, options, OPTIONS);
+  const { version, revision, backend, trustRemoteCode, signatures, signal } = options;
+  const surroundings = repo.startsWith(BUILTIN_PREFIX)
+    ? []
+    : [process.cwd(), ...ENVIRONMENT.map((name) => process.env[name])];
+  const request = JSON.stringify(
+    [repo, version, revision, backend, trustRemoteCode, signatures, surroundings],
+    (_, value: unknown) =>
+      typeof value === "bigint" || Number.isNaN(value) ? `${typeof value} ${String(value)}` : value,
+  );
+  let kernel = signal?.aborted ? undefined : byRequest.get(request);
+  if (!kernel) byRequest.set(request, (kernel = remember(await fetchKernel(repo, options))));
+  return kernel;
+}
+
+/**
+ * Loads `owner/name` from the Hub, or `builtin:NAME`. With no version or revision it takes the pin in
+ * `kernels.lock`, else the highest version, else `main`. Asking again gives the same kernel at once.
+ */
+export function getKernel<Repo extends string>(
+  repo: Repo,
+  options: KernelOptions = {},
+): KernelPromise<KernelOf<Repo>> {
+  return withRun(findKernel(repo, options));
+}
+
+/** Loads a kernel from a project folder, its `build` folder, or one variant's folder. */
+export function getLocalKernel(directory: string, options: LocalKernelOptions = {}): KernelPromise {
+  const load = async () => {
+    checkRequest("getLocalKernel", directory, options, LOCAL_OPTIONS);
+    const host = detectHost(options.backend);
+    return remember(
+      await loadKernel(await resolveLocalKernel(directory, host), host, options.backend, options.signatures),
+    );
+  };
+  return withRun(load());
+}
+
+/** A kernel's builds, best first, each refused one with its reason. Fetches no binary. */
+export async function getKernelVariants(
+  repo: string,
+  options: KernelOptions = {},
+): Promise<VariantDecision[]> {
+  checkRequest("getKernelVariants", repo, options, OPTIONS);
+  if (!repo.startsWith(BUILTIN_PREFIX)) return listKernelVariants(repo, detectHost(options.backend), options);
+  try {
+    return [{ name: (await loadBuiltin(repo, options.backend)).variant, accepted: true }];
+  } catch (error) {
+    if (
+      !(error instanceof KernelError) ||
+      !["NO_DEVICE", "NO_PREBUILD", "DEVICE_MISMATCH"].includes(error.code)
+    )
+      throw error;
+    return [{ name: repo, accepted: false, reason: error.message }];
+  }
+}
+
+/** Whether a kernel has a build for this machine. */
+export async function hasKernel(repo: string, options: KernelOptions = {}): Promise<boolean> {
+  return (await getKernelVariants(repo, options)).some(({ accepted }) => accepted);
+}
+
+/** The kernels that this thread has loaded. */
+export function getLoadedKernels(): Kernel[] {
+  return [...loaded.values()];
+}

@@ -1,0 +1,52 @@
+import { KernelError } from "../errors.js";
+import type { Tensor } from "../tensor/tensor.js";
+import type { KernelMetadata } from "../variants/metadata.js";
+import type { Library } from "./library.js";
+import { createOp, type Arguments, type Op } from "./op.js";
+import type { Signatures } from "./signature.js";
+
+/** What was loaded. */
+export interface KernelSource {
+  readonly repo: string;
+  /** The build that was chosen: a Hub variant, or a built-in's prebuild for the default device. */
+  readonly variant: string;
+  readonly version?: number;
+  /** The commit. */
+  readonly revision?: string;
+  readonly metadata: KernelMetadata;
+}
+
+export interface Kernel<
+  Ops = Record<string, Op>,
+  Run = (...inputs: Arguments) => Tensor,
+> extends KernelSource {
+  readonly ops: Ops;
+  /** The main op's `run`. */
+  readonly run: Run;
+}
+
+/** Later layers of signatures override earlier ones, op by op. */
+export function createKernel(
+  source: KernelSource,
+  library: Library,
+  layers: readonly (Signatures | undefined)[],
+  defaultDevice?: () => number,
+): Kernel {
+  const given = [library.signatures, ...layers].filter((layer) => layer !== undefined);
+  const signatures = new Map(given.flatMap((layer) => Object.entries(layer.ops)));
+  const ops = Object.create(null) as Record<string, Op>;
+  for (const [name, native] of library.ops)
+    ops[name] = createOp(name, native, signatures.get(name), defaultDevice);
+
+  const names = [...library.ops.keys()];
+  const main = given.findLast((layer) => layer.main)?.main ?? (names.length === 1 ? names[0] : undefined);
+  const noMain = (): never => {
+    const problem =
+      main === undefined ? "has no main op" : `has no op "${main}", which its signatures call the main one`;
+    throw new KernelError(
+      "NO_SIGNATURE",
+      `${source.repo} ${problem}. Call one of \`kernel.ops\`: ${names.join(", ")}.`,
+    );
+  };
+  return { ...source, ops, run: ops[main ?? ""]?.run ?? noMain };
+}

@@ -1,0 +1,27 @@
+import type { ResolvedKernel } from "../hub/types.js";
+import type { Callable } from "../native/binding.js";
+import type { Parameter, Signatures } from "./signature.js";
+
+/** One function of a binary. */
+export interface NativeOp {
+  /** If the binary declares them: their names, types and defaults. */
+  readonly parameters?: readonly Parameter[];
+  /** Whether it is declared to return tensors, so that `run` needs no signature. */
+  readonly returnsTensors?: boolean;
+  /** The function for tensors on this device (an ordinal). Throws if it cannot run there. */
+  bind(device: number): Callable;
+}
+
+/** A loaded binary, whatever its ABI. */
+export interface Library {
+  readonly ops: ReadonlyMap<string, NativeOp>;
+  /** Signatures that the adapter knows for it, which those in its metadata and the caller's override. */
+  readonly signatures?: Signatures;
+}
+
+export type Adapter = (kernel: ResolvedKernel) => Library | Promise<Library>;
+
+/** By a variant's ABI. */
+export const ADAPTERS: Record<string, () => Promise<Adapter>> = {
+  "tvm-ffi": async () => (await import("./tvm-ffi.js")).openTvmFfi,
+};

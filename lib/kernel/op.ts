@@ -1,0 +1,227 @@
+/** The one path of a call, for every kind of kernel: bind, check, allocate, launch. */
+import { resolveDevice } from "../cuda/device.js";
+import { KernelError } from "../errors.js";
+import type { Callable } from "../native/binding.js";
+import * as frame from "../native/frame.js";
+import { Tensor } from "../tensor/tensor.js";
+import { Binder } from "./binder.js";
+import type { NativeOp } from "./library.js";
+import { isSingleTensor, labelOf, planTensors, wrongLayout, type TensorPlan } from "./plan.js";
+import type { Parameter, Signature } from "./signature.js";
+import { firstDevice, putUndeclared, writerFor, type Writer } from "./values.js";
+
+export type Argument = Tensor | number | bigint | boolean | string | null | undefined | readonly Argument[];
+
+/** Positional arguments, then perhaps an object of named ones. */
+export type Arguments = (Argument | Readonly<Record<string, Argument>>)[];
+
+export interface Op<Output = Tensor> {
+  /** Calls the op as declared, outputs included. On a GPU this only enqueues. */
+  (...values: Arguments): unknown;
+  /** Allocates the outputs, and gives the one there is, or an array of them. */
+  run(this: void, ...inputs: Arguments): Output;
+}
+
+/** Where calls with no tensor argument run. */
+type DefaultDevice = () => number;
+
+interface Plan extends TensorPlan {
+  /** The layouts and sizes that it was made for. */
+  readonly key: unknown[];
+  readonly device: number;
+  readonly call: Callable;
+}
+
+const MAX_PLANS = 16;
+
+const keyOf = (value: unknown) => (value instanceof Tensor ? value.layout : value);
+
+function disposeAll(value: unknown): void {
+  if (value instanceof Tensor) value.dispose();
+  else if (Array.isArray(value)) value.forEach(disposeAll);
+}
+
+/** An op whose parameters are known. */
+class DeclaredOp {
+  readonly #plans: Plan[] = [];
+  readonly #writers: Writer[];
+  // Parameter indices.
+  readonly #keyed: number[];
+  readonly #aligned: number[];
+  readonly #read: number[];
+  readonly #written: number[];
+  readonly #outputs: number[];
+  readonly #hasTensorLists: boolean;
+
+  constructor(
+    private readonly name: string,
+    private readonly native: NativeOp,
+    private readonly parameters: readonly Parameter[],
+    private readonly defaultDevice: DefaultDevice,
+  ) {
+    const where = (holds: (parameter: Parameter) => unknown) =>
+      parameters.flatMap((parameter, i) => (holds(parameter) ? i : []));
+    const sizeNames = parameters.flatMap(({ shape = [] }) =>
+      shape.flatMap((term) => String(term).split("*")),
+    );
+    this.#writers = parameters.map((parameter) => writerFor(parameter, labelOf(name, parameter)));
+    this.#keyed = where((parameter) => isSingleTensor(parameter) || sizeNames.includes(parameter.name));
+    this.#aligned = where((parameter) => parameter.align);
+    this.#read = where((parameter) => isSingleTensor(parameter) && parameter.role === "input");
+    this.#written = where((parameter) => isSingleTensor(parameter) && parameter.role !== "input");
+    this.#outputs = where((parameter) => parameter.role === "output");
+    this.#hasTensorLists = parameters.some(
+      ({ type, list }) => type === undefined || (type === "tensor" && list),
+    );
+  }
+
+  /** Gives what the function returns, or with `giveOutputs` its output arguments. Changes `values`. */
+  invoke(values: unknown[], giveOutputs: boolean): unknown {
+    const { allocations, copies, device, call } = this.#planFor(values);
+    let temporaries: Tensor[] | undefined;
+    let succeeded = false;
+    try {
+      for (const index of copies) temporaries = copyInput(values, index, temporaries);
+      for (const index of this.#aligned) {
+        if (this.#isMisaligned(values[index], index)) temporaries = copyInput(values, index, temporaries);
+      }
+      if (allocations.length < this.#written.length) {
+        for (const index of this.#read) {
+          if (this.#isOverwritten(values[index], values)) temporaries = copyInput(values, index, temporaries);
+        }
+      }
+      for (const { index, layout } of allocations) values[index] = Tensor.allocate(layout);
+
+      const writers = this.#writers;
+      frame.begin(device, values.length);
+      for (let i = 0; i < values.length; i++) writers[i]!(values[i], device);
+      const result = call();
+      succeeded = true;
+      const outputs = this.#outputs;
+      if (!giveOutputs || outputs.length === 0) return result;
+      disposeAll(result);
+      return outputs.length === 1 ? values[outputs[0]!] : outputs.map((index) => values[index]);
+    } finally {
+      if (temporaries) disposeAll(temporaries);
+      for (const { index } of allocations) {
+        if (!succeeded || this.parameters[index]!.role === "scratch") disposeAll(values[index]);
+      }
+    }
+  }
+
+  #planFor(values: unknown[]): Plan {
+    const keyed = this.#keyed;
+    search: for (const plan of this.#plans) {
+      for (let i = 0; i < keyed.length; i++) if (keyOf(values[keyed[i]!]) !== plan.key[i]) continue search;
+      if (!this.#hasTensorLists || plan.device === this.#deviceOf(values)) return plan;
+    }
+    const device = this.#deviceOf(values);
+    const tensors = planTensors(this.name, this.parameters, values, device);
+    const plan = {
+      ...tensors,
+      key: keyed.map((index) => keyOf(values[index])),
+      device,
+      call: this.native.bind(device),
+    };
+    if (this.#plans.unshift(plan) > MAX_PLANS) this.#plans.pop();
+    return plan;
+  }
+
+  #deviceOf(values: unknown[]): number {
+    return (
+      firstDevice(this.#read.map((index) => values[index])) ?? firstDevice(values) ?? this.defaultDevice()
+    );
+  }
+
+  /** Whether an input needs a copy to be aligned. Throws for a tensor that is written. */
+  #isMisaligned(value: unknown, index: number): boolean {
+    const parameter = this.parameters[index]!;
+    if (!(value instanceof Tensor) || value.isAligned(parameter.align!)) return false;
+    if (parameter.role !== "input") throw wrongLayout(this.name, parameter, value);
+    return true;
+  }
+
+  /** Whether the call writes part of an input's memory. Passing the very same view means working in place. */
+  #isOverwritten(input: unknown, values: unknown[]): boolean {
+    if (!(input instanceof Tensor)) return false;
+    for (const index of this.#written) {
+      const target = values[index];
+      if (target instanceof Tensor && target.overlaps(input) && !target.isSameView(input)) return true;
+    }
+    return false;
+  }
+}
+
+function copyInput(values: unknown[], index: number, temporaries: Tensor[] = []): Tensor[] {
+  const copy = (values[index] as Tensor).clone();
+  values[index] = copy;
+  temporaries.push(copy);
+  return temporaries;
+}
+
+/** Lays a signature over what the binary declares. With no signature, any tensor may be written. */
+function mergeParameters(
+  name: string,
+  declared?: readonly Parameter[],
+  signature?: Signature,
+): Parameter[] | undefined {
+  const parameters = declared ?? signature?.parameters;
+  const malformed = (problem: string) =>
+    new KernelError("INVALID_FILE", `The signature of ${name} ${problem}.`);
+  const merged = parameters?.map((parameter): Parameter => {
+    const refinement = signature?.parameters.find((other) => other.name === parameter.name);
+    return { role: signature ? "input" : "inout", ...parameter, ...refinement };
+  });
+  for (const { name: own, like, dtypeOf, type } of signature?.parameters ?? []) {
+    if (!declared && !type) throw malformed(`gives "${own}" no type`);
+    const missing = [own, like, dtypeOf].find(
+      (other) => other && !merged?.some((parameter) => parameter.name === other),
+    );
+    if (missing) throw malformed(`names "${missing}", which is not one of its parameters`);
+  }
+  return merged;
+}
+
+function cannotRun(name: string): never {
+  throw new KernelError(
+    "NO_SIGNATURE",
+    `${name} has no signature, so its outputs cannot be allocated. Allocate them yourself and call ` +
+      `\`kernel.ops.${name}(...)\` with every argument, or give \`getKernel\` its \`signatures\`.`,
+  );
+}
+
+/** Of several returned values, keeps the one that a signature picks. */
+function pick(results: unknown, index: number | undefined): unknown {
+  if (index === undefined || !Array.isArray(results)) return results;
+  disposeAll(results.toSpliced(index, 1));
+  return results[index];
+}
+
+export function createOp(
+  name: string,
+  native: NativeOp,
+  signature: Signature | undefined,
+  defaultDevice: DefaultDevice = resolveDevice,
+): Op {
+  const parameters = mergeParameters(name, native.parameters, signature);
+  if (!parameters) {
+    const call = (...values: unknown[]) => {
+      const device = firstDevice(values) ?? defaultDevice();
+      const callable = native.bind(device);
+      frame.begin(device, values.length);
+      values.forEach((value, i) => putUndeclared(value, device, `Argument ${i + 1} of ${name}`));
+      return callable();
+    };
+    return Object.assign(call, { run: () => cannotRun(name) });
+  }
+
+  const op = new DeclaredOp(name, native, parameters, defaultDevice);
+  const everything = new Binder(name, parameters, false);
+  const inputs = new Binder(`${name}.run`, parameters, true);
+  const result = signature?.result;
+  const run =
+    signature || native.returnsTensors
+      ? (...given: unknown[]) => pick(op.invoke(inputs.bind(given), true), result) as Tensor
+      : () => cannotRun(name);
+  return Object.assign((...given: unknown[]) => op.invoke(everything.bind(given), false), { run });
+}

@@ -1,0 +1,127 @@
+/** Checks a call's tensors against a signature once, so that later calls with the same layouts need not. */
+import { invalidArgument } from "../arguments.js";
+import { KernelError } from "../errors.js";
+import { dtypeInfo, type DType } from "../tensor/dtype.js";
+import { checkShape, formatShape, Layout } from "../tensor/layout.js";
+import { Tensor } from "../tensor/tensor.js";
+import { matchShape, substitute, type ShapePattern, type Sizes } from "./shape-pattern.js";
+import { isAllocated, type Parameter } from "./signature.js";
+import { wrongDevice } from "./values.js";
+
+export const isSingleTensor = ({ type, list }: Parameter): boolean => type === "tensor" && !list;
+
+/** Stands in the arguments for a tensor that `run` is to allocate. */
+export const TO_ALLOCATE = Symbol();
+
+export const labelOf = (op: string, { name }: Parameter): string => `Argument "${name}" of ${op}`;
+
+function fitsLayout({ layout = "contiguous", align = 1 }: Parameter, tensor: Layout): boolean {
+  const { shape, strides, dtype } = tensor;
+  if (layout === "contiguous" || tensor.isContiguous) return tensor.isContiguous;
+  if (layout === "rows" && shape.at(-1) !== 1 && strides.at(-1) !== 1) return false;
+  return strides
+    .slice(0, -1)
+    .every((stride, dim) => shape[dim] === 1 || (stride * dtype.bytes) % align === 0);
+}
+
+export function wrongLayout(op: string, parameter: Parameter, tensor: Tensor): KernelError {
+  const { layout = "contiguous", align } = parameter;
+  const needs = [
+    ...(layout === "strided" ? [] : [layout === "rows" ? "have a last stride of 1" : "be contiguous"]),
+    ...(align ? [`be aligned to ${align} bytes`] : []),
+  ];
+  return new KernelError(
+    "LAYOUT_MISMATCH",
+    `${labelOf(op, parameter)} must ${needs.join(" and ")}, but has shape ${formatShape(tensor.shape)}, strides ` +
+      `${formatShape(tensor.strides)} and byte offset ${tensor.byteOffset}. The kernel may write it, so it ` +
+      "cannot be copied for you: pass `.clone()` of it.",
+  );
+}
+
+export interface TensorPlan {
+  /** By parameter index. */
+  readonly allocations: { readonly index: number; readonly layout: Layout }[];
+  /** Inputs that the kernel needs a contiguous copy of. */
+  readonly copies: number[];
+}
+
+export function planTensors(
+  op: string,
+  parameters: readonly Parameter[],
+  values: readonly unknown[],
+  device: number,
+): TensorPlan {
+  const plan: TensorPlan = { allocations: [], copies: [] };
+  const sizes: Sizes = new Map();
+  const layouts = new Map<string, Layout>();
+  parameters.forEach((parameter, index) => {
+    const value = values[index];
+    if (value instanceof Tensor) layouts.set(parameter.name, value.layout);
+    if (parameter.type !== "int" || parameter.list || value === null) return;
+    if (!Number.isInteger(value) && typeof value !== "bigint")
+      throw invalidArgument(labelOf(op, parameter), "an integer", value);
+    sizes.set(parameter.name, Number(value));
+  });
+
+  const allowedDTypes = ({ dtype, dtypeOf, like }: Parameter): readonly DType[] | undefined => {
+    if (dtype) return [dtype].flat();
+    const model = layouts.get(dtypeOf ?? like ?? "");
+    return model && [model.dtype.name];
+  };
+  const patternOf = ({ shape, like }: Parameter): ShapePattern | undefined =>
+    shape ?? layouts.get(like ?? "")?.shape;
+
+  function check(parameter: Parameter, index: number): void {
+    const tensor = values[index];
+    const label = labelOf(op, parameter);
+    if (!(tensor instanceof Tensor)) throw invalidArgument(label, "a Tensor", tensor);
+    if (tensor.layout.device !== device) throw wrongDevice(label, tensor, device);
+    const dtypes = allowedDTypes(parameter);
+    if (dtypes && !dtypes.includes(tensor.dtype)) {
+      throw new KernelError(
+        "DTYPE_MISMATCH",
+        `${label} must be ${dtypes.join(" or ")}, but is ${tensor.dtype}. Convert it with \`.to("${dtypes[0]}")\`.`,
+      );
+    }
+    const pattern = patternOf(parameter);
+    if (pattern && !matchShape(pattern, tensor.shape, new Map(sizes))) {
+      const [declared, here] = [formatShape(pattern), formatShape(substitute(pattern, sizes))];
+      const wanted = declared === here ? declared : `${declared}, here ${here}`;
+      throw new KernelError(
+        "SHAPE_MISMATCH",
+        `${label} must have shape ${wanted}, but has ${formatShape(tensor.shape)}.`,
+      );
+    }
+    if (pattern) matchShape(pattern, tensor.shape, sizes);
+    if (fitsLayout(parameter, tensor.layout)) return;
+    if (parameter.role !== "input") throw wrongLayout(op, parameter, tensor);
+    plan.copies.push(index);
+  }
+
+  function allocate(parameter: Parameter, index: number): void {
+    const dtypes = allowedDTypes(parameter);
+    const pattern = patternOf(parameter);
+    const shape = pattern && substitute(pattern, sizes);
+    if (dtypes?.length !== 1 || !shape || shape.some((size) => typeof size !== "number")) {
+      throw new KernelError(
+        "NO_SIGNATURE",
+        `The signature of ${op} does not fix the ${dtypes?.length === 1 ? "shape" : "dtype"} of "${parameter.name}". ` +
+          `Pass that tensor yourself, as \`{ ${parameter.name}: tensor }\` after the inputs.`,
+      );
+    }
+    checkShape(shape);
+    const layout = Layout.of(device, dtypeInfo(dtypes[0]), shape);
+    layouts.set(parameter.name, layout);
+    plan.allocations.push({ index, layout });
+  }
+
+  // Inputs first: they fix the sizes, and a wrong input is a better error than the output that follows from it.
+  for (const outputs of [false, true]) {
+    parameters.forEach((parameter, index) => {
+      if (!isSingleTensor(parameter) || isAllocated(parameter) !== outputs) return;
+      if (values[index] === TO_ALLOCATE) allocate(parameter, index);
+      else if (values[index] !== null || !parameter.optional) check(parameter, index);
+    });
+  }
+  return plan;
+}

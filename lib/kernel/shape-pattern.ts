@@ -1,0 +1,65 @@
+import type { Shape } from "../tensor/layout.js";
+
+/**
+ * One term a dimension: a number, a name, a product such as `"2*d"`, or `"*"` for any size. One term may be
+ * `"...name"`, for any number of dimensions. A name means the same throughout a call.
+ */
+export type ShapePattern = readonly (number | string)[];
+
+/** What each name stands for so far. A `"...name"` keeps its dots. */
+export type Sizes = Map<string, number | Shape>;
+
+const TERM = /^(\*|\.\.\.\w*|\w+(\*\w+)*)$/;
+const isRest = (term: unknown) => typeof term === "string" && term.startsWith("...");
+
+export function isShapePattern(value: unknown): value is ShapePattern {
+  const isTerm = (term: unknown) =>
+    (typeof term === "string" || typeof term === "number") && TERM.test(String(term));
+  return Array.isArray(value) && value.every(isTerm) && value.filter(isRest).length <= 1;
+}
+
+/** The product of a term's known factors, and the names of the others. */
+function factorize(term: number | string, sizes: Sizes): { known: number; unknown: string[] } {
+  let known = 1;
+  const unknown: string[] = [];
+  for (const factor of String(term).split("*")) {
+    const size = /^\d+$/.test(factor) ? Number(factor) : sizes.get(factor);
+    if (typeof size === "number") known *= size;
+    else unknown.push(factor);
+  }
+  return { known, unknown };
+}
+
+function matchTerm(term: number | string, size: number, sizes: Sizes): boolean {
+  if (term === "*") return true;
+  const { known, unknown } = factorize(term, sizes);
+  if (unknown.length === 0 || known === 0) return size === known;
+  if (size % known !== 0) return false;
+  if (unknown.length === 1) sizes.set(unknown[0]!, size / known);
+  return true;
+}
+
+/** Whether the shape fits. Names that were not known yet are added to `sizes`. */
+export function matchShape(pattern: ShapePattern, shape: Shape, sizes: Sizes): boolean {
+  const restAt = pattern.findIndex(isRest);
+  const extra = shape.length - pattern.length;
+  if (restAt < 0 ? extra !== 0 : extra < -1) return false;
+  return pattern.every((term, i) => {
+    if (i !== restAt) return matchTerm(term, shape[i > restAt ? i + extra : i]!, sizes);
+    const dimensions = shape.slice(i, i + extra + 1);
+    const name = term as string;
+    if (name === "...") return true;
+    if (!sizes.has(name)) sizes.set(name, dimensions);
+    return String(sizes.get(name)) === String(dimensions);
+  });
+}
+
+/** The pattern with what is known filled in: a shape, if that is everything. */
+export function substitute(pattern: ShapePattern, sizes: Sizes): (number | string)[] {
+  return pattern.flatMap<number | string>((term) => {
+    if (isRest(term)) return sizes.get(term as string) ?? term;
+    if (term === "*") return term;
+    const { known, unknown } = factorize(term, sizes);
+    return unknown.length === 0 ? known : term;
+  });
+}

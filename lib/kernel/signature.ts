@@ -1,0 +1,130 @@
+/** Signatures: what an op takes, and how its outputs follow from its inputs. `docs/kernels.md` has the format. */
+import { isPlainObject } from "../arguments.js";
+import { KernelError, type ErrorCode } from "../errors.js";
+import { DTYPES, type DType } from "../tensor/dtype.js";
+import { isShapePattern, type ShapePattern } from "./shape-pattern.js";
+
+/** The key of `metadata.json` that holds a kernel's signatures. */
+export const METADATA_KEY = "node-kernels";
+export const SIGNATURES_FORMAT = 1;
+
+const TYPES = ["tensor", "int", "float", "bool", "string", "dtype", "device"] as const;
+const ROLES = ["input", "inout", "output", "scratch"] as const;
+const LAYOUTS = ["contiguous", "rows", "strided"] as const;
+
+export interface Parameter {
+  readonly name: string;
+  /** May be left out where the binary declares it. */
+  readonly type?: (typeof TYPES)[number];
+  /** An array of `type`. */
+  readonly list?: boolean;
+  /** Takes null, which is then also the default. */
+  readonly optional?: boolean;
+  readonly default?: unknown;
+
+  /** `run` allocates outputs, which it returns, and scratch, which it does not. By default `input`. */
+  readonly role?: (typeof ROLES)[number];
+  readonly dtype?: DType | readonly DType[];
+  /** The name of a tensor of the same dtype. */
+  readonly dtypeOf?: string;
+  /** The name of a tensor of the same shape and, unless `dtype` says otherwise, dtype. */
+  readonly like?: string;
+  readonly shape?: ShapePattern;
+  /** `rows` asks only for a last stride of 1. By default `contiguous`. */
+  readonly layout?: (typeof LAYOUTS)[number];
+  /** Bytes that the address, and every stride but the last, must be a multiple of. */
+  readonly align?: number;
+}
+
+export interface Signature {
+  /** All of them in order; or, where the binary declares its own, those to say more about. */
+  readonly parameters: readonly Parameter[];
+  /** Of an op that returns several values, the one that `run` gives. */
+  readonly result?: number;
+}
+
+export interface Signatures {
+  readonly format?: typeof SIGNATURES_FORMAT;
+  /** The op behind `kernel.run`. */
+  readonly main?: string;
+  readonly ops: Readonly<Record<string, Signature>>;
+}
+
+export const isAllocated = ({ role }: Parameter): boolean => role === "output" || role === "scratch";
+
+// Checked by hand: this is on the path of a cached `getKernel`, and a schema library takes longer to load.
+type Rule = readonly [expected: string, holds: (value: unknown) => boolean];
+
+const oneOf = (values: readonly unknown[]): Rule => [
+  `one of ${values.join(", ")}`,
+  (value) => values.includes(value),
+];
+const NAME: Rule = ["a name", (value) => typeof value === "string" && value !== ""];
+const FLAG: Rule = ["true or false", (value) => typeof value === "boolean"];
+
+const PARAMETER_RULES: Record<keyof Parameter, Rule> = {
+  name: NAME,
+  type: oneOf(TYPES),
+  list: FLAG,
+  optional: FLAG,
+  default: ["a value", () => true],
+  role: oneOf(ROLES),
+  dtype: ["a dtype or a list of them", (value) => [value].flat().every((name) => DTYPES.has(name as DType))],
+  dtypeOf: NAME,
+  like: NAME,
+  shape: ['a list of sizes such as 4, "n", "2*n" or one "...batch"', isShapePattern],
+  layout: oneOf(LAYOUTS),
+  align: oneOf([1, 2, 4, 8, 16, 32, 64]),
+};
+const SIGNATURE_RULES: Record<keyof Signature, Rule> = {
+  parameters: ["a list", Array.isArray],
+  result: ["an index", (value) => Number.isInteger(value) && (value as number) >= 0],
+};
+const SIGNATURES_RULES: Record<keyof Signatures, Rule> = {
+  format: [
+    `${SIGNATURES_FORMAT} (a later format needs a newer node-kernels)`,
+    (value) => value === SIGNATURES_FORMAT,
+  ],
+  main: NAME,
+  ops: ["an object", isPlainObject],
+};
+
+/** Returns `value` if it is well formed. `source` names it in the error. */
+export function parseSignatures(
+  value: unknown,
+  source: string,
+  code: ErrorCode = "INVALID_FILE",
+): Signatures {
+  const fail = (path: string, problem: string) =>
+    new KernelError(code, `${source} is malformed: ${path} ${problem}.`);
+  function check<T>(
+    object: unknown,
+    rules: Record<keyof T, Rule>,
+    required: keyof T & string,
+    path: string,
+  ): T {
+    if (!isPlainObject(object)) throw fail(path, "must be an object");
+    for (const [key, [expected, holds]] of Object.entries<Rule>(rules)) {
+      if ((object[key] !== undefined || key === required) && !holds(object[key]))
+        throw fail(`${path}.${key}`, `must be ${expected}`);
+    }
+    const unknown = Object.keys(object).find((key) => !Object.hasOwn(rules, key));
+    if (unknown !== undefined)
+      throw fail(path, `has the key "${unknown}"; the known ones are ${Object.keys(rules).join(", ")}`);
+    return object as T;
+  }
+
+  const signatures = check<Signatures>(value, SIGNATURES_RULES, "ops", "signatures");
+  for (const [op, entry] of Object.entries(signatures.ops)) {
+    const names = new Set<string>();
+    check<Signature>(entry, SIGNATURE_RULES, "parameters", `ops.${op}`).parameters.forEach(
+      (parameter, index) => {
+        const path = `ops.${op}.parameters[${index}]`;
+        const { name } = check<Parameter>(parameter, PARAMETER_RULES, "name", path);
+        if (names.has(name)) throw fail(path, `repeats the name "${name}"`);
+        names.add(name);
+      },
+    );
+  }
+  return signatures;
+}

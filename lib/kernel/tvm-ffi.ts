@@ -1,0 +1,56 @@
+import { readdirSync } from "node:fs";
+import { join } from "node:path";
+import { explainLoadFailure, readElf } from "../elf/index.js";
+import { KernelError, messageOf } from "../errors.js";
+import type { ResolvedKernel } from "../hub/types.js";
+import { native, type Callable } from "../native/binding.js";
+import { tvmFfiRuntimePath } from "../native/prebuilds.js";
+import type { Library, NativeOp } from "./library.js";
+
+/** With one more underscore, a symbol is tvm-ffi's own: metadata, documentation and the like. */
+const OP_SYMBOL = /^__tvm_ffi_(?!_)(.+)$/;
+
+/** Tensors are lent as views, which is quickest, until the function's own argument check asks for objects. */
+function bindFunction(path: string, name: string): Callable {
+  let call = native().tvmFfiFunction(path, name, true);
+  let lending = true;
+  return () => {
+    try {
+      return call();
+    } catch (error) {
+      if (!lending || !/Mismatched type on argument.* but got `DLTensor\*`/s.test(messageOf(error)))
+        throw error;
+      lending = false;
+      call = native().tvmFfiFunction(path, name, false);
+      return call();
+    }
+  };
+}
+
+export function openTvmFfi({ directory }: ResolvedKernel): Library {
+  native().openTvmFfi(tvmFfiRuntimePath());
+  const ops = new Map<string, NativeOp>();
+  for (const file of readdirSync(directory, { recursive: true, encoding: "utf8" }).sort()) {
+    if (!file.endsWith(".so")) continue;
+    const path = join(directory, file);
+    const elf = readElf(path);
+    const names = elf.exports.flatMap((symbol) => OP_SYMBOL.exec(symbol)?.[1] ?? []);
+    if (names.length === 0) continue;
+    try {
+      native().openLibrary(path);
+    } catch (error) {
+      throw explainLoadFailure(path, elf, messageOf(error));
+    }
+    for (const name of names) {
+      const call = bindFunction(path, name);
+      ops.set(name, { bind: () => call });
+    }
+  }
+  if (ops.size === 0) {
+    throw new KernelError(
+      "LOAD_FAILED",
+      `No .so file in ${directory} exports a tvm-ffi function. Rebuild the kernel.`,
+    );
+  }
+  return { ops };
+}

@@ -1,0 +1,120 @@
+import { KernelError, type ErrorCode } from "../errors.js";
+import { loadCoreAddon } from "./prebuilds.js";
+
+declare const kind: unique symbol;
+/** A native object, freed by `dispose` or by garbage collection. */
+export interface Handle<Kind extends string = string> {
+  readonly [kind]: Kind;
+}
+
+/** Takes its device and arguments from the frame (see `frame.ts`). */
+export type Callable = () => unknown;
+
+/** A typed array, or the address of a CPU tensor. */
+type HostMemory = ArrayBufferView | bigint;
+
+export interface MemoryStats {
+  /** Held by tensors and graphs, including those that are garbage but not yet collected. */
+  readonly liveBytes: number;
+  readonly liveBlocks: number;
+  readonly peakBytes: number;
+  /** Freed, and kept for reuse. */
+  readonly cachedBytes: number;
+}
+
+/** The core addon. A `device` is a GPU's ordinal, or -1 for the CPU; a `stream` is an index, 0 the default. */
+export interface Binding {
+  setHooks(hooks: Hooks & { error(code: ErrorCode, message: string): Error; frame: ArrayBuffer }): void;
+  dispose(handle: Handle): void;
+
+  // binding/cuda_exports.cc
+  openDriver(): { version: number; deviceCount: number };
+  deviceName(device: number): string;
+  deviceMemory(device: number): number;
+  deviceAttribute(device: number, attribute: number): number;
+  createStream(device: number): number;
+  setStream(device: number, stream: number): void;
+  streamHandle(device: number, stream: number): bigint;
+  waitForEvent(device: number, stream: number, event: Handle<"event">): void;
+  createEvent(device: number, timing: boolean): Handle<"event">;
+  recordEvent(device: number, stream: number, event: Handle<"event">): void;
+  eventDone(event: Handle<"event">, spin: boolean): boolean;
+  elapsedTime(start: Handle<"event">, end: Handle<"event">): number;
+  beginCapture(device: number): void;
+  endCapture(device: number): Handle<"graph">;
+  abandonCapture(device: number): void;
+  replay(graph: Handle<"graph">): void;
+
+  // binding/memory_exports.cc
+  track(owner: object): number;
+  allocate(slot: number, device: number, bytes: number): void;
+  allocateMapped(slot: number, device: number, bytes: number): ArrayBuffer;
+  /** Gives the address modulo 64. */
+  adopt(slot: number): number;
+  release(slot: number): void;
+  address(slot: number): bigint;
+  /** Of the frame's tensor. */
+  claim(): void;
+  sweep(): void;
+  /** Gives borrowed memory back to its owners where the work on it is done. */
+  reap(): void;
+  emptyCache(device: number): void;
+  memoryStats(device: number): MemoryStats;
+  freeMemory(device: number): number;
+
+  // binding/transfer_exports.cc: of the frame's tensor, which is contiguous and not empty
+  upload(source: HostMemory): void;
+  readBlocking(target: HostMemory): void;
+  /** Gives nothing if the read is already complete. */
+  startStagedRead(target: ArrayBufferView): Handle<"read"> | undefined;
+  finishStagedRead(read: Handle<"read">, target: ArrayBufferView, spin: boolean): boolean;
+  /** These two ignore streams. */
+  readInBackground(target: ArrayBufferView): Promise<void>;
+  loadFile(descriptor: number, position: number): Promise<void>;
+
+  // binding/tensor_ops.cc: (target, source), (target, float), (target, int)
+  readonly copy: Callable;
+  readonly fill: Callable;
+  readonly randn: Callable;
+
+  // binding/exchange.cc
+  toDLPack(): Handle<"dlpack">;
+  fromDLPack(capsule: unknown): unknown;
+
+  // binding/tvm_ffi.cc
+  openTvmFfi(path: string): void;
+  openLibrary(path: string): void;
+  tvmFfiFunction(library: string, name: string, lendTensors: boolean): Callable;
+}
+
+/** What native code calls back. */
+interface Hooks {
+  /** Makes a tensor that native code returns; `adopt` hands over its storage. */
+  tensor(device: number, dtype: number, shape: number[], strides: number[], byteOffset: number): unknown;
+  /** The kernel addon for a device. */
+  kernelsPath(device: number): string;
+}
+
+/** Filled by the modules that own each hook, as they load. */
+export const hooks = {} as Hooks;
+
+/** Arguments cross to native code in here: one N-API call per argument would cost more than the launch. */
+export const frameBuffer = new ArrayBuffer(256 * 1024);
+
+let binding: Binding | undefined;
+
+function load(): Binding {
+  const addon = loadCoreAddon() as Binding;
+  addon.setHooks({
+    error: (code, message) => new KernelError(code, message),
+    tensor: (...description) => hooks.tensor(...description),
+    kernelsPath: (device) => hooks.kernelsPath(device),
+    frame: frameBuffer,
+  });
+  return addon;
+}
+
+/** The core addon, loaded on first use. */
+export function native(): Binding {
+  return (binding ??= load());
+}

@@ -1,0 +1,82 @@
+/**
+ * Writes the arguments of the next native call; `binding/call.cc` reads them.
+ *
+ * A frame is `begin`, then one `put…` per argument, then the call. Nothing in between may allocate a tensor
+ * or start another frame.
+ */
+import { KernelError } from "../errors.js";
+import type { Layout } from "../tensor/layout.js";
+import { frameBuffer } from "./binding.js";
+
+const NONE = 0;
+const INT = 1;
+const FLOAT = 2;
+const BOOL = 3;
+const STRING = 4;
+const LIST = 5;
+const TENSOR = 6;
+const DTYPE = 7;
+const DEVICE = 8;
+const BIG_INT = 9;
+
+const numbers = new Float64Array(frameBuffer);
+const bigInts = new BigInt64Array(frameBuffer);
+const bytes = Buffer.from(frameBuffer);
+let length = 0;
+
+/** Gives the index of `count` new words. */
+function extend(count: number): number {
+  const start = length;
+  length += count;
+  if (length > numbers.length) {
+    throw new KernelError(
+      "INVALID_ARGUMENT",
+      `The arguments of one call may take ${bytes.length / 1024} KiB at most.`,
+    );
+  }
+  return start;
+}
+
+function put(tag: number, value: number): void {
+  const at = extend(2);
+  numbers[at] = tag;
+  numbers[at + 1] = value;
+}
+
+export function begin(device: number, argumentCount: number): void {
+  length = 0;
+  put(device, argumentCount);
+}
+
+export function putNone(): void {
+  numbers[extend(1)] = NONE;
+}
+
+export function putInt(value: number | bigint): void {
+  if (typeof value === "number") return put(INT, value);
+  put(BIG_INT, 0);
+  bigInts[length - 1] = value;
+}
+
+export const putFloat = (value: number): void => put(FLOAT, value);
+export const putBool = (value: boolean): void => put(BOOL, +value);
+export const putDType = (key: number): void => put(DTYPE, key);
+export const putDevice = (ordinal: number): void => put(DEVICE, ordinal);
+/** The items follow. */
+export const putList = (count: number): void => put(LIST, count);
+
+export function putString(value: string): void {
+  const size = Buffer.byteLength(value);
+  put(STRING, size);
+  bytes.write(value, extend(Math.ceil(size / 8)) * 8);
+}
+
+/** `writes` says whether the call may change the tensor, which decides how streams are ordered. */
+export function putTensor(slot: number, writes: boolean, byteOffset: number, { encoded }: Layout): void {
+  const at = extend(4 + encoded.length);
+  numbers[at] = TENSOR;
+  numbers[at + 1] = slot;
+  numbers[at + 2] = +writes;
+  numbers[at + 3] = byteOffset;
+  for (let i = 0; i < encoded.length; i++) numbers[at + 4 + i] = encoded[i]!;
+}

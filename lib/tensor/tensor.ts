@@ -1,0 +1,366 @@
+import { inspect } from "node:util";
+import { checkOptions, invalidArgument } from "../arguments.js";
+import { deviceName, isDeviceName, resolveDevice, type DeviceName } from "../cuda/device.js";
+import { KernelError } from "../errors.js";
+import { hooks, native, type Handle } from "../native/binding.js";
+import * as frame from "../native/frame.js";
+import { dtypeInfo, dtypeOfArray, dtypeOfKey, type DType, type DTypeInfo, type TypedArray } from "./dtype.js";
+import { formatTensor } from "./format.js";
+import { checkShape, countElements, formatShape, Layout, sameShape, type Shape } from "./layout.js";
+import { flatten, type NestedArray } from "./nested.js";
+import { addToScope } from "./scope.js";
+import { Storage } from "./storage.js";
+import { copyBetween, copyFromArray, readIntoArray } from "./transfer.js";
+import * as views from "./views.js";
+
+export interface TensorOptions {
+  dtype?: DType;
+  /** By default `"cuda:0"`, or `"cpu"` on a machine with no NVIDIA driver or GPU. */
+  device?: DeviceName;
+}
+
+/** Owns a DLPack tensor until an addon, or `Tensor.fromDLPack`, takes it. See `include/node_kernels/dlpack.h`. */
+export type DLPackCapsule = Handle<"dlpack">;
+
+const TENSOR_OPTIONS = ["dtype", "device"];
+const FROM_OPTIONS = [...TENSOR_OPTIONS, "shape"];
+
+function newLayout(shape: Shape, { dtype = "float32", device }: TensorOptions): Layout {
+  checkShape(shape);
+  return Layout.of(resolveDevice(device), dtypeInfo(dtype), shape);
+}
+
+/**
+ * An n-dimensional array on the CPU or a GPU. Methods that touch a GPU only enqueue the work.
+ *
+ * Every method that returns a tensor returns a new object, to be disposed of separately. Memory is freed
+ * with the last tensor that views it.
+ */
+export class Tensor implements Disposable {
+  /** Copies a typed array or nested arrays. Values are converted to `dtype`; use `bitcast` for raw bits. */
+  static from(
+    data: NestedArray | Uint8ClampedArray,
+    options: TensorOptions & { shape?: Shape } = {},
+  ): Tensor {
+    checkOptions("Tensor.from", options, FROM_OPTIONS);
+    const wanted = options.dtype === undefined ? undefined : dtypeInfo(options.dtype);
+    const own = dtypeOfArray(data);
+    const array = data as TypedArray;
+    const source = own ? { array, shape: [array.length], dtype: wanted ?? own } : flatten(data, wanted);
+    const { shape = source.shape } = options;
+    checkShape(shape);
+    checkLength(shape, source.array);
+    const layout = Layout.of(resolveDevice(options.device), source.dtype, shape);
+    return Tensor.build(layout, (tensor) => copyFromArray(tensor, source.array));
+  }
+
+  /** A tensor of unspecified values, float32 by default. */
+  static empty(shape: Shape, options: TensorOptions = {}): Tensor {
+    checkOptions("Tensor.empty", options, TENSOR_OPTIONS);
+    return Tensor.allocate(newLayout(shape, options));
+  }
+
+  static zeros(shape: Shape, options: TensorOptions = {}): Tensor {
+    checkOptions("Tensor.zeros", options, TENSOR_OPTIONS);
+    return Tensor.build(newLayout(shape, options), (tensor) => tensor.fill(0));
+  }
+
+  /** Standard normal values. A seed gives the same ones each time, and the same to within rounding on any device. */
+  static randn(shape: Shape, options: TensorOptions & { seed?: number } = {}): Tensor {
+    checkOptions("Tensor.randn", options, [...TENSOR_OPTIONS, "seed"]);
+    const { seed = Math.floor(Math.random() * 2 ** 52) } = options;
+    if (!Number.isSafeInteger(seed)) throw invalidArgument("seed", "an integer", seed);
+    const layout = newLayout(shape, options);
+    if (!layout.dtype.isFloat) {
+      throw new KernelError("DTYPE_MISMATCH", `Tensor.randn needs a float dtype, not ${layout.dtype.name}.`);
+    }
+    return Tensor.build(layout, (tensor) => {
+      if (layout.numel === 0) return;
+      tensor.beginFrame(true, 2);
+      frame.putInt(seed);
+      native().randn();
+    });
+  }
+
+  /** Takes the tensor out of a capsule, without a copy. */
+  static fromDLPack(capsule: DLPackCapsule): Tensor {
+    return native().fromDLPack(capsule) as Tensor;
+  }
+
+  /** @internal */
+  static allocate(layout: Layout): Tensor {
+    const storage = Storage.take();
+    native().allocate(storage.slot, layout.device, layout.bytes);
+    return new Tensor(storage, layout, 0);
+  }
+
+  /** @internal Allocates a tensor and fills it, freeing it again if that fails. */
+  static build(layout: Layout, initialize: (tensor: Tensor) => void): Tensor {
+    const tensor = Tensor.allocate(layout);
+    try {
+      initialize(tensor);
+    } catch (error) {
+      tensor.dispose();
+      throw error;
+    }
+    return tensor;
+  }
+
+  #storage: Storage | undefined;
+  /** @internal */
+  readonly layout: Layout;
+  /** @internal */
+  readonly byteOffset: number;
+
+  /** @internal */
+  constructor(storage: Storage, layout: Layout, byteOffset: number) {
+    if (!(storage instanceof Storage)) {
+      throw new KernelError(
+        "INVALID_ARGUMENT",
+        "Make tensors with Tensor.from, Tensor.empty or Tensor.zeros, not `new`.",
+      );
+    }
+    storage.references++;
+    this.#storage = storage;
+    this.layout = layout;
+    this.byteOffset = byteOffset;
+    addToScope(this);
+  }
+
+  get shape(): Shape {
+    return this.layout.shape;
+  }
+
+  /** In elements. */
+  get strides(): Shape {
+    return this.layout.strides;
+  }
+
+  get dtype(): DType {
+    return this.layout.dtype.name;
+  }
+
+  get device(): DeviceName {
+    return deviceName(this.layout.device);
+  }
+
+  get numel(): number {
+    return this.layout.numel;
+  }
+
+  get isContiguous(): boolean {
+    return this.layout.isContiguous;
+  }
+
+  get disposed(): boolean {
+    return this.#storage === undefined;
+  }
+
+  /** @internal */
+  get storage(): Storage {
+    if (this.#storage === undefined)
+      throw new KernelError("DISPOSED", `${this.toString()} has been disposed.`);
+    return this.#storage;
+  }
+
+  /** @internal Of the first element. */
+  get address(): bigint {
+    return native().address(this.storage.slot) + BigInt(this.byteOffset);
+  }
+
+  /**
+   * The values in row-major order, as they are at this point of the stream. Floats of under 32 bits come as a
+   * `Float32Array`, and `bool` as a `Uint8Array`.
+   */
+  toArray(): Promise<TypedArray> {
+    return readIntoArray(this, undefined);
+  }
+
+  /** As `toArray`, into an array of `numel` elements, converting to its element type. */
+  readInto<Target extends TypedArray>(array: Target): Promise<Target> {
+    return readIntoArray(this, array ?? null) as Promise<Target>;
+  }
+
+  /** Overwrites this tensor with a tensor of the same shape or a typed array of `numel` values, converting them. */
+  copyFrom(source: Tensor | TypedArray): this {
+    if (source instanceof Tensor) {
+      if (!sameShape(this.shape, source.shape)) {
+        throw new KernelError(
+          "SHAPE_MISMATCH",
+          `Cannot copy ${source.toString()} into ${this.toString()}: the shapes differ.`,
+        );
+      }
+      copyBetween(this, source);
+    } else {
+      if (!dtypeOfArray(source)) throw invalidArgument("source", "a Tensor or a typed array", source);
+      checkLength(this.shape, source);
+      copyFromArray(this, source);
+    }
+    return this;
+  }
+
+  /** Sets every element. */
+  fill(value: number): this {
+    if (typeof value !== "number") throw invalidArgument("value", "a number", value);
+    this.beginFrame(true, 2);
+    frame.putFloat(value);
+    native().fill();
+    return this;
+  }
+
+  /** On another device, as another dtype, or both; a view if nothing changes. From a GPU to the CPU, it blocks. */
+  to(target: DType | DeviceName | TensorOptions): Tensor {
+    const options =
+      typeof target !== "string" ? target : isDeviceName(target) ? { device: target } : { dtype: target };
+    checkOptions("to", options, TENSOR_OPTIONS);
+    const dtype = dtypeInfo(options.dtype ?? this.dtype);
+    const device = resolveDevice(options.device ?? this.device);
+    return dtype === this.layout.dtype && device === this.layout.device
+      ? this.view(this.layout)
+      : this.copy(dtype, device);
+  }
+
+  /** A contiguous copy. */
+  clone(): Tensor {
+    return this.copy();
+  }
+
+  /** A view if this tensor is contiguous, else a copy. */
+  contiguous(): Tensor {
+    return this.isContiguous ? this.view(this.layout) : this.copy();
+  }
+
+  /** A view where strides allow it, else a copy. One size may be -1. */
+  reshape(shape: Shape): Tensor {
+    const resolved = views.resolveShape(this.layout, shape);
+    const layout = views.reshape(this.layout, resolved);
+    if (layout) return this.view(layout);
+    using packed = this.copy();
+    return packed.reshape(resolved);
+  }
+
+  /** A view with two dimensions swapped, by default the last two. */
+  transpose(first = -2, second = -1): Tensor {
+    return this.view(views.transpose(this.layout, first, second));
+  }
+
+  /** A view with its dimensions in this order. */
+  permute(order: readonly number[]): Tensor {
+    return this.view(views.permute(this.layout, order));
+  }
+
+  /** A view of part of one dimension. `start` and `end` work as in `Array.prototype.slice`. */
+  slice(dim: number, start = 0, end = Infinity, step = 1): Tensor {
+    return this.view(...views.slice(this.layout, dim, start, end, step));
+  }
+
+  /** A view of one index of a dimension, without that dimension. */
+  select(dim: number, index: number): Tensor {
+    return this.view(...views.select(this.layout, dim, index));
+  }
+
+  /** A view of the same bytes as another dtype. If the sizes differ, the last dimension changes to fit. */
+  bitcast(dtype: DType): Tensor {
+    return this.view(views.bitcast(this.layout, dtypeInfo(dtype), () => this.address));
+  }
+
+  /** A capsule that shares this tensor's memory, and keeps it alive, for another addon. */
+  toDLPack(): DLPackCapsule {
+    this.beginFrame(true);
+    return native().toDLPack();
+  }
+
+  /** Lets go of the memory. Work already enqueued is safe, and a second call does nothing. */
+  dispose(): void {
+    this.#storage?.release();
+    this.#storage = undefined;
+  }
+
+  [Symbol.dispose](): void {
+    this.dispose();
+  }
+
+  toString(): string {
+    return `Tensor(${this.dtype} ${formatShape(this.shape)} on ${this.device})`;
+  }
+
+  get [Symbol.toStringTag](): string {
+    return "Tensor";
+  }
+
+  /** @internal */
+  [inspect.custom](): string {
+    return formatTensor(this);
+  }
+
+  /** @internal */
+  view(layout: Layout, byteShift = 0): Tensor {
+    return new Tensor(this.storage, layout, this.byteOffset + byteShift);
+  }
+
+  /** @internal */
+  copy(dtype?: DTypeInfo, device?: number): Tensor {
+    return Tensor.build(this.layout.packed(dtype, device), (copy) => copyBetween(copy, this));
+  }
+
+  /** @internal Whether the two share a range of memory. Interleaved views count as sharing. */
+  overlaps(other: Tensor): boolean {
+    if (this.storage !== other.storage) return false;
+    const distance = other.byteOffset - this.byteOffset;
+    const [a, b] = [this.layout.span, other.layout.span];
+    return a.start < distance + b.end && distance + b.start < a.end;
+  }
+
+  /** @internal */
+  isSameView({ storage, byteOffset, layout }: Tensor): boolean {
+    const same = (a: Layout, b: Layout) =>
+      a === b ||
+      (a.bytes === b.bytes && a.isContiguous && b.isContiguous) ||
+      String(a.encoded) === String(b.encoded);
+    return this.storage === storage && this.byteOffset === byteOffset && same(this.layout, layout);
+  }
+
+  /** @internal Whether the address is a multiple of `bytes`, which is at most 64. */
+  isAligned(bytes: number): boolean {
+    return (this.storage.misalignment + this.byteOffset) % bytes === 0;
+  }
+
+  /** @internal Orders the current stream after earlier uses of the memory, as passing the tensor to a kernel does. */
+  claim(writes: boolean): void {
+    this.beginFrame(writes);
+    native().claim();
+  }
+
+  /** @internal Adds this tensor to the frame. */
+  put(writes: boolean): void {
+    frame.putTensor(this.storage.slot, writes, this.byteOffset, this.layout);
+  }
+
+  /** @internal Starts a frame on this tensor's device, with it as the first argument. */
+  beginFrame(writes: boolean, argumentCount = 1): void {
+    frame.begin(this.layout.device, argumentCount);
+    this.put(writes);
+  }
+}
+
+export function checkLength(shape: Shape, { length }: TypedArray): void {
+  const count = countElements(shape);
+  if (count !== length) {
+    throw new KernelError(
+      "SHAPE_MISMATCH",
+      `Shape ${formatShape(shape)} has ${count} elements, but the array has ${length}.`,
+    );
+  }
+}
+
+hooks.tensor = (device, dtype, shape, strides, byteOffset) => {
+  const storage = Storage.take();
+  storage.misalignment = native().adopt(storage.slot);
+  try {
+    checkShape(shape);
+    return new Tensor(storage, Layout.of(device, dtypeOfKey(dtype), shape, strides), byteOffset);
+  } catch (error) {
+    native().release(storage.slot);
+    throw error;
+  }
+};
