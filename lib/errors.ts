@@ -21,6 +21,9 @@ export type ErrorCode =
   // Files
   | "INVALID_FILE"
   | "IO_ERROR"
+  // Building
+  | "INVALID_PROJECT"
+  | "COMPILE_FAILED"
   // The Hub
   | "NO_VARIANT"
   | "NOT_FOUND"

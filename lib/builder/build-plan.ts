@@ -1,0 +1,161 @@
+import { createHash } from "node:crypto";
+import { existsSync, realpathSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { extname, isAbsolute, join, normalize, resolve } from "node:path";
+import { KernelError } from "../errors.js";
+import { DEFAULT_CAPABILITIES, gencodeFlags, knownCapabilities, sortCapabilities } from "./architectures.js";
+import type { KernelConfig } from "./build-config.js";
+import type { BuildStep } from "./build-step.js";
+import { checkNvccArguments, type CudaCompiler, type HostCompiler } from "./compilers.js";
+import { checkPaths, invalidProject, type Project, WORK_DIRECTORY } from "./project.js";
+import { kernelsOf, type Target } from "./targets.js";
+
+export interface Tools {
+  readonly host: HostCompiler;
+  readonly cuda?: CudaCompiler;
+  /** For CUDA kernels that name no capabilities of their own. */
+  readonly capabilities?: readonly string[];
+}
+
+export interface BuildPlan {
+  readonly compile: readonly BuildStep[];
+  readonly link: BuildStep;
+  /** The compute capabilities that the library will hold code for. */
+  readonly archs: readonly string[];
+}
+
+/** A table of `build.toml` that lists sources. */
+interface Component {
+  readonly key: string;
+  readonly config: KernelConfig | Project["binding"];
+}
+
+const CXX_EXTENSIONS = [".cc", ".cpp", ".cxx", ".c++"];
+const COMMON_FLAGS = ["-std=c++20", "-O3", "-DNDEBUG"];
+// Two kernels in one process must not share the statics of inline functions.
+const HOST_FLAGS = ["-fPIC", "-fno-gnu-unique", "-fvisibility-inlines-hidden"];
+const LINK_FLAGS = [
+  "-shared",
+  "-s",
+  "-pthread",
+  "-Wl,--no-undefined,--as-needed,-Bsymbolic,--exclude-libs,ALL",
+];
+
+/** A path that no tool can take for an option or for a file of options. */
+const operand = (path: string) => (/^[-@]/.test(path) ? `./${path}` : path);
+
+function componentsOf(project: Project, target: Target): Component[] {
+  const kernels = kernelsOf(project, target).map(([name, config]) => ({ key: `kernel.${name}`, config }));
+  return [{ key: "tvm-ffi", config: project.binding }, ...kernels];
+}
+
+function dependencyFolders(project: Project, { key, config }: Component): string[] {
+  return ("depends" in config ? config.depends : []).flatMap((dependency) => {
+    // kernel-builder's own tvm-ffi projects list torch without using it.
+    if (dependency === "torch") return [];
+    if (!/^cutlass_\d+_\d+$/.test(dependency)) {
+      throw invalidProject(
+        project.directory,
+        `${key}.depends names "${dependency}"; only cutlass_* is supported.`,
+      );
+    }
+    const root = process.env.CUTLASS_SRC_DIR;
+    if (root && existsSync(join(root, "include", "cutlass"))) {
+      return [resolve(root, "include"), resolve(root, "tools", "util", "include")];
+    }
+    throw new KernelError(
+      "NO_TOOLCHAIN",
+      `${key} depends on ${dependency}. Set CUTLASS_SRC_DIR to a checkout of that CUTLASS release` +
+        (root ? `; ${root} has no include/cutlass.` : "."),
+    );
+  });
+}
+
+/** Finds what is wrong with a variant's description before any tool is fetched for it. */
+export function checkSources(project: Project, target: Target): void {
+  for (const component of componentsOf(project, target)) {
+    const { key, config } = component;
+    checkPaths(project, `${key}.src`, config.src, "file");
+    checkPaths(project, `${key}.include`, config.include, "folder");
+    dependencyFolders(project, component);
+    const cudaFile = config.src.find((path) => extname(path) === ".cu");
+    if (cudaFile && !target.cuda) {
+      throw invalidProject(
+        project.directory,
+        `${key}.src names ${cudaFile}, which the cpu variant cannot use. List it under a kernel whose backend is "cuda".`,
+      );
+    }
+  }
+}
+
+function capabilitiesOf(
+  project: Project,
+  { key, config }: Component,
+  tools: Tools,
+  cuda: CudaCompiler,
+): string[] {
+  const own = "cuda-capabilities" in config ? config["cuda-capabilities"] : undefined;
+  const wanted = own ?? tools.capabilities ?? DEFAULT_CAPABILITIES;
+  const known = knownCapabilities(wanted, cuda.architectures);
+  if (known.length > 0) return known;
+  throw invalidProject(
+    project.directory,
+    `${key} is for the capabilities [${wanted.join(", ")}], and ${cuda.path} knows none of them. ` +
+      "Add one that it knows, or set cuda-minver.",
+  );
+}
+
+/** The commands that make a variant's library. Paths in the project stay relative, and so out of the binary. */
+export function planBuild(project: Project, target: Target, tools: Tools): BuildPlan {
+  const { directory, general, moduleName } = project;
+  const { host, cuda } = tools;
+  const work = join(WORK_DIRECTORY, target.name);
+  const components = componentsOf(project, target);
+  const shared = [
+    ...COMMON_FLAGS,
+    `-D${target.backend.toUpperCase()}_KERNEL`,
+    `-DTVM_FFI_EXTENSION_NAME=_${moduleName}_${target.backend}_v${general.version}`,
+    ...host.includeFlags,
+    ...components
+      .flatMap((component) => dependencyFolders(project, component))
+      .map((folder) => `-I${folder}`),
+  ];
+
+  const archs: string[] = [];
+  const compile = new Map<string, BuildStep>();
+  for (const component of components) {
+    const { src, include, "cxx-flags": cxxFlags, ...config } = component.config;
+    const flags = [...shared, ...include.map((folder) => `-I${isAbsolute(folder) ? folder : `./${folder}`}`)];
+    for (const source of src.map((path) => normalize(path))) {
+      const output = join(work, `${createHash("sha256").update(source).digest("hex").slice(0, 16)}.o`);
+      const step = { action: `compile ${source}`, directory, output };
+      const input = ["-c", operand(source)];
+      if (cuda && extname(source) === ".cu") {
+        const capabilities = capabilitiesOf(project, component, tools, cuda);
+        archs.push(...capabilities);
+        const own = "cuda-flags" in config ? config["cuda-flags"] : [];
+        const hostFlags = ["-ccbin", host.path, `-Xcompiler=${HOST_FLAGS.join()}`];
+        const args = [...flags, ...hostFlags, "--threads=0", ...gencodeFlags(capabilities), ...own, ...input];
+        checkNvccArguments([realpathSync(resolve(directory, source)), tmpdir(), ...args]);
+        compile.set(source, { ...step, program: cuda.path, args });
+      } else if (CXX_EXTENSIONS.includes(extname(source))) {
+        const args = [...flags, ...HOST_FLAGS, ...(cuda?.includeFlags ?? []), ...cxxFlags, ...input];
+        compile.set(source, { ...step, program: host.path, args });
+      }
+    }
+  }
+  if (compile.size === 0) {
+    throw invalidProject(directory, `no src list has a C++ or CUDA file for the ${target.backend} back end.`);
+  }
+
+  const objects = [...compile.values()].map(({ output }) => output);
+  const link = {
+    action: "link",
+    directory,
+    program: host.path,
+    args: [...LINK_FLAGS, ...objects, ...(cuda?.libraries ?? []), ...host.libraries],
+    inputs: objects,
+    output: join(work, "library.so"),
+  };
+  return { compile: [...compile.values()], link, archs: sortCapabilities(archs) };
+}

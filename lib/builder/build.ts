@@ -1,0 +1,104 @@
+import { writeFile } from "node:fs/promises";
+import { availableParallelism } from "node:os";
+import { join } from "node:path";
+import pMap from "p-map";
+import { readElf } from "../elf/index.js";
+import { KernelError } from "../errors.js";
+import { checkAbi, describeViolation } from "./abi-check.js";
+import { checkCapability } from "./architectures.js";
+import { assembleVariant, writeFiles } from "./assemble.js";
+import { checkSources, planBuild } from "./build-plan.js";
+import { type BuildStep, runStep } from "./build-step.js";
+import { renderCard } from "./card.js";
+import { cudaCompiler, hostCompiler, type HostCompiler } from "./compilers.js";
+import { openProject, type Project, WORK_DIRECTORY } from "./project.js";
+import { checkSignatures, readSignatures } from "./signature-file.js";
+import { selectTargets, type Target } from "./targets.js";
+
+export interface BuildOptions {
+  /** Names of variants or of back ends. None means all. */
+  readonly variants?: readonly string[];
+  /** Compute capabilities for the CUDA kernels that name none of their own. */
+  readonly capabilities?: readonly string[];
+  /** A C++ compiler to use in place of the pinned one. */
+  readonly compiler?: string;
+  readonly jobs?: number;
+  /** Told, in lines for people, about each download, step and warning. */
+  readonly onProgress?: (message: string) => void;
+}
+
+export interface BuiltVariant {
+  readonly variant: string;
+  readonly directory: string;
+  readonly id: string;
+  readonly ops: readonly string[];
+  readonly archs: readonly string[];
+  /** The number of source files that had to be compiled. */
+  readonly compiled: number;
+  readonly changed: boolean;
+}
+
+const EXPORT_PREFIX = "__tvm_ffi_";
+
+function opsOf(library: string, target: Target): string[] {
+  const ops = readElf(library)
+    .exports.filter((symbol) => symbol.startsWith(EXPORT_PREFIX))
+    .map((symbol) => symbol.slice(EXPORT_PREFIX.length))
+    .filter((name) => !name.startsWith("_"));
+  if (ops.length > 0) return ops.sort();
+  throw new KernelError(
+    "INVALID_PROJECT",
+    `${target.name} exports no op. Add TVM_FFI_DLL_EXPORT_TYPED_FUNC(name, function) to one of its sources.`,
+  );
+}
+
+async function buildVariant(
+  project: Project,
+  target: Target,
+  host: HostCompiler,
+  options: BuildOptions,
+): Promise<BuiltVariant> {
+  const report = (message: string) => options.onProgress?.(`${target.name}: ${message}`);
+  const declared = await readSignatures(project, target);
+  const cuda = target.cuda && (await cudaCompiler(target.cuda, options));
+  const { compile, link, archs } = planBuild(project, target, {
+    host,
+    cuda,
+    capabilities: options.capabilities,
+  });
+
+  const run = async (step: BuildStep, index: number) => {
+    const log = await runStep(step, () => report(`[${index + 1}/${compile.length + 1}] ${step.action}`));
+    if (log) options.onProgress?.(log);
+    return log !== undefined;
+  };
+  const ran = await pMap(compile, run, { concurrency: options.jobs ?? availableParallelism() });
+  await run(link, compile.length);
+
+  const library = join(project.directory, link.output);
+  const ops = opsOf(library, target);
+  if (declared) checkSignatures(declared, ops, target);
+  for (const violation of checkAbi(library)) report(`warning: the library ${describeViolation(violation)}`);
+
+  const directory = join(project.directory, "build", target.name);
+  const linked = { library, ops, archs, signatures: declared?.data };
+  const { metadata, changed } = await assembleVariant(project, target, linked, directory);
+  const compiled = ran.filter(Boolean).length;
+  return { variant: target.name, directory, id: metadata.id, ops, archs, compiled, changed };
+}
+
+/** Builds variants into the project's `build/`. A variant that fails leaves its last good build in place. */
+export async function buildProject(path: string, options: BuildOptions = {}): Promise<BuiltVariant[]> {
+  for (const capability of options.capabilities ?? []) checkCapability(capability);
+  const project = await openProject(path);
+  const targets = selectTargets(project, options.variants ?? []);
+  for (const target of targets) checkSources(project, target);
+  const host = await hostCompiler(options.compiler, options);
+  await writeFiles(join(project.directory, WORK_DIRECTORY), new Map([[".gitignore", "*\n"]]));
+
+  const built: BuiltVariant[] = [];
+  for (const target of targets) built.push(await buildVariant(project, target, host, options));
+  const card = await renderCard(project, [...new Set(built.flatMap(({ ops }) => ops))]);
+  if (card !== undefined) await writeFile(join(project.directory, "build", "CARD.md"), card);
+  return built;
+}

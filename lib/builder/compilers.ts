@@ -1,0 +1,80 @@
+import { join, resolve } from "node:path";
+import which from "which";
+import { KernelError } from "../errors.js";
+import type { FetchOptions } from "../toolchain/packages.js";
+import { ensurePortableCompiler } from "../toolchain/portable-compiler.js";
+import { ensureNvcc, ensureTvmFfi, installedNvccs, toolkitOf } from "../toolchain/tools.js";
+import type { Version } from "../variants/host.js";
+import { runTool } from "./build-step.js";
+
+export interface HostCompiler {
+  readonly path: string;
+  /** The flags that find tvm-ffi's headers. */
+  readonly includeFlags: readonly string[];
+  /** tvm-ffi and the C++ runtime, which come last when linking. */
+  readonly libraries: readonly string[];
+}
+
+export interface CudaCompiler {
+  readonly path: string;
+  /** What C++ files need in order to include CUDA's headers. */
+  readonly includeFlags: readonly string[];
+  readonly libraries: readonly string[];
+  /** The architectures that it knows: 90 is compute capability 9.0. */
+  readonly architectures: readonly number[];
+}
+
+async function chooseCompiler(chosen: string | undefined, options: FetchOptions) {
+  const installed = await which(chosen ?? "c++", { nothrow: true });
+  if (chosen !== undefined) {
+    if (installed) return { cxx: resolve(installed), linkArguments: [] };
+    throw new KernelError("NO_TOOLCHAIN", `There is no C++ compiler ${JSON.stringify(chosen)}.`);
+  }
+  try {
+    return await ensurePortableCompiler(options);
+  } catch (error) {
+    // The kernel is the same either way, and the build warns when it asks for too new a system.
+    if (!installed || !(error instanceof KernelError) || error.code !== "NO_TOOLCHAIN") throw error;
+    options.onProgress?.(`${error.message}\nUsing ${installed} instead.`);
+    return { cxx: installed, linkArguments: [] };
+  }
+}
+
+/** The `chosen` compiler, or else the pinned one, whose output passes manylinux_2_28. */
+export async function hostCompiler(chosen: string | undefined, options: FetchOptions): Promise<HostCompiler> {
+  const { cxx, linkArguments } = await chooseCompiler(chosen, options);
+  const { includeDir, libraryDir } = await ensureTvmFfi(options);
+  return {
+    path: cxx,
+    includeFlags: ["-isystem", includeDir],
+    libraries: [join(libraryDir, "libtvm_ffi.so"), ...linkArguments],
+  };
+}
+
+/** A variant's name promises one toolkit version, so an installed nvcc serves only when it is that one. */
+export async function cudaCompiler(version: Version, options: FetchOptions): Promise<CudaCompiler> {
+  const installed = (await installedNvccs()).find((nvcc) => nvcc.version.join() === version.join());
+  const nvcc = installed ?? (await ensureNvcc(version[0], { ...options, pinned: true }));
+  checkNvccArguments([nvcc.path]);
+  const { includeDir, libraryDir } = await toolkitOf(nvcc);
+  const known = await runTool("start nvcc", nvcc.path, ["--list-gpu-arch"]);
+  return {
+    path: nvcc.path,
+    // Last, since a distribution keeps CUDA's headers among those of a newer C library.
+    includeFlags: ["-idirafter", includeDir, "-idirafter", join(includeDir, "cccl")],
+    // Linked statically, so that users need only the driver.
+    libraries: [join(libraryDir, "libcudart_static.a"), "-ldl", "-lrt"],
+    architectures: (known.match(/\d+/g) ?? []).map(Number),
+  };
+}
+
+/** nvcc hands paths and flags to a shell between double quotes, where these characters stay active. */
+export function checkNvccArguments(texts: readonly string[]): void {
+  const unsafe = texts.find((text) => /[$`\n]|\\"|\\$/.test(text));
+  if (unsafe === undefined) return;
+  throw new KernelError(
+    "INVALID_PROJECT",
+    `nvcc would let a shell interpret ${JSON.stringify(unsafe)}. Rename or move it, so that it has no ` +
+      "dollar sign, backtick, backslash or line break.",
+  );
+}
