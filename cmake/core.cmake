@@ -19,13 +19,17 @@ add_library(binding_headers INTERFACE)
 target_include_directories(binding_headers INTERFACE binding include)
 target_include_directories(binding_headers SYSTEM INTERFACE
   ${CMAKE_JS_INC} "${NK_CUDA_INCLUDE_DIR}" "${NK_TVM_FFI_INCLUDE_DIR}")
-target_compile_definitions(binding_headers INTERFACE NAPI_VERSION=8 NAPI_CPP_EXCEPTIONS)
+# A worker that is being terminated can no longer be thrown at, which would otherwise abort the process.
+target_compile_definitions(binding_headers INTERFACE
+  NAPI_VERSION=8 NAPI_CPP_EXCEPTIONS NODE_API_SWALLOW_UNTHROWABLE_EXCEPTIONS)
 
 add_custom_target(core DEPENDS ${carried})
 if(core_sources)
   add_library(core_addon MODULE ${core_sources} ${CMAKE_JS_SRC})
   set_target_properties(core_addon PROPERTIES PREFIX "" OUTPUT_NAME node-kernels SUFFIX .node)
   target_link_libraries(core_addon PRIVATE binding_headers ${CMAKE_JS_LIB} ${CMAKE_DL_LIBS} pthread)
+  # Node unloads an addon with the last worker that used it, but other libraries keep pointers into this one.
+  target_link_options(core_addon PRIVATE LINKER:-z,nodelete)
   add_dependencies(core core_addon)
   file(GLOB torch_rules CONFIGURE_DEPENDS cmake/torch.cmake)
   if(torch_rules)

@@ -1,5 +1,6 @@
 #include <tvm/ffi/extra/c_env_api.h>
 
+#include <algorithm>
 #include <stdexcept>
 
 #include "tensor/operations.h"
@@ -65,10 +66,10 @@ void publish(const DLTensor& source, void* mailbox) {
   auto launch = [&](auto word) {
     using Word = decltype(word);
     int count = bytes / sizeof(Word);
-    publishKernel < <<1, count<1024 ? count : 1024, 0, streamOf(source)>>>(
-                        static_cast<uint32_t*>(mailbox),
-                        reinterpret_cast<Word*>(static_cast<char*>(mailbox) + 16),
-                        static_cast<const Word*>(source.data), count);
+    int threads = std::min(count, 1024);
+    publishKernel<<<1, threads, 0, streamOf(source)>>>(
+        static_cast<uint32_t*>(mailbox), reinterpret_cast<Word*>(static_cast<char*>(mailbox) + 16),
+        static_cast<const Word*>(source.data), count);
   };
   uintptr_t bits = reinterpret_cast<uintptr_t>(source.data) | bytes | 16;
   int alignment = bits & -bits;
