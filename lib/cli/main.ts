@@ -2,4 +2,12 @@
 import { runCli } from "./run.js";
 
 // One line a command. Its file is loaded only when it runs, or when the help lists it.
-await runCli({});
+await runCli({
+  upload: () => import("./commands/upload.js"),
+  delete: () => import("./commands/delete.js"),
+  lock: () => import("./commands/lock.js"),
+  download: () => import("./commands/download.js"),
+  versions: () => import("./commands/versions.js"),
+  info: () => import("./commands/info.js"),
+  verify: () => import("./commands/verify.js"),
+});

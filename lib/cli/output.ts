@@ -1,5 +1,6 @@
 import type { SingleBar } from "cli-progress";
 import type { Progress } from "../hub/types.js";
+import type { VariantDecision } from "../variants/choose.js";
 
 /** Every command has this flag. */
 export interface OutputFlags {
@@ -60,5 +61,12 @@ export function withTransferProgress<T>(
           progress.total,
         );
     }),
+  );
+}
+
+/** One line a variant, given best first: the one that would load, the others that could, and each refusal. */
+export function variantLines(variants: readonly VariantDecision[]): string[] {
+  return table(
+    variants.map(({ name, reason }, index) => [`  ${name}`, reason ?? (index === 0 ? "chosen" : "fits")]),
   );
 }

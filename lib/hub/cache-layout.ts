@@ -39,7 +39,7 @@ export function isCommit(revision: unknown): revision is string & { length: 40 }
   return typeof revision === "string" && /^[0-9a-f]{40}$/.test(revision);
 }
 
-export function isRepoId(repo: unknown): repo is string {
+export function isRepoId(repo: unknown): repo is `${string}/${string}` {
   return (
     typeof repo === "string" && /^\w[\w.-]{0,95}\/\w[\w.-]{0,95}$/.test(repo) && !/--|\.\.|\.git$/.test(repo)
   );

@@ -6,7 +6,7 @@ import { hasCode, warn } from "./failures.js";
 import { displayUrl, httpFailureOf } from "./http-errors.js";
 import { accessToken, endpoint, isOffline, isSet, timeoutMs } from "./settings.js";
 import { collect, exchange, type Exchange, type Reply } from "./transport.js";
-import type { TransferOptions } from "./types.js";
+import type { RepoType, TransferOptions } from "./types.js";
 
 const RETRIES = 5;
 const FIRST_BACKOFF_SECONDS = 0.25;
@@ -40,6 +40,11 @@ export class HubClient {
 
   get hasToken(): boolean {
     return this.#auth !== undefined;
+  }
+
+  /** The repo's page, under which its files are served too. */
+  repoUrl(type: RepoType, name: string): string {
+    return `${this.endpoint}/${type === "model" ? "" : "kernels/"}${name}`;
   }
 
   /**

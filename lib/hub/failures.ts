@@ -21,7 +21,7 @@ export async function reportingErrors<T>(task: () => Promise<T>, signal?: AbortS
     if (signal?.aborted)
       throw new KernelError("ABORTED", "The transfer was aborted.", { cause: signal.reason });
     if (!(cause instanceof Error && "syscall" in cause)) throw cause;
-    const message = `${messageOf(cause)}. Check the permissions and the free space there; HF_HUB_CACHE moves the cache.`;
+    const message = `${messageOf(cause)}. Check the path, its permissions and the free space.`;
     throw new KernelError("IO_ERROR", message, { cause });
   }
 }

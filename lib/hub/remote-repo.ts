@@ -176,7 +176,7 @@ export class RemoteRepo extends Repo {
 
   protected async fetch(commit: string, files: readonly RepoFile[], report: boolean): Promise<void> {
     const { client, cache, name: repo } = this;
-    const base = `${client.endpoint}/${cache.type === "model" ? "" : "kernels/"}${repo}/resolve/${commit}`;
+    const base = `${client.repoUrl(cache.type, repo)}/resolve/${commit}`;
     const blobs = [...new Map(files.map((file) => [file.oid, file])).values()];
     const total = blobs.reduce((sum, file) => sum + file.size, 0);
     const onProgress = report ? client.options.onProgress : undefined;

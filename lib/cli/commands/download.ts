@@ -1,0 +1,83 @@
+import { existsSync } from "node:fs";
+import { join } from "node:path";
+import { type Command, Option } from "commander";
+import { KernelError } from "../../errors.js";
+import { hasCode, warn } from "../../hub/failures.js";
+import { LOCKFILE, readLockfile } from "../../hub/lockfile.js";
+import type { FetchedVariant, VariantSelection } from "../../hub/prefetch.js";
+import type { ResolveOptions } from "../../hub/types.js";
+import {
+  addHostOptions,
+  addSelectorOptions,
+  type HostFlags,
+  hostOf,
+  isFolderArgument,
+  trustOption,
+} from "../hub-options.js";
+import { type OutputFlags, printResult, table, withTransferProgress } from "../output.js";
+
+interface Flags extends OutputFlags, HostFlags, ResolveOptions {
+  variant?: string[];
+  allVariants?: boolean;
+}
+
+async function downloadProject(project: string, selection: VariantSelection, options: ResolveOptions) {
+  const path = join(project, LOCKFILE);
+  if (!existsSync(path)) {
+    throw new KernelError(
+      "NOT_FOUND",
+      `There is no ${path}. Run \`node-kernels lock\`, or name a kernel as owner/name.`,
+    );
+  }
+  const [{ prefetchKernel }, { declaredDependencies }] = await Promise.all([
+    import("../../hub/prefetch.js"),
+    import("../../hub/lock.js"),
+  ]);
+  const pins = readLockfile(path);
+  const declared = await declaredDependencies(project);
+  const unlocked = declared.find(
+    ({ repo, version }) => !pins.some((pin) => pin.repo === repo && (pin.version ?? version) === version),
+  );
+  if (unlocked)
+    warn(`${path} lacks version ${unlocked.version} of ${unlocked.repo}. Run \`node-kernels lock\`.`);
+
+  const fetched = new Map<string, FetchedVariant>();
+  for (const { repo, version, revision } of pins) {
+    try {
+      const variants = await prefetchKernel(repo, selection, { ...options, version, revision }, () => pins);
+      for (const variant of variants) fetched.set(variant.directory, variant);
+    } catch (error) {
+      const isIndirect = declared.length > 0 && !declared.some((dependency) => dependency.repo === repo);
+      if (!isIndirect || !hasCode(error, "NO_VARIANT")) throw error;
+      warn(`${repo} is left out: only another kernel's Python code needs it, and no variant of it fits.`);
+    }
+  }
+  return [...fetched.values()];
+}
+
+async function download(source: string, flags: Flags): Promise<void> {
+  const isProject = isFolderArgument(source, flags);
+  const selection = flags.allVariants ? "all" : (flags.variant ?? (await hostOf(flags)));
+  const { prefetchKernel } = await import("../../hub/prefetch.js");
+  const fetched = await withTransferProgress((onProgress) =>
+    (isProject ? downloadProject : prefetchKernel)(source, selection, { ...flags, onProgress }),
+  );
+  printResult(
+    flags,
+    fetched,
+    table(fetched.map(({ repo, variant, directory }) => [repo, variant, directory])),
+  );
+}
+
+export default (command: Command) =>
+  addHostOptions(addSelectorOptions(command))
+    .description("fill the cache with a project's locked kernels, or with one kernel")
+    .argument("[folder-or-repo]", "a project with a kernels.lock, or a kernel as owner/name", ".")
+    .option(
+      "--variant <name>",
+      "this variant instead of the one that fits; may be repeated",
+      (name, names?: string[]) => [...(names ?? []), name],
+    )
+    .addOption(new Option("--all-variants", "every variant").conflicts("variant"))
+    .addOption(trustOption())
+    .action(download);

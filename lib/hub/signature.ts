@@ -1,0 +1,109 @@
+// Checks a variant's digest, and the Sigstore signature over the metadata that holds it.
+import { existsSync } from "node:fs";
+import { readFile } from "node:fs/promises";
+import { join } from "node:path";
+import { bundleFromJSON } from "@sigstore/bundle";
+import { TrustedRoot } from "@sigstore/protobuf-specs";
+import { type Signer, toSignedEntity, toTrustMaterial, Verifier } from "@sigstore/verify";
+import { KernelError, messageOf } from "../errors.js";
+import { checkDigest } from "../variants/digest.js";
+import { METADATA_FILE, parseMetadata, SIGNATURE_FILE } from "../variants/metadata.js";
+import { hasCode } from "./failures.js";
+import { isOffline } from "./settings.js";
+
+export const GITHUB_ISSUER = "https://token.actions.githubusercontent.com";
+
+/** Who may have signed: any of `identities` (an address or a workflow's URL), as vouched for by `issuer`. */
+export interface SignerPolicy {
+  issuer: string;
+  identities: readonly string[];
+  /** The repository whose code the workflow ran on. Any repository can call another's reusable workflow. */
+  sourceRepository?: string;
+}
+
+const COMMUNITY = "https://github.com/huggingface/kernels-community";
+
+/** The workflows that Python's `kernels` accepts. */
+export const COMMUNITY_POLICY: SignerPolicy = {
+  issuer: GITHUB_ISSUER,
+  identities: ["build", "build-mac", "build-windows", "sign-old-builds"].map(
+    (workflow) => `${COMMUNITY}/.github/workflows/${workflow}.yaml@refs/heads/main`,
+  ),
+  sourceRepository: COMMUNITY,
+};
+
+/** Fulcio's certificate extension for the source repository; its value is a DER string. */
+const SOURCE_REPOSITORY_OID = "1.3.6.1.4.1.57264.1.12";
+
+export interface Verdict {
+  /** `unsigned` means that the files match a digest that nobody has signed. */
+  status: "verified" | "unsigned" | "no-digest" | "failed";
+  /** The signer, or what failed. */
+  detail?: string;
+}
+
+/** A verifier with the keys in a `trusted_root.json`, or else with the current ones of the public Sigstore. */
+export async function loadVerifier(trustedRoot?: string): Promise<Verifier> {
+  try {
+    if (!trustedRoot && isOffline()) throw new Error("HF_HUB_OFFLINE is set");
+    const root = trustedRoot
+      ? TrustedRoot.fromJSON(JSON.parse(new TextDecoder().decode(await readFile(trustedRoot))))
+      : await (await import("@sigstore/tuf")).getTrustedRoot();
+    return new Verifier(toTrustMaterial(root));
+  } catch (cause) {
+    if (trustedRoot)
+      throw new KernelError("INVALID_FILE", `${trustedRoot} is not a trusted root: ${messageOf(cause)}`, {
+        cause,
+      });
+    const message = `Sigstore's keys cannot be fetched (${messageOf(cause)}). Give a copy with --trusted-root.`;
+    throw new KernelError("HUB_UNAVAILABLE", message, { cause });
+  }
+}
+
+async function checkSigner({ identity }: Signer, policy: SignerPolicy): Promise<string> {
+  const { subjectAlternativeName: name = "", extensions, oids } = identity ?? {};
+  if (!policy.identities.includes(name) || extensions?.issuer !== policy.issuer) {
+    throw new Error(`it is by ${name} (${extensions?.issuer}), who is not an accepted signer`);
+  }
+  if (policy.sourceRepository) {
+    const { ASN1Obj } = await import("@sigstore/core");
+    const value = oids?.find(({ oid }) => oid?.id.join(".") === SOURCE_REPOSITORY_OID)?.value;
+    const source = value && ASN1Obj.parseBuffer(Buffer.from(value)).value.toString();
+    if (source !== policy.sourceRepository)
+      throw new Error(`it is of a build from ${source}, not ${policy.sourceRepository}`);
+  }
+  return name;
+}
+
+/** `verifier` is called only for a variant that is signed. */
+export async function verifyVariant(
+  directory: string,
+  policy: SignerPolicy,
+  verifier: () => Promise<Verifier>,
+): Promise<Verdict> {
+  const [metadataPath, signaturePath] = [join(directory, METADATA_FILE), join(directory, SIGNATURE_FILE)];
+  if (!existsSync(metadataPath)) return { status: "no-digest" };
+  // The bytes whose signature is checked are the very ones that are then parsed.
+  const bytes = await readFile(metadataPath);
+  let signer: string | undefined;
+  if (existsSync(signaturePath)) {
+    const keys = await verifier();
+    try {
+      const bundle = bundleFromJSON(JSON.parse(await readFile(signaturePath, "utf8")));
+      // For an attestation the library checks the envelope, and never looks at `bytes`.
+      if (bundle.content.$case !== "messageSignature") throw new Error("it is not over a file");
+      signer = await checkSigner(keys.verify(toSignedEntity(bundle, bytes)), policy);
+    } catch (error) {
+      return { status: "failed", detail: `The signature is refused: ${messageOf(error)}` };
+    }
+  }
+  try {
+    const { digest } = parseMetadata(bytes, metadataPath);
+    if (!digest) return { status: "no-digest" };
+    await checkDigest(directory, digest);
+  } catch (error) {
+    if (!hasCode(error, "INTEGRITY", "INVALID_FILE")) throw error;
+    return { status: "failed", detail: error.message };
+  }
+  return signer ? { status: "verified", detail: signer } : { status: "unsigned" };
+}
