@@ -3,6 +3,7 @@ import { runCli } from "./run.js";
 
 // One line a command. Its file is loaded only when it runs, or when the help lists it.
 await runCli({
+  doctor: () => import("./commands/doctor.js"),
   upload: () => import("./commands/upload.js"),
   delete: () => import("./commands/delete.js"),
   lock: () => import("./commands/lock.js"),

@@ -47,8 +47,8 @@ export async function evaluate(body: string, env: Environment = {}) {
   return JSON.parse(stdout.trimEnd().split("\n").at(-1)!);
 }
 
-/** The environment of a process that sees `test/fixtures/stub-driver.cc`, which lists the settings, as its driver. */
+/** The environment of a process that sees `test/fixtures/driver/stub-driver.cc`, which lists the settings, as its driver. */
 export async function stubDriver(settings: Environment = {}): Promise<Environment> {
-  const library = await buildFixture("test/fixtures/stub-driver.cc", { name: "libcuda.so.1" });
+  const library = await buildFixture("test/fixtures/driver/stub-driver.cc", { name: "libcuda.so.1" });
   return { LD_LIBRARY_PATH: dirname(library), ...settings };
 }

@@ -1,0 +1,103 @@
+import { accessSync, constants, existsSync } from "node:fs";
+import { dirname } from "node:path";
+import type { Command } from "commander";
+import { CPU, deviceName, devices, driverVersion, prebuildFor } from "../../cuda/device.js";
+import { KernelError, messageOf } from "../../errors.js";
+import { cacheRoot } from "../../hub/cache-layout.js";
+import { accessToken, endpoint, isOffline } from "../../hub/settings.js";
+import { getKernel } from "../../kernel/get-kernel.js";
+import { native } from "../../native/binding.js";
+import { prebuildRoot } from "../../native/prebuilds.js";
+import { Tensor } from "../../tensor/tensor.js";
+import { printResult, table, type OutputFlags } from "../output.js";
+
+interface Finding {
+  subject: string;
+  ok: boolean;
+  /** For a problem: what is wrong, and the fix. */
+  detail: string;
+}
+
+async function tryKernel(ordinal: number): Promise<string> {
+  const { flavour } = prebuildFor(ordinal);
+  const device = deviceName(ordinal);
+  using x = Tensor.from([41], { device });
+  using y = await getKernel("builtin:add-one", { backend: device }).run(x);
+  const [result] = await y.toArray();
+  if (result !== 42)
+    throw new KernelError("KERNEL_FAILED", `With prebuild ${flavour}, 41 + 1 gave ${result}.`);
+  return `prebuild ${flavour} runs`;
+}
+
+function describeDriver(): string {
+  const version = driverVersion();
+  if (!version) {
+    return "none (no libcuda.so.1), so tensors are on the CPU. For a GPU, install NVIDIA's driver; start a container with --gpus all";
+  }
+  const hint =
+    devices().length > 0
+      ? ""
+      : ", but sees no GPU, so tensors are on the CPU. Check nvidia-smi and CUDA_VISIBLE_DEVICES";
+  return `supports CUDA ${version.join(".")}${hint}`;
+}
+
+function describeCache(): string {
+  const root = cacheRoot();
+  let existing = root;
+  while (!existsSync(existing)) existing = dirname(existing);
+  try {
+    accessSync(`${existing}/`, isOffline() ? constants.R_OK : constants.W_OK);
+  } catch (error) {
+    throw new KernelError(
+      "IO_ERROR",
+      `Cannot use ${root} (${messageOf(error)}). Set KERNELS_CACHE to a folder you can write.`,
+    );
+  }
+  return existing === root ? root : `${root} (empty)`;
+}
+
+async function examine(): Promise<Finding[]> {
+  const findings: Finding[] = [];
+  const look = async (subject: string, describe: () => string | Promise<string>): Promise<boolean> => {
+    try {
+      findings.push({ subject, ok: true, detail: await describe() });
+    } catch (error) {
+      findings.push({ subject, ok: false, detail: messageOf(error) });
+    }
+    return findings.at(-1)!.ok;
+  };
+
+  await look("Node", () => `${process.version} on ${process.platform}-${process.arch}`);
+  if (await look("Addon", () => native() && prebuildRoot())) {
+    await look("CPU kernels", () => tryKernel(CPU));
+    if (await look("Driver", describeDriver)) {
+      for (const [ordinal, { device, name, computeCapability, totalMemory }] of devices().entries()) {
+        await look(
+          device,
+          () =>
+            `${name}, compute capability ${computeCapability.join(".")}, ${Math.round(totalMemory / 2 ** 30)} GiB`,
+        );
+        await look(`${device} kernels`, () => tryKernel(ordinal));
+      }
+    }
+  }
+  await look("Cache", describeCache);
+  await look("Hub", () =>
+    isOffline() ? "offline" : `${endpoint()}, ${accessToken() ? "with a" : "no"} token`,
+  );
+  return findings;
+}
+
+export default (command: Command) =>
+  command
+    .description("check the driver, GPUs, prebuilds and cache, and say what to fix")
+    .action(async (flags: OutputFlags) => {
+      const findings = await examine();
+      const rows = findings.map(({ subject, ok, detail }) => [
+        ok ? "ok" : "FIX",
+        subject,
+        detail.replaceAll("\n", "\n    "),
+      ]);
+      printResult(flags, findings, table(rows));
+      if (!findings.every(({ ok }) => ok)) process.exitCode = 1;
+    });

@@ -1,0 +1,49 @@
+"""PyTorch's side of calls.ts: the same work, timed the same way, in microseconds."""
+
+import json
+import statistics
+import sys
+import time
+
+import torch
+
+CALLS = 20_000
+GRAPH_KERNELS = 100
+
+
+def microseconds(count, step, rounds=5):
+    times = []
+    for _ in range(rounds + 1):
+        start = time.perf_counter()
+        for _ in range(count):
+            step()
+        torch.cuda.synchronize()
+        times.append((time.perf_counter() - start) * 1e6 / count)
+    return statistics.median(times[1:])
+
+
+def round_trip(size, count):
+    array = torch.randn(size // 4, device="cuda").cpu().numpy()
+    return microseconds(count, lambda: (torch.from_numpy(array).cuda() + 1).cpu().numpy(), rounds=3)
+
+
+small = torch.randn(1024, device="cuda")
+out = torch.empty_like(small)
+figures = {
+    "allocating": microseconds(CALLS, lambda: small + 1),
+    "outputGiven": microseconds(CALLS, lambda: torch.add(small, 1, out=out)),
+}
+
+graph = torch.cuda.CUDAGraph()
+with torch.cuda.graph(graph):
+    for _ in range(GRAPH_KERNELS):
+        small + 1
+figures["replay"] = microseconds(CALLS // GRAPH_KERNELS, graph.replay) / GRAPH_KERNELS
+figures["roundTrips"] = [round_trip(size, count) for size, count in json.loads(sys.argv[1])]
+
+large = torch.randn(1 << 28, device="cuda")
+transposed = large.view(16384, -1).t()
+figures["streaming"] = microseconds(10, lambda: large + 1, rounds=9)
+figures["cast"] = microseconds(10, lambda: large.to(torch.bfloat16))
+figures["transpose"] = microseconds(3, transposed.contiguous)
+print(json.dumps(figures))

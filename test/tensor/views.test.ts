@@ -1,0 +1,100 @@
+import fc from "fast-check";
+import { Tensor } from "node-kernels";
+import { expect, test } from "vitest";
+import { expectFailure, expectSameBytes, range, valuesOf } from "../support/expect.js";
+import { describeEachDevice } from "../support/gpu.js";
+
+const count = (shape) => shape.reduce((a, b) => a * b, 1);
+
+/** The reference: a shape and a flat list of values, gathered anew for every step. */
+function gather(model, shape, sourceIndex) {
+  const values = Array.from({ length: count(shape) }, (_, flat) => {
+    const index = shape.map((size, dim) => Math.floor(flat / count(shape.slice(dim + 1))) % size);
+    return model.values[sourceIndex(index).reduce((sum, at, dim) => sum * model.shape[dim] + at, 0)];
+  });
+  return { shape, values };
+}
+
+function step(tensor, model, [kind, a, b, c, d]) {
+  const { shape } = model;
+  if (kind === 0 || shape.length === 0) {
+    const total = model.values.length;
+    const first = [2, 3, 4, 1].slice(a % 4).find((size) => total % size === 0);
+    const next = [[total], [first, total / first], [total / first, 1, first]][b % 3];
+    return [tensor.reshape(next), { ...model, shape: next }];
+  }
+  const [dim, other] = [a % shape.length, b % shape.length];
+  if (kind === 1 && shape[dim] > 0) {
+    const at = b % shape[dim];
+    return [
+      tensor.select(dim, at),
+      gather(model, shape.toSpliced(dim, 1), (index) => index.toSpliced(dim, 0, at)),
+    ];
+  }
+  if (kind === 2) {
+    const [start, end, by] = [(b % 4) - 1, c % 3 ? 9 : -1, (d % 2) + 1];
+    const kept = [...Array(shape[dim]).keys()].slice(start, end).filter((_, i) => i % by === 0);
+    return [
+      tensor.slice(dim, start, end, by),
+      gather(model, shape.with(dim, kept.length), (index) => index.with(dim, kept[index[dim]])),
+    ];
+  }
+  const swap = (list) => list.with(dim, list[other]).with(other, list[dim]);
+  const swapped = c % 2 ? tensor.transpose(dim, other) : tensor.permute(swap([...shape.keys()]));
+  return [swapped, gather(model, swap(shape), swap)];
+}
+
+describeEachDevice("views", (device) => {
+  test("any chain of views reads as plain arrays do", async () => {
+    const shapes = fc.array(fc.constantFrom(1, 2, 3, 4, 8), { maxLength: 4 });
+    const steps = fc.array(fc.tuple(fc.nat(3), fc.nat(20), fc.nat(20), fc.nat(20), fc.nat(20)), {
+      maxLength: 5,
+    });
+    const dtypes = fc.constantFrom("uint8", "float16", "int32", "float64");
+    const property = fc.asyncProperty(shapes, dtypes, steps, async (shape, dtype, chain) => {
+      let model = { shape, values: Array.from(range(count(shape)), (value) => value % 251) };
+      let tensor = Tensor.from(model.values, { shape, dtype, device });
+      for (const choice of chain) [tensor, model] = step(tensor, model, choice);
+      expect(tensor.shape).toEqual(model.shape);
+      expect(await valuesOf(tensor)).toEqual(model.values);
+      expect(await valuesOf(tensor.contiguous())).toEqual(model.values);
+    });
+    await fc.assert(property, { seed: 7, numRuns: 600 });
+  });
+
+  test.each([
+    [3, 70, 130],
+    [1, 1025, 33],
+    [2, 64, 64],
+  ])("a transposed copy of [%i, %i, %i] is exact", async (batch, rows, columns) => {
+    const length = batch * rows * columns;
+    const x = Tensor.from(range(length), { shape: [batch, rows, columns], device });
+    const source = (i) =>
+      i - (i % (rows * columns)) + (i % rows) * columns + (Math.floor(i / rows) % columns);
+    expectSameBytes(await x.transpose().toArray(), range(length).map(source));
+    expectSameBytes(await x.transpose().to("int32").toArray(), Int32Array.from(range(length), source));
+  });
+
+  test("a view shares memory, and outlives its base", async () => {
+    const base = Tensor.from(range(24), { shape: [2, 3, 4], device });
+    const view = base.slice(2, 0, 2).reshape([-1, 2]);
+    expect([view.shape, view.strides, view.isContiguous]).toEqual([[6, 2], [4, 1], false]);
+    base.select(0, 1).fill(-1);
+    base.dispose();
+    expect(await valuesOf(view)).toEqual([0, 1, 4, 5, 8, 9, -1, -1, -1, -1, -1, -1]);
+  });
+});
+
+test.each([
+  [(x) => x.reshape([4]), "SHAPE_MISMATCH", /\[2, 3\].* to \[4\]/],
+  [(x) => x.reshape([-1, 4]), "SHAPE_MISMATCH", /\[-1, 4\]/],
+  [(x) => x.reshape([-1, 0]), "SHAPE_MISMATCH", /\[-1, 0\]/],
+  [(x) => x.reshape([-1, -1]), "INVALID_ARGUMENT", /shape/],
+  [(x) => x.transpose(0, 2), "INVALID_ARGUMENT", /-2 to 1/],
+  [(x) => x.permute([0, 0]), "INVALID_ARGUMENT", /ordering/],
+  [(x) => x.slice(0, 0.5), "INVALID_ARGUMENT", /start/],
+  [(x) => x.slice(0, 0, 2, 0), "INVALID_ARGUMENT", /step/],
+  [(x) => x.select(1, 3), "INVALID_ARGUMENT", /index/],
+  [(x) => x.bitcast("float64"), "LAYOUT_MISMATCH", /multiples of 8/],
+  [(x) => x.reshape([6]).slice(0, 1, 3).bitcast("float64"), "LAYOUT_MISMATCH", /address/],
+])("%s is refused", (view, code, message) => expectFailure(() => view(Tensor.zeros([2, 3])), code, message));
