@@ -7,9 +7,14 @@ export interface OutputFlags {
   json?: boolean;
 }
 
+/** Text from a repo or a server must not reach the terminal as control codes. */
+export function printable(text: string): string {
+  return text.replace(/[^\P{Cc}\n\t]/gu, "");
+}
+
 /** Prints a command's result on stdout: `result` under `--json`, otherwise the lines. */
 export function printResult(flags: OutputFlags, result: unknown, lines: string | readonly string[]): void {
-  console.log(flags.json ? JSON.stringify(result, null, 2) : [lines].flat().join("\n"));
+  console.log(flags.json ? JSON.stringify(result, null, 2) : printable([lines].flat().join("\n")));
 }
 
 /** Pads each column but the last to one width. */

@@ -1,6 +1,7 @@
 import { createRequire } from "node:module";
 import { Command, CommanderError } from "commander";
 import { KernelError } from "../errors.js";
+import { printable } from "./output.js";
 
 /** A command's file: its default export adds the description, arguments, options and action. */
 export type CommandLoader = () => Promise<{ default: (command: Command) => unknown }>;
@@ -13,7 +14,7 @@ function reportFailure(error: unknown, json: boolean): number {
   if (error instanceof CommanderError) return error.exitCode === 0 ? 0 : EXIT_USAGE;
   if (!(error instanceof KernelError)) throw error;
   if (json) console.log(JSON.stringify({ error: { code: error.code, message: error.message } }, null, 2));
-  console.error(`error: ${error.message} [${error.code}]`);
+  console.error(`error: ${printable(error.message)} [${error.code}]`);
   return error.code === "INVALID_ARGUMENT" ? EXIT_USAGE : EXIT_FAILURE;
 }
 

@@ -17,6 +17,8 @@ export interface Access extends TransferOptions {
   types?: readonly RepoType[];
   /** How to fill the cache, for the message of a miss offline. */
   remedy: string;
+  /** Fail when the Hub does, instead of going back to a cached copy that may be old. */
+  fresh?: boolean;
 }
 
 /** The failures of the cache that the Hub may put right. */
@@ -58,7 +60,8 @@ export function withRepoAccess<T>(
       });
     }
     if (target.commit) return (await fromCache().catch(cacheMiss)) ?? fromHub(false);
-    if (!CachedRepo.open(repo, undefined, types).cache.has("snapshots")) return fromHub(false);
+    if (access.fresh || !CachedRepo.open(repo, undefined, types).cache.has("snapshots"))
+      return fromHub(false);
     try {
       return await fromHub(true);
     } catch (error) {

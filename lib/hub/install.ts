@@ -139,7 +139,7 @@ function accessFor(repo: string, options: ResolveOptions, pins: () => readonly P
 export function installKernel(
   repo: string,
   host: Host,
-  options: ResolveOptions,
+  options: ResolveOptions & Pick<Access, "fresh">,
   pins: () => readonly Pin[] = projectPins,
 ): Promise<ResolvedKernel> {
   const access = accessFor(repo, options, pins);

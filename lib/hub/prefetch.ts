@@ -32,10 +32,10 @@ export async function prefetchKernel(
       revision,
       variant,
       directory,
-    } = await installKernel(repo, selection, options, pins);
+    } = await installKernel(repo, selection, { ...options, fresh: true }, pins);
     return [{ repo: source, commit: revision!, variant: variant.name, directory }];
   }
-  const access = { ...options, repo, target: {}, remedy: "Unset it to download." };
+  const access = { ...options, repo, target: {}, fresh: true, remedy: "Unset it to download." };
   return withRepoAccess(access, async (open) => {
     const checkout = await checkOut(repo, options, { open, pins, trustRemoteCode: options.trustRemoteCode });
     const variants = await variantsOf(checkout);

@@ -13,6 +13,12 @@ export async function hubWithKernel(options: Parameters<typeof variantFiles>[1] 
   return Object.assign(hub, { commit: hub.publish(REPO, variantFiles(CPU_VARIANT, options)) });
 }
 
+export async function useSignedInHub() {
+  const hub = await useHub();
+  vi.stubEnv("HF_TOKEN", hub.token);
+  return hub;
+}
+
 export const load = (options: ResolveOptions = { version: 1 }, repo = REPO, host = CPU_HOST) =>
   resolveKernel(repo, host, options);
 

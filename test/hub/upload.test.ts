@@ -4,7 +4,7 @@ import { uploadKernel, type UploadOptions } from "../../lib/hub/upload.js";
 import { CPU_VARIANT, CUDA_VARIANT } from "../support/hub/fixtures.js";
 import { faults, scratchFolder, useHub, variantFiles } from "../support/hub/index.js";
 import type { Files } from "../support/hub/store.js";
-import { binaryOf, fails, load } from "./helpers.js";
+import { binaryOf, fails, load, useSignedInHub } from "./helpers.js";
 
 const REPO = "tester/demo";
 const loadUpload = (version?: number) => load({ version, trustRemoteCode: true }, REPO);
@@ -13,16 +13,10 @@ const upload = async (files: Files, options: Partial<UploadOptions> = {}) =>
 const builds = (paths: string[]) => paths.filter((path) => path.startsWith("build/"));
 const pathsOf = (...sets: Files[]) => sets.flatMap(Object.keys).sort();
 
-async function signIn() {
-  const hub = await useHub();
-  vi.stubEnv("HF_TOKEN", hub.token);
-  return hub;
-}
-
 test.each(["kernel", "model"] as const)(
   "an upload to a %s repo loads again, with its card on main",
   async (repoType) => {
-    const hub = await signIn();
+    const hub = await useSignedInHub();
     hub.partSize = 100_000;
     const binary = randomBytes(250_000);
     const files = variantFiles(CPU_VARIANT, {
@@ -57,7 +51,7 @@ test.each(["kernel", "model"] as const)(
 );
 
 test("a new version inherits no build; an existing one keeps its other variants and loses stale files", async () => {
-  const hub = await signIn();
+  const hub = await useSignedInHub();
   const old = variantFiles(CPU_VARIANT, { files: { "old.py": "" } });
   hub.publish(REPO, { ...old, ...variantFiles("torch-cuda") }, { branch: "main" });
   const v2 = (name: string, files = {}) => variantFiles(name, { files, metadata: { version: 2 } });
@@ -71,7 +65,7 @@ test("a new version inherits no build; an existing one keeps its other variants 
 });
 
 test("parallel uploads of different variants to a new repo all arrive", async () => {
-  const hub = await signIn();
+  const hub = await useSignedInHub();
   const sets = [CPU_VARIANT, CUDA_VARIANT, "tvm-ffi01-cpu-aarch64-linux"].map((name) => variantFiles(name));
   await Promise.all(sets.map((files) => upload(files)));
   expect(builds(hub.files(REPO, "v1"))).toEqual(pathsOf(...sets));
@@ -80,7 +74,7 @@ test("parallel uploads of different variants to a new repo all arrive", async ()
 test.each([1, 2])(
   "cut off at any request, an upload of version %i leaves whole builds and can be repeated",
   async (version) => {
-    const hub = await signIn();
+    const hub = await useSignedInHub();
     vi.spyOn(process, "emitWarning").mockReturnValue();
     const next = variantFiles(CPU_VARIANT, { binary: "new", metadata: { version } });
     for (let allowed = 0, finished = false; !finished; allowed++) {
@@ -101,7 +95,7 @@ test.each([1, 2])(
 );
 
 test("a large upload is split between variants, never inside one", async () => {
-  const hub = await signIn();
+  const hub = await useSignedInHub();
   hub.publish(REPO, {});
   const files = Object.fromEntries(Array.from({ length: 520 }, (_, i) => [`${i}.py`, ""]));
   await upload({ ...variantFiles(CPU_VARIANT, { files }), ...variantFiles(CUDA_VARIANT, { files }) });
@@ -111,7 +105,7 @@ test("a large upload is split between variants, never inside one", async () => {
 });
 
 test("passing faults are retried, also with a file as the body", async () => {
-  const hub = await signIn();
+  const hub = await useSignedInHub();
   hub.inject(/PUT/, faults.status(503), 2);
   hub.inject(/commit/, faults.status(502), 1);
   await upload(variantFiles(CPU_VARIANT, { binary: "sent thrice" }));
@@ -138,7 +132,7 @@ test("a missing approval, a bad token, a read token and a foreign owner are told
 });
 
 test("--private creates a private repo, and never fills a public one", async () => {
-  const hub = await signIn();
+  const hub = await useSignedInHub();
   await upload(variantFiles(CPU_VARIANT), { private: true });
   expect(hub.repo(REPO)!.private).toBe(true);
   hub.repo(REPO)!.private = false;
@@ -147,7 +141,7 @@ test("--private creates a private repo, and never fills a public one", async () 
 });
 
 test("a pull request leaves the branch as it is, and needs it to exist", async () => {
-  const hub = await signIn();
+  const hub = await useSignedInHub();
   const head = hub.publish(REPO, variantFiles(CUDA_VARIANT));
   const result = await upload(variantFiles(CPU_VARIANT), { createPr: true });
   expect(result).toMatchObject({ status: "pull_request_created", pull_requests: [{ branch: "v1" }] });
@@ -160,7 +154,7 @@ test("a pull request leaves the branch as it is, and needs it to exist", async (
 });
 
 test("a faulty build is refused before any request", async () => {
-  const hub = await signIn();
+  const hub = await useSignedInHub();
   const files = variantFiles(CPU_VARIANT);
   await fails(upload({ "a.cu": "" }), "NOT_FOUND", /node-kernels build/);
   await fails(
