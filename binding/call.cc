@@ -90,12 +90,7 @@ Napi::Function makeCallable(Runtime& runtime, std::function<void(const Call&, Va
     values->resize(frame.integer());
     for (Value& value : *values) frame.read(value);
     Value result;
-    try {
-      callee({frame.device, values->data(), values->size()}, result);
-    } catch (...) {
-      frame.device.checkContext();  // an earlier fault is the real cause, whatever the callee made of it
-      throw;
-    }
+    frame.device.blameFaults([&] { callee({frame.device, values->data(), values->size()}, result); });
     return result.kind == Value::kNone ? Napi::Value() : toJavaScript(runtime, result);
   });
 }

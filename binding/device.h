@@ -43,8 +43,16 @@ class Device {
   std::vector<std::unique_ptr<Stream>> streams;
   Stream& captureStream();
   void refuseInCapture(const char* what) const;
-  // Throws CONTEXT_LOST if a kernel has faulted.
-  void checkContext() const;
+  // Runs kernel code. If it fails after a fault, whatever it made of that, the error is CONTEXT_LOST.
+  template <class Work>
+  void blameFaults(Work work) const {
+    try {
+      work();
+    } catch (...) {
+      checkContext();
+      throw;
+    }
+  }
 
   // Uninitialised, and ready for the current stream.
   std::shared_ptr<Storage> allocate(size_t bytes);
@@ -74,6 +82,7 @@ class Device {
     std::function<void()> action;
   };
 
+  void checkContext() const;
   void* allocateFresh(Stream* stream, size_t bytes);
 
   CUcontext context_ = nullptr;

@@ -65,7 +65,7 @@ struct StagedRead {
     if (small) {
       auto* flag = reinterpret_cast<uint32_t*>(data);
       *flag = 0;
-      publish(tensor, flag);
+      device.blameFaults([&] { publish(tensor, flag); });
       data += kMailboxHeader;
       done = spinUntil([&] { return __atomic_load_n(flag, __ATOMIC_ACQUIRE) != 0; });
     } else {
