@@ -12,9 +12,6 @@ foreach(library IN LISTS NK_CARRIED_LIBRARIES)
   list(APPEND carried "${NK_OUTPUT_DIR}/${name}")
 endforeach()
 
-# include/node_kernels/dlpack.h includes this one, so the package ships it.
-configure_file("${NK_TVM_FFI_INCLUDE_DIR}/dlpack/dlpack.h" "${PROJECT_SOURCE_DIR}/include/dlpack/" COPYONLY)
-
 add_library(binding_headers INTERFACE)
 target_include_directories(binding_headers INTERFACE binding include)
 target_include_directories(binding_headers SYSTEM INTERFACE

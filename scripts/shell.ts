@@ -1,4 +1,7 @@
 import { spawnSync, type SpawnSyncOptions } from "node:child_process";
+import { existsSync, mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
 import { messageOf } from "../lib/errors.js";
 import { packageRoot } from "../lib/toolchain/declaration.js";
 
@@ -31,6 +34,29 @@ export async function main(body: () => Promise<void> | void): Promise<void> {
     console.error(messageOf(error));
     process.exitCode = 1;
   }
+}
+
+/** Runs `body` in a new folder outside the checkout. Its awkward name keeps our quoting honest. */
+export async function inScratchFolder(body: (folder: string) => Promise<void> | void): Promise<void> {
+  const folder = mkdtempSync(join(tmpdir(), "node kernels é-"));
+  try {
+    await body(folder);
+  } finally {
+    rmSync(folder, { recursive: true, force: true });
+  }
+}
+
+/** The checkout's files that git tracks or would track, and that match any of the patterns. */
+export function sourceFiles(...patterns: string[]): string[] {
+  const listed = capture("git", [
+    "ls-files",
+    "-z",
+    "--cached",
+    "--others",
+    "--exclude-standard",
+    ...patterns,
+  ]);
+  return listed.split("\0").filter((file) => file && existsSync(join(packageRoot, file)));
 }
 
 export const reportFetches = { onProgress: (message: string) => console.error(message) };

@@ -69,7 +69,7 @@ function noneFits(names: string[], gpu: Gpu, fix: string): KernelError {
   );
 }
 
-/** The kernel addon for a GPU, or for the CPU. `NODE_KERNELS_FLAVOUR` names the one that GPUs must use. */
+/** The kernel addon for a GPU, or for the CPU. `NODE_KERNELS_FLAVOUR` limits GPUs to `cuda13-ptx`, say, or `cuda12`. */
 export function choosePrebuild(gpu?: Gpu, root = prebuildRoot()): Prebuild {
   const installed = installedFlavours(root);
   const at = (flavour: string) => ({ flavour, path: join(root, flavour, KERNEL_ADDON) });
@@ -79,14 +79,15 @@ export function choosePrebuild(gpu?: Gpu, root = prebuildRoot()): Prebuild {
   }
 
   const forced = process.env.NODE_KERNELS_FLAVOUR;
-  if (forced && !installed.includes(forced)) {
-    const choices = installed.filter(parseFlavour).join(", ") || "none";
+  const forGpus = installed.filter(parseFlavour);
+  const candidates = forGpus.filter((name) => !forced || `${name}-`.startsWith(`${forced}-`));
+  if (forced && candidates.length === 0) {
     throw new KernelError(
       "NO_PREBUILD",
-      `NODE_KERNELS_FLAVOUR is "${forced}", which is not installed. Unset it, or name one of: ${choices}.`,
+      `NODE_KERNELS_FLAVOUR is "${forced}", which is not installed. Unset it, or name one of: ` +
+        `${forGpus.join(", ") || "(none)"}.`,
     );
   }
-  const candidates = forced ? [forced] : installed.filter(parseFlavour);
   const best = bestFlavour(candidates, gpu);
   if (best) return at(best);
   const oldestGpu = (Math.min(...toolchain.sm) / 10).toFixed(1);

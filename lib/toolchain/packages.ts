@@ -1,7 +1,7 @@
 import { execFile } from "node:child_process";
 import { createHash } from "node:crypto";
-import { existsSync } from "node:fs";
-import { mkdir, mkdtemp, rename, rm, symlink } from "node:fs/promises";
+import { existsSync, statSync } from "node:fs";
+import { mkdir, mkdtemp, readdir, rename, rm, symlink } from "node:fs/promises";
 import { homedir } from "node:os";
 import { dirname, join, resolve } from "node:path";
 import { promisify } from "node:util";
@@ -38,7 +38,7 @@ export function packagesDirectory(name: string, platform = hostPlatform): string
 
 function installCommand(set: PackageSet, platform: Platform, folder: string): [string, ...string[]] {
   if (set.conda) {
-    const flags = ["--yes", "--quiet", "--override-channels", "--channel", "conda-forge"];
+    const flags = ["--yes", "--override-channels", "--channel", "conda-forge"];
     return ["micromamba", "create", ...flags, "--platform", platform.conda, "--prefix", folder, ...set.conda];
   }
   // Naming the tags gives the same files whichever Python runs pip, and allows another platform's.
@@ -47,6 +47,17 @@ function installCommand(set: PackageSet, platform: Platform, folder: string): [s
   const flags = ["--quiet", "--no-deps", "--no-compile", "--no-user", "--only-binary=:all:"];
   const target = ["--python-version=3.12", ...tags, "--target", folder];
   return ["python3", "-m", "pip", "install", ...flags, ...target, ...(set.pip ?? [])];
+}
+
+const DAY = 24 * 60 * 60 * 1000;
+
+/** Deletes what killed installs of this set left behind. A younger folder may still be in use. */
+async function removeAbandoned(folder: string): Promise<void> {
+  for (const name of await readdir(dirname(folder))) {
+    const path = join(dirname(folder), name);
+    const status = path.startsWith(`${folder}.partial-`) && statSync(path, { throwIfNoEntry: false });
+    if (status && Date.now() - status.mtimeMs > DAY) await rm(path, { recursive: true, force: true });
+  }
 }
 
 /** Installs a package set of `toolchain.json` unless it is there already, and gives its folder. */
@@ -63,6 +74,7 @@ export async function ensurePackages(name: string, options: FetchOptions = {}): 
   try {
     // The folder appears by one rename, so processes may race, or be killed, without a lock.
     await mkdir(dirname(folder), { recursive: true });
+    await removeAbandoned(folder);
     scratch = await mkdtemp(`${folder}.partial-`);
     const staged = join(scratch, "files");
     const [program, ...args] = installCommand(set, target, staged);

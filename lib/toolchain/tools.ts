@@ -99,11 +99,8 @@ export async function ensureTvmFfi(options: FetchOptions = {}): Promise<Library>
 
 const oldestUsable: Record<string, Version> = { cmake: [3, 24], ninja: [1, 10] };
 
-/** The path of a program. clang-format is always the pinned one, since its versions disagree on layout. */
-export async function ensureProgram(
-  name: "cmake" | "ninja" | "clang-format" | "actionlint",
-  options: ToolOptions = {},
-): Promise<string> {
+/** The path of a program of `toolchain.json`. Only for CMake and Ninja does an installed one do. */
+export async function ensureProgram(name: string, options: ToolOptions = {}): Promise<string> {
   const oldest = options.pinned ? undefined : oldestUsable[name];
   const installed = oldest && (await which(name, { nothrow: true }));
   const version = installed && (await versionOf(installed, /(\d+)\.(\d+)/));

@@ -1,8 +1,8 @@
-import { join } from "node:path";
 import { Command, Option } from "commander";
 import { packageRoot, toolchain } from "../../lib/toolchain/declaration.js";
-import { main, run } from "../shell.js";
+import { main } from "../shell.js";
 import { buildNative } from "./cmake.js";
+import { buildLibrary } from "./library.js";
 import { developmentProfile } from "./profiles.js";
 import { flavoursOf, localFlavours } from "./targets.js";
 
@@ -26,9 +26,5 @@ await main(async () => {
     ...only.filter((part) => part === "core" || part === "cpu"),
     ...flavours,
   ]);
-  if (only.includes("ts")) {
-    const incremental = ["--incremental", "--tsBuildInfoFile", "dist/.tsbuildinfo"];
-    const tsc = join(packageRoot, "node_modules/typescript/bin/tsc");
-    run(process.execPath, [tsc, "-p", "tsconfig.build.json", ...incremental]);
-  }
+  if (only.includes("ts")) await buildLibrary();
 });

@@ -38,7 +38,7 @@ export function hashFiles(
 }
 
 /** The paths whose hashes differ, or that only one side has. */
-export function differences(a: Record<string, string>, b: Record<string, string>): string[] {
+function differences(a: Record<string, string>, b: Record<string, string>): string[] {
   return Object.keys({ ...a, ...b }).filter((path) => a[path] !== b[path]);
 }
 

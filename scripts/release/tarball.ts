@@ -1,0 +1,5 @@
+import { join } from "node:path";
+import { packageRoot } from "../../lib/toolchain/declaration.js";
+
+/** Where `npm run package` leaves the package. */
+export const tarballPath = join(packageRoot, "build", "node-kernels.tgz");
