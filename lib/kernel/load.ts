@@ -15,8 +15,10 @@ async function openLibrary(resolved: ResolvedKernel): Promise<Library> {
   const adapter = await ADAPTERS[variant.abi]?.();
   if (!adapter)
     throw new KernelError("NO_VARIANT", `${variant.name} is not a kind of build that Node can load.`);
-  const library = libraries.get(directory) ?? (await adapter(resolved));
-  libraries.set(directory, library);
+  // A rebuild puts another library, with another id, into the same folder.
+  const key = `${resolved.metadata.id} ${directory}`;
+  const library = libraries.get(key) ?? (await adapter(resolved));
+  libraries.set(key, library);
   return library;
 }
 
