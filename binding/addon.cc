@@ -1,6 +1,7 @@
 #include "addon.h"
 
 #include "exchange.h"
+#include "module.h"
 #include "tensor_ops.h"
 #include "tvm_ffi.h"
 
@@ -49,6 +50,8 @@ Napi::Object initialize(Napi::Env env, Napi::Object object) {
   defineTransfers(exports);
   defineTensorOps(exports);
   defineDLPack(exports);
+  defineModules(exports);
+  defineNvrtc(exports);
   tvm_ffi::define(exports);
   return object;
 }

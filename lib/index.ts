@@ -1,6 +1,9 @@
+export { compile, type CompileOptions } from "./cuda/compile.js";
 export { devices, driverVersion, type DeviceName, type DeviceProperties } from "./cuda/device.js";
 export { Event } from "./cuda/event.js";
 export { captureGraph, type Graph } from "./cuda/graph.js";
+export type { Dimensions, LaunchArgument, LaunchOptions, ModuleFunction } from "./cuda/module-function.js";
+export { loadModule, type Module } from "./cuda/module.js";
 export { Stream, synchronize } from "./cuda/stream.js";
 export { KernelError, type ErrorCode } from "./errors.js";
 export type { Progress } from "./hub/types.js";
