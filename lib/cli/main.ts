@@ -4,6 +4,11 @@ import { runCli } from "./run.js";
 // One line a command. Its file is loaded only when it runs, or when the help lists it.
 await runCli({
   doctor: () => import("./commands/doctor.js"),
+  init: () => import("./commands/init.js"),
+  "list-variants": () => import("./commands/list-variants.js"),
+  build: () => import("./commands/build.js"),
+  "check-abi": () => import("./commands/check-abi.js"),
+  benchmark: () => import("./commands/benchmark.js"),
   upload: () => import("./commands/upload.js"),
   delete: () => import("./commands/delete.js"),
   lock: () => import("./commands/lock.js"),

@@ -1,0 +1,43 @@
+import { statSync } from "node:fs";
+import { join } from "node:path";
+import type { Command } from "commander";
+import { ABI_POLICY, checkAbi, describeViolation } from "../../builder/abi-check.js";
+import { KernelError } from "../../errors.js";
+import { reportingErrors } from "../../hub/failures.js";
+import { type OutputFlags, printResult } from "../output.js";
+
+const LIBRARY = /\.(so(\.\d+)*|node)$/;
+
+async function librariesIn(path: string): Promise<string[]> {
+  if (statSync(path, { throwIfNoEntry: false })?.isFile()) return [path];
+  const { findVariants, listFiles } = await import("../../variants/index.js");
+  const { directory, names } = await findVariants(path);
+  const libraries: string[] = [];
+  for (const name of names) {
+    const files = await listFiles(join(directory, name));
+    libraries.push(...files.filter((file) => LIBRARY.test(file)).map((file) => join(directory, name, file)));
+  }
+  if (libraries.length > 0) return libraries;
+  throw new KernelError("NOT_FOUND", `The variants in ${directory} hold no shared library to check.`);
+}
+
+async function check(path: string, flags: OutputFlags): Promise<void> {
+  const libraries = (await librariesIn(path)).map((library) => ({ library, violations: checkAbi(library) }));
+  const ok = libraries.every(({ violations }) => violations.length === 0);
+  const lines = libraries.flatMap(({ library, violations }) => [
+    `${violations.length === 0 ? "ok    " : "FAILED"}  ${library}`,
+    ...violations.map((violation) => `  ${describeViolation(violation)}`),
+  ]);
+  if (!ok)
+    lines.push(
+      "Build with the pinned compiler: run `node-kernels build` with micromamba on PATH, without --compiler.",
+    );
+  printResult(flags, { policy: ABI_POLICY, ok, libraries }, lines);
+  if (!ok) process.exitCode = 1;
+}
+
+export default (command: Command) =>
+  command
+    .description(`check that built libraries load on old Linux systems (${ABI_POLICY})`)
+    .argument("[path]", "a project, a folder of variants, a variant or one library", ".")
+    .action((path: string, flags: OutputFlags) => reportingErrors(() => check(path, flags)));

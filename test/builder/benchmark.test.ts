@@ -1,0 +1,26 @@
+import { expect, test } from "vitest";
+import { describeEachDevice } from "../support/gpu.js";
+import { fail, succeed } from "./helpers.js";
+
+describeEachDevice("benchmark", (device) => {
+  const command = ["benchmark", "builtin:add-one", "--backend", device, "--iterations", "5"];
+
+  test.each([[["float32:8x16"]], [["--declared", "float32:8x16", "x=float32:8x16"]]])(
+    "times %j",
+    async (args) => {
+      const { op, bytes, call, gpu } = await succeed(".", [...command, ...args]);
+      expect({ op, bytes }).toEqual({ op: "add_one", bytes: 2 * 8 * 16 * 4 });
+      expect(call.min).toBeGreaterThan(0);
+      expect(gpu?.min > 0).toBe(device !== "cpu");
+    },
+  );
+
+  test("says what is wrong with an op or an argument", async () => {
+    const [op, text, dtype] = await Promise.all(
+      [["--op", "add_two"], ["8x16"], ["int32:4"]].map((args) => fail(".", [...command, ...args])),
+    );
+    expect(op.message).toMatch(/no op "add_two".*add_one/);
+    expect(text.message).toMatch(/neither a tensor/);
+    expect(dtype.code).toBe("DTYPE_MISMATCH");
+  });
+});

@@ -1,0 +1,221 @@
+import { execFileSync } from "node:child_process";
+import { cpSync, existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { getLocalKernel } from "node-kernels";
+import { describe, expect, test } from "vitest";
+import { scratchFolder } from "../support/hub/index.js";
+import { buildFixture } from "../support/native.js";
+import { cli, CPU_VARIANT, cudaVariant, edit, fail, readJson, snapshot, succeed } from "./helpers.js";
+
+/** Laid out as kernel-builder's projects are. It uses tvm-ffi's C interface alone, which compiles at once. */
+const PROJECT = {
+  "build.toml": `
+    [general]
+    name = "the-answer"
+    version = 3
+    license = "MIT"
+    backends = ["cpu", "cuda", "xpu"]
+    python-depends = ["einops"]
+    cuda.python-depends = ["nvidia-cutlass-dsl"]
+    hub.repo-id = "tester/the-answer"
+
+    [tvm-ffi]
+    src = ["tvm-ffi-ext/binding.cpp"]
+    pyext = ["json"]
+
+    [kernel.plain]
+    backend = "cpu"
+    depends = []
+    src = ["-my é/answer.cpp", "in clude/base.h"]
+    include = ["in clude"]
+    cxx-flags = ["-DEXTRA=2"]
+
+    [kernel.gpu]
+    backend = "cuda"
+    depends = []
+    src = ["-my é/answer.cu"]
+    include = ["in clude"]
+    cuda-flags = ["-DEXTRA=3"]
+    cuda-capabilities = ["9.0a", "7.0", "8.0+PTX"]
+
+    [kernel.later]
+    backend = "cuda"
+    depends = []
+    cuda-minver = "99"
+    src = ["absent.cu"]
+
+    [kernel.intel]
+    backend = "xpu"
+    depends = ["sycl_tla"]
+    src = ["absent.cpp"]`,
+  "tvm-ffi-ext/binding.cpp": `
+    #include <tvm/ffi/c_api.h>
+    #ifdef CUDA_KERNEL
+    #include <cuda_runtime.h>
+    #endif
+    int answer();
+    extern "C" int __tvm_ffi_answer(void*, const TVMFFIAny*, int32_t, TVMFFIAny* result) {
+      result->type_index = kTVMFFIInt;
+      result->v_int64 = answer();
+      return 0;
+    }`,
+  "-my é/answer.cpp": '#include "base.h"\nint answer() { return BASE + EXTRA; }',
+  "-my é/answer.cu": '#include "base.h"\n__global__ void idle() {}\nint answer() { return BASE + EXTRA; }',
+  "in clude/base.h": "#define BASE 40",
+  "tvm-ffi-ext/the_answer/__init__.py": '__all__ = ["ask", "layers"]',
+  "tvm-ffi-ext/the_answer/layers/__init__.py": "class Oracle: pass",
+  "tvm-ffi-ext/the_answer/table.json": "{}",
+  "tvm-ffi-ext/the_answer/notes.txt": "not shipped",
+  "CARD.md":
+    "\uFEFF{{ repo_id }} v{{ version }}\r\n{% for name in functions + layers %}\r\n- {{ name }}\r\n{% endfor %}",
+};
+
+const BUILD = ["build", "--variant", "cpu"];
+const build = async (folder: string) => (await succeed(folder, BUILD))[0];
+const answer = async (folder: string) => (await getLocalKernel(folder, { backend: "cpu" })).ops.answer();
+
+describe("build", () => {
+  test("makes a variant of a kernel-builder project, the same in any folder", async () => {
+    const folder = await scratchFolder(PROJECT);
+    const { id, directory } = await build(folder);
+    expect(await answer(folder)).toBe(42);
+    const files = ["__init__.py", "_ops.py", `${id}.so`, "layers/__init__.py", "table.json"];
+    const metadata = readJson(directory, "metadata.json");
+    expect(metadata).toMatchObject({ version: 3, "python-depends": ["einops"], backend: { type: "cpu" } });
+    expect(Object.keys(metadata.digest.files)).toEqual(files);
+    expect(readFileSync(join(folder, "build/CARD.md"), "utf8")).toBe(
+      "tester/the-answer v3\n- ask\n- Oracle\n",
+    );
+
+    const other = await scratchFolder(PROJECT);
+    await build(other);
+    expect(snapshot(join(other, "build"))).toEqual(snapshot(join(folder, "build")));
+  });
+
+  test("compiles only what a change reaches", async () => {
+    const folder = await scratchFolder(PROJECT);
+    const first = await build(folder);
+    expect(first).toMatchObject({ compiled: 2, changed: true });
+    const signature = join(first.directory, "metadata.json.sigstore");
+    writeFileSync(signature, "{}");
+    expect(await build(folder)).toEqual({ ...first, compiled: 0, changed: false });
+    expect(existsSync(signature)).toBe(true);
+
+    edit(join(folder, "in clude/base.h"), "40", "50");
+    const second = await build(folder);
+    expect([second.compiled, await answer(folder)]).toEqual([1, 52]);
+    expect(existsSync(join(first.directory, `${first.id}.so`))).toBe(false);
+
+    edit(join(folder, "build.toml"), "EXTRA=2", "EXTRA=5");
+    const third = await build(folder);
+    expect([third.compiled, await answer(folder)]).toEqual([1, 55]);
+
+    edit(join(folder, "tvm-ffi-ext/the_answer/table.json"), "{}", "[]");
+    const fourth = await build(folder);
+    expect(fourth).toMatchObject({ compiled: 0, changed: true });
+    expect(new Set([first.id, second.id, third.id, fourth.id]).size).toBe(4);
+
+    rmSync(join(fourth.directory, "_ops.py"));
+    expect(await build(folder)).toEqual(fourth);
+  });
+
+  test("keeps the last good variant when a build fails", async () => {
+    const folder = await scratchFolder(PROJECT);
+    await build(folder);
+    const good = snapshot(join(folder, "build"));
+    const cases = [
+      ["-my é/answer.cpp", "\nint answer() { return nonsense; }", /answer\.cpp:2:.*nonsense/],
+      ["-my é/answer.cpp", "", /undefined reference to `answer\(\)'/],
+      ["tvm-ffi-ext/binding.cpp", "", /exports no op/],
+      ["signature.json", '{ "ops": { "anwser": { "parameters": [] } } }', /"anwser".*exports only answer/],
+      ["signature.json", '{ "ops": { "answer": { "params": [] } } }', /signature\.json is malformed/],
+      ["signature.json", "{", /signature\.json cannot be parsed/],
+    ] as const;
+    for (const [path, text, message] of cases) {
+      writeFileSync(join(folder, path), text);
+      expect((await fail(folder, BUILD)).message).toMatch(message);
+      expect(snapshot(join(folder, "build"))).toEqual(good);
+      if (path in PROJECT) writeFileSync(join(folder, path), PROJECT[path]);
+    }
+  });
+
+  test("records the commit, and whether the sources differ from it", async () => {
+    const folder = await scratchFolder(PROJECT);
+    const identity = [
+      "-c",
+      "user.name=test",
+      "-c",
+      "user.email=test@example.com",
+      "-c",
+      "commit.gpgsign=false",
+    ];
+    const git = (...args: string[]) =>
+      String(execFileSync("git", [...identity, ...args], { cwd: folder })).trim();
+    const provenance = async () =>
+      readJson((await build(folder)).directory, "metadata.json").provenance.kernel;
+    git("init", "--quiet");
+    git("add", ".");
+    git("commit", "--quiet", "--message", "Start");
+    await build(folder);
+    expect(await provenance()).toEqual({ commit: git("rev-parse", "HEAD"), dirty: false });
+    edit(join(folder, "in clude/base.h"), "40", "41");
+    expect(await provenance()).toMatchObject({ dirty: true });
+  });
+
+  test("compiles CUDA with no GPU, for the capabilities that the toolkit knows", async () => {
+    const signature = { ops: { answer: { parameters: [] } } };
+    const folder = await scratchFolder({
+      ...PROJECT,
+      "signature.cuda.json": `\uFEFF${JSON.stringify(signature)}`,
+    });
+    const args = ["build", "--variant", cudaVariant()];
+    const [{ directory }] = await succeed(folder, args);
+    expect(readJson(directory, "metadata.json")).toMatchObject({
+      backend: { type: "cuda", archs: ["8.0+PTX", "9.0a"] },
+      "python-depends": ["einops", "nvidia-cutlass-dsl"],
+      "node-kernels": { format: 1, ...signature },
+    });
+    expect(await succeed(folder, ["check-abi"])).toMatchObject({ ok: true });
+    expect(await succeed(folder, args)).toMatchObject([{ compiled: 0, changed: false }]);
+
+    edit(join(folder, "build.toml"), /cuda-capabilities = .*/, 'cuda-capabilities = ["3.5"]');
+    expect((await fail(folder, args)).message).toMatch(/kernel\.gpu is for the capabilities \[3\.5\]/);
+  });
+
+  test("never lets a shell read a folder's name", async () => {
+    const folder = join(await scratchFolder(), "a;b'$(touch marker)");
+    cpSync(await scratchFolder(PROJECT), folder, { recursive: true });
+    await build(folder);
+    expect(await answer(folder)).toBe(42);
+    expect((await fail(folder, ["build", "--variant", cudaVariant()])).message).toMatch(
+      /let a shell interpret/,
+    );
+    expect(existsSync(join(folder, "marker"))).toBe(false);
+  });
+});
+
+describe("check-abi", () => {
+  test("names a symbol that is too new, and fails", async () => {
+    const folder = await scratchFolder({
+      "libc.c": "void old_call(void) {}\nvoid new_call(void) {}",
+      "libc.map": "GLIBC_2.28 { old_call; };\nGLIBC_2.29 { new_call; };",
+      "kernel.c": "void old_call(void), new_call(void);\nvoid run(void) { old_call(); new_call(); }",
+      [`build/${CPU_VARIANT}/metadata.json`]: "{}",
+    });
+    const libc = await buildFixture(join(folder, "libc.c"), {
+      flags: [`-Wl,--version-script=${folder}/libc.map`],
+    });
+    const library = await buildFixture(join(folder, "kernel.c"), { flags: [libc] });
+    cpSync(library, join(folder, "build", CPU_VARIANT, "kernel.so"));
+    const { code, stdout } = await cli(folder, ["check-abi"]);
+    expect(code).toBe(1);
+    expect(stdout).toMatch(/needs GLIBC_2\.29 of .* for new_call; manylinux_2_28 allows up to GLIBC_2\.28/);
+    expect(stdout).not.toContain("old_call");
+  });
+
+  test("does not pass what it could not check", async () => {
+    const folder = await scratchFolder({ "text.so": "not a library" });
+    expect(await fail(folder, ["check-abi"])).toMatchObject({ code: "NOT_FOUND" });
+    expect(await fail(folder, ["check-abi", "text.so"])).toMatchObject({ code: "INVALID_FILE" });
+  });
+});
