@@ -48,11 +48,18 @@ void* allocate(size_t bytes) {
 
 void release(void* memory) { free(memory); }
 
-void preferHugePages(void* memory, size_t bytes) {
-  constexpr uintptr_t kHugePage = 2 << 20;
-  uintptr_t begin = (reinterpret_cast<uintptr_t>(memory) + kHugePage - 1) & -kHugePage;
-  uintptr_t end = (reinterpret_cast<uintptr_t>(memory) + bytes) & -kHugePage;
-  if (end > begin) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
+// For the whole pages of this size in the range. It is only a hint, so a kernel may refuse it.
+static void advise(void* memory, size_t bytes, uintptr_t page, int advice) {
+  uintptr_t begin = (reinterpret_cast<uintptr_t>(memory) + page - 1) & -page;
+  uintptr_t end = (reinterpret_cast<uintptr_t>(memory) + bytes) & -page;
+  if (end > begin) madvise(reinterpret_cast<void*>(begin), end - begin, advice);
+}
+
+void preferHugePages(void* memory, size_t bytes) { advise(memory, bytes, 2 << 20, MADV_HUGEPAGE); }
+
+void prepareForWriting(void* memory, size_t bytes) {
+  constexpr int kPopulateWrite = 23;  // MADV_POPULATE_WRITE, which the oldest supported glibc does not define
+  if (bytes >= 32 << 10) advise(memory, bytes, getpagesize(), kPopulateWrite);
 }
 
 void readFile(int descriptor, int64_t position, void* target, size_t bytes) {

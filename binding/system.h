@@ -21,6 +21,8 @@ void* allocate(size_t bytes);
 void release(void* memory);
 // Makes the first touch of a large, fresh range cheaper.
 void preferHugePages(void* memory, size_t bytes);
+// Faults a range in at once, which is several times quicker than page by page. Changes no contents.
+void prepareForWriting(void* memory, size_t bytes);
 
 // Reads exactly `bytes`, or throws.
 void readFile(int descriptor, int64_t position, void* target, size_t bytes);

@@ -4,6 +4,7 @@
 #include "addon.h"
 #include "bulk_copy.h"
 #include "call.h"
+#include "parallel.h"
 #include "system.h"
 #include "tensor_ops.h"
 
@@ -47,7 +48,10 @@ void upload(const TensorView& tensor, const char* host) {
   std::shared_ptr<Staging::Buffer> buffer;
   if (bytes > kSmallBytes) {
     buffer = device.staging.take(bytes);
-    host = static_cast<char*>(std::memcpy(buffer->data, host, bytes));
+    forEachChunk(bytes, [&](size_t offset, size_t count) {
+      std::memcpy(buffer->data + offset, host + offset, count);
+    });
+    host = buffer->data;
   }
   check(driver.cuMemcpyHtoDAsync(reinterpret_cast<CUdeviceptr>(tensor.data()), host, bytes,
                                  device.stream().handle),
@@ -63,24 +67,25 @@ struct StagedRead {
     buffer = device.staging.take(bytes + (small ? kMailboxHeader : 0));
     data = buffer->data;
     if (small) {
-      auto* flag = reinterpret_cast<uint32_t*>(data);
+      flag = reinterpret_cast<uint32_t*>(data);
       *flag = 0;
-      device.blameFaults([&] { publish(tensor, flag); });
       data += kMailboxHeader;
-      done = spinUntil([&] { return __atomic_load_n(flag, __ATOMIC_ACQUIRE) != 0; });
+      device.blameFaults([&] { publish(tensor, flag); });
     } else {
       check(driver.cuMemcpyDtoHAsync(data, reinterpret_cast<CUdeviceptr>(tensor.data()), bytes,
                                      device.stream().handle),
             "copying from the GPU");
     }
-    // From here on the event is what tells: unlike the flag, it also reports a fault.
-    if (!done) buffer->holdFor(device.stream());
+  }
+
+  bool flaggedSoon() const {
+    return flag && spinUntil([&] { return __atomic_load_n(flag, __ATOMIC_ACQUIRE) != 0; });
   }
 
   std::shared_ptr<Staging::Buffer> buffer;
+  uint32_t* flag = nullptr;
   char* data;
   size_t bytes;
-  bool done = false;
 };
 
 // Runs `work` on the thread pool, keeping the tensor and a JavaScript value alive meanwhile.
@@ -135,10 +140,25 @@ void defineTransfers(Exports& exports) {
   });
 
   exports.define("startStagedRead", [](Runtime& runtime, Arguments info) {
-    StagedRead read(transferTensor(runtime));
-    if (!read.done) return makeHandle(runtime, std::make_shared<StagedRead>(read));
-    std::memcpy(hostData(info[0]), read.data, read.bytes);
-    return Napi::Value();
+    TensorView tensor = transferTensor(runtime);
+    Stream& stream = tensor.storage->device.stream();
+    StagedRead read(tensor);
+    // The array is made while the GPU works.
+    char* host;
+    try {
+      host = hostData(info[0].As<Napi::Function>().Call({}));
+    } catch (...) {
+      read.buffer->holdFor(stream);
+      throw;
+    }
+    system::prepareForWriting(host, read.bytes);
+    if (read.flaggedSoon()) {
+      std::memcpy(host, read.data, read.bytes);
+      return Napi::Value();
+    }
+    // From here on the event is what tells: unlike the flag, it also reports a fault.
+    read.buffer->holdFor(stream);
+    return makeHandle(runtime, std::make_shared<StagedRead>(read));
   });
 
   exports.define("finishStagedRead", [](Runtime&, Arguments info) {

@@ -7,6 +7,7 @@
 #include <dlpack/dlpack.h>
 
 #include <cstdint>
+#include <cstring>
 
 #ifdef __CUDACC__
 #define NK_ANYWHERE __host__ __device__ __forceinline__
@@ -39,6 +40,14 @@ enum Type : int {
 template <class T>
 NK_ANYWHERE T& at(void* data, int64_t index) {
   return static_cast<T*>(data)[index];
+}
+
+// The value whose bytes are the low ones of `bits`.
+template <class T>
+NK_ANYWHERE T fromBits(uint64_t bits) {
+  T value;
+  memcpy(&value, &bits, sizeof value);
+  return value;
 }
 
 // A float becomes an integer by truncation, NaN as 0, saturating at 64 bits. Narrower integers then wrap.
@@ -96,51 +105,52 @@ NK_ANYWHERE void store(Type type, void* data, int64_t index, T value) {
   }
 }
 
-// Reads the element as a float, double, int64_t or uint64_t, whichever holds it exactly, and stores that.
-NK_ANYWHERE void convert(Type to, void* target, int64_t targetIndex, Type from, void* source, int64_t index) {
+// Reads an element's bits as a float, double, int64_t or uint64_t, whichever holds it exactly, and stores
+// that.
+NK_ANYWHERE void convert(Type to, void* target, int64_t index, Type from, uint64_t bits) {
   float single = 0;
   int64_t integer = 0;
   switch (from) {
     case kFloat64:
-      return store(to, target, targetIndex, at<double>(source, index));
+      return store(to, target, index, fromBits<double>(bits));
     case kUint64:
-      return store(to, target, targetIndex, at<uint64_t>(source, index));
+      return store(to, target, index, fromBits<uint64_t>(bits));
     case kFloat32:
-      single = at<float>(source, index);
+      single = fromBits<float>(bits);
       break;
     case kFloat16:
-      single = __half2float(at<__half>(source, index));
+      single = __half2float(__half_raw{static_cast<uint16_t>(bits)});
       break;
     case kBfloat16:
-      single = __bfloat162float(at<__nv_bfloat16>(source, index));
+      single = fromBits<float>(bits << 16);
       break;
     case kFloat8E4M3:
     case kFloat8E5M2:
       single = __half2float(
-          __nv_cvt_fp8_to_halfraw(at<uint8_t>(source, index), from == kFloat8E4M3 ? __NV_E4M3 : __NV_E5M2));
+          __nv_cvt_fp8_to_halfraw(fromBits<uint8_t>(bits), from == kFloat8E4M3 ? __NV_E4M3 : __NV_E5M2));
       break;
     case kBool:
-      single = at<uint8_t>(source, index) != 0;
+      single = fromBits<uint8_t>(bits) != 0;
       break;
     case kInt8:
-      single = at<int8_t>(source, index);
+      single = fromBits<int8_t>(bits);
       break;
     case kUint8:
-      single = at<uint8_t>(source, index);
+      single = fromBits<uint8_t>(bits);
       break;
     case kInt16:
     case kUint16:
     case kInt32:
     case kUint32:
     case kInt64:
-      integer = from == kInt16    ? at<int16_t>(source, index)
-                : from == kUint16 ? at<uint16_t>(source, index)
-                : from == kInt32  ? at<int32_t>(source, index)
-                : from == kUint32 ? int64_t{at<uint32_t>(source, index)}
-                                  : at<int64_t>(source, index);
-      return store(to, target, targetIndex, integer);
+      integer = from == kInt16    ? fromBits<int16_t>(bits)
+                : from == kUint16 ? fromBits<uint16_t>(bits)
+                : from == kInt32  ? fromBits<int32_t>(bits)
+                : from == kUint32 ? int64_t{fromBits<uint32_t>(bits)}
+                                  : fromBits<int64_t>(bits);
+      return store(to, target, index, integer);
   }
-  store(to, target, targetIndex, single);
+  store(to, target, index, single);
 }
 
 }  // namespace nk::tensor

@@ -26,17 +26,22 @@ struct Move {
 
 template <class Word>
 struct Cast : Move<Word> {
-  NK_ANYWHERE void store(int64_t offset, Word word) const {
-    convert(to, this->target, offset, from, &word, 0);
-  }
+  NK_ANYWHERE void store(int64_t offset, Word word) const { convert(to, this->target, offset, from, word); }
   Type to, from;
 };
 
-// The casts that models make all the time, with the types known at compile time.
-template <class Word, Type To, Type From>
-struct FixedCast : Move<Word> {
-  NK_ANYWHERE void store(int64_t offset, Word word) const {
-    convert(To, this->target, offset, From, &word, 0);
+template <class Word>
+struct alignas(4 * sizeof(Word)) Four {
+  Word words[4];
+};
+
+// The casts that models make all the time: four elements at once, with the types known at compile time.
+template <class ToWord, Type To, class FromWord, Type From>
+struct WideCast : Move<Four<FromWord>> {
+  NK_ANYWHERE void store(int64_t offset, Four<FromWord> source) const {
+    Four<ToWord> result;
+    for (int i = 0; i < 4; ++i) convert(To, result.words, i, From, source.words[i]);
+    at<Four<ToWord>>(this->target, offset) = result;
   }
 };
 
@@ -79,21 +84,19 @@ void withWord(int bytes, Use use) {
   use(uint64_t{});
 }
 
-// Doubles the element size for as long as both tensors' rows are contiguous and aligned to it.
-inline int widen(Walk& walk, const DLTensor& target, const DLTensor& source) {
-  int bytes = target.dtype.bits / 8;
-  if (walk.strides[0].target != 1 || walk.strides[0].source != 1) return bytes;
-  for (; bytes < 16; bytes *= 2) {
-    int64_t odd = walk.shape[0] |
-                  (reinterpret_cast<intptr_t>(target.data) | reinterpret_cast<intptr_t>(source.data)) / bytes;
-    for (int i = 1; i < walk.ndim; ++i) odd |= walk.strides[i].target | walk.strides[i].source;
-    if (odd & 1) break;
-    walk.count /= 2;
-    walk.shape[0] /= 2;
-    for (int i = 1; i < walk.ndim; ++i)
-      walk.strides[i] = {walk.strides[i].target / 2, walk.strides[i].source / 2};
-  }
-  return bytes;
+// Makes each `size` neighbours one element, if both tensors' rows are contiguous and aligned to that.
+inline bool group(Walk& walk, const DLTensor& target, const DLTensor& source, int size) {
+  auto elementOf = [](const DLTensor& tensor) {
+    return reinterpret_cast<intptr_t>(tensor.data) / (tensor.dtype.bits / 8);
+  };
+  int64_t bits = walk.shape[0] | elementOf(target) | elementOf(source);
+  for (int i = 1; i < walk.ndim; ++i) bits |= walk.strides[i].target | walk.strides[i].source;
+  if (walk.strides[0].target != 1 || walk.strides[0].source != 1 || bits % size != 0) return false;
+  walk.count /= size;
+  walk.shape[0] /= size;
+  for (int i = 1; i < walk.ndim; ++i)
+    walk.strides[i] = {walk.strides[i].target / size, walk.strides[i].source / size};
+  return true;
 }
 
 void copy(const DLTensor& target, const DLTensor& source) {
@@ -105,14 +108,18 @@ void copy(const DLTensor& target, const DLTensor& source) {
     forEach(walk, target, element);
   };
   if (to == from) {
-    int bytes = widen(walk, target, source);
+    int bytes = target.dtype.bits / 8;
+    while (bytes < 16 && group(walk, target, source, 2)) bytes *= 2;
     if (bytes == 16) return run(Move<Bytes16>{});
     return withWord(bytes, [&](auto word) { run(Move<decltype(word)>{}); });
   }
-  if (from == kFloat32 && to == kFloat16) return run(FixedCast<float, kFloat16, kFloat32>{});
-  if (from == kFloat32 && to == kBfloat16) return run(FixedCast<float, kBfloat16, kFloat32>{});
-  if (from == kFloat16 && to == kFloat32) return run(FixedCast<uint16_t, kFloat32, kFloat16>{});
-  if (from == kBfloat16 && to == kFloat32) return run(FixedCast<uint16_t, kFloat32, kBfloat16>{});
+  auto wide = [&](Type wantedTo, Type wantedFrom) {
+    return to == wantedTo && from == wantedFrom && group(walk, target, source, 4);
+  };
+  if (wide(kFloat16, kFloat32)) return run(WideCast<__half, kFloat16, uint32_t, kFloat32>{});
+  if (wide(kBfloat16, kFloat32)) return run(WideCast<__nv_bfloat16, kBfloat16, uint32_t, kFloat32>{});
+  if (wide(kFloat32, kFloat16)) return run(WideCast<float, kFloat32, uint16_t, kFloat16>{});
+  if (wide(kFloat32, kBfloat16)) return run(WideCast<float, kFloat32, uint16_t, kBfloat16>{});
   withWord(source.dtype.bits / 8, [&](auto word) { run(Cast<decltype(word)>{{}, to, from}); });
 }
 

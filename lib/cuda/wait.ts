@@ -2,8 +2,8 @@
 import { setImmediate, setTimeout } from "node:timers/promises";
 import { native, type Handle } from "../native/binding.js";
 
-/** For this long, every turn of the event loop checks; after it, a timer does. */
-const EAGER_MS = 2;
+/** For this long, every turn of the event loop checks. After it a timer does, which may add a millisecond. */
+const EAGER_MS = 50;
 
 /** Resolves once `done` says so. Its first call is told that it may spin for a few microseconds. */
 export async function poll(done: (spin: boolean) => boolean): Promise<void> {

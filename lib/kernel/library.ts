@@ -1,6 +1,7 @@
 import type { ResolvedKernel } from "../hub/types.js";
 import type { Callable } from "../native/binding.js";
 import type { Parameter, Signatures } from "./signature.js";
+import { openTvmFfi } from "./tvm-ffi.js";
 
 /** One function of a binary. */
 export interface NativeOp {
@@ -22,6 +23,6 @@ export interface Library {
 export type Adapter = (kernel: ResolvedKernel) => Library | Promise<Library>;
 
 /** By a variant's ABI. */
-export const ADAPTERS: Record<string, () => Promise<Adapter>> = {
-  "tvm-ffi": async () => (await import("./tvm-ffi.js")).openTvmFfi,
+export const ADAPTERS: Record<string, () => Adapter | Promise<Adapter>> = {
+  "tvm-ffi": () => openTvmFfi,
 };

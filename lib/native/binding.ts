@@ -66,7 +66,7 @@ export interface Binding {
   upload(source: HostMemory): void;
   readBlocking(target: HostMemory): void;
   /** Gives nothing if the read is already complete. */
-  startStagedRead(target: ArrayBufferView): Handle<"read"> | undefined;
+  startStagedRead(target: () => ArrayBufferView): Handle<"read"> | undefined;
   finishStagedRead(read: Handle<"read">, target: ArrayBufferView, spin: boolean): boolean;
   /** These two ignore streams. */
   readInBackground(target: ArrayBufferView): Promise<void>;

@@ -59,6 +59,10 @@ export function dtypeInfo(name: unknown, argument = "dtype"): DTypeInfo {
   return info;
 }
 
+/** The dtype whose bytes fill `dtype.Array`: itself, or float32 for the small floats. */
+export const arrayDType = (dtype: DTypeInfo): DTypeInfo =>
+  dtype.isFloat && dtype.bytes < 4 ? dtypeInfo("float32") : dtype;
+
 const BY_KEY = new Map([...DTYPES.values()].map((info) => [info.key, info]));
 
 export function dtypeOfKey(key: number): DTypeInfo {

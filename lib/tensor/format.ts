@@ -1,6 +1,6 @@
 import { KernelError } from "../errors.js";
 import { native } from "../native/binding.js";
-import { dtypeOfArray } from "./dtype.js";
+import { arrayDType } from "./dtype.js";
 import { Layout } from "./layout.js";
 import type { Tensor } from "./tensor.js";
 
@@ -12,7 +12,7 @@ const SHOWN_OF_OUTER = 2;
 function readCorner(tensor: Tensor, corner: Layout): string[] {
   const values = new corner.dtype.Array(corner.numel);
   using view = tensor.view(corner);
-  using packed = view.copy(dtypeOfArray(values));
+  using packed = view.copy(arrayDType(corner.dtype));
   packed.beginFrame(false);
   native().readBlocking(values);
   return Array.from<number | bigint, string>(values, (value) => {

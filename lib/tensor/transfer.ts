@@ -4,7 +4,7 @@ import { CPU } from "../cuda/device.js";
 import { currentStreamDone, poll } from "../cuda/wait.js";
 import { KernelError } from "../errors.js";
 import { native } from "../native/binding.js";
-import { dtypeOfArray, type DTypeInfo, type TypedArray } from "./dtype.js";
+import { arrayDType, dtypeOfArray, type DTypeInfo, type TypedArray } from "./dtype.js";
 import { keep } from "./scope.js";
 import { checkLength, Tensor } from "./tensor.js";
 
@@ -75,33 +75,37 @@ export async function readIntoArray(
   tensor: Tensor,
   target: TypedArray | null | undefined,
 ): Promise<TypedArray> {
-  const array = target === undefined ? newArray(tensor) : target;
-  const dtype = dtypeOfArray(array);
-  if (!dtype || !array) throw invalidArgument("array", "a typed array", array);
+  const own = tensor.layout.dtype;
+  const dtype = target === undefined ? arrayDType(own) : dtypeOfArray(target);
+  if (!dtype) throw invalidArgument("array", "a typed array", target);
   if (target) checkLength(tensor.shape, target);
+  let array = target;
+  const destination = () => (array ??= newArray(tensor));
 
-  const sameBits = tensor.dtype === "bool" && dtype.name === "uint8" && tensor.isContiguous;
-  const converted = sameBits || isPacked(tensor, dtype) ? undefined : tensor.copy(dtype);
+  const converted = isPacked(tensor, dtype) ? undefined : tensor.copy(dtype);
   try {
-    const reading = startRead(converted ?? tensor, array, converted !== undefined);
+    const reading = startRead(converted ?? tensor, destination, converted !== undefined);
     if (reading) await reading;
   } finally {
     converted?.dispose();
   }
-  return array;
+  return destination();
 }
 
 /** Gives nothing if the read is already complete. `isPrivate` says that no one else can write the tensor. */
-function startRead(tensor: Tensor, array: TypedArray, isPrivate: boolean): Promise<void> | void {
+function startRead(tensor: Tensor, destination: () => TypedArray, isPrivate: boolean): Promise<void> | void {
   const { bytes, device } = tensor.layout;
+  const isLarge = bytes > MAX_FOREGROUND_BYTES;
   tensor.beginFrame(false);
   if (bytes === 0) return;
   if (device === CPU)
-    return bytes > MAX_FOREGROUND_BYTES ? native().readInBackground(array) : native().readBlocking(array);
-  if (bytes > MAX_FOREGROUND_BYTES) return readLarge(tensor, array, isPrivate);
-  const read = native().startStagedRead(array);
-  if (read)
-    return poll((spin) => native().finishStagedRead(read, array, spin)).finally(() => native().dispose(read));
+    return isLarge ? native().readInBackground(destination()) : native().readBlocking(destination());
+  if (isLarge) return readLarge(tensor, destination(), isPrivate);
+  const read = native().startStagedRead(destination);
+  if (!read) return;
+  return poll((spin) => native().finishStagedRead(read, destination(), spin)).finally(() =>
+    native().dispose(read),
+  );
 }
 
 /** The copy takes place outside the stream, so it reads a snapshot that later work cannot change. */

@@ -100,8 +100,8 @@ for (const [bytes, count] of ROUND_TRIPS) roundTrips.push(await timeRoundTrip(by
 const large = Tensor.randn([GIB / 4]);
 const matrix = large.reshape([16384, -1]);
 const terabytes = (bytes: number, us: number) => bytes / us / 1e6;
-const streaming = await microseconds(10, () => addOne.run(large).dispose());
-const cast = await microseconds(10, () => large.to("bfloat16").dispose());
+const streaming = await microseconds(20, () => addOne.run(large).dispose());
+const cast = await microseconds(20, () => large.to("bfloat16").dispose());
 const transposed = matrix.transpose();
 const transpose = await microseconds(3, () => transposed.contiguous().dispose());
 const stall = await longestStall(large.slice(0, 0, (256 * MIB) / 4));

@@ -115,6 +115,25 @@ describeEachDevice("values", (device) => {
     },
   );
 
+  test.each(["float16", "bfloat16"])("casts to and from %s agree at every alignment", async (dtype) => {
+    const x = Tensor.randn([4, 64], { seed: 1, device });
+    const viaDouble = x.to("float64").to(dtype);
+    for (const start of [0, 1, 4]) {
+      const expected = await viaDouble
+        .slice(1, start, start + 8)
+        .to("float64")
+        .readInto(new Float32Array(32));
+      expectSameBytes(
+        await x
+          .slice(1, start, start + 8)
+          .to(dtype)
+          .toArray(),
+        expected,
+      );
+      expectSameBytes(await viaDouble.slice(1, start, start + 8).toArray(), expected);
+    }
+  });
+
   test("casts between integers wrap as typed arrays do, with all 64 bits", async () => {
     const values = fc.sample(fc.bigInt(-(2n ** 63n), 2n ** 63n - 1n), { seed: 1, numRuns: 50 });
     const cast = (list, dtype) =>

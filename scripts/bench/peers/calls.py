@@ -43,7 +43,7 @@ figures["roundTrips"] = [round_trip(size, count) for size, count in json.loads(s
 
 large = torch.randn(1 << 28, device="cuda")
 transposed = large.view(16384, -1).t()
-figures["streaming"] = microseconds(10, lambda: large + 1, rounds=9)
-figures["cast"] = microseconds(10, lambda: large.to(torch.bfloat16))
+figures["streaming"] = microseconds(20, lambda: large + 1, rounds=9)
+figures["cast"] = microseconds(20, lambda: large.to(torch.bfloat16))
 figures["transpose"] = microseconds(3, transposed.contiguous)
 print(json.dumps(figures))
