@@ -41,6 +41,13 @@ export function driverVersion(): Version | undefined {
   return version ? [Math.floor(version / 1000), Math.floor((version % 1000) / 10)] : undefined;
 }
 
+function capabilityOf(ordinal: number): Version {
+  return [
+    native().deviceAttribute(ordinal, CAPABILITY_MAJOR),
+    native().deviceAttribute(ordinal, CAPABILITY_MINOR),
+  ];
+}
+
 const properties: DeviceProperties[] = [];
 
 export function deviceProperties(ordinal: number): DeviceProperties {
@@ -48,7 +55,7 @@ export function deviceProperties(ordinal: number): DeviceProperties {
   return (properties[ordinal] ??= Object.freeze({
     device: deviceName(ordinal),
     name: native().deviceName(ordinal),
-    computeCapability: Object.freeze([attribute(CAPABILITY_MAJOR), attribute(CAPABILITY_MINOR)] as const),
+    computeCapability: capabilityOf(ordinal),
     totalMemory: native().deviceMemory(ordinal),
     ...(Object.fromEntries(
       Object.entries(ATTRIBUTES).map(([name, id]) => [name, attribute(id)]),
@@ -108,7 +115,7 @@ export function resolveGpu(name: unknown, user: string): number {
 
 /** What choosing a binary needs to know about a GPU. */
 export function describeGpu(ordinal: number): { driver: Version; capability: Version } {
-  return { driver: driverVersion()!, capability: deviceProperties(ordinal).computeCapability };
+  return { driver: driverVersion()!, capability: capabilityOf(ordinal) };
 }
 
 const prebuilds = new Map<number, Prebuild>();

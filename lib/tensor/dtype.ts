@@ -41,7 +41,12 @@ export interface DTypeInfo {
   readonly bytes: number;
   readonly isFloat: boolean;
   /** What `toArray` gives. */
-  readonly Array: { new (length: number): TypedArray; name: string; BYTES_PER_ELEMENT: number };
+  readonly Array: {
+    new (length: number): TypedArray;
+    new (buffer: ArrayBuffer): TypedArray;
+    name: string;
+    BYTES_PER_ELEMENT: number;
+  };
   readonly safetensorsName: string;
 }
 

@@ -59,8 +59,12 @@ function convertFromArray(target: Tensor, array: TypedArray, dtype: DTypeInfo): 
 }
 
 function newArray(tensor: Tensor): TypedArray {
+  const { Array } = tensor.layout.dtype;
+  const bytes = tensor.numel * Array.BYTES_PER_ELEMENT;
   try {
-    return new tensor.layout.dtype.Array(tensor.numel);
+    // The read overwrites all of it. Smaller arrays are quick to zero, and larger ones are fresh pages.
+    const worthNotZeroing = bytes > 16 * 1024 && bytes <= 32 * 1024 * 1024;
+    return worthNotZeroing ? new Array(Buffer.allocUnsafeSlow(bytes).buffer) : new Array(tensor.numel);
   } catch (cause) {
     throw new KernelError(
       "OUT_OF_MEMORY",
