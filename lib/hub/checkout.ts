@@ -34,7 +34,7 @@ export interface Checkout {
 
 export interface CheckoutOptions {
   open: OpenRepo;
-  pins: () => readonly Pin[];
+  pins: readonly Pin[];
   /** Set by callers that fetch no code, too. */
   trustRemoteCode?: boolean;
 }

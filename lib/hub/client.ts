@@ -97,6 +97,8 @@ export class HubClient {
         const bytes = await collect(reply.body, MAX_REPLY_BYTES);
         if (!bytes)
           throw new KernelError("HUB_ERROR", `${displayUrl(url)} sent over ${MAX_REPLY_BYTES} bytes.`);
+        const notice = reply.headers.get("x-hf-warning");
+        if (notice) warn(`The Hub says: ${notice}`);
         return { ...reply, bytes };
       });
     return this.options.failFast ? attempt() : this.retrying(attempt);
@@ -127,6 +129,7 @@ export class HubClient {
       const asked = new URL(input instanceof globalThis.Request ? input.url : input);
       const { url, status, headers: received, bytes } = await this.#call(asked, init);
       const headers = new Headers(received);
+      headers.delete("x-hf-warning"); // The library would print it.
       // The library takes a relative link to the next page for the end of the listing.
       const next = /<([^>]*)>;\s*rel="?next\b/.exec(received.get("link") ?? "")?.[1];
       if (next !== undefined) {

@@ -8,6 +8,7 @@ import { checkRequest } from "./cache-layout.js";
 import { variantsOf, versionsOf } from "./checkout.js";
 import { ignoring } from "./failures.js";
 import { inspectKernel } from "./install.js";
+import { projectPins } from "./lockfile.js";
 import type { RepoType, Selector } from "./types.js";
 
 export interface KernelDescription {
@@ -39,7 +40,7 @@ export async function describeLocalKernel(path: string, host: Host): Promise<Ker
 
 export function describeHubKernel(name: string, host: Host, selector: Selector): Promise<KernelDescription> {
   checkRequest(name, selector);
-  return inspectKernel(name, selector, async (checkout) => {
+  return inspectKernel(name, selector, projectPins(), async (checkout) => {
     const { repo, commit } = checkout;
     return {
       source: repo.name,

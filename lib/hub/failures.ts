@@ -12,14 +12,17 @@ export function ignoring(...codes: ErrorCode[]): (error: unknown) => undefined {
   };
 }
 
+export function abortError(signal: AbortSignal): KernelError {
+  return new KernelError("ABORTED", "The transfer was aborted.", { cause: signal.reason });
+}
+
 /** Runs `task` so that an abort and a failure of the file system also arrive as a `KernelError`. */
 export async function reportingErrors<T>(task: () => Promise<T>, signal?: AbortSignal): Promise<T> {
   try {
     signal?.throwIfAborted();
     return await task();
   } catch (cause) {
-    if (signal?.aborted)
-      throw new KernelError("ABORTED", "The transfer was aborted.", { cause: signal.reason });
+    if (signal?.aborted) throw abortError(signal);
     if (!(cause instanceof Error && "syscall" in cause)) throw cause;
     const message = `${messageOf(cause)}. Check the path, its permissions and the free space.`;
     throw new KernelError("IO_ERROR", message, { cause });
@@ -27,9 +30,16 @@ export async function reportingErrors<T>(task: () => Promise<T>, signal?: AbortS
 }
 
 const warned = new Set<string>();
+let redirect: ((message: string) => void) | undefined;
 
 /** Emits a process warning, once for each text. */
 export function warn(message: string): void {
+  if (redirect) return redirect(message);
   if (!warned.has(message)) process.emitWarning(message, "KernelWarning");
   warned.add(message);
+}
+
+/** A thread's own warnings would reach neither the program's listeners nor its `--no-warnings`. */
+export function redirectWarnings(to: (message: string) => void): void {
+  redirect = to;
 }

@@ -20,7 +20,7 @@ import {
   versionsOf,
 } from "./checkout.js";
 import { hasCode, warn } from "./failures.js";
-import { applyPins, type Pin, projectPins } from "./lockfile.js";
+import { applyPins, type Pin } from "./lockfile.js";
 import { hostKey, type Receipt, receiptPath, redeemReceipt, stampOf } from "./receipt.js";
 import { isLfs, RepoCache } from "./repo-cache.js";
 import type { ResolvedKernel, ResolveOptions, Selector } from "./types.js";
@@ -124,7 +124,7 @@ async function lastLoadedCommit(name: string, selector: Selector, host: Host): P
   return (await Promise.all(read)).find(Boolean);
 }
 
-function accessFor(repo: string, options: ResolveOptions, pins: () => readonly Pin[]): Access {
+function accessFor(repo: string, options: ResolveOptions, pins: readonly Pin[]): Access {
   const target = applyPins(repo, options, pins);
   const revision = target.commit ?? target.revision;
   const flag = revision
@@ -140,7 +140,7 @@ export function installKernel(
   repo: string,
   host: Host,
   options: ResolveOptions & Pick<Access, "fresh">,
-  pins: () => readonly Pin[] = projectPins,
+  pins: readonly Pin[],
 ): Promise<ResolvedKernel> {
   const access = accessFor(repo, options, pins);
   return withRepoAccess(access, async (open, cached) => {
@@ -152,7 +152,7 @@ export function installKernel(
       const commit = await lastLoadedCommit(repo, options, host);
       if (!commit) throw error;
       const pin = { ...access.target, repo, commit };
-      return load(repo, options, host, { ...checkoutOptions, pins: () => [pin, ...pins()] });
+      return load(repo, options, host, { ...checkoutOptions, pins: [pin, ...pins] });
     }
   });
 }
@@ -161,12 +161,13 @@ export function installKernel(
 export function inspectKernel<T>(
   repo: string,
   options: ResolveOptions,
+  pins: readonly Pin[],
   task: (checkout: Checkout) => Promise<T>,
 ): Promise<T> {
   // The cache knows only the variants that were fetched, so even a pinned commit is looked up on the Hub first.
-  const access = { ...accessFor(repo, options, projectPins), target: {} };
+  const access = { ...accessFor(repo, options, pins), target: {} };
   return withRepoAccess(access, async (open) =>
-    task(await checkOut(repo, options, { open, pins: projectPins, trustRemoteCode: true })),
+    task(await checkOut(repo, options, { open, pins, trustRemoteCode: true })),
   );
 }
 
@@ -174,6 +175,9 @@ export function listHubVariants(
   repo: string,
   host: Host,
   options: ResolveOptions,
+  pins: readonly Pin[],
 ): Promise<VariantDecision[]> {
-  return inspectKernel(repo, options, async (checkout) => decideVariants(await variantsOf(checkout), host));
+  return inspectKernel(repo, options, pins, async (checkout) =>
+    decideVariants(await variantsOf(checkout), host),
+  );
 }

@@ -69,7 +69,7 @@ export function lockProject(
     }
     const checkoutOptions = {
       open: await hubOpener(options),
-      pins: () => [],
+      pins: [],
       trustRemoteCode: options.trustRemoteCode,
     };
     const pins = new Map<string, Pin>();

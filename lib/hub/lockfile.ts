@@ -72,10 +72,10 @@ export function projectPins(): Pin[] {
 }
 
 /** Adds the commit to a selector that is one, or that `pins` holds to one. An empty selector takes any pin. */
-export function applyPins(repo: string, { version, revision }: Selector, pins: () => readonly Pin[]): Target {
+export function applyPins(repo: string, { version, revision }: Selector, pins: readonly Pin[]): Target {
   if (isCommit(revision)) return { revision, commit: revision };
   const any = version === undefined && revision === undefined;
-  const pin = pins().find(
+  const pin = pins.find(
     (pin) => pin.repo === repo && (any || (pin.version === version && pin.revision === revision)),
   );
   return pin ?? { version, revision };

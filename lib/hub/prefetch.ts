@@ -23,7 +23,7 @@ export async function prefetchKernel(
   repo: string,
   selection: VariantSelection,
   options: ResolveOptions,
-  pins: () => readonly Pin[] = projectPins,
+  pins: readonly Pin[] = projectPins(),
 ): Promise<FetchedVariant[]> {
   checkRequest(repo, options);
   if (selection !== "all" && "cpu" in selection) {

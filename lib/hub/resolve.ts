@@ -22,6 +22,11 @@ function localOverride(repo: string): string | undefined {
   return undefined;
 }
 
+/** The options that are data, and so can be sent to another thread. */
+function plainOptions({ version, revision, trustRemoteCode }: ResolveOptions): ResolveOptions {
+  return { version, revision, trustRemoteCode: trustRemoteCode === true };
+}
+
 /** Chooses the variant of a Hub kernel that fits `host`, and fetches it unless it is cached. */
 export async function resolveKernel(
   repo: string,
@@ -35,9 +40,12 @@ export async function resolveKernel(
   const local = localOverride(repo);
   if (local) return { ...(await resolveLocalKernel(local, host)), repo };
 
-  const { commit, version } = applyPins(repo, options, projectPins);
+  const pins = projectPins();
+  const { commit, version } = applyPins(repo, options, pins);
   const known = commit && redeemReceipt(repo, commit, host, { ...options, version });
-  return known || (await import("./install.js")).installKernel(repo, host, options);
+  if (known) return known;
+  const { inBackground } = await import("./background.js");
+  return inBackground("installKernel", [repo, host, plainOptions(options), pins], options);
 }
 
 /** Chooses the variant that fits `host` from a project, a build folder or one variant's folder. */
@@ -54,5 +62,6 @@ export async function listKernelVariants(
   checkRequest(repo, options);
   const local = localOverride(repo);
   if (local) return (await import("./local.js")).listLocalVariants(local, host);
-  return (await import("./install.js")).listHubVariants(repo, host, options);
+  const { inBackground } = await import("./background.js");
+  return inBackground("listHubVariants", [repo, host, plainOptions(options), projectPins()], options);
 }

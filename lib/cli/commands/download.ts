@@ -44,7 +44,7 @@ async function downloadProject(project: string, selection: VariantSelection, opt
   const fetched = new Map<string, FetchedVariant>();
   for (const { repo, version, revision } of pins) {
     try {
-      const variants = await prefetchKernel(repo, selection, { ...options, version, revision }, () => pins);
+      const variants = await prefetchKernel(repo, selection, { ...options, version, revision }, pins);
       for (const variant of variants) fetched.set(variant.directory, variant);
     } catch (error) {
       const isIndirect = declared.length > 0 && !declared.some((dependency) => dependency.repo === repo);
