@@ -1,8 +1,7 @@
 import { createHash } from "node:crypto";
-import { existsSync, realpathSync } from "node:fs";
+import { realpathSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { extname, isAbsolute, join, normalize, resolve } from "node:path";
-import { KernelError } from "../errors.js";
 import { DEFAULT_CAPABILITIES, gencodeFlags, knownCapabilities, sortCapabilities } from "./architectures.js";
 import type { KernelConfig } from "./build-config.js";
 import type { BuildStep } from "./build-step.js";
@@ -13,6 +12,8 @@ import { kernelsOf, type Target } from "./targets.js";
 export interface Tools {
   readonly host: HostCompiler;
   readonly cuda?: CudaCompiler;
+  /** The include folders of libraries such as CUTLASS. */
+  readonly dependencies: readonly string[];
   /** For CUDA kernels that name no capabilities of their own. */
   readonly capabilities?: readonly string[];
 }
@@ -49,35 +50,11 @@ function componentsOf(project: Project, target: Target): Component[] {
   return [{ key: "tvm-ffi", config: project.binding }, ...kernels];
 }
 
-function dependencyFolders(project: Project, { key, config }: Component): string[] {
-  return ("depends" in config ? config.depends : []).flatMap((dependency) => {
-    // kernel-builder's own tvm-ffi projects list torch without using it.
-    if (dependency === "torch") return [];
-    if (!/^cutlass_\d+_\d+$/.test(dependency)) {
-      throw invalidProject(
-        project.directory,
-        `${key}.depends names "${dependency}"; only cutlass_* is supported.`,
-      );
-    }
-    const root = process.env.CUTLASS_SRC_DIR;
-    if (root && existsSync(join(root, "include", "cutlass"))) {
-      return [resolve(root, "include"), resolve(root, "tools", "util", "include")];
-    }
-    throw new KernelError(
-      "NO_TOOLCHAIN",
-      `${key} depends on ${dependency}. Set CUTLASS_SRC_DIR to a checkout of that CUTLASS release` +
-        (root ? `; ${root} has no include/cutlass.` : "."),
-    );
-  });
-}
-
 /** Finds what is wrong with a variant's description before any tool is fetched for it. */
 export function checkSources(project: Project, target: Target): void {
-  for (const component of componentsOf(project, target)) {
-    const { key, config } = component;
+  for (const { key, config } of componentsOf(project, target)) {
     checkPaths(project, `${key}.src`, config.src, "file");
     checkPaths(project, `${key}.include`, config.include, "folder");
-    dependencyFolders(project, component);
     const cudaFile = config.src.find((path) => extname(path) === ".cu");
     if (cudaFile && !target.cuda) {
       throw invalidProject(
@@ -116,9 +93,7 @@ export function planBuild(project: Project, target: Target, tools: Tools): Build
     `-D${target.backend.toUpperCase()}_KERNEL`,
     `-DTVM_FFI_EXTENSION_NAME=_${moduleName}_${target.backend}_v${general.version}`,
     ...host.includeFlags,
-    ...components
-      .flatMap((component) => dependencyFolders(project, component))
-      .map((folder) => `-I${folder}`),
+    ...tools.dependencies.map((folder) => `-I${folder}`),
   ];
 
   const archs: string[] = [];

@@ -4,13 +4,17 @@ import { join } from "node:path";
 import pMap from "p-map";
 import { readElf } from "../elf/index.js";
 import { KernelError } from "../errors.js";
+import { warn } from "../hub/failures.js";
+import { exportedOps } from "../kernel/tvm-ffi.js";
+import { findVariants } from "../variants/index.js";
 import { checkAbi, describeViolation } from "./abi-check.js";
 import { checkCapability } from "./architectures.js";
 import { assembleVariant, writeFiles } from "./assemble.js";
-import { checkSources, planBuild } from "./build-plan.js";
+import { checkSources, planBuild, type Tools } from "./build-plan.js";
 import { type BuildStep, runStep } from "./build-step.js";
 import { renderCard } from "./card.js";
-import { cudaCompiler, hostCompiler, type HostCompiler } from "./compilers.js";
+import { cudaCompiler, hostCompiler } from "./compilers.js";
+import { dependencyFolders } from "./dependencies.js";
 import { openProject, type Project, WORK_DIRECTORY } from "./project.js";
 import { checkSignatures, readSignatures } from "./signature-file.js";
 import { selectTargets, type Target } from "./targets.js";
@@ -23,7 +27,7 @@ export interface BuildOptions {
   /** A C++ compiler to use in place of the pinned one. */
   readonly compiler?: string;
   readonly jobs?: number;
-  /** Told, in lines for people, about each download, step and warning. */
+  /** Told, in lines for people, about each download, step and compiler warning. */
   readonly onProgress?: (message: string) => void;
 }
 
@@ -38,13 +42,8 @@ export interface BuiltVariant {
   readonly changed: boolean;
 }
 
-const EXPORT_PREFIX = "__tvm_ffi_";
-
 function opsOf(library: string, target: Target): string[] {
-  const ops = readElf(library)
-    .exports.filter((symbol) => symbol.startsWith(EXPORT_PREFIX))
-    .map((symbol) => symbol.slice(EXPORT_PREFIX.length))
-    .filter((name) => !name.startsWith("_"));
+  const ops = exportedOps(readElf(library));
   if (ops.length > 0) return ops.sort();
   throw new KernelError(
     "INVALID_PROJECT",
@@ -55,14 +54,14 @@ function opsOf(library: string, target: Target): string[] {
 async function buildVariant(
   project: Project,
   target: Target,
-  host: HostCompiler,
+  tools: Pick<Tools, "host" | "dependencies">,
   options: BuildOptions,
 ): Promise<BuiltVariant> {
   const report = (message: string) => options.onProgress?.(`${target.name}: ${message}`);
   const declared = await readSignatures(project, target);
   const cuda = target.cuda && (await cudaCompiler(target.cuda, options));
   const { compile, link, archs } = planBuild(project, target, {
-    host,
+    ...tools,
     cuda,
     capabilities: options.capabilities,
   });
@@ -78,7 +77,7 @@ async function buildVariant(
   const library = join(project.directory, link.output);
   const ops = opsOf(library, target);
   if (declared) checkSignatures(declared, ops, target);
-  for (const violation of checkAbi(library)) report(`warning: the library ${describeViolation(violation)}`);
+  for (const violation of checkAbi(library)) warn(`${target.name} ${describeViolation(violation)}.`);
 
   const directory = join(project.directory, "build", target.name);
   const linked = { library, ops, archs, signatures: declared?.data };
@@ -87,18 +86,38 @@ async function buildVariant(
   return { variant: target.name, directory, id: metadata.id, ops, archs, compiled, changed };
 }
 
+/** Loaders and `upload` take every variant that they find, and look in kernel-builder's `result/` first. */
+async function warnOfOlderBuilds(project: Project, built: readonly BuiltVariant[]): Promise<void> {
+  const { directory, names } = await findVariants(project.directory);
+  const older = names
+    .map((name) => join(directory, name))
+    .filter((path) => built.every((variant) => variant.directory !== path));
+  if (older.length > 0 && built.some(({ changed }) => changed)) {
+    warn(
+      `Not built now, but still used by loaders and by upload: ${older.join(", ")}. Rebuild or delete them.`,
+    );
+  }
+}
+
 /** Builds variants into the project's `build/`. A variant that fails leaves its last good build in place. */
 export async function buildProject(path: string, options: BuildOptions = {}): Promise<BuiltVariant[]> {
   for (const capability of options.capabilities ?? []) checkCapability(capability);
   const project = await openProject(path);
   const targets = selectTargets(project, options.variants ?? []);
-  for (const target of targets) checkSources(project, target);
+  const dependencies = new Map<Target, string[]>();
+  for (const target of targets) {
+    checkSources(project, target);
+    dependencies.set(target, await dependencyFolders(project, target, options));
+  }
   const host = await hostCompiler(options.compiler, options);
   await writeFiles(join(project.directory, WORK_DIRECTORY), new Map([[".gitignore", "*\n"]]));
 
   const built: BuiltVariant[] = [];
-  for (const target of targets) built.push(await buildVariant(project, target, host, options));
+  for (const [target, folders] of dependencies) {
+    built.push(await buildVariant(project, target, { host, dependencies: folders }, options));
+  }
   const card = await renderCard(project, [...new Set(built.flatMap(({ ops }) => ops))]);
   if (card !== undefined) await writeFile(join(project.directory, "build", "CARD.md"), card);
+  await warnOfOlderBuilds(project, built);
   return built;
 }

@@ -1,6 +1,6 @@
 import { readdirSync } from "node:fs";
 import { join } from "node:path";
-import { explainLoadFailure, readElf } from "../elf/index.js";
+import { type Elf, explainLoadFailure, readElf } from "../elf/index.js";
 import { KernelError, messageOf } from "../errors.js";
 import type { ResolvedKernel } from "../hub/types.js";
 import { native, type Callable } from "../native/binding.js";
@@ -9,6 +9,9 @@ import type { Library, NativeOp } from "./library.js";
 
 /** With one more underscore, a symbol is tvm-ffi's own: metadata, documentation and the like. */
 const OP_SYMBOL = /^__tvm_ffi_(?!_)(.+)$/;
+
+export const exportedOps = ({ exports }: Elf): string[] =>
+  exports.flatMap((symbol) => OP_SYMBOL.exec(symbol)?.[1] ?? []);
 
 /** Tensors are lent as views, which is quickest, until the function's own argument check asks for objects. */
 function bindFunction(path: string, name: string): Callable {
@@ -34,7 +37,7 @@ export function openTvmFfi({ directory }: ResolvedKernel): Library {
     if (!file.endsWith(".so")) continue;
     const path = join(directory, file);
     const elf = readElf(path);
-    const names = elf.exports.flatMap((symbol) => OP_SYMBOL.exec(symbol)?.[1] ?? []);
+    const names = exportedOps(elf);
     if (names.length === 0) continue;
     try {
       native().openLibrary(path);

@@ -139,6 +139,20 @@ describe("build", () => {
     }
   });
 
+  test("points out older variants that would be loaded in its place", async () => {
+    const folder = await scratchFolder({ ...PROJECT, [`result/${CPU_VARIANT}/metadata.json`]: "{}" });
+    expect((await cli(folder, BUILD)).stderr).toContain(`upload: ${folder}/result/${CPU_VARIANT}`);
+  });
+
+  test("finds a dependency in CUTLASS_SRC_DIR", async () => {
+    const folder = await scratchFolder({ ...PROJECT, "lib/include/cutlass/base.h": "#define BASE 7" });
+    edit(join(folder, "build.toml"), "depends = []", 'depends = ["cutlass_4_5"]');
+    edit(join(folder, "-my é/answer.cpp"), "base.h", "cutlass/base.h");
+    expect((await fail(folder, BUILD, { CUTLASS_SRC_DIR: "" })).message).toMatch(/Set CUTLASS_SRC_DIR/);
+    await succeed(folder, BUILD, { CUTLASS_SRC_DIR: "lib" });
+    expect(await answer(folder)).toBe(9);
+  });
+
   test("records the commit, and whether the sources differ from it", async () => {
     const folder = await scratchFolder(PROJECT);
     const identity = [

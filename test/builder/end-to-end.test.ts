@@ -95,6 +95,8 @@ async function shareWithPython(hub: LoopbackHub, backend: string, input: Float32
   const online = (folder: string) => ({ HF_HOME: join(folder, "home") });
   const offline = (folder: string) => ({ ...online(folder), HF_HUB_OFFLINE: "1" });
 
+  // huggingface_hub 1.x tells storage from the Hub by host name alone.
+  hub.storageUrl = hub.storageUrl.replace("127.0.0.1", "localhost");
   hub.trusted.add("makers"); // Python locks only what a trusted publisher owns
   expect(await runPythonPeer(packages, byPython, ["lock", ...args], online(byPython))).toEqual([expected]);
   await succeed(byNode, ["lock"], online(byNode));

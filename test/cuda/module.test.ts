@@ -1,8 +1,22 @@
-import { Worker } from "node:worker_threads";
+import { execFileSync } from "node:child_process";
 import { once } from "node:events";
-import { captureGraph, compile, devices, loadModule, type Module, Stream, Tensor } from "node-kernels";
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { Worker } from "node:worker_threads";
+import {
+  captureGraph,
+  compile,
+  devices,
+  driverVersion,
+  loadModule,
+  type Module,
+  Stream,
+  Tensor,
+} from "node-kernels";
 import { beforeAll, expect, test } from "vitest";
+import { ensureNvcc } from "../../lib/toolchain/tools.js";
 import { describeGpu } from "../support/gpu.js";
+import { scratchFolder } from "../support/hub/index.js";
 
 const SAXPY = `
   extern "C" __global__ void saxpy(float a, const float* __restrict__ x, float* y, size_t n) {
@@ -51,18 +65,13 @@ const floats = (...values: number[]) => Tensor.from(new Float32Array(values));
 const ints = (count: number) => Tensor.zeros([count], { dtype: "int32" });
 const valuesOf = async (tensor: Tensor) => [...(await tensor.toArray())];
 
-/** The smallest fatbin around one piece of PTX. */
-function fatbinOf(ptx: Uint8Array): Buffer {
-  const size = Math.ceil(ptx.length / 8) * 8;
-  const image = Buffer.alloc(16 + 64 + size);
-  image.write("50ed55ba01001000", "hex");
-  image.writeUInt32LE(64 + size, 8);
-  image.write("0100010140000000", 16, "hex");
-  image.writeUInt32LE(size, 24);
-  image.write("000008004b000000", 40, "hex");
-  image.writeUInt32LE(0x11, 56);
-  image.set(ptx, 80);
-  return image;
+async function fatbinOf(source: string): Promise<Buffer> {
+  const cwd = await scratchFolder({ "saxpy.cu": source });
+  const { path } = await ensureNvcc(Math.min(driverVersion()![0], 13));
+  execFileSync(path, ["--fatbin", `-arch=sm_${devices()[0].computeCapability.join("")}`, "saxpy.cu"], {
+    cwd,
+  });
+  return readFileSync(join(cwd, "saxpy.fatbin"));
 }
 
 describeGpu("modules", () => {
@@ -184,7 +193,7 @@ describeGpu("modules", () => {
   test("load a cubin, a fatbin and PTX, with sizes checked until types are given", async () => {
     const ptx = (await compile(SAXPY, { arch: "compute_75" })).image;
     const text = `\uFEFF${Buffer.from(ptx).toString().replaceAll("\n", "\r\n")}`;
-    for (const image of [module.image, fatbinOf(ptx), ptx, text]) {
+    for (const image of [module.image, await fatbinOf(SAXPY), ptx, text]) {
       const loaded = loadModule(image);
       const [x, y] = [floats(2), floats(0)];
       const untyped = loaded.getFunction("saxpy");
