@@ -13,6 +13,10 @@ PinnedMemory::PinnedMemory(size_t bytes) : bytes(bytes) {
 
 PinnedMemory::~PinnedMemory() { driver.cuMemFreeHost(data); }
 
+Staging::Buffer::~Buffer() {
+  if (held) driver.cuEventSynchronize(idle.handle);
+}
+
 void Staging::Buffer::holdFor(const Stream& stream) {
   idle.record(stream);
   held = true;
@@ -23,8 +27,11 @@ std::shared_ptr<Staging::Buffer> Staging::take(size_t bytes) {
   while (size < bytes) size *= 2;
 
   std::shared_ptr<Buffer> busy;
+  bool hasSize = false;
   for (auto& buffer : buffers_) {
-    if (buffer->bytes != size || buffer.use_count() > 1) continue;
+    if (buffer->bytes != size) continue;
+    hasSize = true;
+    if (buffer.use_count() > 1) continue;
     buffer->held = buffer->held && !buffer->idle.done();
     if (!buffer->held) return buffer;
     if (!busy) busy = buffer;
@@ -34,8 +41,11 @@ std::shared_ptr<Staging::Buffer> Staging::take(size_t bytes) {
     check(driver.cuEventSynchronize(busy->idle.handle), "waiting for the GPU");
     return busy;
   }
+  auto fresh = std::make_shared<Buffer>(size);
+  // A burst of reads may need any number, but the pool keeps only so much, and one of each size.
+  if (totalBytes_ >= kMaxPooledBytes && hasSize) return fresh;
   totalBytes_ += size;
-  return buffers_.emplace_back(std::make_shared<Buffer>(size));
+  return buffers_.emplace_back(std::move(fresh));
 }
 
 }  // namespace nk

@@ -22,6 +22,7 @@ class Staging {
  public:
   struct Buffer : PinnedMemory {
     using PinnedMemory::PinnedMemory;
+    ~Buffer();
     // The buffer is not handed out again before the work now on the stream is done.
     void holdFor(const Stream& stream);
 

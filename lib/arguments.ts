@@ -1,9 +1,12 @@
 import { inspect } from "node:util";
 import { KernelError } from "./errors.js";
 
+/** For modules that `Tensor` itself depends on. */
+export const isTensor = (value: unknown): boolean =>
+  Object.prototype.toString.call(value) === "[object Tensor]";
+
 /** The error for an argument of the wrong kind: "`name` must be `expected`, but got …". */
 export function invalidArgument(name: string, expected: string, value: unknown): KernelError {
-  const isTensor = Object.prototype.toString.call(value) === "[object Tensor]";
   const limits = {
     depth: 1,
     maxArrayLength: 8,
@@ -11,7 +14,7 @@ export function invalidArgument(name: string, expected: string, value: unknown):
     breakLength: Infinity,
     customInspect: false,
   };
-  const found = isTensor ? String(value) : inspect(value, limits);
+  const found = isTensor(value) ? String(value) : inspect(value, limits);
   return new KernelError("INVALID_ARGUMENT", `${name} must be ${expected}, but got ${found}.`);
 }
 

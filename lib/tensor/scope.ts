@@ -1,6 +1,6 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import { isAsyncFunction, isPromise } from "node:util/types";
-import { invalidArgument } from "../arguments.js";
+import { invalidArgument, isTensor } from "../arguments.js";
 
 interface Owned {
   readonly disposed: boolean;
@@ -36,8 +36,8 @@ class Scope {
 function reachable(root: unknown): Set<unknown> {
   const found = new Set([root]);
   for (const value of found) {
-    if (typeof value !== "object" || value === null || ArrayBuffer.isView(value) || "disposed" in value)
-      continue;
+    if (typeof value !== "object" || value === null) continue;
+    if (ArrayBuffer.isView(value) || isTensor(value)) continue;
     const children = value instanceof Map || value instanceof Set ? value.values() : Object.values(value);
     for (const child of children) if (typeof child === "object") found.add(child);
   }

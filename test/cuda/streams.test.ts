@@ -66,6 +66,12 @@ describeGpu("streams and events", () => {
     expect(arrays.map((array) => array.at(-1))).toEqual([...uploads.keys()]);
   });
 
+  test("a burst of reads may take more than the pool of pinned buffers", async () => {
+    const x = (await slowKernel()).run(Tensor.from(range(100_000)));
+    const arrays = await Promise.all(Array.from({ length: 200 }, () => x.toArray()));
+    for (const array of arrays) expectSameBytes(array, range(100_000));
+  });
+
   test("events order and time work, while the event loop turns", async () => {
     const slow = await slowKernel();
     const x = Tensor.zeros([1]);

@@ -42,7 +42,7 @@ describeEachDevice("memory", (device) => {
       kept = keep(make());
       nested = scope(make);
       expect(nested.disposed).toBe(false);
-      return { list: [new Map([["x", temporary.slice(0, 1)]])] };
+      return { disposed: false, list: [new Map([["x", temporary.slice(0, 1)]])] };
     });
     expect([temporary, nested, kept, result.list[0].get("x")].map((x) => x.disposed)).toEqual([
       true,
