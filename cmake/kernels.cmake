@@ -22,7 +22,8 @@ function(nk_add_cpu_flavour)
 endfunction()
 
 # nvcc runs as a custom command rather than as CMake's CUDA language. So it can be given relative paths,
-# which it hashes into symbol names, and a host toolkit can cross-compile without the target's.
+# and a host toolkit can cross-compile without the target's. It hashes the source's absolute path into
+# symbol names unless --orig_src_path_name gives it another.
 function(nk_compile_cuda objects_variable flavour)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" cuda/*.cu)
   file(RELATIVE_PATH root "${PROJECT_BINARY_DIR}" "${PROJECT_SOURCE_DIR}")
@@ -31,12 +32,15 @@ function(nk_compile_cuda objects_variable flavour)
   set(objects "")
   foreach(source IN LISTS sources)
     set(object "objects/${flavour}/${source}.o")
+    string(MAKE_C_IDENTIFIER "${source}" module)
     cmake_path(GET object PARENT_PATH folder)
     file(MAKE_DIRECTORY "${PROJECT_BINARY_DIR}/${folder}")
     add_custom_command(OUTPUT "${object}" DEPENDS "${source}" "${NK_NVCC}" DEPFILE "${object}.d"
       COMMAND ${CMAKE_CUDA_COMPILER_LAUNCHER} "${NK_NVCC}" ${NK_NVCC_FLAGS} -ccbin "${CMAKE_CXX_COMPILER}"
         -std=c++20 -O3 -DNDEBUG --expt-relaxed-constexpr -Xfatbin=-compress-all ${ARGN}
         -Xcompiler=-fPIC,-fvisibility=hidden "-I${root}/cuda" -isystem tvm-ffi
+        -DNK_MODULE_NAME=nk_${module} -include "${root}/cmake/module-name.cuh"
+        "-Xcudafe=--orig_src_path_name=${source}"
         -MD -MF "${object}.d" -c "${root}/${source}" -o "${object}"
       COMMENT "Building ${source} for ${flavour}" VERBATIM)
     list(APPEND objects "${PROJECT_BINARY_DIR}/${object}")
