@@ -113,7 +113,12 @@ export async function exchange<T>(request: Exchange, consume: (reply: Reply) => 
       headers.set("user-agent", "node-kernels");
       headers.delete("authorization");
       if (url.origin === auth?.origin) headers.set("authorization", `Bearer ${auth.token}`);
-      const init = { method, headers, body, redirect: "manual", signal: controller.signal } as const;
+      // Unless it is barred from redirecting, fetch keeps a copy of all that it sends.
+      const redirects =
+        body instanceof Blob
+          ? ({ redirect: "error", window: null } as const)
+          : ({ redirect: "manual" } as const);
+      const init = { method, headers, body, ...redirects, signal: controller.signal };
       const response = await awaitPeer(fetchVia(url, init));
       if (response.ok) {
         return await consume({

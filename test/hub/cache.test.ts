@@ -77,11 +77,13 @@ describe("whatever loaded once", () => {
     expect(warnings).toEqual([expect.stringContaining("cached copy")]);
   });
 
-  test("loads when the connection drops", async () => {
+  test("loads when the connection drops, and when nothing listens", async () => {
     const hub = await hubWithKernel();
     captureWarnings();
     const kernel = await load();
     hub.inject(/./, faults.cutAfter(1));
+    expect(await load()).toEqual(kernel);
+    await hub.close();
     expect(await load()).toEqual(kernel);
   });
 

@@ -138,6 +138,23 @@ describe("resuming", () => {
   });
 });
 
+test("an error in the caller's progress function ends the load, and the next one works", async () => {
+  await hubWithKernel({ binary });
+  const onProgress = () => {
+    throw new RangeError("mine");
+  };
+  await expect(load({ onProgress })).rejects.toThrow(RangeError);
+  expect(binaryOf(await load()).equals(binary)).toBe(true);
+});
+
+test("the Hub's notices become process warnings", async () => {
+  const hub = await hubWithKernel();
+  const warnings = captureWarnings();
+  hub.inject(/tree/, (normal) => ({ ...normal(), headers: { "x-hf-warning": "maintenance at noon" } }));
+  await load();
+  expect(warnings).toEqual(["The Hub says: maintenance at noon"]);
+});
+
 describe("retries and limits", () => {
   test("every request of a load is retried", async () => {
     const hub = await hubWithKernel();

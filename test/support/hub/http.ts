@@ -54,9 +54,9 @@ function send(response: ServerResponse, { status, headers, body = "", stop, hang
   else response.write(bytes.subarray(0, stop.after), () => stop.how === "cut" && response.socket?.end());
 }
 
-export async function listen(server: Server): Promise<string> {
-  await once(server.listen(0, "127.0.0.1"), "listening");
-  return `http://127.0.0.1:${(server.address() as AddressInfo).port}`;
+export async function listen(server: Server, host = "127.0.0.1"): Promise<string> {
+  await once(server.listen(0, host), "listening");
+  return `http://${host}:${(server.address() as AddressInfo).port}`;
 }
 
 export async function shutDown(server: Server): Promise<void> {

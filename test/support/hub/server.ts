@@ -39,7 +39,9 @@ export class LoopbackHub {
 
   static async start(): Promise<LoopbackHub> {
     const hub = new LoopbackHub();
-    [hub.url, hub.storageUrl] = (await Promise.all(hub.#servers.map(listen))) as [string, string];
+    hub.url = await listen(hub.#servers[0]!);
+    // Some releases of huggingface_hub tell the storage from the Hub by host name alone.
+    hub.storageUrl = await listen(hub.#servers[1]!, "127.0.0.2");
     return hub;
   }
 
