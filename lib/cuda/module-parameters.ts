@@ -77,6 +77,14 @@ function bareType(type: string): string {
     .trim();
 }
 
+/** Drops the name from a declaration, so that a parameter list can be pasted from the source. */
+export function withoutName(declaration: string): string {
+  const type = declaration.replace(/\b\w+$/, "").trim();
+  const isNamed =
+    !DTYPE_OF.has(bareType(declaration)) && (type.includes("*") || DTYPE_OF.has(bareType(type)));
+  return isNamed ? type : declaration;
+}
+
 function pointerWriter(pointee: string, label: string, device: number): ArgumentWriter {
   const element = bareType(pointee);
   const dtype = BYTE_TYPES.includes(element) ? undefined : DTYPE_OF.get(element);
@@ -165,6 +173,7 @@ export function argumentWriter(
     );
   }
   if (bare.endsWith("*")) return pointerWriter(type.slice(0, type.lastIndexOf("*")), label, device);
+  if (/^[^<]*\(\*\) ?\[/.test(bare)) return pointerWriter("void", label, device); // to an array
   if (!dtype || (dtype.isFloat && size < 4))
     return bytesWriter(size, label, `a typed array of its ${size} bytes`);
 

@@ -6,7 +6,7 @@ import { type DeviceName, driverVersion, resolveGpu } from "./device.js";
 import { moduleBinding, type NativeModule } from "./module-binding.js";
 import { ModuleFunction } from "./module-function.js";
 import { checkImage } from "./module-image.js";
-import { splitParameters, splitPrototype } from "./module-parameters.js";
+import { splitParameters, splitPrototype, withoutName } from "./module-parameters.js";
 
 /** What the compiler knew about an image. */
 export interface CompilerFacts {
@@ -117,8 +117,8 @@ export class Module {
     const { device, native } = this.load();
     const opened = native.open(entry.symbol);
     const count = opened.parameterSizes.length;
-    const list = declared ?? entry.parameters;
-    const types = list === undefined ? undefined : splitParameters(list);
+    const known = entry.parameters === undefined ? undefined : splitParameters(entry.parameters);
+    const types = declared === undefined ? known : splitParameters(declared).map(withoutName);
     if (declared !== undefined && types?.length !== count) {
       throw invalidArgument(`The parameters of ${entry.name}`, `a list of ${count} types`, declared);
     }

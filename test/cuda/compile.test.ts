@@ -4,7 +4,7 @@ import { join } from "node:path";
 import fc from "fast-check";
 import { compile, loadModule } from "node-kernels";
 import { afterEach, beforeEach, describe, expect, test, vi } from "vitest";
-import { splitParameters, splitPrototype } from "../../lib/cuda/module-parameters.js";
+import { splitParameters, splitPrototype, withoutName } from "../../lib/cuda/module-parameters.js";
 import { scratchFolder } from "../support/hub/index.js";
 import { evaluate, runScript, stubDriver } from "../support/process.js";
 
@@ -139,6 +139,20 @@ describe("loadModule", () => {
     const env = await stubDriver({ STUB_CUDA_VERSION: "12020" });
     const error = await evaluate('return failure(() => nk.loadModule(".version 8.0\\n"))', env);
     expect(error.message).toMatch(/driver for CUDA 12\.4.*is for 12\.2/);
+  });
+
+  test("takes declared parameters with or without their names", () => {
+    for (const type of [
+      "float",
+      "unsigned",
+      "unsigned int",
+      "long long",
+      "const int",
+      "const float*",
+      "Pair *",
+    ]) {
+      expect([withoutName(type), withoutName(`${type} x_1`)]).toEqual([type, type]);
+    }
   });
 
   test("takes demangled prototypes apart", () => {

@@ -200,7 +200,9 @@ describeGpu("modules", () => {
       expect(() => untyped.launch(ONE, 3, x, y, 1)).toThrow(/a typed array of 4 bytes/);
       expect(() => untyped.launch(ONE, Float32Array.of(3), x, y, Int32Array.of(1))).toThrow(/of 8 bytes/);
       untyped.launch(ONE, Float32Array.of(3), x, y, BigUint64Array.of(1n));
-      loaded.getFunction("saxpy", "float, const float*, float*, size_t").launch(ONE, 3, x, y, 1);
+      loaded
+        .getFunction("saxpy", "float a, const float* __restrict__ x, float*, size_t n")
+        .launch(ONE, 3, x, y, 1);
       expect(await valuesOf(y)).toEqual([12]);
       expect(() => loaded.getFunction("saxpy", "float, float*, float*, int")).toThrow(
         /has 8 bytes in the module/,
