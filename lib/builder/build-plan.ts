@@ -14,6 +14,7 @@ export interface Tools {
   readonly cuda?: CudaCompiler;
   /** The include folders of libraries such as CUTLASS. */
   readonly dependencies: readonly string[];
+  readonly jobs: number;
   /** For CUDA kernels that name no capabilities of their own. */
   readonly capabilities?: readonly string[];
 }
@@ -42,6 +43,8 @@ const LINK_FLAGS = [
   "-Wl,--no-undefined,--as-needed,-Bsymbolic,--exclude-libs,ALL",
 ];
 
+const isCuda = (path: string) => extname(path) === ".cu";
+
 /** A path that no tool can take for an option or for a file of options. */
 const operand = (path: string) => (/^[-@]/.test(path) ? `./${path}` : path);
 
@@ -55,7 +58,7 @@ export function checkSources(project: Project, target: Target): void {
   for (const { key, config } of componentsOf(project, target)) {
     checkPaths(project, `${key}.src`, config.src, "file");
     checkPaths(project, `${key}.include`, config.include, "folder");
-    const cudaFile = config.src.find((path) => extname(path) === ".cu");
+    const cudaFile = config.src.find(isCuda);
     if (cudaFile && !target.cuda) {
       throw invalidProject(
         project.directory,
@@ -82,7 +85,7 @@ function capabilitiesOf(
   );
 }
 
-/** The commands that make a variant's library. Paths in the project stay relative, and so out of the binary. */
+/** The commands that make a variant's library. They run in the project's folder. */
 export function planBuild(project: Project, target: Target, tools: Tools): BuildPlan {
   const { directory, general, moduleName } = project;
   const { host, cuda } = tools;
@@ -96,6 +99,9 @@ export function planBuild(project: Project, target: Target, tools: Tools): Build
     ...tools.dependencies.map((folder) => `-I${folder}`),
   ];
 
+  // Cores that the files leave idle go to nvcc, which can compile a file's architectures at once.
+  const cudaFiles = components.flatMap(({ config }) => config.src.filter(isCuda));
+  const threads = Math.max(1, Math.floor(tools.jobs / cudaFiles.length));
   const archs: string[] = [];
   const compile = new Map<string, BuildStep>();
   for (const component of components) {
@@ -105,14 +111,14 @@ export function planBuild(project: Project, target: Target, tools: Tools): Build
       const output = join(work, `${createHash("sha256").update(source).digest("hex").slice(0, 16)}.o`);
       const step = { action: `compile ${source}`, directory, output };
       const input = ["-c", operand(source)];
-      if (cuda && extname(source) === ".cu") {
+      if (cuda && isCuda(source)) {
         const capabilities = capabilitiesOf(project, component, tools, cuda);
         archs.push(...capabilities);
         const own = "cuda-flags" in config ? config["cuda-flags"] : [];
         const hostFlags = ["-ccbin", host.path, `-Xcompiler=${HOST_FLAGS.join()}`];
-        const args = [...flags, ...hostFlags, "--threads=0", ...gencodeFlags(capabilities), ...own, ...input];
+        const args = [...flags, ...hostFlags, ...gencodeFlags(capabilities), ...own, ...input];
         checkNvccArguments([realpathSync(resolve(directory, source)), tmpdir(), ...args]);
-        compile.set(source, { ...step, program: cuda.path, args });
+        compile.set(source, { ...step, program: cuda.path, args, tuning: [`--threads=${threads}`] });
       } else if (CXX_EXTENSIONS.includes(extname(source))) {
         const args = [...flags, ...HOST_FLAGS, ...(cuda?.includeFlags ?? []), ...cxxFlags, ...input];
         compile.set(source, { ...step, program: host.path, args });

@@ -13,6 +13,8 @@ export interface BuildStep {
   readonly directory: string;
   readonly program: string;
   readonly args: readonly string[];
+  /** Arguments that cannot change the output, so a change in them is no reason to run again. */
+  readonly tuning?: readonly string[];
   /** Relative to `directory`. */
   readonly output: string;
   /** The files that the step reads. Without them, the compiler is asked which ones it read. */
@@ -100,7 +102,13 @@ export async function runStep(step: BuildStep, onStart: () => void): Promise<str
   const rule = `${partial}.d`;
   try {
     const started = Date.now();
-    const args = [...step.args, "-o", partial, ...(step.inputs ? [] : ["-MD", "-MF", rule])];
+    const args = [
+      ...step.args,
+      ...(step.tuning ?? []),
+      "-o",
+      partial,
+      ...(step.inputs ? [] : ["-MD", "-MF", rule]),
+    ];
     const log = await runTool(step.action, step.program, args, step.directory);
     const inputs = [
       step.program,

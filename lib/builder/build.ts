@@ -59,9 +59,11 @@ async function buildVariant(
 ): Promise<BuiltVariant> {
   const report = (message: string) => options.onProgress?.(`${target.name}: ${message}`);
   const declared = await readSignatures(project, target);
+  const jobs = options.jobs ?? availableParallelism();
   const cuda = target.cuda && (await cudaCompiler(target.cuda, options));
   const { compile, link, archs } = planBuild(project, target, {
     ...tools,
+    jobs,
     cuda,
     capabilities: options.capabilities,
   });
@@ -71,7 +73,7 @@ async function buildVariant(
     if (log) options.onProgress?.(log);
     return log !== undefined;
   };
-  const ran = await pMap(compile, run, { concurrency: options.jobs ?? availableParallelism() });
+  const ran = await pMap(compile, run, { concurrency: jobs });
   await run(link, compile.length);
 
   const library = join(project.directory, link.output);

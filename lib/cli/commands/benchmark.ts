@@ -1,6 +1,8 @@
+import { writeFile } from "node:fs/promises";
 import type { Command } from "commander";
 import type { Timing } from "../../builder/benchmark.js";
 import { KernelError } from "../../errors.js";
+import { reportingErrors } from "../../hub/failures.js";
 import type { Selector } from "../../hub/types.js";
 import type { Kernel } from "../../kernel/kernel.js";
 import { parseCount } from "../count-option.js";
@@ -16,6 +18,7 @@ import { type OutputFlags, printResult, table, withTransferProgress } from "../o
 interface Flags extends OutputFlags, Selector {
   op?: string;
   declared?: boolean;
+  output?: string;
   backend?: string;
   iterations: number;
   warmup: number;
@@ -77,6 +80,8 @@ async function benchmark(source: string, texts: string[], flags: Flags): Promise
     ["tensor bytes", `${gigabytesPerSecond.toFixed(1)} GB/s`],
   ];
   printResult(flags, result, table(rows));
+  if (flags.output)
+    await reportingErrors(() => writeFile(flags.output!, `${JSON.stringify(result, null, 2)}\n`));
 }
 
 export default (command: Command) =>
@@ -91,5 +96,6 @@ export default (command: Command) =>
     .option("--backend <device>", "cpu, cuda or cuda:N (default: the first GPU, else the CPU)")
     .option("--iterations <n>", "calls in each timed round", parseCount, 100)
     .option("--warmup <n>", "calls before timing", parseWholeNumber, 10)
+    .option("--output <file>", "also write the result to a file, as JSON")
     .addOption(trustOption())
     .action(benchmark);

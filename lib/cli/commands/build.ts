@@ -49,6 +49,6 @@ export default (command: Command) =>
       collect,
     )
     .option("--compiler <path>", "a C++ compiler to use in place of the pinned GCC")
-    .option("--max-jobs <n>", "files to compile at once (default: one for each core)", parseCount)
+    .option("--max-jobs <n>", "compilers to run at once (default: one for each core)", parseCount)
     .option("-q, --quiet", "show no progress")
     .action((folder: string, flags: Flags) => reportingErrors(() => build(folder, flags)));
