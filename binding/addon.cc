@@ -3,6 +3,7 @@
 #include "exchange.h"
 #include "module.h"
 #include "tensor_ops.h"
+#include "torch/library.h"
 #include "tvm_ffi.h"
 
 namespace nk {
@@ -53,6 +54,7 @@ Napi::Object initialize(Napi::Env env, Napi::Object object) {
   defineModules(exports);
   defineNvrtc(exports);
   tvm_ffi::define(exports);
+  torch::define(exports);
   return object;
 }
 

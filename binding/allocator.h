@@ -22,6 +22,7 @@ class Allocator {
   void give(void* block, size_t bytes, Stream* stream);
   // Returns the cache to the driver. Blocks until the work on it is done.
   void trim();
+  void countTaken(size_t bytes);
 
   size_t liveBytes = 0;
   size_t liveBlocks = 0;
@@ -29,8 +30,6 @@ class Allocator {
   size_t cachedBytes = 0;
 
  private:
-  void countTaken(size_t bytes);
-
   std::unordered_map<Stream*, std::unordered_map<size_t, std::vector<void*>>> cache_;
 };
 

@@ -116,6 +116,16 @@ std::shared_ptr<Storage> Device::borrow(void* data, std::function<void()> releas
   return storage;
 }
 
+std::shared_ptr<Storage> Device::adopt(void* data, size_t bytes, std::function<void()> release) {
+  if (collector_.isDue(allocator)) collector_.collect(runtime, allocator);
+  allocator.countTaken(bytes);
+  return borrow(data, [this, bytes, release = std::move(release)] {
+    allocator.liveBytes -= bytes;
+    --allocator.liveBlocks;
+    release();
+  });
+}
+
 void Device::retire(Stream* stream, std::function<void()> action) {
   if (!stream || driver.cuStreamQuery(stream->handle) == CUDA_SUCCESS) return action();
   // This runs from destructors, perhaps in the middle of a call on another GPU.

@@ -62,6 +62,8 @@ class Device {
   std::shared_ptr<Storage> allocateFor(Stream* stream, size_t bytes);
   // Wraps memory that someone else owns. `release` runs once it is unreferenced and no work uses it.
   std::shared_ptr<Storage> borrow(void* data, std::function<void()> release);
+  // As borrow, for memory that only the result keeps alive: it counts towards the next collection.
+  std::shared_ptr<Storage> adopt(void* data, size_t bytes, std::function<void()> release);
 
   // Runs `action` once the work now on `stream` is done, from a later call of reap.
   void retire(Stream* stream, std::function<void()> action);

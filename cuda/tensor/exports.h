@@ -12,3 +12,5 @@ TVM_FFI_DLL_EXPORT_TYPED_FUNC(tensor_fill,
                               [](DLTensor* target, double value) { nk::tensor::fill(*target, value); });
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(tensor_randn,
                               [](DLTensor* target, int64_t seed) { nk::tensor::randn(*target, seed); });
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(tensor_sum,
+                              [](DLTensor* target, DLTensor* source) { nk::tensor::sum(*target, *source); });

@@ -53,6 +53,26 @@ struct Fill {
   double value;
 };
 
+// One thread adds up each result, which suits a few terms: the heads of a group, say.
+struct Sum {
+  NK_ANYWHERE double load(int64_t offset, int64_t) const {
+    double total = 0, term;
+    for (int64_t i = 0; i < terms; ++i) {
+      int64_t index = offset + i * step;
+      uint64_t bits = type == kFloat64   ? at<uint64_t>(source, index)
+                      : type == kFloat32 ? at<uint32_t>(source, index)
+                                         : at<uint16_t>(source, index);
+      convert(kFloat64, &term, 0, type, bits);
+      total += term;
+    }
+    return total;
+  }
+  NK_ANYWHERE void store(int64_t offset, double total) const { tensor::store(type, target, offset, total); }
+  void *target, *source;
+  Type type;
+  int64_t terms, step;
+};
+
 // Counter-based: element n depends on the seed and n alone. SplitMix64, then the Box-Muller transform.
 struct Normal {
   static NK_ANYWHERE uint64_t mix(uint64_t bits) {
@@ -85,9 +105,10 @@ void withWord(int bytes, Use use) {
 }
 
 // Makes each `size` neighbours one element, if both tensors' rows are contiguous and aligned to that.
-inline bool group(Walk& walk, const DLTensor& target, const DLTensor& source, int size) {
-  auto elementOf = [](const DLTensor& tensor) {
-    return reinterpret_cast<intptr_t>(tensor.data) / (tensor.dtype.bits / 8);
+// `grouped` is how many of the tensors' own elements make one of the walk's already.
+inline bool group(Walk& walk, const DLTensor& target, const DLTensor& source, int size, int grouped = 1) {
+  auto elementOf = [&](const DLTensor& tensor) {
+    return reinterpret_cast<intptr_t>(tensor.data) / (tensor.dtype.bits / 8 * grouped);
   };
   int64_t bits = walk.shape[0] | elementOf(target) | elementOf(source);
   for (int i = 1; i < walk.ndim; ++i) bits |= walk.strides[i].target | walk.strides[i].source;
@@ -109,7 +130,7 @@ void copy(const DLTensor& target, const DLTensor& source) {
   };
   if (to == from) {
     int bytes = target.dtype.bits / 8;
-    while (bytes < 16 && group(walk, target, source, 2)) bytes *= 2;
+    for (int grouped = 1; bytes < 16 && group(walk, target, source, 2, grouped); grouped *= 2) bytes *= 2;
     if (bytes == 16) return run(Move<Bytes16>{});
     return withWord(bytes, [&](auto word) { run(Move<decltype(word)>{}); });
   }
@@ -125,6 +146,12 @@ void copy(const DLTensor& target, const DLTensor& source) {
 
 void fill(const DLTensor& target, double value) {
   forEach(Walk(target, target), target, Fill{target.data, typeOf(target), value});
+}
+
+void sum(const DLTensor& target, const DLTensor& source) {
+  int last = target.ndim;
+  forEach(Walk(target, source), target,
+          Sum{target.data, source.data, typeOf(target), source.shape[last], source.strides[last]});
 }
 
 void randn(const DLTensor& target, int64_t seed) {

@@ -16,4 +16,5 @@ await runCli({
   versions: () => import("./commands/versions.js"),
   info: () => import("./commands/info.js"),
   verify: () => import("./commands/verify.js"),
+  types: () => import("./commands/types.js"),
 });

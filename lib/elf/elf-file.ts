@@ -4,11 +4,13 @@ import { KernelError, messageOf } from "../errors.js";
 const MAGIC = 0x7f454c46;
 const HEADER_SIZE = 64;
 const PROGRAM_HEADER_SIZE = 56;
+const SECTION_HEADER_SIZE = 64;
 const CLASS_64 = 2;
 const LITTLE_ENDIAN = 1;
 const ET_DYN = 3;
 const PT_LOAD = 1;
 const PT_DYNAMIC = 2;
+const PF_W = 2;
 
 /** `e_machine` values, under the names that `process.arch` uses. */
 const MACHINES: Readonly<Record<number, string>> = { 21: "ppc64", 62: "x64", 183: "arm64", 243: "riscv64" };
@@ -21,11 +23,16 @@ const OTHER_FORMATS: readonly (readonly [RegExp, string])[] = [
   [/^3c/, "an HTML or XML page"],
 ];
 
-interface Segment {
-  readonly type: number;
+/** A stretch of the file, and the address at which it is loaded. */
+export interface Extent {
   readonly offset: number;
   readonly address: number;
   readonly size: number;
+}
+
+interface Segment extends Extent {
+  readonly type: number;
+  readonly flags: number;
 }
 
 /** Reads a 64-bit field. Values past 2^53 lose precision, but stay too large to pass a bounds check. */
@@ -40,6 +47,7 @@ export function readU64(bytes: Buffer, offset: number): number {
 export class ElfFile {
   readonly machine: string;
   private readonly size: number;
+  private readonly header: Buffer;
   private readonly segments: Segment[] = [];
 
   /** Opens `path` for the duration of `use`. */
@@ -61,7 +69,7 @@ export class ElfFile {
     private readonly descriptor: number,
   ) {
     this.size = fstatSync(descriptor).size;
-    const header = this.readHeader();
+    const header = (this.header = this.readHeader());
     const machine = header.readUInt16LE(18);
     this.machine = MACHINES[machine] ?? `ELF machine ${machine}`;
 
@@ -69,6 +77,7 @@ export class ElfFile {
     for (let at = 0; at < table.length; at += PROGRAM_HEADER_SIZE) {
       const segment = {
         type: table.readUInt32LE(at),
+        flags: table.readUInt32LE(at + 4),
         offset: readU64(table, at + 8),
         address: readU64(table, at + 16),
         size: readU64(table, at + 32),
@@ -80,10 +89,10 @@ export class ElfFile {
   }
 
   /** The entries that tell the loader where everything else is. */
-  dynamicSegment(): Buffer {
+  dynamicSegment(): Extent {
     const segment = this.segments.find(({ type }) => type === PT_DYNAMIC);
     if (!segment) throw this.damaged("it has no dynamic section");
-    return this.read(segment.offset, segment.size);
+    return segment;
   }
 
   /** The bytes that would be loaded at `address`. */
@@ -93,12 +102,40 @@ export class ElfFile {
 
   /** Where in the file the bytes loaded at `address` lie. */
   offsetOf(address: number, length: number): number {
+    const segment = this.segmentOf(address, length);
+    return segment.offset + address - segment.address;
+  }
+
+  /** A loaded section that nothing writes to, if the file kept its section table and has one by that name. */
+  readOnlySection(name: string): Extent | undefined {
+    const count = this.header.readUInt16LE(60);
+    const table = this.read(readU64(this.header, 40), count * SECTION_HEADER_SIZE);
+    const sections = Array.from({ length: count }, (_, index) => {
+      const entry = table.subarray(index * SECTION_HEADER_SIZE);
+      const nameAt = entry.readUInt32LE(0);
+      return { nameAt, address: readU64(entry, 16), offset: readU64(entry, 24), size: readU64(entry, 32) };
+    });
+    const nameTable = sections[this.header.readUInt16LE(62)];
+    if (!nameTable) return undefined;
+    const names = this.read(nameTable.offset, nameTable.size);
+    const section = sections.find(
+      ({ nameAt }) => names.toString("latin1", nameAt, nameAt + name.length + 1) === `${name}\0`,
+    );
+    if (!section || this.segmentOf(section.address, section.size).flags & PF_W) return undefined;
+    return {
+      offset: this.offsetOf(section.address, section.size),
+      address: section.address,
+      size: section.size,
+    };
+  }
+
+  private segmentOf(address: number, length: number): Segment {
     const segment = this.segments.find(
       (each) =>
         each.type === PT_LOAD && address >= each.address && address + length <= each.address + each.size,
     );
     if (!segment) throw this.damaged("a table lies outside its segments");
-    return segment.offset + address - segment.address;
+    return segment;
   }
 
   damaged(reason: string): KernelError {
@@ -121,7 +158,7 @@ export class ElfFile {
     return header;
   }
 
-  private read(offset: number, length: number): Buffer {
+  read(offset: number, length: number): Buffer {
     this.require(offset + length);
     const bytes = Buffer.alloc(length);
     readSync(this.descriptor, bytes, 0, length, offset);

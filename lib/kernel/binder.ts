@@ -23,7 +23,12 @@ export class Binder {
       return parameter.default !== undefined ? parameter.default : parameter.optional ? null : undefined;
     });
     this.#positions = parameters.flatMap((parameter, index) => (skipped(parameter) ? [] : index));
-    this.#indices = new Map(parameters.map(({ name }, index) => [name, index]));
+    this.#indices = new Map(
+      parameters.flatMap(({ name, alias = name }, index) => [
+        [alias, index] as const,
+        [name, index] as const,
+      ]),
+    );
   }
 
   bind(given: readonly unknown[]): unknown[] {
@@ -55,7 +60,11 @@ export class Binder {
       if (index === undefined) throw this.#misuse(`has no argument "${name}"`);
       if (named[name] === undefined) continue;
       const position = this.#positions.indexOf(index);
-      if (position >= 0 && position < count && given[position] !== undefined)
+      const own = this.parameters[index]!.name;
+      if (
+        (position >= 0 && position < count && given[position] !== undefined) ||
+        (own !== name && named[own] !== undefined)
+      )
         throw this.#misuse(`got "${name}" twice`);
       values[index] = named[name];
     }

@@ -6,6 +6,7 @@ import {
   resolveLocalKernel,
   type ResolveOptions,
 } from "../hub/resolve.js";
+import type { WellKnownKernels } from "../torch/known/types.js";
 import type { VariantDecision } from "../variants/choose.js";
 import { BUILTIN_PREFIX, loadBuiltin } from "./builtin.js";
 import type { AddOne } from "./builtins/add-one.js";
@@ -19,6 +20,8 @@ export interface LocalKernelOptions {
   backend?: "cpu" | "cuda" | `cuda:${number}`;
   /** Describes ops, over what the kernel says of them itself. */
   signatures?: Signatures;
+  /** For classic torch builds: a Python environment, its `torch` folder or a libtorch archive's. */
+  libtorch?: string;
 }
 
 export interface KernelOptions extends LocalKernelOptions, ResolveOptions {}
@@ -28,7 +31,11 @@ export interface KnownKernels {
   "builtin:add-one": AddOne;
 }
 
-type KernelOf<Repo> = Repo extends keyof KnownKernels ? KnownKernels[Repo] : Kernel;
+type KernelOf<Repo> = Repo extends keyof KnownKernels
+  ? KnownKernels[Repo]
+  : Repo extends keyof WellKnownKernels
+    ? WellKnownKernels[Repo]
+    : Kernel;
 
 /** A kernel on its way. `run` waits for it, then runs its main op. */
 export type KernelPromise<Loaded = Kernel> = Promise<Loaded> & {
@@ -37,7 +44,7 @@ export type KernelPromise<Loaded = Kernel> = Promise<Loaded> & {
     : never;
 };
 
-const LOCAL_OPTIONS = ["backend", "signatures"];
+const LOCAL_OPTIONS = ["backend", "signatures", "libtorch"];
 const OPTIONS = [...LOCAL_OPTIONS, "version", "revision", "trustRemoteCode", "signal", "onProgress"];
 
 /** A change in any of these may change what a name leads to. */
@@ -48,6 +55,7 @@ const ENVIRONMENT = [
   "HF_HOME",
   "HF_ENDPOINT",
   "HF_HUB_OFFLINE",
+  "NODE_KERNELS_LIBTORCH",
 ];
 
 const byRequest = new Map<string, Kernel>();
@@ -72,18 +80,18 @@ function withRun<Loaded>(promise: Promise<Kernel>): KernelPromise<Loaded> {
 
 async function fetchKernel(repo: string, options: KernelOptions): Promise<Kernel> {
   if (repo.startsWith(BUILTIN_PREFIX)) return loadBuiltin(repo, options.backend);
-  const host = detectHost(options.backend);
+  const host = detectHost(options.backend, options.libtorch);
   return loadKernel(await resolveKernel(repo, host, options), host, options.backend, options.signatures);
 }
 
 async function findKernel(repo: string, options: KernelOptions): Promise<Kernel> {
   checkRequest("getKernel", repo, options, OPTIONS);
-  const { version, revision, backend, trustRemoteCode, signatures, signal } = options;
+  const { version, revision, backend, trustRemoteCode, signatures, libtorch, signal } = options;
   const surroundings = repo.startsWith(BUILTIN_PREFIX)
     ? []
     : [process.cwd(), ...ENVIRONMENT.map((name) => process.env[name])];
   const request = JSON.stringify(
-    [repo, version, revision, backend, trustRemoteCode, signatures, surroundings],
+    [repo, version, revision, backend, trustRemoteCode, signatures, libtorch, surroundings],
     (_, value: unknown) =>
       typeof value === "bigint" || Number.isNaN(value) ? `${typeof value} ${String(value)}` : value,
   );
@@ -107,7 +115,7 @@ export function getKernel<Repo extends string>(
 export function getLocalKernel(directory: string, options: LocalKernelOptions = {}): KernelPromise {
   const load = async () => {
     checkRequest("getLocalKernel", directory, options, LOCAL_OPTIONS);
-    const host = detectHost(options.backend);
+    const host = detectHost(options.backend, options.libtorch);
     return remember(
       await loadKernel(await resolveLocalKernel(directory, host), host, options.backend, options.signatures),
     );
@@ -121,7 +129,8 @@ export async function getKernelVariants(
   options: KernelOptions = {},
 ): Promise<VariantDecision[]> {
   checkRequest("getKernelVariants", repo, options, OPTIONS);
-  if (!repo.startsWith(BUILTIN_PREFIX)) return listKernelVariants(repo, detectHost(options.backend), options);
+  if (!repo.startsWith(BUILTIN_PREFIX))
+    return listKernelVariants(repo, detectHost(options.backend, options.libtorch), options);
   try {
     return [{ name: (await loadBuiltin(repo, options.backend)).variant, accepted: true }];
   } catch (error) {

@@ -26,20 +26,28 @@ export interface Kernel<
 }
 
 /** Later layers of signatures override earlier ones, op by op. */
+export function combineSignatures(library: Library, layers: readonly (Signatures | undefined)[]) {
+  const given = [library.signatures, ...layers].filter((layer) => layer !== undefined);
+  const [first, second] = library.ops.keys();
+  return {
+    signatures: new Map(given.flatMap((layer) => Object.entries(layer.ops))),
+    main: given.findLast((layer) => layer.main)?.main ?? (second === undefined ? first : undefined),
+  };
+}
+
 export function createKernel(
   source: KernelSource,
   library: Library,
   layers: readonly (Signatures | undefined)[],
   defaultDevice?: () => number,
 ): Kernel {
-  const given = [library.signatures, ...layers].filter((layer) => layer !== undefined);
-  const signatures = new Map(given.flatMap((layer) => Object.entries(layer.ops)));
+  const { signatures, main } = combineSignatures(library, layers);
   const ops = Object.create(null) as Record<string, Op>;
   for (const [name, native] of library.ops)
     ops[name] = createOp(name, native, signatures.get(name), defaultDevice);
 
   const names = [...library.ops.keys()];
-  const main = given.findLast((layer) => layer.main)?.main ?? (names.length === 1 ? names[0] : undefined);
+
   const noMain = (): never => {
     const problem =
       main === undefined ? "has no main op" : `has no op "${main}", which its signatures call the main one`;

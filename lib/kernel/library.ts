@@ -1,14 +1,17 @@
 import type { ResolvedKernel } from "../hub/types.js";
+import type { Host } from "../variants/host.js";
 import type { Callable } from "../native/binding.js";
 import type { Parameter, Signatures } from "./signature.js";
 import { openTvmFfi } from "./tvm-ffi.js";
+
+export type ValueType = Pick<Parameter, "type" | "list" | "optional">;
 
 /** One function of a binary. */
 export interface NativeOp {
   /** If the binary declares them: their names, types and defaults. */
   readonly parameters?: readonly Parameter[];
-  /** Whether it is declared to return tensors, so that `run` needs no signature. */
-  readonly returnsTensors?: boolean;
+  /** If the binary declares them. With a tensor among them, `run` needs no signature. */
+  readonly returns?: readonly ValueType[];
   /** The function for tensors on this device (an ordinal). Throws if it cannot run there. */
   bind(device: number): Callable;
 }
@@ -20,9 +23,11 @@ export interface Library {
   readonly signatures?: Signatures;
 }
 
-export type Adapter = (kernel: ResolvedKernel) => Library | Promise<Library>;
+export type Adapter = (kernel: ResolvedKernel, host: Host) => Library | Promise<Library>;
 
 /** By a variant's ABI. */
 export const ADAPTERS: Record<string, () => Adapter | Promise<Adapter>> = {
   "tvm-ffi": () => openTvmFfi,
+  "torch-stable": async () => (await import("../torch/adapter.js")).openTorch,
+  torch: async () => (await import("../torch/adapter.js")).openTorch,
 };

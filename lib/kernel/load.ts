@@ -10,16 +10,23 @@ import { METADATA_KEY, parseSignatures, type Signatures } from "./signature.js";
 
 const libraries = new Map<string, Library>();
 
-async function openLibrary(resolved: ResolvedKernel): Promise<Library> {
+export async function openLibrary(resolved: ResolvedKernel, host: Host): Promise<Library> {
   const { directory, variant } = resolved;
   const adapter = await ADAPTERS[variant.abi]?.();
   if (!adapter)
     throw new KernelError("NO_VARIANT", `${variant.name} is not a kind of build that Node can load.`);
-  // A rebuild puts another library, with another id, into the same folder.
-  const key = `${resolved.metadata.id} ${directory}`;
-  const library = libraries.get(key) ?? (await adapter(resolved));
+  // A rebuild puts another library, with another id, into the same folder. A repo's name brings signatures.
+  const key = `${resolved.metadata.id} ${resolved.repo} ${directory}`;
+  const library = libraries.get(key) ?? (await adapter(resolved, host));
   libraries.set(key, library);
   return library;
+}
+
+export function ownSignatures({ metadata, directory }: ResolvedKernel): Signatures | undefined {
+  const declared = metadata[METADATA_KEY];
+  return declared === undefined
+    ? undefined
+    : parseSignatures(declared, `"${METADATA_KEY}" in ${directory}/metadata.json`);
 }
 
 /** A variant is chosen for one device, but tensors may be on any. */
@@ -47,13 +54,9 @@ export async function loadKernel(
   backend: string | undefined,
   signatures?: Signatures,
 ): Promise<Kernel> {
-  const { repo, variant, version, revision, metadata, directory } = resolved;
-  const declared = metadata[METADATA_KEY];
-  const own =
-    declared === undefined
-      ? undefined
-      : parseSignatures(declared, `"${METADATA_KEY}" in ${directory}/metadata.json`);
-  const library = await openLibrary(resolved);
+  const { repo, variant, version, revision, metadata } = resolved;
+  const own = ownSignatures(resolved);
+  const library = await openLibrary(resolved, host);
   const unknown = Object.keys(signatures?.ops ?? {}).find((name) => !library.ops.has(name));
   if (unknown !== undefined) {
     const message = `signatures describes "${unknown}", but the ops of ${repo} are ${[...library.ops.keys()].join(", ")}.`;

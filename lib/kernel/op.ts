@@ -62,7 +62,7 @@ class DeclaredOp {
     const where = (holds: (parameter: Parameter) => unknown) =>
       parameters.flatMap((parameter, i) => (holds(parameter) ? i : []));
     const sizeNames = parameters.flatMap(({ shape = [] }) =>
-      shape.flatMap((term) => String(term).split("*")),
+      shape.flatMap((term) => String(term).split(/[*/]/)),
     );
     this.#writers = parameters.map((parameter) => writerFor(parameter, labelOf(name, parameter)));
     this.#keyed = where((parameter) => isSingleTensor(parameter) || sizeNames.includes(parameter.name));
@@ -77,7 +77,7 @@ class DeclaredOp {
 
   /** Gives what the function returns, or with `giveOutputs` its output arguments. Changes `values`. */
   invoke(values: unknown[], giveOutputs: boolean): unknown {
-    const { allocations, copies, device, call } = this.#planFor(values);
+    const { allocations, copies, defaults, skipped, device, call } = this.#planFor(values);
     let temporaries: Tensor[] | undefined;
     let succeeded = false;
     try {
@@ -92,10 +92,14 @@ class DeclaredOp {
       }
       for (const { index, layout } of allocations) values[index] = Tensor.allocate(layout);
 
+      for (const { index, value } of defaults) {
+        if (values[index] === this.parameters[index]!.default) values[index] = value;
+      }
+
       const writers = this.#writers;
       frame.begin(device, values.length);
       for (let i = 0; i < values.length; i++) writers[i]!(values[i], device);
-      const result = call();
+      const result = skipped ? undefined : call();
       succeeded = true;
       const outputs = this.#outputs;
       if (!giveOutputs || outputs.length === 0) return result;
@@ -128,8 +132,9 @@ class DeclaredOp {
   }
 
   #deviceOf(values: unknown[]): number {
+    const placed = values.map((value, index) => (this.parameters[index]!.onCpu ? null : value));
     return (
-      firstDevice(this.#read.map((index) => values[index])) ?? firstDevice(values) ?? this.defaultDevice()
+      firstDevice(this.#read.map((index) => placed[index])) ?? firstDevice(placed) ?? this.defaultDevice()
     );
   }
 
@@ -160,7 +165,7 @@ function copyInput(values: unknown[], index: number, temporaries: Tensor[] = [])
 }
 
 /** Lays a signature over what the binary declares. With no signature, any tensor may be written. */
-function mergeParameters(
+export function mergeParameters(
   name: string,
   declared?: readonly Parameter[],
   signature?: Signature,
@@ -181,6 +186,9 @@ function mergeParameters(
   }
   return merged;
 }
+
+export const hasRun = ({ returns }: Pick<NativeOp, "returns">, signature?: Signature): boolean =>
+  signature !== undefined || (returns?.some(({ type }) => type === "tensor") ?? false);
 
 function cannotRun(name: string): never {
   throw new KernelError(
@@ -219,9 +227,8 @@ export function createOp(
   const everything = new Binder(name, parameters, false);
   const inputs = new Binder(`${name}.run`, parameters, true);
   const result = signature?.result;
-  const run =
-    signature || native.returnsTensors
-      ? (...given: unknown[]) => pick(op.invoke(inputs.bind(given), true), result) as Tensor
-      : () => cannotRun(name);
+  const run = hasRun(native, signature)
+    ? (...given: unknown[]) => pick(op.invoke(inputs.bind(given), true), result) as Tensor
+    : () => cannotRun(name);
   return Object.assign((...given: unknown[]) => op.invoke(everything.bind(given), false), { run });
 }

@@ -5,13 +5,17 @@ import { dtypeInfo, type DType } from "../tensor/dtype.js";
 import { checkShape, formatShape, Layout } from "../tensor/layout.js";
 import { Tensor } from "../tensor/tensor.js";
 import { matchShape, substitute, type ShapePattern, type Sizes } from "./shape-pattern.js";
-import { isAllocated, type Parameter } from "./signature.js";
+import { CPU } from "../cuda/device.js";
+import { isAllocated, isSizeDefault, type Parameter } from "./signature.js";
 import { wrongDevice } from "./values.js";
 
 export const isSingleTensor = ({ type, list }: Parameter): boolean => type === "tensor" && !list;
 
 /** Stands in the arguments for a tensor that `run` is to allocate. */
 export const TO_ALLOCATE = Symbol();
+
+const isDefaulted = (parameter: Parameter, value: unknown) =>
+  value === parameter.default && isSizeDefault(value);
 
 export const labelOf = (op: string, { name }: Parameter): string => `Argument "${name}" of ${op}`;
 
@@ -43,6 +47,10 @@ export interface TensorPlan {
   readonly allocations: { readonly index: number; readonly layout: Layout }[];
   /** Inputs that the kernel needs a contiguous copy of. */
   readonly copies: number[];
+  /** The values of defaults that follow from sizes. */
+  readonly defaults: { readonly index: number; readonly value: number }[];
+  /** Whether there is nothing for the kernel to do. */
+  skipped: boolean;
 }
 
 export function planTensors(
@@ -51,13 +59,13 @@ export function planTensors(
   values: readonly unknown[],
   device: number,
 ): TensorPlan {
-  const plan: TensorPlan = { allocations: [], copies: [] };
+  const plan: TensorPlan = { allocations: [], copies: [], defaults: [], skipped: false };
   const sizes: Sizes = new Map();
   const layouts = new Map<string, Layout>();
   parameters.forEach((parameter, index) => {
     const value = values[index];
     if (value instanceof Tensor) layouts.set(parameter.name, value.layout);
-    if (parameter.type !== "int" || parameter.list || value === null) return;
+    if (parameter.type !== "int" || parameter.list || value === null || isDefaulted(parameter, value)) return;
     if (!Number.isInteger(value) && typeof value !== "bigint")
       throw invalidArgument(labelOf(op, parameter), "an integer", value);
     sizes.set(parameter.name, Number(value));
@@ -75,12 +83,32 @@ export function planTensors(
     const tensor = values[index];
     const label = labelOf(op, parameter);
     if (!(tensor instanceof Tensor)) throw invalidArgument(label, "a Tensor", tensor);
-    if (tensor.layout.device !== device) throw wrongDevice(label, tensor, device);
+    if (parameter.onCpu && tensor.layout.device !== CPU) {
+      throw new KernelError(
+        "DEVICE_MISMATCH",
+        `${label} must be in host memory. Move it with \`.to("cpu")\`.`,
+      );
+    }
+    if (!parameter.onCpu && tensor.layout.device !== device) throw wrongDevice(label, tensor, device);
     const dtypes = allowedDTypes(parameter);
     if (dtypes && !dtypes.includes(tensor.dtype)) {
       throw new KernelError(
         "DTYPE_MISMATCH",
         `${label} must be ${dtypes.join(" or ")}, but is ${tensor.dtype}. Convert it with \`.to("${dtypes[0]}")\`.`,
+      );
+    }
+    checkShapeOf(parameter, tensor);
+    if (fitsLayout(parameter, tensor.layout)) return;
+    if (parameter.role !== "input") throw wrongLayout(op, parameter, tensor);
+    plan.copies.push(index);
+  }
+
+  function checkShapeOf(parameter: Parameter, tensor: Tensor): void {
+    const label = labelOf(op, parameter);
+    if (parameter.empty === "refuse" && tensor.shape.includes(0)) {
+      throw new KernelError(
+        "SHAPE_MISMATCH",
+        `${label} must have elements, but has shape ${formatShape(tensor.shape)}.`,
       );
     }
     const pattern = patternOf(parameter);
@@ -93,9 +121,6 @@ export function planTensors(
       );
     }
     if (pattern) matchShape(pattern, tensor.shape, sizes);
-    if (fitsLayout(parameter, tensor.layout)) return;
-    if (parameter.role !== "input") throw wrongLayout(op, parameter, tensor);
-    plan.copies.push(index);
   }
 
   function allocate(parameter: Parameter, index: number): void {
@@ -110,7 +135,7 @@ export function planTensors(
       );
     }
     checkShape(shape);
-    const layout = Layout.of(device, dtypeInfo(dtypes[0]), shape);
+    const layout = Layout.of(parameter.onCpu ? CPU : device, dtypeInfo(dtypes[0]), shape);
     layouts.set(parameter.name, layout);
     plan.allocations.push({ index, layout });
   }
@@ -122,6 +147,18 @@ export function planTensors(
       if (values[index] === TO_ALLOCATE) allocate(parameter, index);
       else if (values[index] !== null || !parameter.optional) check(parameter, index);
     });
+    // Again, for products whose factors only a later tensor fixed.
+    parameters.forEach((parameter, index) => {
+      const value = values[index];
+      if (value instanceof Tensor && isAllocated(parameter) === outputs) checkShapeOf(parameter, value);
+    });
   }
+
+  parameters.forEach(({ name, empty, default: fallback }, index) => {
+    if (empty === "skip" && layouts.get(name)?.shape.includes(0)) plan.skipped = true;
+    if (!isSizeDefault(fallback)) return;
+    const size = sizes.get(fallback.size);
+    if (typeof size === "number") plan.defaults.push({ index, value: size ** (fallback.power ?? 1) });
+  });
   return plan;
 }

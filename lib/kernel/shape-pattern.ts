@@ -1,7 +1,7 @@
 import type { Shape } from "../tensor/layout.js";
 
 /**
- * One term a dimension: a number, a name, a product such as `"2*d"`, or `"*"` for any size. One term may be
+ * One term a dimension: a number, a name, a product such as `"2*d"`, a quotient rounded up such as `"n/512"`, or `"*"` for any size. One term may be
  * `"...name"`, for any number of dimensions. A name means the same throughout a call.
  */
 export type ShapePattern = readonly (number | string)[];
@@ -9,7 +9,7 @@ export type ShapePattern = readonly (number | string)[];
 /** What each name stands for so far. A `"...name"` keeps its dots. */
 export type Sizes = Map<string, number | Shape>;
 
-const TERM = /^(\*|\.\.\.\w*|\w+(\*\w+)*)$/;
+const TERM = /^(\*|\.\.\.\w*|\w+(\*\w+)*(\/[1-9]\d*)?)$/;
 const isRest = (term: unknown) => typeof term === "string" && term.startsWith("...");
 
 export function isShapePattern(value: unknown): value is ShapePattern {
@@ -22,12 +22,17 @@ export function isShapePattern(value: unknown): value is ShapePattern {
 function factorize(term: number | string, sizes: Sizes): { known: number; unknown: string[] } {
   let known = 1;
   const unknown: string[] = [];
-  for (const factor of String(term).split("*")) {
+  const [product, divisor] = String(term).split("/");
+  for (const factor of product!.split("*")) {
     const size = /^\d+$/.test(factor) ? Number(factor) : sizes.get(factor);
     if (typeof size === "number") known *= size;
     else unknown.push(factor);
   }
-  return { known, unknown };
+  if (divisor === undefined) return { known, unknown };
+  // A quotient does not tell what was divided, so no name is learnt from it.
+  return unknown.length === 0
+    ? { known: Math.ceil(known / Number(divisor)), unknown }
+    : { known: 1, unknown: [...unknown, divisor] };
 }
 
 function matchTerm(term: number | string, size: number, sizes: Sizes): boolean {

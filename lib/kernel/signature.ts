@@ -10,16 +10,29 @@ export const SIGNATURES_FORMAT = 1;
 
 const TYPES = ["tensor", "int", "float", "bool", "string", "dtype", "device"] as const;
 const ROLES = ["input", "inout", "output", "scratch"] as const;
+const EMPTY_RULES = ["refuse", "skip"] as const;
 const LAYOUTS = ["contiguous", "rows", "strided"] as const;
+
+/** A default that follows from the call's shapes: the size of this name, to a power (by default 1). */
+export interface SizeDefault {
+  readonly size: string;
+  readonly power?: number;
+}
+
+export const isSizeDefault = (value: unknown): value is SizeDefault =>
+  isPlainObject(value) && typeof value.size === "string" && typeof (value.power ?? 1) === "number";
 
 export interface Parameter {
   readonly name: string;
+  /** A second name for it among the named arguments. */
+  readonly alias?: string;
   /** May be left out where the binary declares it. */
   readonly type?: (typeof TYPES)[number];
   /** An array of `type`. */
   readonly list?: boolean;
   /** Takes null, which is then also the default. */
   readonly optional?: boolean;
+  /** A value, or a `SizeDefault`. */
   readonly default?: unknown;
 
   /** `run` allocates outputs, which it returns, and scratch, which it does not. By default `input`. */
@@ -34,6 +47,10 @@ export interface Parameter {
   readonly layout?: (typeof LAYOUTS)[number];
   /** Bytes that the address, and every stride but the last, must be a multiple of. */
   readonly align?: number;
+  /** For a kernel that cannot take this tensor with no elements: refuse the call, or make it do nothing. */
+  readonly empty?: (typeof EMPTY_RULES)[number];
+  /** The tensor is in host memory, wherever the call runs. */
+  readonly onCpu?: boolean;
 }
 
 export interface Signature {
@@ -64,6 +81,7 @@ const FLAG: Rule = ["true or false", (value) => typeof value === "boolean"];
 
 const PARAMETER_RULES: Record<keyof Parameter, Rule> = {
   name: NAME,
+  alias: NAME,
   type: oneOf(TYPES),
   list: FLAG,
   optional: FLAG,
@@ -75,6 +93,8 @@ const PARAMETER_RULES: Record<keyof Parameter, Rule> = {
   shape: ['a list of sizes such as 4, "n", "2*n" or one "...batch"', isShapePattern],
   layout: oneOf(LAYOUTS),
   align: oneOf([1, 2, 4, 8, 16, 32, 64]),
+  empty: oneOf(EMPTY_RULES),
+  onCpu: FLAG,
 };
 const SIGNATURE_RULES: Record<keyof Signature, Rule> = {
   parameters: ["a list", Array.isArray],

@@ -1,6 +1,4 @@
-import { readdirSync } from "node:fs";
-import { join } from "node:path";
-import { type Elf, explainLoadFailure, readElf } from "../elf/index.js";
+import { type Elf, explainLoadFailure, readElf, sharedLibrariesIn } from "../elf/index.js";
 import { KernelError, messageOf } from "../errors.js";
 import type { ResolvedKernel } from "../hub/types.js";
 import { native, type Callable } from "../native/binding.js";
@@ -33,9 +31,7 @@ function bindFunction(path: string, name: string): Callable {
 export function openTvmFfi({ directory }: ResolvedKernel): Library {
   native().openTvmFfi(tvmFfiRuntimePath());
   const ops = new Map<string, NativeOp>();
-  for (const file of readdirSync(directory, { recursive: true, encoding: "utf8" }).sort()) {
-    if (!file.endsWith(".so")) continue;
-    const path = join(directory, file);
+  for (const path of sharedLibrariesIn(directory)) {
     const elf = readElf(path);
     const names = exportedOps(elf);
     if (names.length === 0) continue;

@@ -15,7 +15,13 @@ export interface Host {
   /** The newest torch stable ABI that can be served without libtorch. */
   readonly torchStableAbi?: Version;
   /** The libtorch that classic torch variants would run on. */
-  readonly libtorch?: { readonly version: Version; readonly cuda?: Version; readonly cxx11Abi: boolean };
+  readonly libtorch?: {
+    readonly version: Version;
+    readonly cuda?: Version;
+    readonly cxx11Abi: boolean;
+    /** Holds its libraries. Absent when choosing for another machine. */
+    readonly folder?: string;
+  };
 }
 
 /** Negative when `a` is older than `b`, zero when they are equal. */

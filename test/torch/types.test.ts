@@ -1,0 +1,95 @@
+import { mkdirSync, symlinkSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { format, resolveConfig } from "prettier";
+import { expect, it } from "vitest";
+import { declareKernel } from "../../lib/kernel/declarations.js";
+import { KNOWN_KERNELS } from "../../lib/torch/known/index.js";
+import { scratchFolder, useHub } from "../support/hub/index.js";
+import { projectRoot, runNode } from "../support/process.js";
+import { buildTorchFixture, filesOf, stableVariant } from "./helpers.js";
+
+it("keeps the types of the well-known kernels in step with their tables", async () => {
+  const declared = [...KNOWN_KERNELS].map(([repo, known]) => {
+    const name = `${repo.split("/")[1].replace(/(?:^|-)(\w)/g, (_, letter) => letter.toUpperCase())}Ops`;
+    const ops = Object.entries(known.ops).map(([op, { parameters, returns = 0 }]) => {
+      const results =
+        returns === "list" ? [{ type: "tensor", list: true }] : Array(returns).fill({ type: "tensor" });
+      return [op, { parameters, returns: results }];
+    });
+    const { ops: source, run } = declareKernel(name, { ops: new Map(ops) }, known);
+    return { source, entry: `"${repo}": Kernel<${name} & Record<string, Op>, ${run}>;` };
+  });
+  const source = `// Written from the tables in this folder by \`npx vitest run -u test/torch/types.test.ts\`.
+    import type { Kernel } from "../../kernel/kernel.js";
+    import type { Argument, Op } from "../../kernel/op.js";
+    import type { Tensor } from "../../tensor/tensor.js";
+
+    export interface WellKnownKernels { ${declared.map(({ entry }) => entry).join("\n")} }
+
+    ${declared.map((each) => each.source).join("\n")}`;
+  const filepath = join(projectRoot, "lib/torch/known/types.ts");
+  await expect(await format(source, { ...(await resolveConfig(filepath)), filepath })).toMatchFileSnapshot(
+    filepath,
+  );
+});
+
+const PROGRAM = `
+  import { getKernel, type DType, type Tensor } from "node-kernels";
+  declare const x: Tensor;
+
+  const { ops } = await getKernel("kernels-community/fixture");
+  const scaled: Tensor = ops.scale.run(x, { factor: 3, bias: null });
+  const dtype: DType = ops.echo_dtype("int8");
+  const sizes: number[] | null = ops.echo_optional_ints({ value: [1, 2n] });
+  const count: number = ops.and_count(x)[1];
+  ops["scale.negative"](x);
+  // @ts-expect-error a factor is a number
+  ops.scale(x, "3");
+  // @ts-expect-error there is no such op
+  ops.scal(x);
+  // @ts-expect-error it has no signature
+  ops.relu.run(x);
+
+  const attended: Tensor = await getKernel("kernels-community/flash-attn3").run(x, x, x, { causal: true });
+  const activation = await getKernel("kernels-community/activation");
+  const gated: Tensor = activation.ops.silu_and_mul.run(x);
+  // @ts-expect-error the option is misspelt
+  await getKernel("kernels-community/flash-attn2").run(x, x, x, { casual: true });
+  // @ts-expect-error the output comes first
+  activation.ops.silu(x);`;
+
+it("writes a declaration file that types a kernel's ops for a user's program", async () => {
+  const hub = await useHub();
+  hub.publish(
+    "kernels-community/fixture",
+    filesOf(stableVariant(), await buildTorchFixture("kernel.cc", 10)),
+  );
+  const project = await scratchFolder({ "main.mts": PROGRAM });
+  mkdirSync(join(project, "node_modules"));
+  symlinkSync(projectRoot, join(project, "node_modules/node-kernels"));
+  const compilerOptions = {
+    strict: true,
+    noEmit: true,
+    module: "nodenext",
+    target: "esnext",
+    lib: ["esnext"],
+    types: ["node"],
+    typeRoots: [join(projectRoot, "node_modules/@types")],
+    skipDefaultLibCheck: true,
+  };
+  writeFileSync(join(project, "tsconfig.json"), JSON.stringify({ compilerOptions }));
+
+  const cli = [
+    join(projectRoot, "dist/cli/main.js"),
+    "types",
+    "kernels-community/fixture",
+    "--backend",
+    "cpu",
+  ];
+  expect(await runNode(cli, {}, project)).toMatchObject({
+    code: 0,
+    stdout: expect.stringMatching(/^Wrote fixture.kernel.d.ts: /),
+  });
+  const checked = await runNode([join(projectRoot, "node_modules/typescript/bin/tsc")], {}, project);
+  expect(checked).toMatchObject({ code: 0, stdout: "" });
+});
