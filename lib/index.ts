@@ -1,4 +1,6 @@
 export { compile, type CompileOptions } from "./cuda/compile.js";
+export type { AttentionOptions } from "./attention/options.js";
+export type { SelectBlocksOptions } from "./attention/select-blocks.js";
 export { devices, driverVersion, type DeviceName, type DeviceProperties } from "./cuda/device.js";
 export { Event } from "./cuda/event.js";
 export { captureGraph, type Graph } from "./cuda/graph.js";

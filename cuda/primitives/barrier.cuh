@@ -78,18 +78,14 @@ struct Barrier {
   /// A wait that cannot end traps, so that a fault does not hang the device.
   __device__ __forceinline__ void wait(uint32_t parity) {
     asm volatile(
-        "{\n.reg .pred p;\n.reg .u32 tries;\n"
-        "mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1;\n"
-        "@p bra DONE;\n"
+        "{\n.reg .pred done, stuck;\n.reg .u32 tries;\n"
         "mov.u32 tries, 0;\n"
         "RETRY:\n"
-        "mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1;\n"
-        "@p bra DONE;\n"
+        "mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
         "add.u32 tries, tries, 1;\n"
-        "setp.lt.u32 p, tries, 0x4000000;\n"
-        "@p bra RETRY;\n"
-        "trap;\n"
-        "DONE:\n}" ::"r"(shared_address(this)),
+        "setp.eq.u32 stuck, tries, 0x4000000;\n"
+        "@stuck trap;\n"
+        "@!done bra RETRY;\n}" ::"r"(shared_address(this)),
         "r"(parity)
         : "memory");
   }

@@ -58,6 +58,15 @@ __device__ __forceinline__ float fast_tanh(float x) {
   return y;
 }
 
+/// The largest of an integer and two floats' bits, which is one instruction on sm_90. Casts in C++ would make
+/// the compiler keep the floats twice.
+__device__ __forceinline__ int max_of_bits(int bits, float first, float second) {
+  asm("{\n.reg .s32 a, b;\nmov.b32 a, %1;\nmov.b32 b, %2;\nmax.s32 a, a, b;\nmax.s32 %0, %0, a;\n}"
+      : "+r"(bits)
+      : "f"(first), "f"(second));
+  return bits;
+}
+
 /// Divides numbers in [0, 2^31) by a positive constant with a multiply and a shift.
 struct Divisor {
   int value = 1;

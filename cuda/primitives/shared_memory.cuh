@@ -27,7 +27,7 @@ __device__ __forceinline__ uint32_t swizzled_offset(int row, int chunk) {
 /// Before sm_80 the copy is done at once.
 __device__ __forceinline__ void copy_async_16(uint32_t destination, const void* source, bool valid = true) {
 #if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(destination), "l"(source),
+  asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(destination), "l"(source),
                "r"(valid ? 16 : 0)
                : "memory");
 #else

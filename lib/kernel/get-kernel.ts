@@ -1,4 +1,5 @@
 import { checkOptions, invalidArgument } from "../arguments.js";
+import type { Attention } from "../attention/builtin.js";
 import { KernelError } from "../errors.js";
 import {
   listKernelVariants,
@@ -29,6 +30,7 @@ export interface KernelOptions extends LocalKernelOptions, ResolveOptions {}
 /** The type of each kernel by its repo. Declaration files add to it. */
 export interface KnownKernels {
   "builtin:add-one": AddOne;
+  "builtin:attention": Attention;
 }
 
 type KernelOf<Repo> = Repo extends keyof KnownKernels

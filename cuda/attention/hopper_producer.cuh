@@ -1,0 +1,100 @@
+// The Hopper kernel's three producer warps. Each is bound by instruction latency, so they work side by side.
+#pragma once
+
+#include "hopper_shared.cuh"
+
+namespace nk::attention {
+
+/// The number of this block's next tile.
+__device__ __forceinline__ int pick_tile(const Params& p, int round) {
+  // Without a counter, rounds run to and fro, which evens out a list sorted by cost.
+  if (!p.tile_counter || round == 0) {
+    return round * gridDim.x + (round % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
+  }
+  return gridDim.x + warp_uniform(lane_index() == 0 ? atomicAdd(p.tile_counter, 1) : 0);
+}
+
+/// Picks tiles, publishes them and loads their queries. An empty tile tells everyone to finish.
+template <typename Shape>
+__device__ __forceinline__ void schedule_tiles(const Params& p, const CUtensorMap& map,
+                                               HopperShared<Shape>& shared, int groups) {
+  using Shared = HopperShared<Shape>;
+  RingPosition<Shape::kQueryStages> ring;
+  for (unsigned round = 0, published = 0;; ++round) {
+    const int index = pick_tile(p, round);
+    const bool is_end = index >= p.tile_count;
+    const Tile tile = is_end ? Tile{} : locate_tile(p, index);
+    if (tile.empty() && !is_end) continue;
+    if (elect_one()) {
+      shared.tiles[published % kTileRing] = tile;
+      shared.tile_ready[published % kTileRing].arrive();
+    }
+    __syncwarp();
+    wait_for_earlier_kernels();
+
+    // `packed_heads` is a power of two here, and the row may be negative.
+    const auto box = [&](int group, int panel) {
+      const int position = (tile.first_row + group * kWgmmaRows) >> p.packed_heads.shift;
+      return int4{panel * kPanelColumns, tile.first_head, position, tile.q_batch};
+    };
+    // With a single buffer, the load starts only just before it is needed.
+    if (Shape::kQueryStages == 1 && published > 0 && !is_end && elect_one()) {
+#pragma unroll 1
+      for (int i = 0; i < groups * Shared::kPanels; ++i)
+        tma_prefetch(map, box(i / Shared::kPanels, i % Shared::kPanels));
+    }
+#pragma unroll 1
+    for (int group = 0; group < groups; ++group) {
+      shared.q_ring[group].empty[ring.stage].wait(ring.parity ^ 1);
+      if (!elect_one()) continue;
+      Barrier& full = shared.q_ring[group].full[ring.stage];
+      full.arrive_expecting(is_end ? 0 : Shared::kQueryBytes);
+      if (is_end) continue;
+#pragma unroll
+      for (int panel = 0; panel < Shared::kPanels; ++panel) {
+        tma_load(shared_address(shared.q[group][ring.stage]) + panel * kWgmmaRows * kPanelRowBytes, map, full,
+                 box(group, panel));
+      }
+    }
+    if (is_end) return;
+    // Drawing a tile long before this block is free would upset the balance.
+    if (p.tile_counter) shared.tile_walked.wait(published % 2);
+    ring.advance();
+    ++published;
+  }
+}
+
+/// Walks each tile's keys, and fills the ring of K or that of V.
+template <typename Shape>
+__device__ __forceinline__ void load_steps(const Params& p, const CUtensorMap& map,
+                                           HopperShared<Shape>& shared, int which) {
+  using Shared = HopperShared<Shape>;
+  RingPosition<Shape::kKeyStages> ring;
+  for (RingPosition<kTileRing> tiles;; tiles.advance()) {
+    wait_for_earlier_kernels();
+    shared.tile_ready[tiles.stage].wait(tiles.parity);
+    const Tile& tile = shared.tiles[tiles.stage];
+    if (tile.empty()) return;
+    KeyWalk<Shape::kKeys> walk(p, tile);
+    Step step;
+    do {
+      step = walk.next(p, tile);
+      const int kv_head = tile.kv_head, kv_batch = tile.kv_batch;
+      if (which == kKeyRing && step.is_last && p.tile_counter && elect_one()) shared.tile_walked.arrive();
+      shared.kv_ring[which].empty[ring.stage].wait(ring.parity ^ 1);
+      if (elect_one()) {
+        if (which == kKeyRing) shared.steps[ring.stage] = step;
+        Barrier& full = shared.kv_ring[which].full[ring.stage];
+        full.arrive_expecting(Shared::kKeyBytes);
+#pragma unroll
+        for (int panel = 0; panel < Shared::kPanels; ++panel) {
+          tma_load(shared_address(shared.kv[which][ring.stage]) + panel * Shape::kKeys * kPanelRowBytes, map,
+                   full, int4{panel * kPanelColumns, kv_head, step.start, kv_batch});
+        }
+      }
+      ring.advance();
+    } while (!step.is_last);
+  }
+}
+
+}  // namespace nk::attention

@@ -1,0 +1,28 @@
+// Builds a block mask from block scores.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <cstdint>
+
+namespace nk::attention {
+
+/// `scores` and `mask` are contiguous [rows, key_blocks], where rows count query blocks fastest.
+struct BlockSelection {
+  const float* scores;
+  uint8_t* mask;
+  int rows, query_blocks, key_blocks;
+  /// In tokens. They say where the diagonal runs.
+  int block_size, query_length, key_length;
+  bool causal;
+  /// Always kept: the first `sink` blocks, and those within `local` - 1 blocks of the diagonal ones.
+  int sink, local;
+  /// Of the others, the `top` best are kept, if they score at least `threshold` times the row's best.
+  int top;
+  /// Zero for none.
+  float threshold;
+};
+
+cudaError_t select_blocks(const BlockSelection& selection, cudaStream_t stream);
+
+}  // namespace nk::attention

@@ -1,0 +1,67 @@
+import { checkOptions, invalidArgument } from "../arguments.js";
+import type { Op } from "../kernel/op.js";
+import type { Tensor } from "../tensor/tensor.js";
+import { blockSizeOf, checkTensor, countOf, flagOf, UNLIMITED, wrongShape } from "./checks.js";
+
+export interface SelectBlocksOptions {
+  /** Keeps this many of the best-scoring blocks in each row, besides the sink and local ones. */
+  top?: number;
+  /** Keeps blocks that score at least this share of their row's best. For scores that are not negative. */
+  threshold?: number;
+  /** How many blocks at the start are always kept. By default 1. */
+  sink?: number;
+  /** Always keeps the blocks on the diagonal, and `local - 1` on either side. By default 1. */
+  local?: number;
+  /** Leaves out the blocks past the diagonal. */
+  causal?: boolean;
+  /** As for attention. */
+  blockSize?: number;
+  /** In tokens; they place the diagonal. Needed when the numbers of queries and keys differ. */
+  qLength?: number;
+  kvLength?: number;
+  out?: Tensor;
+}
+
+export type RunSelectBlocks = (scores: Tensor, options?: SelectBlocksOptions) => Tensor;
+
+const OPTIONS = ["top", "threshold", "sink", "local", "causal", "blockSize", "qLength", "kvLength", "out"];
+
+/** Wraps the native function, which takes every argument by position. */
+export function selectBlocksOver(native: Op): RunSelectBlocks {
+  return (scores, options = {}) => {
+    checkTensor("scores", scores);
+    checkOptions("select_blocks", options, OPTIONS);
+    const blockSize = blockSizeOf(options.blockSize);
+    const [, , qBlocks = 0, kvBlocks = 0] = scores.shape;
+    const isTooLarge = Math.max(scores.numel, qBlocks * blockSize, kvBlocks * blockSize) >= UNLIMITED;
+    if (scores.shape.length !== 4 || isTooLarge) {
+      const needed =
+        "shape [batch, heads, query blocks, key blocks], with fewer than 2^29 elements and tokens";
+      throw wrongShape("scores", scores, needed);
+    }
+
+    // With as many blocks each way and no lengths, it is self-attention. Anything else would be a guess.
+    const isSquare = qBlocks === kvBlocks && options.qLength === undefined && options.kvLength === undefined;
+    const lengthOf = (name: "qLength" | "kvLength", blocks: number) => {
+      const length = isSquare ? blocks * blockSize : options[name];
+      if (Number.isInteger(length) && Math.ceil(length! / blockSize) === blocks) return length;
+      throw invalidArgument(name, `the number of tokens in the ${blocks} blocks of ${blockSize}`, length);
+    };
+    const { threshold, top = threshold === undefined ? 0 : Infinity, sink = 1, local = 1, out } = options;
+    if (threshold !== undefined && !(threshold >= 0 && threshold <= 1))
+      throw invalidArgument("threshold", "a number from 0 to 1", threshold);
+
+    return native.run(
+      scores,
+      blockSize,
+      lengthOf("qLength", qBlocks),
+      lengthOf("kvLength", kvBlocks),
+      flagOf("causal", options.causal),
+      countOf("sink", sink),
+      countOf("local", local),
+      countOf("top", top),
+      threshold ?? 0,
+      { out },
+    );
+  };
+}

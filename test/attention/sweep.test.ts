@@ -1,0 +1,66 @@
+import fc from "fast-check";
+import { test } from "vitest";
+import { describeGpu } from "../support/gpu.js";
+import { checkBothPaths, DTYPES, type Scenario } from "./scenario.js";
+
+const AWKWARD = [1, 63, 65, 128, 197, 520];
+const sometimes = <T>(arbitrary: fc.Arbitrary<T>) =>
+  fc.oneof({ arbitrary: fc.constant(undefined), weight: 3 }, { arbitrary, weight: 1 });
+
+const anyLayout = fc.record({
+  keys: fc.constantFrom("batch", "cache", "packed", "paged"),
+  packQueries: fc.boolean(),
+  pageSize: fc.constantFrom(1, 16, 24, 256),
+});
+
+function scenarios(queries: number[], layout: fc.Arbitrary<object>): fc.Arbitrary<Scenario> {
+  const lengths = fc.tuple(fc.constantFrom(...queries), fc.constantFrom(...AWKWARD, 0, 1000, 4097));
+  const common = fc.record({
+    lengths: fc.array(lengths, { minLength: 1, maxLength: 3 }),
+    kvHeads: fc.constantFrom(1, 2),
+    group: fc.constantFrom(1, 2, 3, 4, 7, 8),
+    size: fc.oneof(
+      fc.constantFrom(64, 128, 256),
+      fc.integer({ min: 1, max: 32 }).map((n) => 8 * n),
+    ),
+    dtype: fc.constantFrom(...DTYPES),
+    causal: fc.boolean(),
+    window: sometimes(fc.tuple(fc.constantFrom(0, 17, 300, Infinity), fc.constantFrom(0, 5, 200, Infinity))),
+    softCap: sometimes(fc.constantFrom(5, 50)),
+    scale: sometimes(fc.constantFrom(0.01, 0.2)),
+    gain: sometimes(fc.constant(8)),
+    seed: fc.nat(1e6),
+  });
+  return fc.tuple(common, layout).map(([{ group, ...rest }, extra]) => {
+    const scenario: Scenario = { ...rest, ...extra, heads: group * rest.kvHeads };
+    const [first] = scenario.lengths;
+    scenario.lengths = scenario.lengths.map(([n, m]) => [
+      scenario.packQueries ? n : first[0],
+      scenario.keys === "batch" ? first[1] : m,
+    ]);
+    return scenario;
+  });
+}
+
+const sweep = (arbitrary: fc.Arbitrary<Scenario>, numRuns: number) =>
+  fc.assert(fc.asyncProperty(arbitrary, checkBothPaths), {
+    seed: 5,
+    numRuns,
+    unbiased: true,
+    endOnFailure: true,
+  });
+
+describeGpu("attention against float64, over random scenarios", () => {
+  test("prefill", () => sweep(scenarios(AWKWARD, anyLayout), 50), 120_000);
+
+  test("decode", () => sweep(scenarios([1, 1, 2, 4], anyLayout), 40), 120_000);
+
+  test("block masks", () => {
+    const masked = fc.record({
+      keys: fc.constantFrom("batch", "cache", "paged"),
+      density: fc.constantFrom(0.1, 0.5, 0.9),
+      blockSize: fc.constantFrom(128, 256, 384),
+    });
+    return sweep(scenarios(AWKWARD, masked), 20);
+  }, 120_000);
+});
