@@ -158,14 +158,16 @@ jobs:
           path: build
       - name: Refuse to fall back to the real Hub
         run: test -n "$HF_ENDPOINT"
-      - run: npm run test:package -- end-to-end
+      - id: test
+        run: npm run test:package -- end-to-end
         env:
           HF_TOKEN: ${{ secrets.STAGING_HUB_TOKEN }}
       - name: Delete what the test uploaded
-        if: always() && env.HF_ENDPOINT != ''
+        if: always() && steps.test.outcome != 'skipped'
         run: |
           for type in kernel model; do
-            npx tsx lib/cli/main.ts delete "$NODE_KERNELS_STAGING_REPO" --repo-type "$type" --yes --missing-ok || failed=1
+            node dist/cli/main.js delete "$NODE_KERNELS_STAGING_REPO" --repo-type "$type" --yes --json > result.json ||
+              jq --exit-status '.error.code == "NOT_FOUND"' result.json || failed=1
           done
           exit "${failed:-0}"
         env:

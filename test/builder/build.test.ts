@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { getLocalKernel } from "node-kernels";
 import { describe, expect, test } from "vitest";
 import { scratchFolder } from "../support/hub/index.js";
-import { buildFixture } from "../support/native.js";
+import { buildFixture, hasMicromamba } from "../support/native.js";
 import { cli, CPU_VARIANT, cudaVariant, edit, fail, readJson, snapshot, succeed } from "./helpers.js";
 
 /** Laid out as kernel-builder's projects are. It uses tvm-ffi's C interface alone, which compiles at once. */
@@ -189,7 +189,7 @@ describe("build", () => {
       "python-depends": ["einops", "nvidia-cutlass-dsl"],
       "node-kernels": { format: 1, ...signature },
     });
-    expect(await succeed(folder, ["check-abi"])).toMatchObject({ ok: true });
+    if (hasMicromamba) expect(await succeed(folder, ["check-abi"])).toMatchObject({ ok: true });
     expect(await succeed(folder, args)).toMatchObject([{ compiled: 0, changed: false }]);
 
     edit(join(folder, "build.toml"), /cuda-capabilities = .*/, 'cuda-capabilities = ["3.5"]');

@@ -7,6 +7,7 @@ import { devices, driverVersion, getKernel, Tensor } from "node-kernels";
 import { expect, test, vi } from "vitest";
 import { describeEachDevice } from "../support/gpu.js";
 import { type LoopbackHub, scratchFolder, useHub } from "../support/hub/index.js";
+import { hasMicromamba } from "../support/native.js";
 import { projectRoot, runNode } from "../support/process.js";
 import { CPU_VARIANT, cudaVariant, readJson, succeed } from "./helpers.js";
 import { installPythonPeer, runPythonPeer } from "./python-peer.js";
@@ -14,7 +15,7 @@ import { installPythonPeer, runPythonPeer } from "./python-peer.js";
 const staging = process.env.NODE_KERNELS_STAGING_REPO;
 const repo = staging || "makers/add-one";
 /** For a machine that cannot fetch the pinned compiler. Its own may ask for a newer glibc, so check-abi is left out. */
-const compiler = process.env.NODE_KERNELS_TEST_COMPILER;
+const compiler = process.env.NODE_KERNELS_TEST_COMPILER || (hasMicromamba ? undefined : "c++");
 
 const sha256 = (values: ArrayBufferView) => createHash("sha256").update(values).digest("hex");
 

@@ -5,8 +5,12 @@ import { checkAbi } from "../../lib/builder/abi-check.js";
 import { packageRoot } from "../../lib/toolchain/declaration.js";
 import { ensurePortableCompiler } from "../../lib/toolchain/portable-compiler.js";
 import { inScratchFolder } from "../../scripts/shell.js";
+import { hasMicromamba } from "../support/native.js";
 
-it("C++20 from the release compiler runs on the oldest libstdc++, and on this machine's", async () => {
+it("C++20 from the release compiler runs on the oldest libstdc++, and on this machine's", async ({
+  skip,
+}) => {
+  skip(!hasMicromamba, "micromamba, which fetches that compiler, is not on PATH");
   const { cxx, linkArguments, oldestLibstdcxx } = await ensurePortableCompiler();
   await inScratchFolder((folder) => {
     const [source, program] = [

@@ -6,9 +6,13 @@ import { createRequire } from "node:module";
 import { basename, dirname, extname, join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
+import which from "which";
 import { prebuildRoot } from "../../lib/native/prebuilds.js";
 import { packageRoot, toolchain } from "../../lib/toolchain/declaration.js";
 import { ensureCudaRuntime, ensureNvcc, ensureTvmFfi } from "../../lib/toolchain/tools.js";
+
+/** Without it there is no pinned GCC, and builds use the system's, whose output may need a newer glibc. */
+export const hasMicromamba = which.sync("micromamba", { nothrow: true }) !== null;
 
 export interface FixtureOptions {
   /** The output's file name, such as `libcuda.so.1` or `addon.node`. By default, the source's with `.so`. */
