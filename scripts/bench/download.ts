@@ -84,7 +84,7 @@ try {
       ours: large("transferStallMs"),
       bound: 5,
     },
-    { work: "Longest stall with the loading of modules", unit: "ms", ours: large("stallMs") },
+    { work: "Longest stall with the loading of modules", unit: "ms", ours: large("stallMs"), bound: 5 },
   ]);
 } finally {
   await hub.close();

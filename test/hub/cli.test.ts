@@ -185,5 +185,6 @@ describe("upload and delete", () => {
     });
     expect((await cli("delete", REPO, "--yes")).code).toBe(0);
     expect(hub.repo(REPO)).toBeUndefined();
+    expect(await cliJson("delete", REPO, "--yes", "--missing-ok")).toMatchObject({ status: "missing" });
   });
 });

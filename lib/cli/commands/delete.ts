@@ -1,6 +1,7 @@
 import { createInterface } from "node:readline/promises";
 import type { Command } from "commander";
 import { KernelError } from "../../errors.js";
+import { ignoring } from "../../hub/failures.js";
 import type { RepoType } from "../../hub/types.js";
 import { repoTypeOption } from "../hub-options.js";
 import { type OutputFlags, printResult } from "../output.js";
@@ -9,6 +10,7 @@ interface Flags extends OutputFlags {
   repoType: RepoType;
   branch?: string;
   yes?: boolean;
+  missingOk?: boolean;
 }
 
 async function isConfirmed(what: string, repo: string): Promise<boolean> {
@@ -30,8 +32,10 @@ async function remove(repo: string, flags: Flags): Promise<void> {
     throw new KernelError("INVALID_ARGUMENT", `Nothing was deleted. To delete ${what} for good, pass --yes.`);
   }
   const { deleteFromHub } = await import("../../hub/manage-repo.js");
-  await deleteFromHub({ type, name: repo }, branch);
-  printResult(flags, { status: "deleted", repo_id: repo, repo_type: type, branch }, `Deleted ${what}.`);
+  const deletion = deleteFromHub({ type, name: repo }, branch).then(() => true);
+  const deleted = await (flags.missingOk ? deletion.catch(ignoring("NOT_FOUND")) : deletion);
+  const result = { status: deleted ? "deleted" : "missing", repo_id: repo, repo_type: type, branch };
+  printResult(flags, result, deleted ? `Deleted ${what}.` : `Nothing to delete: ${what} does not exist.`);
 }
 
 export default (command: Command) =>
@@ -40,5 +44,6 @@ export default (command: Command) =>
     .argument("<repo>", "the repo, as owner/name")
     .addOption(repoTypeOption())
     .option("--branch <name>", "delete only this branch, such as v2")
+    .option("--missing-ok", "succeed if there is nothing to delete")
     .option("-y, --yes", "do not ask for confirmation")
     .action(remove);
