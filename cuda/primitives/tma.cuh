@@ -13,7 +13,8 @@ namespace nk {
 /// Coordinates outside `extents`, negative ones too, read as zeros.
 template <int Rank>
 cudaError_t make_tensor_map(CUtensorMap* map, const void* data, const int64_t (&extents)[Rank],
-                            const int64_t (&strides)[Rank], const int (&box)[Rank]) {
+                            const int64_t (&strides)[Rank], const int (&box)[Rank],
+                            CUtensorMapSwizzle swizzle = CU_TENSOR_MAP_SWIZZLE_128B) {
   // Asked of the runtime, because nothing links to libcuda.
   static const auto encode = [] {
     void* function = nullptr;
@@ -36,7 +37,7 @@ cudaError_t make_tensor_map(CUtensorMap* map, const void* data, const int64_t (&
   }
   const CUresult result =
       encode(map, CU_TENSOR_MAP_DATA_TYPE_UINT16, Rank, const_cast<void*>(data), sizes, byte_strides + 1,
-             box_sizes, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+             box_sizes, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
              CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   return result == CUDA_SUCCESS ? cudaSuccess : cudaErrorInvalidValue;
 }

@@ -1,0 +1,175 @@
+// Arithmetic and addressing that decoding and prefill share.
+#pragma once
+
+#include "megakernel.h"
+#include "primitives/launch.cuh"
+#include "primitives/mma.cuh"
+#include "primitives/shared_memory.cuh"
+#include "primitives/warp.cuh"
+
+namespace nk::megakernel {
+
+inline constexpr int kGroupRows = 8;
+inline constexpr int kTileBytes = kGroupRows * kPanelRowBytes;
+
+/// The index of an element in a tiled matrix.
+__device__ __forceinline__ int64_t tiled_index(int row, int column, int columns) {
+  return int64_t{row / kGroupRows} * kGroupRows * columns +
+         swizzled_offset<kGroupRows>(row % kGroupRows, column / kChunkColumns) / 2 + column % kChunkColumns;
+}
+
+/// Calls `run(T{}, device)` with the target's element type.
+template <typename Launch>
+cudaError_t dispatch(Target target, Launch run) {
+  DeviceTraits device;
+  if (const cudaError_t error = current_device_traits(&device)) return error;
+#if NK_SM >= 80
+  if (target.element == Element::kBFloat16) return run(BFloat16{}, device);
+#endif
+  return target.element == Element::kFloat16 ? run(Half{}, device) : cudaErrorInvalidValue;
+}
+
+extern __shared__ __align__(1024) char dynamic_shared[];
+
+/// The start of the block's shared memory. The shuffle keeps it in a register: otherwise ptxas derives it from a
+/// slow special register at each use.
+__device__ __forceinline__ uint32_t shared_base() {
+  return warp_uniform(shared_address(dynamic_shared));
+}
+
+/// Not `__cvta_shared_to_generic`, with which nvcc 13.0 never finishes compiling the decode kernel.
+template <typename Value>
+__device__ __forceinline__ Value& shared_at(uint32_t address) {
+  return *reinterpret_cast<Value*>(dynamic_shared + int(address - shared_address(dynamic_shared)));
+}
+
+/// The first thing that a prefill kernel does to global memory.
+__device__ __forceinline__ void follow_earlier_kernels() {
+  let_next_kernel_start();
+  wait_for_earlier_kernels();
+}
+
+/// `Count` neighbouring values that move in as few accesses as can be.
+template <typename Value, int Count>
+struct alignas(sizeof(Value) * Count < 16 ? sizeof(Value) * Count : 16) Run {
+  Value values[Count];
+
+  __device__ __forceinline__ Value& operator[](int i) { return values[i]; }
+  __device__ __forceinline__ const Value& operator[](int i) const { return values[i]; }
+};
+
+template <int Count>
+using Floats = Run<float, Count>;
+
+template <int Count>
+__device__ __forceinline__ Floats<Count> load_floats(const float* address) {
+  return *reinterpret_cast<const Floats<Count>*>(address);
+}
+
+template <int Count, typename T>
+__device__ __forceinline__ Floats<Count> load_elements(const T* address) {
+  const auto pairs = *reinterpret_cast<const Run<uint32_t, Count / 2>*>(address);
+  Floats<Count> values;
+#pragma unroll
+  for (int i = 0; i < Count / 2; ++i) {
+    const float2 pair = unpack_pair<T>(pairs[i]);
+    values[2 * i] = pair.x;
+    values[2 * i + 1] = pair.y;
+  }
+  return values;
+}
+
+template <int Count, typename T>
+__device__ __forceinline__ void store_elements(T* address, const Floats<Count>& values) {
+  Run<uint32_t, Count / 2> pairs;
+#pragma unroll
+  for (int i = 0; i < Count / 2; ++i) pairs[i] = pack_pair<T>(values[2 * i], values[2 * i + 1]);
+  *reinterpret_cast<Run<uint32_t, Count / 2>*>(address) = pairs;
+}
+
+template <int Count>
+__device__ __forceinline__ float dot(const Floats<Count>& a, const Floats<Count>& b) {
+  float sum = a[0] * b[0];
+#pragma unroll
+  for (int i = 1; i < Count; ++i) sum += a[i] * b[i];
+  return sum;
+}
+
+template <int Count>
+__device__ __forceinline__ Floats<Count> operator*(Floats<Count> a, const Floats<Count>& b) {
+#pragma unroll
+  for (int i = 0; i < Count; ++i) a[i] *= b[i];
+  return a;
+}
+
+template <int Count>
+__device__ __forceinline__ Floats<Count> operator*(Floats<Count> a, float factor) {
+#pragma unroll
+  for (int i = 0; i < Count; ++i) a[i] *= factor;
+  return a;
+}
+
+/// `warp_sum` of several values, stepping through them together so that the shuffles' latencies overlap.
+template <int Count>
+__device__ __forceinline__ void warp_sums(float (&values)[Count]) {
+#pragma unroll
+  for (int step = 1; step < kWarpSize; step *= 2) {
+#pragma unroll
+    for (float& value : values) value += __shfl_xor_sync(kAllLanes, value, step);
+  }
+}
+
+__device__ __forceinline__ float fast_exp(float x) { return fast_exp2(x * kLog2E); }
+__device__ __forceinline__ float sigmoid(float x) { return __fdividef(1.f, 1.f + fast_exp(-x)); }
+__device__ __forceinline__ float silu(float x) { return x * sigmoid(x); }
+
+__device__ __forceinline__ float inverse_rms(float sum_of_squares, Norm norm) {
+  return rsqrtf(__fdividef(sum_of_squares, norm.size) + norm.epsilon);
+}
+
+/// Norms a head that is spread over the warp.
+template <int Count>
+__device__ __forceinline__ Floats<Count> normalize_head(const Floats<Count>& values,
+                                                        const Floats<Count>& weights, Norm norm) {
+  return values * weights * inverse_rms(warp_sum(dot(values, values)), norm);
+}
+
+/// What scales a DeltaNet query or key to unit length.
+__device__ __forceinline__ float inverse_length(float sum_of_squares) {
+  return rsqrtf(sum_of_squares + 1e-6f);
+}
+
+/// The logarithm of what a token multiplies a DeltaNet state by.
+__device__ __forceinline__ float log_decay(float projected, float rate, float bias) {
+  const float x = projected + bias;
+  return -rate * (fmaxf(x, 0.f) + log1pf(fast_exp(-fabsf(x))));
+}
+
+/// The rotary embedding of a lane's `Count` values of a head. Unrotated pairs have frequency 0.
+template <int Count>
+struct Rotation {
+  Floats<Count / 2> cosines, sines;
+
+  __device__ __forceinline__ Rotation(const float* frequencies, int position) {
+    const auto own = load_floats<Count / 2>(frequencies + lane_index() * (Count / 2));
+#pragma unroll
+    for (int i = 0; i < Count / 2; ++i) {
+      // The hardware's sine is accurate only near zero, so whole turns come off first, with 2 pi in two parts.
+      const float angle = __fmul_rn(own[i], position);
+      const float turns = rintf(angle * 0.15915494f);
+      __sincosf(fmaf(turns, 1.7484555e-7f, fmaf(turns, -6.2831855f, angle)), &sines[i], &cosines[i]);
+    }
+  }
+
+  __device__ __forceinline__ Floats<Count> operator()(const Floats<Count>& values) const {
+    Floats<Count> rotated;
+#pragma unroll
+    for (int i = 0; i < Count / 2; ++i) {
+      rotated[2 * i] = values[2 * i] * cosines[i] - values[2 * i + 1] * sines[i];
+      rotated[2 * i + 1] = values[2 * i + 1] * cosines[i] + values[2 * i] * sines[i];
+    }
+    return rotated;
+  }
+};
+
+}  // namespace nk::megakernel

@@ -1,0 +1,193 @@
+// The decode kernel: many tokens of a whole model in one launch, with one block on each multiprocessor.
+//
+// Reading the weights is nearly all of the work, and which weights a block needs never depends on the data. So a
+// writer warp streams them into a ring in shared memory, running ahead across stages, layers and tokens, while
+// eight worker warps wait for each other's results (exchange.cuh) and then multiply what is already on chip.
+// The ring of an H100 holds 8 us of the stream, and memory stays busy through any shorter wait.
+#include <algorithm>
+#include <cstdlib>
+#include <utility>
+
+#include "decode_attention.cuh"
+#include "decode_delta.cuh"
+#include "decode_product.cuh"
+#include "decode_sampler.cuh"
+
+namespace nk::megakernel {
+namespace {
+
+constexpr int kThreads = kWorkers + kWriterWarps * kWarpSize;
+
+__device__ __forceinline__ void stream_steps(RingWriter ring, const DecodePlan& plan, const DecodeShared& shared) {
+  for (int step = 0; step < plan.steps && !ring.closed(); ++step) {
+    const char* weights = plan.weights;
+    const char* cache = plan.cache;
+    for (int index = 0; index < plan.products_per_step(); ++index) {
+      const Stage stage = plan.stage(index);
+      const int in_flight = min(plan.slots, stage == kHead ? plan.tune[1] : plan.tune[0]);
+      if (stage == kAttentionOut) {
+        // The ring can hold more than a whole step of a tiny model.
+        ring.wait_until([&] { return shared.cached_steps >= step; });
+        __threadfence_block();
+        stream_cache(ring, plan, cache, plan.position + step, in_flight);
+        cache += 2 * half_cache_bytes(plan.shape.attention);
+      }
+      const Product product = plan.products[stage];
+      stream_product(ring, plan, product, weights, in_flight);
+      weights += product.bytes();
+    }
+  }
+  ring.settle();
+}
+
+template <typename T>
+__device__ __forceinline__ void run_steps(Worker& worker) {
+  const DecodePlan& plan = worker.plan;
+  const bool reports = blockIdx.x == 0 && threadIdx.x == 0;
+  Sampler sampler(worker);
+  int token = plan.token;
+  for (int step = 0; step < plan.steps; ++step, ++worker.position) {
+    worker.constants = plan.constants + plan.shape.attention.head_size / 2;
+    worker.state = plan.state;
+    worker.cache = plan.cache;
+    worker.tag = next_tag(worker.tag);
+    publish_embedding<T>(worker, token);
+    worker.clock.lap(kEmbedLap);
+
+    int abort = 0;
+#pragma unroll 1
+    for (int index = 0; index < plan.products_per_step(); ++index) {
+      const Stage stage = plan.stage(index);
+      if (stage == kDeltaOut) run_delta(worker);
+      if (stage == kAttentionOut) run_attention<T>(worker);
+      if (stage == kHead) {
+        Ring::fence_global_writes();
+        Worker::sync();
+        if (threadIdx.x == 0) worker.shared().cached_steps = step + 1;
+        if (reports) abort = plan.mailbox[0];
+      }
+      run_product<T>(worker, stage);
+      worker.constants += plan.products[stage].constants;
+      if (stage == kDown) worker.tag = next_tag(worker.tag);
+    }
+
+    Worker::sync();
+    token = sampler.sample(abort);
+    worker.clock.lap(kSampleLap);
+    if (reports) plan.mailbox[1 + step] = token;
+    if (__any_sync(kAllLanes, token < 0 || token == plan.sampling.stop_tokens[worker.lane % kMaxStopTokens])) break;
+  }
+  worker.ring.close();
+  worker.clock.report(plan.steps);
+}
+
+template <typename T>
+__global__ __launch_bounds__(kThreads, 1) void decode_kernel(const __grid_constant__ DecodePlan plan) {
+  const uint32_t base = shared_base();
+  Worker worker{plan, Ring(base + plan.ring_offset, plan.slots), base, warp_index(), lane_index(), plan.position};
+  worker.ring.init(kWorkerWarps);
+  if (threadIdx.x == 0) worker.shared().cached_steps = 0;
+  __syncthreads();
+  if (worker.warp < kWorkerWarps) {
+    run_steps<T>(worker);
+  } else if (RingWriter::active()) {
+    stream_steps(RingWriter(worker.ring), plan, worker.shared());
+  }
+}
+
+/// Fills in the products and places everything that blocks exchange. Returns the words that takes.
+int plan_exchanges(DecodePlan& plan) {
+  const ModelShape& shape = plan.shape;
+  const AttentionShape& attention = shape.attention;
+  const DeltaShape& delta = shape.delta;
+  int words = 0;
+  const auto place = [&](int count) { return std::exchange(words, words + ceil_div(count, 64) * 64); };
+  const int hidden = shape.hidden, before_mixer = place(hidden), before_mlp = place(hidden), activated = place(shape.mlp);
+  const auto set = [&](Stage stage, int rows, int columns, int source, int target, int residual, int constants) {
+    plan.products[stage] = {ceil_div(rows, kGroupRows), columns, source, target, residual, constants};
+  };
+  set(kDeltaIn, delta.rows(), hidden, before_mixer, place(delta.rows()), -1,
+      hidden + 4 * (delta.channels() + delta.value_heads));
+  set(kDeltaOut, hidden, delta.width(), place(delta.width()), before_mlp, before_mixer, kDeltaHeadSize);
+  set(kAttentionIn, attention.rows(), hidden, before_mixer, place(attention.rows()), -1, hidden);
+  set(kAttentionOut, hidden, attention.width(), place(attention.width()), before_mlp, before_mixer,
+      2 * attention.head_size);
+  set(kUp, 2 * shape.mlp, hidden, before_mlp, activated, -1, hidden);
+  set(kDown, hidden, shape.mlp, activated, before_mixer, before_mlp, 0);
+  set(kHead, shape.vocabulary, hidden, before_mixer, -1, -1, hidden);
+  plan.partial_outputs = place(attention.width() * kMaxSplits);
+  plan.partial_sums = place(attention.query_heads * kMaxSplits * 2);
+  plan.candidates = place(2 * kMaxBlocks * 2);
+  plan.histograms = place(2 * kBins * 2);
+  return words;
+}
+
+cudaError_t plan_ring(DecodePlan& plan, const DeviceTraits& device) {
+  int widest = 0;
+  for (const Product& product : plan.products) widest = std::max(widest, product.columns);
+  plan.ring_offset = sizeof(DecodeShared) + ceil_div(widest, kPieceColumns) * kPieceColumns * 2;
+  plan.slots = (device.shared_bytes_per_block - plan.ring_offset) / kSlotStride;
+  // Attention holds a tile of keys and one of values at once.
+  return plan.slots < 2 ? cudaErrorLaunchOutOfResources : cudaSuccess;
+}
+
+void plan_heads(DecodePlan& plan) {
+  const AttentionShape& attention = plan.shape.attention;
+  const int group = attention.query_heads / attention.kv_heads;
+  for (plan.team_heads = kMaxTeamHeads; group % plan.team_heads != 0;) --plan.team_heads;
+  plan.teams = Divisor(attention.query_heads / plan.team_heads);
+  plan.team_count_per_kv_head = Divisor(group / plan.team_heads);
+  plan.splits = std::clamp(plan.blocks.value / plan.teams.value, 1, kMaxSplits);
+  const DeltaShape& delta = plan.shape.delta;
+  if (delta.key_heads > 0) plan.value_heads_per_key_head = Divisor(delta.value_heads / delta.key_heads);
+}
+
+template <typename T>
+cudaError_t launch_decode(const DeviceTraits& device, DecodePlan plan, cudaStream_t stream) {
+  const int scratch_words = plan_exchanges(plan);
+  if (const cudaError_t error = plan_ring(plan, device)) return error;
+  plan.tune[0] = 2, plan.tune[1] = 4;
+  if (const char* t = getenv("NK_TUNE")) sscanf(t, "%d,%d,%d,%d", plan.tune, plan.tune + 1, plan.tune + 2, plan.tune + 3);
+  if (plan.tune[2]) plan.slots = std::min(plan.slots, plan.tune[2]);
+  const int shared_bytes = plan.ring_offset + plan.slots * kSlotStride;
+
+  const auto kernel = decode_kernel<T>;
+  int resident = 0;
+  cudaError_t error = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, device.shared_bytes_per_block);
+  if (!error) error = cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, kernel, kThreads, shared_bytes);
+  if (!error && resident == 0) error = cudaErrorLaunchOutOfResources;
+  if (!error) error = cudaMemsetAsync(plan.scratch, 0, scratch_words * sizeof(uint32_t), stream);
+  if (error) return error;
+  plan.blocks = Divisor(std::min(resident * device.multiprocessors, kMaxBlocks));
+  plan_heads(plan);
+  // A cooperative launch starts only when all blocks fit at once, so waiting for another block is safe.
+  void* arguments[] = {&plan};
+  return cudaLaunchCooperativeKernel(kernel, plan.blocks.value, kThreads, arguments, shared_bytes, stream);
+}
+
+}  // namespace
+
+bool has_bfloat16() { return NK_SM >= 80; }
+
+cudaError_t decode_sizes(const ModelShape& shape, DecodeSizes* sizes) {
+  DecodePlan plan{{shape}};
+  *sizes = {.constants = shape.attention.head_size / 2 * 4, .scratch = plan_exchanges(plan) * int64_t{4}};
+  for (int index = 0; index < plan.products_per_step(); ++index) {
+    const Stage stage = plan.stage(index);
+    sizes->weights += plan.products[stage].bytes();
+    sizes->constants += plan.products[stage].constants * 4;
+    if (stage == kDeltaOut) sizes->state += shape.delta.state_floats() * 4;
+    if (stage == kAttentionOut) sizes->cache += 2 * half_cache_bytes(shape.attention);
+  }
+  DeviceTraits device;
+  if (const cudaError_t error = current_device_traits(&device)) return error;
+  return plan_ring(plan, device);
+}
+
+cudaError_t decode(Target target, const DecodeArguments& arguments) {
+  return dispatch(target, [&]<typename T>(T, const DeviceTraits& device) {
+    return launch_decode<T>(device, DecodePlan{arguments}, target.stream);
+  });
+}
+
+}  // namespace nk::megakernel

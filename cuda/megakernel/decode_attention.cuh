@@ -1,0 +1,290 @@
+// One token of attention, split over the keys.
+//
+// The cache comes through the ring in tiles, like the weights, so it is on chip before the query exists. Tile j
+// always goes to split j % splits: the block that appends a key is the only one to read it back in this launch.
+// For each tile the warps share out the keys to score them, and then the columns of the values. A second pass
+// merges the splits.
+#pragma once
+
+#include "decode_plan.cuh"
+
+namespace nk::megakernel {
+
+__host__ __device__ constexpr int tile_keys(int head_size) {
+  return head_size == kMaxHeadSize ? kMaxTileKeys / 2 : kMaxTileKeys;
+}
+
+/// How a step's attention is shared out. Share i is split i / teams of team i % teams.
+struct AttentionShares {
+  int tiles, splits, count;
+
+  __device__ __forceinline__ AttentionShares(const DecodePlan& plan, int position)
+      : tiles((plan.shape.attention.head_size == kMaxHeadSize ? position / tile_keys(kMaxHeadSize)
+                                                              : position / kMaxTileKeys) +
+              1),
+        splits(min(tiles, plan.splits)),
+        count(splits * plan.teams.value) {}
+};
+
+/// The bytes from a layer's keys to its values, and from those to the next layer's keys.
+__host__ __device__ inline int64_t half_cache_bytes(const AttentionShape& shape) {
+  return shape.kv_heads * shape.head_stride() * 2;
+}
+
+/// Pushes the pieces that `run_attention` takes.
+__device__ __forceinline__ void stream_cache(RingWriter& ring, const DecodePlan& plan, const char* cache,
+                                             int position, int in_flight) {
+  const AttentionShape& shape = plan.shape.attention;
+  const AttentionShares shares(plan, position);
+  const int keys = tile_keys(shape.head_size), row_bytes = (shape.head_size + kRowPadding) * 2;
+  for (int share = blockIdx.x; share < shares.count; share += gridDim.x) {
+    const int kv_head = plan.team_count_per_kv_head.quotient(plan.teams.remainder(share));
+    for (int tile = plan.teams.quotient(share); tile < shares.tiles; tile += plan.splits) {
+      const char* source = cache + kv_head * shape.head_stride() * 2 + int64_t{tile} * keys * row_bytes;
+#pragma unroll 1
+      for (int half = 0; half < 2; ++half, source += half_cache_bytes(shape)) {
+        ring.push(source, min(keys, position + 1 - tile * keys) * row_bytes, in_flight, true);
+      }
+    }
+  }
+}
+
+template <typename T, int HeadSize>
+class AttentionShare {
+  static constexpr int kKeys = tile_keys(HeadSize);
+  static constexpr int kRowBytes = (HeadSize + kRowPadding) * 2;
+  static constexpr int kLaneValues = HeadSize / kWarpSize;
+  static constexpr int kWarpColumns = HeadSize / kWorkerWarps;
+
+ public:
+  __device__ __forceinline__ AttentionShare(Worker& worker, int share)
+      : worker_(worker),
+        plan_(worker.plan),
+        shared_(worker.shared().attention),
+        team_(plan_.teams.remainder(share)),
+        split_(plan_.teams.quotient(share)) {}
+
+  __device__ __forceinline__ void run(int tiles) {
+    int last_tile = split_;
+    while (last_tile + plan_.splits < tiles) last_tile += plan_.splits;
+    receive_heads(last_tile == tiles - 1);
+    Worker::sync();
+    worker_.clock.lap(kAttentionWait);
+#pragma unroll 1
+    for (int tile = split_; tile <= last_tile; tile += plan_.splits) {
+      const uint32_t keys = worker_.ring.acquire(), values = worker_.ring.acquire();
+      const int newest_row = worker_.position - tile * kKeys;
+      if (newest_row < kKeys) complete_tile(keys, values, newest_row);
+      if (worker_.warp < kKeys / 8) score(keys);
+      Worker::sync();
+      accumulate(values, newest_row);
+      worker_.side ^= 1;
+      if (tile == last_tile) publish_partial();
+      if (newest_row < kKeys) Ring::fence_slot_writes();
+      Ring::release(keys);
+      Ring::release(values);
+    }
+  }
+
+ private:
+  /// Each warp takes a query head; the block that `appends` to the cache also takes the key and the value.
+  __device__ __forceinline__ void receive_heads(bool appends) {
+    const AttentionShape& shape = plan_.shape.attention;
+    const int column = worker_.lane * kLaneValues, kv_head = plan_.team_count_per_kv_head.quotient(team_);
+#pragma unroll 1
+    for (int i = worker_.warp; i < plan_.team_heads + (appends ? 2 : 0); i += kWorkerWarps) {
+      const int half = i - plan_.team_heads;  // 0 for the key, 1 for the value
+      const int head =
+          half < 0 ? team_ * plan_.team_heads + i : shape.query_heads + half * shape.kv_heads + kv_head;
+      const auto weights = load_floats<kLaneValues>(worker_.constants + (half < 0 ? 0 : HeadSize) + column);
+      const Rotation<kLaneValues> rotate(plan_.constants, worker_.position);
+      const uint32_t* source = worker_.scratch(plan_.products[kAttentionIn].target + head * HeadSize + column);
+      Floats<kLaneValues> values;
+      poll([&] { return peek(values, source, worker_.tag); });
+      if (half < 1) values = rotate(shape.norm.size ? normalize_head(values, weights, shape.norm) : values);
+      store_elements(reinterpret_cast<T*>(half < 0 ? shared_.queries[i] : shared_.newest[half]) + column, values);
+      if (half < 0) continue;
+      T* rows = reinterpret_cast<T*>(worker_.cache) + (half * shape.kv_heads + kv_head) * shape.head_stride();
+      store_elements(rows + int64_t{worker_.position} * (HeadSize + kRowPadding) + column, values);
+    }
+  }
+
+  /// Adds this token to the last tile, and clears the values after it: they may be NaN, and 0 x NaN is not 0.
+  __device__ __forceinline__ void complete_tile(uint32_t keys, uint32_t values, int row) {
+    constexpr int kChunks = HeadSize / kChunkColumns;
+    if (threadIdx.x < 2 * kChunks) {
+      const int half = threadIdx.x / kChunks, chunk = threadIdx.x % kChunks;
+      shared_at<uint4>((half ? values : keys) + row * kRowBytes + chunk * 16) =
+          reinterpret_cast<const uint4*>(shared_.newest[half])[chunk];
+    }
+#pragma unroll 1
+    for (int at = (row + 1) * kRowBytes + threadIdx.x * 16; at < kKeys * kRowBytes; at += kWorkers * 16) {
+      shared_at<uint4>(values + at) = {};
+    }
+    Worker::sync();
+  }
+
+  /// Scores eight keys. Row g is head g, and rows past the team's heads hold rubbish that goes nowhere.
+  __device__ __forceinline__ void score(uint32_t keys) {
+    const int lane = worker_.lane;
+    const uint32_t query_address = shared_address(&shared_.queries[lane % 8][lane / 8 * kChunkColumns]);
+    const uint32_t key_address = keys + (worker_.warp * 8 + lane % 8) * kRowBytes + lane / 8 * 16;
+    float sums[2][4] = {};
+#pragma unroll
+    for (int column = 0; column < HeadSize; column += 32) {
+      uint32_t query[4], key[4];
+      load_matrices(query, query_address + column * 2);
+      load_matrices(key, key_address + column * 2);
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        const uint32_t left[] = {query[2 * i], 0, query[2 * i + 1], 0};
+        mma_16x8x16<T>(sums[i], left, key[2 * i], key[2 * i + 1]);
+      }
+    }
+    const float scale = plan_.shape.attention.scale * kLog2E;
+    own_scores()[worker_.warp * 4] = {(sums[0][0] + sums[1][0]) * scale, (sums[0][1] + sums[1][1]) * scale};
+  }
+
+  __device__ __forceinline__ float2* own_scores() const {
+    return reinterpret_cast<float2*>(shared_.scores[worker_.side][worker_.lane / 4]) + worker_.lane % 4;
+  }
+
+  /// Adds the tile to this warp's columns of the output. Every warp keeps the same running softmax.
+  __device__ __forceinline__ void accumulate(uint32_t values, int last_row) {
+    float2 scores[kKeys / 8];
+    float maximum = maximum_;
+#pragma unroll
+    for (int i = 0; i < kKeys / 8; ++i) {
+      const int row = i * 8 + worker_.lane % 4 * 2;
+      scores[i] = own_scores()[i * 4];
+      if (row > last_row) scores[i].x = -INFINITY;
+      if (row >= last_row) scores[i].y = -INFINITY;
+      maximum = fmaxf(maximum, fmaxf(scores[i].x, scores[i].y));
+    }
+    maximum = ceilf(warp_max<4>(maximum));  // a whole number survives being tagged
+    const float rescale = fast_exp2(maximum_ - maximum);
+    maximum_ = maximum;
+    sum_ *= rescale;
+    uint32_t weights[kKeys / 8];
+#pragma unroll
+    for (int i = 0; i < kKeys / 8; ++i) {
+      const float first = fast_exp2(scores[i].x - maximum), second = fast_exp2(scores[i].y - maximum);
+      sum_ += first + second;
+      weights[i] = pack_pair<T>(first, second);
+    }
+#pragma unroll
+    for (int block = 0; block < kWarpColumns / 8; ++block) {
+      float sums[4] = {output_[block][0] * rescale, output_[block][1] * rescale};
+#pragma unroll
+      for (int row = 0; row < kKeys; row += 32) {
+        uint32_t right[4];
+        load_matrices_transposed(
+            right, values + (row + worker_.lane) * kRowBytes + (worker_.warp * kWarpColumns + block * 8) * 2);
+#pragma unroll
+        for (int i = 0; i < 2; ++i) {
+          const uint32_t left[] = {weights[row / 8 + 2 * i], 0, weights[row / 8 + 2 * i + 1], 0};
+          mma_16x8x16<T>(sums, left, right[2 * i], right[2 * i + 1]);
+        }
+      }
+      output_[block] = {sums[0], sums[1]};
+    }
+  }
+
+  /// Outputs are [head, column / 4, split, 4], so that a merging warp reads one run.
+  __device__ __forceinline__ void publish_partial() {
+    const float sum = warp_sum<4>(sum_);
+    if (worker_.lane / 4 >= plan_.team_heads) return;
+    const int head = team_ * plan_.team_heads + worker_.lane / 4;
+    const int column = head * HeadSize + worker_.warp * kWarpColumns + (worker_.lane & 2) * 2;
+    uint32_t* target = worker_.scratch(plan_.partial_outputs + column * kMaxSplits + split_ * 4 + (worker_.lane & 1) * 2);
+#pragma unroll
+    for (int block = 0; block < kWarpColumns / 8; ++block) {
+      publish<2>(target + block * 8 * kMaxSplits, output_[block], worker_.tag);
+    }
+    if (worker_.warp == 0 && worker_.lane % 4 == 0) {
+      publish<2>(worker_.scratch(plan_.partial_sums + (head * kMaxSplits + split_) * 2), {maximum_, sum},
+                 worker_.tag);
+    }
+  }
+
+  Worker& worker_;
+  const DecodePlan& plan_;
+  AttentionShared& shared_;
+  const int team_, split_;
+  Floats<2> output_[kWarpColumns / 8] = {};
+  float maximum_ = -INFINITY, sum_ = 0;
+};
+
+/// Merges four columns of a head. Each lane takes `Rounds` splits.
+template <int Rounds>
+__device__ __forceinline__ void merge_columns(Worker& worker, int column, int splits) {
+  const DecodePlan& plan = worker.plan;
+  const AttentionShape& shape = plan.shape.attention;
+  const int head = column >> (31 - __clz(shape.head_size));
+  float gate = 1;
+  if (shape.gated) {
+    Floats<1> projected;
+    const uint32_t* source = worker.scratch(plan.products[kAttentionIn].target + shape.gate_row() + column);
+    poll([&] { return peek(projected, source + worker.lane % 4, worker.tag); });
+    gate = sigmoid(projected[0]);
+  }
+  Floats<4> outputs[Rounds];
+  Floats<2> softmax[Rounds];
+  poll([&] {
+    uint32_t pending = 0;
+#pragma unroll
+    for (int i = 0; i < Rounds; ++i) {
+      const int split = min(i * kWarpSize + worker.lane, splits - 1);
+      pending |= peek(outputs[i], worker.scratch(plan.partial_outputs + column * kMaxSplits + split * 4), worker.tag);
+      pending |= peek(softmax[i], worker.scratch(plan.partial_sums + (head * kMaxSplits + split) * 2), worker.tag);
+    }
+    return pending;
+  });
+  float maximum = softmax[0][0];
+#pragma unroll
+  for (int i = 1; i < Rounds; ++i) maximum = fmaxf(maximum, softmax[i][0]);
+  maximum = warp_max(maximum);
+  float sums[5] = {};
+#pragma unroll
+  for (int i = 0; i < Rounds; ++i) {
+    const float weight = i * kWarpSize + worker.lane < splits ? fast_exp2(softmax[i][0] - maximum) : 0;
+#pragma unroll
+    for (int k = 0; k < 5; ++k) sums[k] += weight * (k < 4 ? outputs[i][k % 4] : softmax[i][1]);
+  }
+  warp_sums(sums);
+  const float own = worker.lane & 2 ? (worker.lane & 1 ? sums[3] : sums[2]) : (worker.lane & 1 ? sums[1] : sums[0]);
+  if (worker.lane >= 4) return;
+  publish<1>(worker.scratch(plan.products[kAttentionOut].source + column + worker.lane),
+             {__fdividef(own * gate, sums[4])}, worker.tag);
+}
+
+template <typename T>
+__device__ __forceinline__ void run_attention(Worker& worker) {
+  const DecodePlan& plan = worker.plan;
+  const AttentionShape& shape = plan.shape.attention;
+  const AttentionShares shares(plan, worker.position);
+#pragma unroll 1
+  for (int share = blockIdx.x; share < shares.count; share += gridDim.x) {
+    if (shape.head_size == 64) {
+      AttentionShare<T, 64>(worker, share).run(shares.tiles);
+    } else if (shape.head_size == 128) {
+      AttentionShare<T, 128>(worker, share).run(shares.tiles);
+    } else {
+      AttentionShare<T, 256>(worker, share).run(shares.tiles);
+    }
+  }
+  worker.clock.lap(kAttentionLap);
+#pragma unroll 1
+  for (int column = 4 * (worker.warp * gridDim.x + blockIdx.x); column < shape.width();
+       column += 4 * kWorkerWarps * gridDim.x) {
+    if (shares.splits <= kWarpSize) {
+      merge_columns<1>(worker, column, shares.splits);
+    } else {
+      merge_columns<kMaxSplits / kWarpSize>(worker, column, shares.splits);
+    }
+  }
+  worker.cache += 2 * half_cache_bytes(shape);
+  worker.clock.lap(kMergeLap);
+}
+
+}  // namespace nk::megakernel

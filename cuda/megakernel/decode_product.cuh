@@ -1,0 +1,263 @@
+// The matrix-vector product that all seven stages are made of, with what comes before and after it.
+//
+// Blocks share out the rows. Within a block each warp takes 128 of every 1,024 columns, so it needs only its own
+// slices of the input and starts as soon as those arrive. A norm's scale is applied to the finished sums.
+//
+// One tensor-core product takes 8 rows by 32 columns of weights as its 16 x 16 left operand. Columns 0 and 1 of
+// the right operand hold the two halves of the input; the other six repeat them, and have room for more tokens.
+#pragma once
+
+#include "decode_plan.cuh"
+
+namespace nk::megakernel {
+
+/// What a warp has learnt of the input.
+struct InputScale {
+  float sum_of_squares = 0;
+  /// What it has divided its slices by.
+  float divisor = 1;
+};
+
+enum class Input { kPlain, kNormed, kGatedHeads };
+
+/// Receives this warp's slices of `Pieces` pieces of the input, and leaves them in shared memory as T.
+template <typename T, Input Kind, int Pieces>
+__device__ __forceinline__ void receive_slices(Worker& worker, const Product& product, int first_column,
+                                               InputScale& scale) {
+  const DecodePlan& plan = worker.plan;
+  const int column = first_column + threadIdx.x * 4;
+  const uint32_t* gates = worker.scratch(plan.products[kDeltaIn].target + plan.shape.delta.channels());
+  Floats<4> values[Pieces], factors[Pieces];
+  int clamped[Pieces];
+#pragma unroll
+  for (int i = 0; i < Pieces; ++i) {
+    clamped[i] = min(column + i * kPieceColumns, product.columns - 4);
+    if (Kind == Input::kNormed) factors[i] = load_floats<4>(worker.constants + clamped[i]);
+  }
+  Floats<4> head_norm;
+  if (Kind == Input::kGatedHeads) {
+    head_norm = load_floats<4>(worker.constants + worker.lane * 4);
+    poll([&] {
+      uint32_t pending = 0;
+#pragma unroll
+      for (int i = 0; i < Pieces; ++i) pending |= peek(factors[i], gates + clamped[i], worker.tag);
+      return pending;
+    });
+  }
+  poll([&] {
+    uint32_t pending = 0;
+#pragma unroll
+    for (int i = 0; i < Pieces; ++i) {
+      pending |= peek(values[i], worker.scratch(product.source) + clamped[i], worker.tag);
+    }
+    return pending;
+  });
+
+#pragma unroll
+  for (int i = 0; i < Pieces; ++i) {
+    if (column + i * kPieceColumns >= product.columns) values[i] = {};
+    if (Kind == Input::kNormed) scale.sum_of_squares += dot(values[i], values[i]);
+  }
+  // Before its norm the residual stream may be out of float16's range.
+  constexpr bool kRescale = Kind == Input::kNormed && !kIsBFloat16<T>;
+  if (kRescale && first_column == 0) {
+    scale.divisor = __fdividef(1.f, inverse_rms(warp_sum(scale.sum_of_squares), plan.shape.norm));
+  }
+#pragma unroll
+  for (int i = 0; i < Pieces; ++i) {
+    static_assert(kSliceColumns == kDeltaHeadSize);
+    if (Kind == Input::kGatedHeads) values[i] = normalize_head(values[i], head_norm, plan.shape.delta.norm);
+    if (kRescale) values[i] = values[i] * __fdividef(1.f, scale.divisor);
+    if (Kind != Input::kPlain) values[i] = values[i] * factors[i];
+    if (Pieces <= 2 || first_column + i * kPieceColumns < product.columns) {
+      store_elements(&shared_at<T>(worker.input_address() + (column + i * kPieceColumns) * 2), values[i]);
+    }
+  }
+}
+
+template <typename T, Input Kind>
+__device__ __forceinline__ InputScale receive_input(Worker& worker, const Product& product) {
+  InputScale scale;
+  if (product.columns <= kPieceColumns) {
+    receive_slices<T, Kind, 1>(worker, product, 0, scale);
+  } else if (product.columns <= 2 * kPieceColumns) {
+    receive_slices<T, Kind, 2>(worker, product, 0, scale);
+  } else {
+#pragma unroll 1
+    for (int column = 0; column < product.columns; column += 4 * kPieceColumns) {
+      receive_slices<T, Kind, 4>(worker, product, column, scale);
+    }
+  }
+  __syncwarp();
+  return scale;
+}
+
+/// Multiplies the ring's next `groups` groups of rows by the input, and leaves this warp's sums in shared memory.
+template <typename T>
+__device__ __forceinline__ void multiply_batch(Worker& worker, int groups, int columns, InputScale scale) {
+  const int lane = worker.lane;
+  float sums[kBatchGroups][4] = {};
+#pragma unroll 1
+  for (int piece = 0; piece < columns; piece += kPieceColumns) {
+    uint32_t input[2][4], offsets[2];
+#pragma unroll
+    for (int tile = 0; tile < 2; ++tile) {
+      const int column = worker.warp * kSliceColumns + tile * kPanelColumns;
+      load_matrices(input[tile], worker.input_address() + (piece + column) * 2 + lane / 8 * 32 + lane % 2 * 16);
+      // Past the last column the input is zero, and any tile of real weights will do.
+      offsets[tile] = (piece + column < columns ? column / kPanelColumns * kTileBytes : 0) +
+                      swizzled_offset<kGroupRows>(lane % 8, lane / 8);
+    }
+    // A group is multiplied while the next one's weights are on their way to the registers.
+    uint32_t weights[2][4][4];
+    const auto load = [&](int group) {
+      const uint32_t slot = worker.ring.acquire();
+#pragma unroll
+      for (int i = 0; i < 4; ++i) load_matrices(weights[group % 2][i], slot + (offsets[i / 2] ^ i % 2 * 64));
+      Ring::release(slot);
+    };
+    load(0);
+#pragma unroll
+    for (int group = 0; group < kBatchGroups; ++group) {
+      const bool last = group + 1 == kBatchGroups || group + 1 == groups;
+      if (!last) load(group + 1);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const uint32_t* halves = input[i / 2] + i % 2 * 2;
+        mma_16x8x16<T>(sums[group], weights[group % 2][i], halves[0], halves[1]);
+      }
+      if (last) break;
+    }
+  }
+  if (lane % 4 != 0) return;
+  Floats<kWorkerWarps>* rows = worker.shared().sums[worker.side] + lane / 4;
+#pragma unroll
+  for (int group = 0; group < kBatchGroups; ++group) {
+    const float sum = sums[group][0] + sums[group][3];
+    rows[group * kGroupRows][worker.warp] = kIsBFloat16<T> ? sum : sum * scale.divisor;
+  }
+}
+
+/// Finishes one row. It is made before the wait for the input, so that its loads cost no time.
+class RowFinisher {
+ public:
+  __device__ __forceinline__ void prepare(const Worker& worker, Stage stage, const Product& product, int row) {
+    if (stage == kDeltaIn) {
+      const DeltaShape& delta = worker.plan.shape.delta;
+      const float* taps = worker.constants + product.columns;
+      const int head = min((row - delta.strength_row()) / 2, delta.value_heads - 1);
+      const bool convolved = row < delta.channels();
+      constants_ = load_floats<4>(taps + 4 * (convolved ? row : delta.channels() + max(head, 0)));
+      if (convolved) history_ = load_floats<4>(worker.state + 4 * row);
+    } else if (product.residual >= 0) {
+      // This thread wrote it.
+      load_relaxed<1>(&residual_, worker.scratch(product.residual + row));
+    }
+  }
+
+  /// All lanes call this; those with no row are not `live`.
+  __device__ __forceinline__ void finish(const Worker& worker, Stage stage, const Product& product, int row,
+                                         bool live, float sum) const {
+    if (stage == kUp) {
+      sum = silu(sum) * __shfl_xor_sync(kAllLanes, sum, 1);
+      live &= row % 2 == 0;
+      row /= 2;
+    }
+    if (!live) return;
+    if (stage == kHead) {
+      worker.plan.logits[row] = sum;
+      return;
+    }
+    if (stage == kDeltaIn) sum = activate_delta(worker, row, sum);
+    if (product.residual >= 0) sum += without_tag(__uint_as_float(residual_));
+    publish<1>(worker.scratch(product.target + row), {sum}, stage == kDown ? next_tag(worker.tag) : worker.tag);
+  }
+
+ private:
+  __device__ __forceinline__ float activate_delta(const Worker& worker, int row, float sum) const {
+    const DeltaShape& delta = worker.plan.shape.delta;
+    if (row >= delta.strength_row()) {
+      return row % 2 ? log_decay(sum, constants_[0], constants_[1]) : sigmoid(sum);
+    }
+    if (row < delta.channels()) {
+      *reinterpret_cast<Floats<4>*>(worker.state + 4 * row) = {history_[1], history_[2], sum, 0};
+      sum = dot(constants_, {history_[0], history_[1], history_[2], sum});
+    }
+    return silu(sum);
+  }
+
+  Floats<4> constants_{}, history_{};
+  uint32_t residual_ = 0;
+};
+
+__device__ __forceinline__ float total(const Floats<kWorkerWarps> parts) {
+  return ((parts[0] + parts[1]) + (parts[2] + parts[3])) + ((parts[4] + parts[5]) + (parts[6] + parts[7]));
+}
+
+template <typename T>
+__device__ __forceinline__ void run_product(Worker& worker, Stage stage) {
+  const DecodePlan& plan = worker.plan;
+  const Product product = plan.products[stage];
+  const int first = plan.first_group(product, blockIdx.x), end = plan.first_group(product, blockIdx.x + 1);
+  const bool normed = product.residual < 0;
+  InputScale scale;
+#pragma unroll 1
+  for (int batch = first; batch < end; batch += kBatchGroups) {
+    const int groups = min(kBatchGroups, end - batch);
+    const int row = batch * kGroupRows + threadIdx.x;
+    const bool live = threadIdx.x < groups * kGroupRows;
+    RowFinisher finisher;
+    if (live) finisher.prepare(worker, stage, product, row);
+    if (batch == first) {
+      scale = normed               ? receive_input<T, Input::kNormed>(worker, product)
+              : stage == kDeltaOut ? receive_input<T, Input::kGatedHeads>(worker, product)
+                                   : receive_input<T, Input::kPlain>(worker, product);
+      if (normed) scale.sum_of_squares = warp_sum(scale.sum_of_squares);
+      worker.clock.lap(2 * stage);
+    }
+    Floats<kWorkerWarps>* sums = worker.shared().sums[worker.side];
+    sums[kBatchRows][worker.warp] = scale.sum_of_squares;
+    multiply_batch<T>(worker, groups, product.columns, scale);
+    Worker::sync();
+    if (worker.warp < kBatchRows / kWarpSize) {
+      const float factor = inverse_rms(total(sums[kBatchRows]), plan.shape.norm);
+      finisher.finish(worker, stage, product, row, live, total(sums[threadIdx.x]) * (normed ? factor : 1.f));
+    }
+    worker.side ^= 1;
+  }
+  worker.clock.lap(2 * stage + 1);
+}
+
+/// Pushes the pieces that `run_product` takes.
+__device__ __forceinline__ void stream_product(RingWriter& ring, const DecodePlan& plan, const Product& product,
+                                               const char* weights, int in_flight) {
+  constexpr int kColumnBytes = kGroupRows * 2;
+  const int end = plan.first_group(product, blockIdx.x + 1);
+  for (int batch = plan.first_group(product, blockIdx.x); batch < end; batch += kBatchGroups) {
+    for (int column = 0; column < product.columns; column += kPieceColumns) {
+      const char* source = weights + (int64_t{batch} * product.columns + column) * kColumnBytes;
+      const int bytes = min(kPieceColumns, product.columns - column) * kColumnBytes;
+#pragma unroll 1
+      for (int left = min(kBatchGroups, end - batch); left > 0; --left) {
+        ring.push(source, bytes, in_flight, true);
+        source += product.columns * kColumnBytes;
+      }
+    }
+  }
+}
+
+/// Starts the residual stream. Each row is written by the thread that will add to it.
+template <typename T>
+__device__ __forceinline__ void publish_embedding(Worker& worker, int token) {
+  const DecodePlan& plan = worker.plan;
+  const Product& down = plan.products[kDown];
+  const int end = plan.first_group(down, blockIdx.x + 1) * kGroupRows;
+  if (threadIdx.x >= kBatchRows) return;
+#pragma unroll 1
+  for (int row = plan.first_group(down, blockIdx.x) * kGroupRows + threadIdx.x; row < end; row += kBatchRows) {
+    const T value = reinterpret_cast<const T*>(plan.embedding)[tiled_index(token, row, plan.shape.hidden)];
+    publish<1>(worker.scratch(down.target + row), {float(value)}, worker.tag);
+  }
+}
+
+}  // namespace nk::megakernel

@@ -1,0 +1,151 @@
+// What the language-model kernels take. lib/llm/layout.ts lays the model out in memory to match.
+//
+// A weight matrix is stored in tiles of 8 rows by 64 columns, swizzled as in primitives/shared_memory.cuh; a
+// group of 8 rows has its tiles side by side. So a run of bytes is ready for the tensor cores wherever it is
+// copied to, and decoding and prefill share one copy. Sizes are padded with zeros: widths to a multiple of 64,
+// attention heads to 64, 128 or 256, and DeltaNet heads to 128.
+//
+// The rows of a layer's first projection are
+//   attention: queries, keys, values, then gates if it has them; rotary pairs are neighbours
+//   DeltaNet:  queries, keys, values, output gates, then (write strength, decay) for each value head
+// and those of the MLP's alternate between gate and up.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <cstdint>
+
+namespace nk::megakernel {
+
+inline constexpr int kMaxLayers = 250;
+inline constexpr int kMaxVocabulary = 1 << 20;
+inline constexpr int kMaxStopTokens = 16;
+inline constexpr int kDeltaHeadSize = 128;
+/// Elements after each row of the KV cache, which spread a column over the banks of shared memory.
+inline constexpr int kRowPadding = 8;
+
+enum class Element { kFloat16, kBFloat16, kFloat32 };
+
+/// Where and how a kernel runs. `element` is the type of weights and of 16-bit activations.
+struct Target {
+  Element element;
+  cudaStream_t stream;
+};
+
+/// An RMS norm over `size` values, not counting padding.
+struct Norm {
+  int size;
+  float epsilon;
+};
+
+struct AttentionShape {
+  int query_heads, kv_heads, head_size;
+  /// Rows of the cache, which is [2, kv_heads, context, head_size + kRowPadding] for each layer.
+  int context;
+  /// Of queries and keys. A size of 0 means none.
+  Norm norm;
+  float scale;
+  bool gated;
+
+  __host__ __device__ int width() const { return query_heads * head_size; }
+  __host__ __device__ int gate_row() const { return (query_heads + 2 * kv_heads) * head_size; }
+  __host__ __device__ int rows() const { return gate_row() + (gated ? width() : 0); }
+  __host__ __device__ int64_t head_stride() const { return int64_t{context} * (head_size + kRowPadding); }
+};
+
+/// A layer's state is float32: [channels, 4] past inputs of the convolution, oldest first and the last
+/// unused, then [value_heads, value, key]. Its constants are [channels, 4] taps, then [value_heads, 4], of
+/// which the first two are the decay's rate and bias.
+struct DeltaShape {
+  int key_heads, value_heads;
+  /// Of a head's output. Queries are not scaled, and the epsilon allows for that.
+  Norm norm;
+
+  __host__ __device__ int width() const { return value_heads * kDeltaHeadSize; }
+  __host__ __device__ int value_row() const { return 2 * key_heads * kDeltaHeadSize; }
+  __host__ __device__ int channels() const { return value_row() + width(); }
+  __host__ __device__ int strength_row() const { return channels() + width(); }
+  __host__ __device__ int rows() const { return (strength_row() + 2 * value_heads + 7) / 8 * 8; }
+  __host__ __device__ int state_floats() const { return channels() * 4 + width() * kDeltaHeadSize; }
+};
+
+struct ModelShape {
+  int layers, hidden, mlp, vocabulary;
+  Norm norm;
+  AttentionShape attention;
+  DeltaShape delta;
+  bool is_delta[kMaxLayers];
+};
+
+struct Sampling {
+  /// 0 takes the likeliest token.
+  float temperature;
+  /// 0 and 1 keep every token.
+  int top_k;
+  float top_p;
+  float repetition_penalty;
+  uint64_t seed;
+  /// Padded with -1.
+  int stop_tokens[kMaxStopTokens];
+};
+
+/// What a step reports in place of a token.
+enum Outcome { kAborted = -2, kNotFinite = -3 };
+
+struct DecodeArguments {
+  ModelShape shape;
+  Sampling sampling;
+  /// The matrices in the order of their use, ending with the LM head.
+  const char* weights;
+  const char* embedding;
+  /// The rotary frequencies, then the norms and DeltaNet constants in the order of their use.
+  const float* constants;
+  float* state;
+  char* cache;
+  uint32_t* scratch;
+  /// Of the last step, after the repetition penalty.
+  float* logits;
+  /// Nonzero for tokens that the repetition penalty applies to.
+  uint8_t* seen;
+  /// Host memory. The host sets word 0 to abort, and step i writes its token or Outcome to word i + 1.
+  volatile int* mailbox;
+  int token, position, steps;
+};
+
+/// The bytes that decoding uses of its arguments.
+struct DecodeSizes {
+  int64_t weights, constants, state, cache, scratch;
+};
+
+/// A row-major matrix whose rows are `stride` elements apart.
+struct Matrix {
+  void* data;
+  int rows, columns;
+  int64_t stride;
+};
+
+/// What a matrix product does with its result.
+enum class Epilogue { kStore, kAddToFloat, kSwiGlu };
+
+bool has_bfloat16();
+/// Returns cudaErrorLaunchOutOfResources for a model too wide for the device's shared memory.
+cudaError_t decode_sizes(const ModelShape& shape, DecodeSizes* sizes);
+cudaError_t decode(Target target, const DecodeArguments& arguments);
+
+/// Writes source[r][c] to row `rows[first_row + r]` and column `columns[c]` of tiled `weights`. A null map changes nothing.
+cudaError_t pack(Target target, Matrix weights, Matrix source, Element source_element, const int* rows,
+                 int first_row, const int* columns);
+cudaError_t embed(Target target, Matrix out, Matrix embedding, const int* tokens);
+cudaError_t normalize(Target target, Matrix out, const float* x, const float* weight, Norm norm);
+/// Multiplies `x` by the transpose of tiled `weights`.
+cudaError_t project(Target target, Matrix out, Matrix x, Matrix weights, Epilogue epilogue);
+/// Norms and rotates queries in place, and writes keys and values to the cache from `position` on.
+cudaError_t prepare_attention(Target target, Matrix projected, void* cache, const float* norms,
+                              const float* frequencies, AttentionShape shape, int position);
+cudaError_t gate_attention(Target target, Matrix mixed, Matrix projected, AttentionShape shape);
+int64_t delta_scratch_bytes(DeltaShape shape, int tokens);
+/// All of a DeltaNet layer between its two projections.
+cudaError_t mix_delta(Target target, Matrix mixed, Matrix projected, float* state, const float* constants,
+                      const float* norm, void* scratch, DeltaShape shape);
+
+}  // namespace nk::megakernel

@@ -1,0 +1,191 @@
+// The tvm-ffi functions of `builtin:megakernel`. lib/llm/ops.ts has their signatures, which settle dtypes, layouts
+// and the sizes that tensors share; what depends on the model's shape is checked here.
+#include <tvm/ffi/extra/c_env_api.h>
+#include <tvm/ffi/extra/json.h>
+#include <tvm/ffi/function.h>
+
+#include <algorithm>
+#include <string>
+
+#include "megakernel.h"
+
+namespace nk::megakernel {
+namespace {
+
+namespace json = tvm::ffi::json;
+using tvm::ffi::Optional;
+using tvm::ffi::String;
+
+#define NK_REQUIRE(condition) TVM_FFI_CHECK(condition, ValueError) << "The arguments do not fit the model's shape."
+
+void check(cudaError_t error) { TVM_FFI_CHECK(error == cudaSuccess, RuntimeError) << cudaGetErrorString(error); }
+
+Element element_of(const DLTensor* tensor) {
+  if (tensor->dtype.code == kDLBfloat) return Element::kBFloat16;
+  return tensor->dtype.bits == 16 ? Element::kFloat16 : Element::kFloat32;
+}
+
+Target target_of(const DLTensor* tensor) {
+  return {element_of(tensor), static_cast<cudaStream_t>(TVMFFIEnvGetStream(kDLCUDA, tensor->device.device_id))};
+}
+
+template <typename Value>
+Value* data_of(const DLTensor* tensor, int64_t bytes_needed = 0) {
+  int64_t bytes = tensor->dtype.bits / 8;
+  for (int axis = 0; axis < tensor->ndim; ++axis) bytes *= tensor->shape[axis];
+  TVM_FFI_CHECK(bytes >= bytes_needed, ValueError) << "A tensor has " << bytes << " bytes, and needs " << bytes_needed;
+  return static_cast<Value*>(tensor->data);
+}
+
+Matrix matrix_of(const DLTensor* tensor) {
+  NK_REQUIRE(tensor->shape[0] > 0 && std::max(tensor->shape[0], tensor->shape[1]) <= INT32_MAX);
+  return {tensor->data, int(tensor->shape[0]), int(tensor->shape[1]), tensor->shape[1]};
+}
+
+Matrix tiled_matrix_of(const DLTensor* tensor) {
+  NK_REQUIRE(tensor->shape[0] % 8 == 0 && tensor->shape[1] % 64 == 0 && tensor->shape[1] > 0);
+  return matrix_of(tensor);
+}
+
+/// A JSON object whose fields convert to whatever they are assigned to.
+struct Fields {
+  json::Value value;
+
+  Fields operator[](const char* name) const { return {value.cast<json::Object>().at(String(name))}; }
+  operator int() const { return value.cast<int>(); }
+  operator float() const { return value.cast<double>(); }
+  operator bool() const { return value.cast<bool>(); }
+  Norm norm() const { return {(*this)["size"], (*this)["epsilon"]}; }
+};
+
+ModelShape parse_shape(const String& text) {
+  const Fields model{json::Parse(text)}, attention = model["attention"], delta = model["delta"];
+  const auto is_delta = model["isDelta"].value.cast<json::Array>();
+  ModelShape shape{int(is_delta.size()), model["hidden"], model["mlp"], model["vocabulary"], model["norm"].norm(),
+                   {attention["queryHeads"], attention["kvHeads"], attention["headSize"], attention["context"],
+                    attention["norm"].norm(), attention["scale"], attention["gated"]},
+                   {delta["keyHeads"], delta["valueHeads"], delta["norm"].norm()}};
+  const auto divides = [](int divisor, int value) { return divisor > 0 && value > 0 && value % divisor == 0; };
+  const int head_size = shape.attention.head_size;
+  NK_REQUIRE(shape.layers <= kMaxLayers && divides(64, shape.hidden) && divides(64, shape.mlp));
+  NK_REQUIRE(shape.vocabulary > 0 && shape.vocabulary <= kMaxVocabulary);
+  NK_REQUIRE(head_size == 64 || head_size == 128 || head_size == 256);
+  NK_REQUIRE(divides(shape.attention.kv_heads, shape.attention.query_heads));
+  for (int layer = 0; layer < shape.layers; ++layer) {
+    shape.is_delta[layer] = is_delta[layer].cast<bool>();
+    NK_REQUIRE(!shape.is_delta[layer] || divides(shape.delta.key_heads, shape.delta.value_heads));
+  }
+  return shape;
+}
+
+/// Every layer of a prefill passes the same text.
+const ModelShape& shape_of(const String& text) {
+  thread_local std::string parsed_text;
+  thread_local ModelShape shape;
+  if (parsed_text.empty() || text != parsed_text) {
+    shape = parse_shape(text);
+    parsed_text = text;
+  }
+  return shape;
+}
+
+Sampling parse_sampling(const String& text) {
+  const Fields fields{json::Parse(text)};
+  Sampling sampling{fields["temperature"], fields["topK"], fields["topP"], fields["repetitionPenalty"],
+                    uint64_t(fields["seed"].value.cast<int64_t>())};
+  const auto stops = fields["stopTokens"].value.cast<json::Array>();
+  // The host looks for stop tokens too, so any that do not fit only cost a few steps.
+  for (size_t i = 0; i < kMaxStopTokens; ++i) sampling.stop_tokens[i] = i < stops.size() ? stops[i].cast<int>() : -1;
+  return sampling;
+}
+
+/// For decoding and for a prefill of `tokens`; -1 if the model is too wide for this device.
+int64_t scratch_bytes_op(DLTensor*, String shape, int tokens) {
+  DecodeSizes sizes;
+  const cudaError_t error = decode_sizes(shape_of(shape), &sizes);
+  if (error == cudaErrorLaunchOutOfResources) return -1;
+  check(error);
+  return std::max(sizes.scratch, delta_scratch_bytes(shape_of(shape).delta, tokens));
+}
+
+void decode_op(DLTensor* mailbox, DLTensor* logits, DLTensor* seen, DLTensor* state, DLTensor* cache, DLTensor* scratch,
+               DLTensor* weights, DLTensor* embedding, DLTensor* constants, String shape_text, String sampling_text,
+               int token, int position, int steps) {
+  const ModelShape& shape = shape_of(shape_text);
+  const Sampling sampling = parse_sampling(sampling_text);
+  DecodeSizes sizes;
+  check(decode_sizes(shape, &sizes));
+  NK_REQUIRE(token >= 0 && token < shape.vocabulary && sampling.top_k <= shape.vocabulary);
+  NK_REQUIRE(position >= 0 && steps > 0 && int64_t{position} + steps <= shape.attention.context);
+  const int64_t rows = (shape.vocabulary + 7) / 8 * 8;
+  check(decode(target_of(weights),
+               {shape, sampling, data_of<char>(weights, sizes.weights), data_of<char>(embedding, rows * shape.hidden * 2),
+                data_of<float>(constants, sizes.constants), data_of<float>(state, sizes.state),
+                data_of<char>(cache, sizes.cache), data_of<uint32_t>(scratch, sizes.scratch),
+                data_of<float>(logits, rows * 4), data_of<uint8_t>(seen, shape.vocabulary),
+                data_of<int>(mailbox, (steps + int64_t{1}) * 4), token, position, steps}));
+}
+
+void pack_op(DLTensor* weights, DLTensor* source, int first_row, Optional<DLTensor*> rows, Optional<DLTensor*> columns) {
+  NK_REQUIRE(first_row >= 0);
+  check(pack(target_of(weights), tiled_matrix_of(weights), matrix_of(source), element_of(source),
+             rows ? data_of<int>(*rows, (first_row + source->shape[0]) * 4) : nullptr, first_row,
+             columns ? data_of<int>(*columns) : nullptr));
+}
+
+void embed_op(DLTensor* out, DLTensor* embedding, DLTensor* tokens) {
+  check(embed(target_of(embedding), matrix_of(out), tiled_matrix_of(embedding), data_of<int>(tokens)));
+}
+
+void normalize_op(DLTensor* out, DLTensor* x, DLTensor* weight, String shape) {
+  NK_REQUIRE(out->shape[1] == shape_of(shape).hidden);
+  check(normalize(target_of(out), matrix_of(out), data_of<float>(x), data_of<float>(weight), shape_of(shape).norm));
+}
+
+template <Epilogue Kind>
+void project_op(DLTensor* out, DLTensor* x, DLTensor* weights) {
+  NK_REQUIRE(out->shape[1] % (Kind == Epilogue::kStore ? 8 : 64) == 0);
+  check(project(target_of(x), matrix_of(out), matrix_of(x), tiled_matrix_of(weights), Kind));
+}
+
+void prepare_attention_op(DLTensor* projected, DLTensor* cache, DLTensor* norms, DLTensor* frequencies, String text,
+                          int position) {
+  const AttentionShape& shape = shape_of(text).attention;
+  NK_REQUIRE(projected->shape[1] == shape.rows() && position >= 0 && position + projected->shape[0] <= shape.context);
+  check(prepare_attention(target_of(cache), matrix_of(projected), data_of<void>(cache, 4 * shape.kv_heads * shape.head_stride()),
+                          data_of<float>(norms, 8 * shape.head_size), data_of<float>(frequencies, 2 * shape.head_size),
+                          shape, position));
+}
+
+void gate_attention_op(DLTensor* mixed, DLTensor* projected, String text) {
+  const AttentionShape& shape = shape_of(text).attention;
+  NK_REQUIRE(shape.gated && mixed->shape[1] == shape.width() && projected->shape[1] == shape.rows());
+  check(gate_attention(target_of(mixed), matrix_of(mixed), matrix_of(projected), shape));
+}
+
+void mix_delta_op(DLTensor* mixed, DLTensor* state, DLTensor* scratch, DLTensor* projected, DLTensor* constants,
+                  DLTensor* norm, String text) {
+  const DeltaShape& shape = shape_of(text).delta;
+  NK_REQUIRE(shape.key_heads > 0 && mixed->shape[1] == shape.width() && projected->shape[1] == shape.rows());
+  check(mix_delta(target_of(mixed), matrix_of(mixed), matrix_of(projected), data_of<float>(state, 4 * shape.state_floats()),
+                  data_of<float>(constants, 16 * (shape.channels() + shape.value_heads)),
+                  data_of<float>(norm, 4 * kDeltaHeadSize),
+                  data_of<void>(scratch, delta_scratch_bytes(shape, mixed->shape[0])), shape));
+}
+
+}  // namespace
+
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(llm_has_bfloat16, [](DLTensor*) { return has_bfloat16(); });
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(llm_scratch_bytes, scratch_bytes_op);
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(llm_decode, decode_op);
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(llm_pack, pack_op);
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(llm_embed, embed_op);
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(llm_normalize, normalize_op);
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(llm_project, project_op<Epilogue::kStore>);
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(llm_project_add, project_op<Epilogue::kAddToFloat>);
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(llm_project_swiglu, project_op<Epilogue::kSwiGlu>);
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(llm_prepare_attention, prepare_attention_op);
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(llm_gate_attention, gate_attention_op);
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(llm_mix_delta, mix_delta_op);
+
+}  // namespace nk::megakernel

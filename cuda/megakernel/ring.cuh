@@ -1,0 +1,206 @@
+// A ring of slots in shared memory, which writer warps fill from global memory ahead of the warps that read it.
+//
+// Writers and readers walk the same sequence of pieces, one to a slot. On Hopper one thread hands the copies to
+// the copy engine, and mbarriers tell when a slot is full or free. Elsewhere two teams of warps take turns to
+// copy through their registers, and counters do the telling.
+#pragma once
+
+#include "common.cuh"
+#include "primitives/bulk_copy.cuh"
+#include "primitives/tma.cuh"
+
+namespace nk::megakernel {
+
+/// Holds 64 padded rows of 128 elements, or 16 weight tiles.
+inline constexpr int kSlotBytes = 17408;
+/// A slot is followed by its two signals.
+inline constexpr int kSlotStride = kSlotBytes + 128;
+inline constexpr int kWriterWarps = NK_HOPPER ? 1 : 4;
+
+/// Counts the turns of a waiting loop, and traps after some tens of seconds rather than hang the device.
+class Patience {
+ public:
+  __device__ __forceinline__ void spend() {
+    if (--turns_ == 0) __trap();
+  }
+
+ private:
+  int turns_ = 1 << 26;
+};
+
+class Ring {
+ public:
+  __device__ __forceinline__ Ring(uint32_t address, int slots)
+      : begin_(address), end_(address + slots * kSlotStride), next_{address, 0} {}
+
+  /// Every thread of the block calls this, and then syncs.
+  __device__ __forceinline__ void init(int reader_warps) const {
+    const uint32_t slot = begin_ + threadIdx.x * kSlotStride;
+    if (slot >= end_) return;
+    signals(slot).closed = false;
+#if NK_HOPPER
+    signals(slot).full.init(1);
+    signals(slot).free.init(reader_warps);
+    fence_barrier_init();
+#else
+    signals(slot).full = signals(slot).free = 0;
+    signals(slot).readers = reader_warps;
+#endif
+  }
+
+  /// Waits for the next piece, and returns its address.
+  __device__ __forceinline__ uint32_t acquire() {
+    const uint32_t slot = next_.slot;
+#if NK_HOPPER
+    signals(slot).full.wait(next_.lap & 1);
+#else
+    for (Patience patience; !reached(signals(slot).full, (next_.lap + 1) * kTeamWarps);) patience.spend();
+#endif
+    advance(next_);
+    return slot;
+  }
+
+  /// Each reader warp calls this once it has read the piece at `slot`.
+  __device__ __forceinline__ static void release(uint32_t slot) {
+#if NK_HOPPER
+    __syncwarp();
+    if (lane_index() == 0) signals(slot).free.arrive();
+#else
+    count_warp(signals(slot).free);
+#endif
+  }
+
+  /// Tells the writers that nothing more will be read.
+  __device__ __forceinline__ void close() const { signals(begin_).closed = true; }
+
+  /// A thread calls this after writing to a slot.
+  __device__ __forceinline__ static void fence_slot_writes() {
+#if NK_HOPPER
+    fence_async_proxy();
+#endif
+  }
+
+  /// A thread calls this after writing to global memory that a later piece holds.
+  __device__ __forceinline__ static void fence_global_writes() {
+#if NK_HOPPER
+    fence_bulk_copies();
+#else
+    __threadfence();
+#endif
+  }
+
+ protected:
+  struct Signals {
+#if NK_HOPPER
+    Barrier full, free;
+#else
+    uint32_t full, free, readers;
+#endif
+    volatile bool closed;
+  };
+
+  struct Cursor {
+    uint32_t slot, lap;
+  };
+
+  __device__ __forceinline__ static Signals& signals(uint32_t slot) {
+    return shared_at<Signals>(slot + kSlotBytes);
+  }
+
+  __device__ __forceinline__ void advance(Cursor& cursor) const {
+    cursor.slot += kSlotStride;
+    if (cursor.slot == end_) cursor = {begin_, cursor.lap + 1};
+  }
+
+#if !NK_HOPPER
+  static constexpr int kTeamWarps = kWriterWarps / 2;
+
+  __device__ __forceinline__ static bool reached(const volatile uint32_t& counter, uint32_t count) {
+    const bool done = __all_sync(kAllLanes, int(counter - count) >= 0);
+    if (done) __threadfence_block();
+    return done;
+  }
+
+  __device__ __forceinline__ static void count_warp(uint32_t& counter) {
+    __threadfence_block();
+    __syncwarp();
+    if (lane_index() == 0) atomicAdd(&counter, 1u);
+  }
+#endif
+
+  uint32_t begin_, end_;
+  Cursor next_;
+};
+
+/// The writers' end. The block's last `kWriterWarps` warps make the same calls, in the threads that are `active`.
+class RingWriter : Ring {
+ public:
+  __device__ __forceinline__ explicit RingWriter(const Ring& ring) : Ring(ring), oldest_(next_) {}
+
+  __device__ __forceinline__ static bool active() { return !NK_HOPPER || lane_index() == 0; }
+
+  /// Whether the readers have left. From then on `push` does nothing.
+  __device__ __forceinline__ bool closed() const { return closed_; }
+
+  /// Waits until `ready()`, or until the ring is closed.
+  template <typename Ready>
+  __device__ __forceinline__ void wait_until(Ready ready) {
+    for (Patience patience; !closed_ && !(NK_HOPPER ? ready() : __all_sync(kAllLanes, ready())); patience.spend()) {
+      closed_ = signals(begin_).closed;
+      if (!NK_HOPPER) {
+        closed_ = __any_sync(kAllLanes, closed_);
+        __nanosleep(64);  // leaves the scheduler to the readers
+      }
+    }
+  }
+
+  /// Copies a piece into the next slot, keeping at most `in_flight` copies under way, no more than there are
+  /// slots. A piece that is `read_once` does not linger in L2.
+  __device__ __forceinline__ void push(const char* source, int bytes, int in_flight, bool read_once) {
+    Signals& slot = signals(next_.slot);
+#if NK_HOPPER
+    wait_until([&] { return try_wait(slot.free, ~next_.lap & 1); });
+    if (closed_) return;
+    settle(in_flight - 1);
+    slot.full.arrive_expecting(bytes);
+    bulk_load(next_.slot, source, bytes, slot.full, read_once ? evict_first_policy() : evict_normal_policy());
+    ++pending_;
+#else
+    constexpr int kTeamThreads = kTeamWarps * kWarpSize;
+    constexpr int kLoads = kSlotBytes / 16 / kTeamThreads;
+    const int thread = blockDim.x - 1 - threadIdx.x;
+    if (closed_) return;
+    if (++pending_ % 2 == thread / kTeamThreads) {
+      const int first = (threadIdx.x % kWarpSize + thread % kTeamThreads / kWarpSize * kWarpSize) * 16;
+      uint4 words[kLoads];
+#pragma unroll
+      for (int i = 0, at = first; i < kLoads; ++i, at += kTeamThreads * 16) {
+        words[i] = at < bytes ? __ldcg(reinterpret_cast<const uint4*>(source + at)) : uint4{};
+      }
+      wait_until([&] { return reached(slot.free, next_.lap * slot.readers); });
+      if (closed_) return;
+#pragma unroll
+      for (int i = 0; i < kLoads; ++i) shared_at<uint4>(next_.slot + first + i * kTeamThreads * 16) = words[i];
+      count_warp(slot.full);
+    }
+#endif
+    advance(next_);
+  }
+
+  /// Waits until at most `copies` are under way. A block must not end with any.
+  __device__ __forceinline__ void settle(uint32_t copies = 0) {
+#if NK_HOPPER
+    for (; pending_ > copies; --pending_) {
+      signals(oldest_.slot).full.wait(oldest_.lap & 1);
+      advance(oldest_);
+    }
+#endif
+  }
+
+ private:
+  Cursor oldest_;
+  uint32_t pending_ = 0;
+  bool closed_ = false;
+};
+
+}  // namespace nk::megakernel

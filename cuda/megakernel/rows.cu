@@ -1,0 +1,141 @@
+// The kernels of loading and prefill that work on one row at a time.
+#include "common.cuh"
+
+namespace nk::megakernel {
+namespace {
+
+constexpr int kWarps = 4;
+constexpr int kThreads = kWarps * kWarpSize;
+
+template <typename T>
+__device__ __forceinline__ T* row_of(const Matrix& matrix, int row) {
+  return static_cast<T*>(matrix.data) + row * matrix.stride;
+}
+
+template <typename T>
+__global__ void pack_kernel(Matrix weights, Matrix source, Element element, const int* rows, int first_row,
+                            const int* columns) {
+  follow_earlier_kernels();
+  const int row = blockIdx.x, target_row = rows ? rows[first_row + row] : first_row + row;
+  for (int column = threadIdx.x; column < source.columns; column += kThreads) {
+    const int target_column = columns ? columns[column] : column;
+    if (unsigned(target_row) >= weights.rows || unsigned(target_column) >= weights.columns) continue;
+    const float value = element == Element::kFloat32   ? row_of<float>(source, row)[column]
+                        : element == Element::kFloat16 ? float(row_of<Half>(source, row)[column])
+                                                       : float(row_of<BFloat16>(source, row)[column]);
+    static_cast<T*>(weights.data)[tiled_index(target_row, target_column, weights.columns)] = T(value);
+  }
+}
+
+template <typename T>
+__global__ void embed_kernel(Matrix out, Matrix embedding, const int* tokens) {
+  follow_earlier_kernels();
+  const int token = min(unsigned(tokens[blockIdx.x]), embedding.rows - 1u);
+  for (int column = threadIdx.x * 4; column < out.columns; column += kThreads * 4) {
+    *reinterpret_cast<Floats<4>*>(row_of<float>(out, blockIdx.x) + column) =
+        load_elements<4>(static_cast<const T*>(embedding.data) + tiled_index(token, column, out.columns));
+  }
+}
+
+/// A block takes a row.
+template <typename T>
+__global__ void normalize_kernel(Matrix out, const float* x, const float* weight, Norm norm) {
+  __shared__ Floats<kWarps> of_warps;
+  follow_earlier_kernels();
+  x += int64_t{blockIdx.x} * out.columns;
+  float squares = 0;
+#pragma unroll 2
+  for (int column = threadIdx.x * 4; column < out.columns; column += kThreads * 4) {
+    const auto values = load_floats<4>(x + column);
+    squares += dot(values, values);
+  }
+  of_warps[threadIdx.x / kWarpSize] = warp_sum(squares);
+  __syncthreads();
+  const float scale = inverse_rms(dot(of_warps, {1, 1, 1, 1}), norm);
+#pragma unroll 2
+  for (int column = threadIdx.x * 4; column < out.columns; column += kThreads * 4) {
+    store_elements(row_of<T>(out, blockIdx.x) + column,
+                   load_floats<4>(x + column) * load_floats<4>(weight + column) * scale);
+  }
+}
+
+/// A block takes a token, and its warps take the heads in turn.
+template <typename T, int HeadSize>
+__global__ void prepare_attention_kernel(Matrix projected, T* cache, const float* norms, const float* frequencies,
+                                         AttentionShape shape, int first_position) {
+  constexpr int kValues = HeadSize / kWarpSize;
+  follow_earlier_kernels();
+  const int position = first_position + blockIdx.x, column = lane_index() * kValues;
+  const Rotation<kValues> rotate(frequencies, position);
+  for (int head = warp_index(); head < shape.query_heads + 2 * shape.kv_heads; head += kWarps) {
+    const int cached_head = head - shape.query_heads;
+    T* address = row_of<T>(projected, blockIdx.x) + head * HeadSize + column;
+    auto values = load_elements<kValues>(address);
+    const auto weights = load_floats<kValues>(norms + (cached_head < 0 ? 0 : HeadSize) + column);
+    if (cached_head < shape.kv_heads) {
+      values = rotate(shape.norm.size ? normalize_head(values, weights, shape.norm) : values);
+    }
+    if (cached_head >= 0) {
+      address = cache + cached_head * shape.head_stride() + int64_t{position} * (HeadSize + kRowPadding) + column;
+    }
+    store_elements(address, values);
+  }
+}
+
+template <typename T>
+__global__ void gate_attention_kernel(Matrix mixed, Matrix projected, int gate_row) {
+  follow_earlier_kernels();
+  for (int column = threadIdx.x * 8; column < mixed.columns; column += kThreads * 8) {
+    auto values = load_elements<8>(row_of<T>(mixed, blockIdx.x) + column);
+    const auto gates = load_elements<8>(row_of<T>(projected, blockIdx.x) + gate_row + column);
+#pragma unroll
+    for (int i = 0; i < 8; ++i) values[i] *= sigmoid(gates[i]);
+    store_elements(row_of<T>(mixed, blockIdx.x) + column, values);
+  }
+}
+
+LaunchShape block_per_row(const Matrix& matrix) { return {dim3(matrix.rows), kThreads}; }
+
+}  // namespace
+
+cudaError_t pack(Target target, Matrix weights, Matrix source, Element source_element, const int* rows,
+                 int first_row, const int* columns) {
+  return dispatch(target, [&]<typename T>(T, const DeviceTraits& device) {
+    return launch<pack_kernel<T>>(device, block_per_row(source), target.stream, weights, source, source_element, rows,
+                                  first_row, columns);
+  });
+}
+
+cudaError_t embed(Target target, Matrix out, Matrix embedding, const int* tokens) {
+  return dispatch(target, [&]<typename T>(T, const DeviceTraits& device) {
+    return launch<embed_kernel<T>>(device, block_per_row(out), target.stream, out, embedding, tokens);
+  });
+}
+
+cudaError_t normalize(Target target, Matrix out, const float* x, const float* weight, Norm norm) {
+  return dispatch(target, [&]<typename T>(T, const DeviceTraits& device) {
+    return launch<normalize_kernel<T>>(device, block_per_row(out), target.stream, out, x, weight, norm);
+  });
+}
+
+cudaError_t prepare_attention(Target target, Matrix projected, void* cache, const float* norms,
+                              const float* frequencies, AttentionShape shape, int position) {
+  return dispatch(target, [&]<typename T>(T, const DeviceTraits& device) {
+    const auto run = [&]<int HeadSize>() {
+      return launch<prepare_attention_kernel<T, HeadSize>>(device, block_per_row(projected), target.stream, projected,
+                                                           static_cast<T*>(cache), norms, frequencies, shape, position);
+    };
+    return shape.head_size == 64    ? run.template operator()<64>()
+           : shape.head_size == 128 ? run.template operator()<128>()
+                                    : run.template operator()<256>();
+  });
+}
+
+cudaError_t gate_attention(Target target, Matrix mixed, Matrix projected, AttentionShape shape) {
+  return dispatch(target, [&]<typename T>(T, const DeviceTraits& device) {
+    return launch<gate_attention_kernel<T>>(device, block_per_row(mixed), target.stream, mixed, projected,
+                                            shape.gate_row());
+  });
+}
+
+}  // namespace nk::megakernel
