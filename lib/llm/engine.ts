@@ -1,0 +1,137 @@
+/** A model on token ids: which tokens its state has taken in, and how to get from there to a new prompt. */
+import type { RunAttention } from "../attention/attention.js";
+import { currentStreamDone } from "../cuda/wait.js";
+import { KernelError } from "../errors.js";
+import { Decoder, NOT_FINITE } from "./decoder.js";
+import { roundUp } from "./layout.js";
+import { CHUNK_MULTIPLE, type DeviceMemory } from "./memory.js";
+import type { Ops } from "./ops.js";
+import { GREEDY, type Sampling } from "./options.js";
+import { Prefill } from "./prefill.js";
+
+export interface Request {
+  readonly prompt: Int32Array;
+  /** How many of its tokens the next request is expected to start with. */
+  readonly stable: number;
+  readonly signal: AbortSignal;
+}
+
+/** Calls must not overlap. */
+export class Engine {
+  readonly #prefill: Prefill;
+  readonly #decoder: Decoder;
+  /** The tokens in the cache and the state. */
+  readonly #history: number[] = [];
+  /** How many of those are in the saved state. */
+  #saved = 0;
+
+  constructor(
+    ops: Ops,
+    attend: RunAttention,
+    readonly memory: DeviceMemory,
+  ) {
+    this.#prefill = new Prefill(ops, attend, memory);
+    this.#decoder = new Decoder(ops, memory);
+  }
+
+  reset(): void {
+    this.#history.length = this.#saved = 0;
+  }
+
+  /** Takes in all of the prompt but its last token, which decoding starts with. Gives how many it already had. */
+  async prepare({ prompt, stable, signal }: Request): Promise<number> {
+    const end = prompt.length - 1;
+    const reused = this.#rewind(prompt.subarray(0, end));
+    const saveAt = Math.min(stable, end);
+    if (this.#isRecurrent && saveAt >= reused && saveAt > this.#saved) {
+      await this.#advance(prompt, saveAt, signal);
+      this.memory.savedState.copyFrom(this.memory.state);
+      this.#saved = saveAt;
+    }
+    await this.#advance(prompt, end, signal);
+    return reused;
+  }
+
+  /** Follows `prepare`. Gives `onToken`, which must not throw, up to `count` tokens. */
+  async decode({ prompt, signal }: Request, count: number, sampling: Sampling, onToken: (token: number) => void): Promise<void> {
+    if (sampling.repetitionPenalty !== 1) {
+      const seen = new Uint8Array(this.memory.seen.numel);
+      for (const token of prompt) seen[token] = 1;
+      this.memory.seen.copyFrom(seen);
+    }
+    const history = this.#history;
+    const end = history.length + count;
+    let next = prompt.at(-1)!;
+    const interrupt = () => this.#decoder.interrupt();
+    signal.addEventListener("abort", interrupt);
+    try {
+      do {
+        signal.throwIfAborted();
+        const steps = Math.min(this.#decoder.maxSteps, end - history.length);
+        await this.#decoder.run(next, history.length, steps, sampling, (token) => {
+          history.push(next);
+          next = token;
+          if (token >= 0 && !signal.aborted) onToken(token);
+        });
+      } while (history.length < end && next >= 0 && !sampling.stopTokens.includes(next));
+    } finally {
+      signal.removeEventListener("abort", interrupt);
+    }
+    signal.throwIfAborted();
+    if (next === NOT_FINITE) {
+      const position = history.length - 1;
+      this.reset();
+      const cause = this.memory.dtype === "float16" ? "overflows float16, or has damaged weights" : "has damaged weights";
+      throw new KernelError("KERNEL_FAILED", `The logits at position ${position} are not finite: the model ${cause}.`);
+    }
+  }
+
+  async logits(request: Request): Promise<Float32Array> {
+    await this.prepare(request);
+    await this.decode(request, 1, GREEDY, () => undefined);
+    using logits = this.memory.logits.slice(0, 0, this.memory.plan.layout.shape.vocabulary);
+    return await logits.readInto(new Float32Array(logits.numel));
+  }
+
+  get #isRecurrent(): boolean {
+    return this.memory.state.numel > 0;
+  }
+
+  /** Goes back to the longest start of `tokens` that it can: a KV cache can be cut anywhere, but a state cannot. */
+  #rewind(tokens: Int32Array): number {
+    const history = this.#history;
+    let kept = 0;
+    while (kept < tokens.length && tokens[kept] === history[kept]) kept++;
+    if (kept < this.#saved) this.#saved = 0;
+    if (this.#isRecurrent && (kept < history.length || kept === 0)) {
+      kept = this.#saved;
+      if (kept > 0) this.memory.state.copyFrom(this.memory.savedState);
+      else this.memory.state.fill(0);
+    }
+    return (history.length = kept);
+  }
+
+  /** Prefills up to `end`, in chunks of about equal length. One runs while the next is enqueued. */
+  async #advance(prompt: Int32Array, end: number, signal: AbortSignal): Promise<void> {
+    const history = this.#history;
+    const count = end - history.length;
+    const length = roundUp(count / Math.ceil(count / this.memory.plan.chunk), CHUNK_MULTIPLE);
+    let previous: Promise<void> | undefined;
+    while (history.length < end) {
+      signal.throwIfAborted();
+      const chunk = prompt.subarray(history.length, Math.min(end, history.length + length));
+      try {
+        this.#prefill.run(chunk, history.length);
+      } catch (error) {
+        this.reset(); // some layers have taken the chunk in
+        throw error;
+      }
+      history.push(...chunk);
+      const done = currentStreamDone(this.memory.weights.layout.device);
+      // Whatever waits on the device next reports a failure.
+      done.catch(() => undefined);
+      await previous;
+      previous = done;
+    }
+  }
+}

@@ -1,0 +1,70 @@
+/** The stream of one answer's tokens. */
+
+export interface Token {
+  readonly id: number;
+  /** What can be shown now. Empty for a control token, for half a character, and with no tokenizer. */
+  readonly text: string;
+}
+
+export interface Summary {
+  /** A stop token or string, `maxTokens`, or a full context. */
+  readonly reason: "stop" | "length" | "context";
+  readonly promptTokens: number;
+  /** Those of the prompt's tokens that an earlier call had already taken in. */
+  readonly reusedTokens: number;
+  readonly generatedTokens: number;
+  /** From the call's turn on the GPU to its first token, and from that to its last. */
+  readonly promptMs: number;
+  readonly generateMs: number;
+}
+
+/** Starts when it is first read. Leaving the loop stops it. */
+export interface Generation extends AsyncIterableIterator<Token> {
+  /** Set once the last token has been read. */
+  readonly summary: Summary | undefined;
+}
+
+/** Makes an answer, giving `emit` each token, until it is done or `cancelled`. */
+export type Producer = (emit: (token: Token) => void, cancelled: AbortSignal) => Promise<Summary>;
+
+/**
+ * The producer never waits for the reader. So a reader that pauses for good, or that calls the model again inside
+ * its loop, cannot hold up the model's queue.
+ */
+export function streamOf(produce: Producer, checkWanted: () => void): Generation {
+  const cancel = new AbortController();
+  async function* read(): AsyncGenerator<Token, undefined> {
+    const waiting: Token[] = [];
+    let wake: (() => void) | undefined;
+    let settled = false;
+    const result = produce((token) => {
+      waiting.push(token);
+      wake?.();
+    }, cancel.signal);
+    const settle = () => {
+      settled = true;
+      wake?.();
+    };
+    result.then(settle, settle);
+    while (!settled || waiting.length > 0) {
+      if (waiting.length === 0) await new Promise<void>((resolve) => (wake = resolve));
+      for (const token of waiting.splice(0)) {
+        checkWanted();
+        yield token;
+      }
+    }
+    if (!cancel.signal.aborted) generation.summary = await result;
+  }
+
+  const tokens = read();
+  const generation = {
+    summary: undefined as Summary | undefined,
+    next: () => tokens.next(),
+    return() {
+      cancel.abort();
+      return tokens.return(undefined);
+    },
+    [Symbol.asyncIterator]: (): Generation => generation,
+  };
+  return generation;
+}

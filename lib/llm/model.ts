@@ -1,0 +1,189 @@
+import type { DeviceName } from "../cuda/device.js";
+import { currentStreamDone } from "../cuda/wait.js";
+import { KernelError } from "../errors.js";
+import type { DType } from "../tensor/dtype.js";
+import type { Engine, Request } from "./engine.js";
+import { streamOf, type Generation, type Summary, type Token } from "./generation.js";
+import { checkTokens, settingsOf, type ChatOptions, type GenerateOptions, type Settings } from "./options.js";
+import { TextStream } from "./text-stream.js";
+import type { Message, Tokenizer } from "./tokenizer.js";
+
+/** Text, or token ids. */
+export type Prompt = string | ArrayLike<number> | ArrayLike<bigint>;
+
+/** No token is longer, so a longer text is refused without being tokenized. */
+const MAX_CHARACTERS_PER_TOKEN = 256;
+
+/** A language model on a GPU. Calls queue, and each reuses what it shares with the one before. */
+export class Model implements Disposable {
+  readonly device: DeviceName;
+  /** Of the weights on the device. */
+  readonly dtype: DType;
+  readonly vocabularySize: number;
+  /** The most tokens that the model takes in: the prompt, and the answer but for its last. */
+  readonly maxContext: number;
+  /** What ends an answer by default. */
+  readonly stopTokens: readonly number[];
+  readonly #engine: Engine;
+  readonly #running = new Set<AbortController>();
+  #queue: Promise<unknown> = Promise.resolve();
+  #disposed = false;
+
+  /** @internal */
+  constructor(
+    engine: Engine,
+    /** Undefined for a folder that has none. */
+    readonly tokenizer: Tokenizer | undefined,
+  ) {
+    const { layout, device } = engine.memory.plan;
+    this.#engine = engine;
+    this.device = device;
+    this.dtype = engine.memory.dtype;
+    this.vocabularySize = layout.shape.vocabulary;
+    this.maxContext = layout.shape.attention.context;
+    const stopTokens = new Set([...layout.config.stopTokens, tokenizer?.endToken ?? -1]);
+    this.stopTokens = [...stopTokens].filter((id) => id >= 0 && id < this.vocabularySize);
+  }
+
+  /** Continues a prompt as it stands, with no chat template. */
+  generate(prompt: Prompt, options: GenerateOptions = {}): Generation {
+    const settings = settingsOf("generate", options, this);
+    return this.#stream(this.#tokensOf(prompt), Infinity, settings);
+  }
+
+  /** Answers as the assistant. */
+  chat(messages: readonly Message[], options: ChatOptions = {}): Generation {
+    const settings = settingsOf("chat", options, this);
+    const { ids, stable } = this.#tokenizerFor("chat").encodeChat(messages, options.templateVariables);
+    return this.#stream(this.#tokensOf(ids), stable, settings);
+  }
+
+  /** The logits of the token after the prompt. */
+  async logits(prompt: Prompt): Promise<Float32Array> {
+    const tokens = this.#tokensOf(prompt);
+    return this.#inTurn([], ({ signal }) => this.#engine.logits({ prompt: tokens, stable: Infinity, signal }));
+  }
+
+  /** Makes the next call start afresh, reusing nothing. */
+  reset(): void {
+    this.#queue = this.#queue.then(() => this.#engine.reset());
+  }
+
+  /** Frees the GPU's memory. Calls that are under way end with `DISPOSED`. */
+  dispose(): void {
+    if (this.#disposed) return;
+    this.#disposed = true;
+    const { memory } = this.#engine;
+    if (this.#running.size === 0) return memory.dispose();
+    for (const call of this.#running) call.abort(disposedError());
+    const free = () => memory.dispose();
+    this.#queue.then(() => currentStreamDone(memory.weights.layout.device)).then(free, free);
+  }
+
+  [Symbol.dispose](): void {
+    this.dispose();
+  }
+
+  #tokenizerFor(use: string): Tokenizer {
+    if (this.tokenizer) return this.tokenizer;
+    throw new KernelError(
+      "INVALID_ARGUMENT",
+      `This model has no tokenizer.json, which ${use} needs. Add one to its folder, or work with token ids.`,
+    );
+  }
+
+  #tokensOf(prompt: Prompt): Int32Array {
+    const tooLong = (size: string) =>
+      new KernelError(
+        "PROMPT_TOO_LONG",
+        `The prompt has ${size}, but the context holds ${this.maxContext} tokens. Shorten it, or load the model with a larger maxContext.`,
+      );
+    if (typeof prompt === "string") {
+      if (prompt.length > this.maxContext * MAX_CHARACTERS_PER_TOKEN) throw tooLong(`${prompt.length} characters`);
+      prompt = this.#tokenizerFor("a prompt of text").encode(prompt);
+    }
+    const tokens = checkTokens("prompt", prompt, this.vocabularySize);
+    if (tokens.length > this.maxContext) throw tooLong(`${tokens.length} tokens`);
+    if (tokens.length === 0) throw new KernelError("INVALID_ARGUMENT", "The prompt is empty. It needs at least one token.");
+    return tokens;
+  }
+
+  /** Runs `task` after all earlier ones. A call that is aborted while it waits fails at once. */
+  async #inTurn<Result>(signals: (AbortSignal | undefined)[], task: (call: AbortController) => Promise<Result>): Promise<Result> {
+    if (this.#disposed) throw disposedError();
+    signals.forEach(checkWanted);
+    const call = new AbortController();
+    const forward = (event: Event) => call.abort(abortedError(event.target as AbortSignal));
+    for (const signal of signals) signal?.addEventListener("abort", forward);
+    this.#running.add(call);
+    const earlier = this.#queue;
+    const result = new Promise((resolve) => {
+      call.signal.addEventListener("abort", resolve);
+      void earlier.then(resolve);
+    }).then(() => {
+      call.signal.throwIfAborted();
+      return task(call);
+    });
+    this.#queue = Promise.allSettled([earlier, result]).then(() => undefined);
+    try {
+      return await result;
+    } finally {
+      this.#running.delete(call);
+      for (const signal of signals) signal?.removeEventListener("abort", forward);
+    }
+  }
+
+  #stream(prompt: Int32Array, stable: number, settings: Settings): Generation {
+    if (settings.stop.length > 0) this.#tokenizerFor("a stop string");
+    return streamOf(
+      (emit, cancelled) =>
+        this.#inTurn([settings.signal, cancelled], (call) => this.#answer({ prompt, stable, signal: call.signal }, settings, emit, call)),
+      () => checkWanted(settings.signal),
+    );
+  }
+
+  async #answer(request: Request, settings: Settings, emit: (token: Token) => void, call: AbortController): Promise<Summary> {
+    const { prompt } = request;
+    const { maxTokens, sampling, stop } = settings;
+    const count = Math.min(maxTokens, this.maxContext + 1 - prompt.length);
+    const text = this.tokenizer && new TextStream(this.tokenizer, prompt, stop);
+    const start = performance.now();
+    let [first, last, generatedTokens, stopped] = [start, start, 0, false];
+    const onToken = (id: number) => {
+      last = performance.now();
+      if (++generatedTokens === 1) first = last;
+      stopped = sampling.stopTokens.includes(id);
+      let piece = stopped ? "" : (text?.push(id) ?? "");
+      if (stopped || generatedTokens === count) piece += text?.end() ?? "";
+      emit({ id, text: piece });
+      if (!text?.stopped) return;
+      stopped = true;
+      call.abort(STOP_STRING);
+    };
+
+    const reusedTokens = await this.#engine.prepare(request);
+    try {
+      if (count > 0) await this.#engine.decode(request, count, sampling, onToken);
+    } catch (error) {
+      if (error !== STOP_STRING) throw error;
+    }
+    return {
+      reason: stopped ? "stop" : count < maxTokens ? "context" : "length",
+      promptTokens: prompt.length,
+      reusedTokens,
+      generatedTokens,
+      promptMs: first - start,
+      generateMs: last - first,
+    };
+  }
+}
+
+/** The kernel knows nothing of text, so a stop string ends it as an abort does. */
+const STOP_STRING = Symbol("stop string");
+
+const disposedError = () => new KernelError("DISPOSED", "This model has been disposed.");
+const abortedError = ({ reason }: AbortSignal) => new KernelError("ABORTED", "The call was aborted.", { cause: reason });
+
+function checkWanted(signal: AbortSignal | undefined): void {
+  if (signal?.aborted) throw abortedError(signal);
+}
