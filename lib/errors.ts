@@ -24,6 +24,9 @@ export type ErrorCode =
   // Building
   | "INVALID_PROJECT"
   | "COMPILE_FAILED"
+  // Language models
+  | "UNSUPPORTED_MODEL"
+  | "PROMPT_TOO_LONG"
   // The Hub
   | "NO_VARIANT"
   | "NOT_FOUND"

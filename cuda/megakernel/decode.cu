@@ -16,6 +16,8 @@
 namespace nk::megakernel {
 namespace {
 
+static_assert(kMaxStopTokens == kWarpSize);
+
 constexpr int kThreads = kWorkers + kWriterWarps * kWarpSize;
 
 __device__ __forceinline__ void stream_steps(RingWriter ring, const DecodePlan& plan, const DecodeShared& shared) {
@@ -75,7 +77,7 @@ __device__ __forceinline__ void run_steps(Worker& worker) {
     token = sampler.sample(abort);
     worker.clock.lap(kSampleLap);
     if (reports) plan.mailbox[1 + step] = token;
-    if (__any_sync(kAllLanes, token < 0 || token == plan.sampling.stop_tokens[worker.lane % kMaxStopTokens])) break;
+    if (__any_sync(kAllLanes, token < 0 || token == plan.sampling.stop_tokens[worker.lane])) break;
   }
   worker.ring.close();
   worker.clock.report(plan.steps);

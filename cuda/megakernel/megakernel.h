@@ -19,7 +19,7 @@ namespace nk::megakernel {
 
 inline constexpr int kMaxLayers = 250;
 inline constexpr int kMaxVocabulary = 1 << 20;
-inline constexpr int kMaxStopTokens = 16;
+inline constexpr int kMaxStopTokens = 32;
 inline constexpr int kDeltaHeadSize = 128;
 /// Elements after each row of the KV cache, which spread a column over the banks of shared memory.
 inline constexpr int kRowPadding = 8;

@@ -94,7 +94,7 @@ Sampling parse_sampling(const String& text) {
   Sampling sampling{fields["temperature"], fields["topK"], fields["topP"], fields["repetitionPenalty"],
                     uint64_t(fields["seed"].value.cast<int64_t>())};
   const auto stops = fields["stopTokens"].value.cast<json::Array>();
-  // The host looks for stop tokens too, so any that do not fit only cost a few steps.
+  NK_REQUIRE(stops.size() <= kMaxStopTokens);
   for (size_t i = 0; i < kMaxStopTokens; ++i) sampling.stop_tokens[i] = i < stops.size() ? stops[i].cast<int>() : -1;
   return sampling;
 }

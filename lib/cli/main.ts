@@ -17,4 +17,5 @@ await runCli({
   info: () => import("./commands/info.js"),
   verify: () => import("./commands/verify.js"),
   types: () => import("./commands/types.js"),
+  generate: () => import("./commands/generate.js"),
 });

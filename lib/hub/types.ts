@@ -3,7 +3,7 @@ import type { Variant } from "../variants/name.js";
 
 export type Progress =
   /** `loaded` of `total` bytes of a repo's files have been moved. */
-  | { phase: "download" | "upload"; repo: string; loaded: number; total: number }
+  | { phase: "download" | "upload" | "load"; repo: string; loaded: number; total: number }
   /** A request failed or met the rate limit, and is sent again after `seconds`. */
   | { phase: "wait"; seconds: number; reason: string };
 

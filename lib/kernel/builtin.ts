@@ -20,6 +20,7 @@ export interface Builtin {
 const BUILTINS = new Map<string, () => Promise<{ default: Builtin }>>([
   ["add-one", () => import("./builtins/add-one.js")],
   ["attention", () => import("../attention/builtin.js")],
+  ["megakernel", () => import("../llm/ops.js")],
 ]);
 
 export const builtinNames = (): string[] => [...BUILTINS.keys()].map((name) => BUILTIN_PREFIX + name);

@@ -8,6 +8,7 @@ import {
   type ResolveOptions,
 } from "../hub/resolve.js";
 import type { WellKnownKernels } from "../torch/known/types.js";
+import type { Megakernel } from "../llm/ops.js";
 import type { VariantDecision } from "../variants/choose.js";
 import { BUILTIN_PREFIX, loadBuiltin } from "./builtin.js";
 import type { AddOne } from "./builtins/add-one.js";
@@ -31,6 +32,7 @@ export interface KernelOptions extends LocalKernelOptions, ResolveOptions {}
 export interface KnownKernels {
   "builtin:add-one": AddOne;
   "builtin:attention": Attention;
+  "builtin:megakernel": Megakernel;
 }
 
 type KernelOf<Repo> = Repo extends keyof KnownKernels

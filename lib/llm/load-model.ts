@@ -18,9 +18,6 @@ import { Model } from "./model.js";
 import { checkRules, SIGNAL, wholeFrom } from "./options.js";
 import { Tokenizer } from "./tokenizer.js";
 
-/** A download's progress, then that of the weights on their way to the GPU. */
-export type LoadProgress = Progress | { phase: "load"; repo: string; loaded: number; total: number };
-
 export interface LoadOptions {
   /** The most tokens of prompt and answer. Its memory is taken at once. By default 16,384, or the model's limit. */
   maxContext?: number;
@@ -29,7 +26,8 @@ export interface LoadOptions {
   /** A branch, tag or commit on the Hub; `main` by default. */
   revision?: string;
   signal?: AbortSignal;
-  onProgress?: (progress: LoadProgress) => void;
+  /** Reports any download, and then the phase `load` as the weights move to the GPU. */
+  onProgress?: (progress: Progress) => void;
 }
 
 const DEFAULT_CONTEXT = 16_384;
