@@ -1,5 +1,6 @@
 // The tvm-ffi functions of `builtin:megakernel`. lib/llm/ops.ts has their signatures, which settle dtypes, layouts
 // and the sizes that tensors share; what depends on the model's shape is checked here.
+#include <tvm/ffi/container/tensor.h>
 #include <tvm/ffi/extra/c_env_api.h>
 #include <tvm/ffi/extra/json.h>
 #include <tvm/ffi/function.h>
@@ -15,35 +16,36 @@ namespace {
 namespace json = tvm::ffi::json;
 using tvm::ffi::Optional;
 using tvm::ffi::String;
+using tvm::ffi::TensorView;
 
 #define NK_REQUIRE(condition) TVM_FFI_CHECK(condition, ValueError) << "The arguments do not fit the model's shape."
 
 void check(cudaError_t error) { TVM_FFI_CHECK(error == cudaSuccess, RuntimeError) << cudaGetErrorString(error); }
 
-Element element_of(const DLTensor* tensor) {
-  if (tensor->dtype.code == kDLBfloat) return Element::kBFloat16;
-  return tensor->dtype.bits == 16 ? Element::kFloat16 : Element::kFloat32;
+Element element_of(TensorView tensor) {
+  if (tensor.dtype().code == kDLBfloat) return Element::kBFloat16;
+  return tensor.dtype().bits == 16 ? Element::kFloat16 : Element::kFloat32;
 }
 
-Target target_of(const DLTensor* tensor) {
-  return {element_of(tensor), static_cast<cudaStream_t>(TVMFFIEnvGetStream(kDLCUDA, tensor->device.device_id))};
+Target target_of(TensorView tensor) {
+  return {element_of(tensor), static_cast<cudaStream_t>(TVMFFIEnvGetStream(kDLCUDA, tensor.device().device_id))};
 }
 
 template <typename Value>
-Value* data_of(const DLTensor* tensor, int64_t bytes_needed = 0) {
-  int64_t bytes = tensor->dtype.bits / 8;
-  for (int axis = 0; axis < tensor->ndim; ++axis) bytes *= tensor->shape[axis];
+Value* data_of(TensorView tensor, int64_t bytes_needed = 0) {
+  int64_t bytes = tensor.dtype().bits / 8;
+  for (int axis = 0; axis < tensor.ndim(); ++axis) bytes *= tensor.size(axis);
   TVM_FFI_CHECK(bytes >= bytes_needed, ValueError) << "A tensor has " << bytes << " bytes, and needs " << bytes_needed;
-  return static_cast<Value*>(tensor->data);
+  return static_cast<Value*>(tensor.data_ptr());
 }
 
-Matrix matrix_of(const DLTensor* tensor) {
-  NK_REQUIRE(tensor->shape[0] > 0 && std::max(tensor->shape[0], tensor->shape[1]) <= INT32_MAX);
-  return {tensor->data, int(tensor->shape[0]), int(tensor->shape[1]), tensor->shape[1]};
+Matrix matrix_of(TensorView tensor) {
+  NK_REQUIRE(tensor.size(0) > 0 && std::max(tensor.size(0), tensor.size(1)) <= INT32_MAX);
+  return {tensor.data_ptr(), int(tensor.size(0)), int(tensor.size(1)), tensor.size(1)};
 }
 
-Matrix tiled_matrix_of(const DLTensor* tensor) {
-  NK_REQUIRE(tensor->shape[0] % 8 == 0 && tensor->shape[1] % 64 == 0 && tensor->shape[1] > 0);
+Matrix tiled_matrix_of(TensorView tensor) {
+  NK_REQUIRE(tensor.size(0) % 8 == 0 && tensor.size(1) % 64 == 0 && tensor.size(1) > 0);
   return matrix_of(tensor);
 }
 
@@ -100,7 +102,7 @@ Sampling parse_sampling(const String& text) {
 }
 
 /// For decoding and for a prefill of `tokens`; -1 if the model is too wide for this device.
-int64_t scratch_bytes_op(DLTensor*, String shape, int tokens) {
+int64_t scratch_bytes_op(TensorView, String shape, int tokens) {
   DecodeSizes sizes;
   const cudaError_t error = decode_sizes(shape_of(shape), &sizes);
   if (error == cudaErrorLaunchOutOfResources) return -1;
@@ -108,8 +110,8 @@ int64_t scratch_bytes_op(DLTensor*, String shape, int tokens) {
   return std::max(sizes.scratch, delta_scratch_bytes(shape_of(shape).delta, tokens));
 }
 
-void decode_op(DLTensor* mailbox, DLTensor* logits, DLTensor* seen, DLTensor* state, DLTensor* cache, DLTensor* scratch,
-               DLTensor* weights, DLTensor* embedding, DLTensor* constants, String shape_text, String sampling_text,
+void decode_op(TensorView mailbox, TensorView logits, TensorView seen, TensorView state, TensorView cache, TensorView scratch,
+               TensorView weights, TensorView embedding, TensorView constants, String shape_text, String sampling_text,
                int token, int position, int steps) {
   const ModelShape& shape = shape_of(shape_text);
   const Sampling sampling = parse_sampling(sampling_text);
@@ -126,56 +128,56 @@ void decode_op(DLTensor* mailbox, DLTensor* logits, DLTensor* seen, DLTensor* st
                 data_of<int>(mailbox, (steps + int64_t{1}) * 4), token, position, steps}));
 }
 
-void pack_op(DLTensor* weights, DLTensor* source, int first_row, Optional<DLTensor*> rows, Optional<DLTensor*> columns) {
+void pack_op(TensorView weights, TensorView source, int first_row, Optional<TensorView> rows, Optional<TensorView> columns) {
   NK_REQUIRE(first_row >= 0);
   check(pack(target_of(weights), tiled_matrix_of(weights), matrix_of(source), element_of(source),
-             rows ? data_of<int>(*rows, (first_row + source->shape[0]) * 4) : nullptr, first_row,
-             columns ? data_of<int>(*columns) : nullptr));
+             rows ? data_of<int>(rows.value(), (first_row + source.size(0)) * 4) : nullptr, first_row,
+             columns ? data_of<int>(columns.value()) : nullptr));
 }
 
-void embed_op(DLTensor* out, DLTensor* embedding, DLTensor* tokens) {
+void embed_op(TensorView out, TensorView embedding, TensorView tokens) {
   check(embed(target_of(embedding), matrix_of(out), tiled_matrix_of(embedding), data_of<int>(tokens)));
 }
 
-void normalize_op(DLTensor* out, DLTensor* x, DLTensor* weight, String shape) {
-  NK_REQUIRE(out->shape[1] == shape_of(shape).hidden);
+void normalize_op(TensorView out, TensorView x, TensorView weight, String shape) {
+  NK_REQUIRE(out.size(1) == shape_of(shape).hidden);
   check(normalize(target_of(out), matrix_of(out), data_of<float>(x), data_of<float>(weight), shape_of(shape).norm));
 }
 
 template <Epilogue Kind>
-void project_op(DLTensor* out, DLTensor* x, DLTensor* weights) {
-  NK_REQUIRE(out->shape[1] % (Kind == Epilogue::kStore ? 8 : 64) == 0);
+void project_op(TensorView out, TensorView x, TensorView weights) {
+  NK_REQUIRE(out.size(1) % (Kind == Epilogue::kStore ? 8 : 64) == 0);
   check(project(target_of(x), matrix_of(out), matrix_of(x), tiled_matrix_of(weights), Kind));
 }
 
-void prepare_attention_op(DLTensor* projected, DLTensor* cache, DLTensor* norms, DLTensor* frequencies, String text,
+void prepare_attention_op(TensorView projected, TensorView cache, TensorView norms, TensorView frequencies, String text,
                           int position) {
   const AttentionShape& shape = shape_of(text).attention;
-  NK_REQUIRE(projected->shape[1] == shape.rows() && position >= 0 && position + projected->shape[0] <= shape.context);
+  NK_REQUIRE(projected.size(1) == shape.rows() && position >= 0 && position + projected.size(0) <= shape.context);
   check(prepare_attention(target_of(cache), matrix_of(projected), data_of<void>(cache, 4 * shape.kv_heads * shape.head_stride()),
                           data_of<float>(norms, 8 * shape.head_size), data_of<float>(frequencies, 2 * shape.head_size),
                           shape, position));
 }
 
-void gate_attention_op(DLTensor* mixed, DLTensor* projected, String text) {
+void gate_attention_op(TensorView mixed, TensorView projected, String text) {
   const AttentionShape& shape = shape_of(text).attention;
-  NK_REQUIRE(shape.gated && mixed->shape[1] == shape.width() && projected->shape[1] == shape.rows());
+  NK_REQUIRE(shape.gated && mixed.size(1) == shape.width() && projected.size(1) == shape.rows());
   check(gate_attention(target_of(mixed), matrix_of(mixed), matrix_of(projected), shape));
 }
 
-void mix_delta_op(DLTensor* mixed, DLTensor* state, DLTensor* scratch, DLTensor* projected, DLTensor* constants,
-                  DLTensor* norm, String text) {
+void mix_delta_op(TensorView mixed, TensorView state, TensorView scratch, TensorView projected, TensorView constants,
+                  TensorView norm, String text) {
   const DeltaShape& shape = shape_of(text).delta;
-  NK_REQUIRE(shape.key_heads > 0 && mixed->shape[1] == shape.width() && projected->shape[1] == shape.rows());
+  NK_REQUIRE(shape.key_heads > 0 && mixed.size(1) == shape.width() && projected.size(1) == shape.rows());
   check(mix_delta(target_of(mixed), matrix_of(mixed), matrix_of(projected), data_of<float>(state, 4 * shape.state_floats()),
                   data_of<float>(constants, 16 * (shape.channels() + shape.value_heads)),
                   data_of<float>(norm, 4 * kDeltaHeadSize),
-                  data_of<void>(scratch, delta_scratch_bytes(shape, mixed->shape[0])), shape));
+                  data_of<void>(scratch, delta_scratch_bytes(shape, mixed.size(0))), shape));
 }
 
 }  // namespace
 
-TVM_FFI_DLL_EXPORT_TYPED_FUNC(llm_has_bfloat16, [](DLTensor*) { return has_bfloat16(); });
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(llm_has_bfloat16, [](TensorView) { return has_bfloat16(); });
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(llm_scratch_bytes, scratch_bytes_op);
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(llm_decode, decode_op);
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(llm_pack, pack_op);
