@@ -86,7 +86,7 @@ async function benchmark(name: Name): Promise<Row[]> {
     if (name !== MAIN || length !== SHORT) continue;
     add("  cost of sampling", 100 * (decode / (await time(model, length, SAMPLING)).decode - 1), "%", { bound: 5 });
   }
-  add("memory over weights and cache", 100 * (memoryStats().allocatedBytes / bytesAt(maxContext) - 1), "%", { bound: 15 });
+  add("memory over weights and cache", 100 * ((memoryStats().liveBytes + memoryStats().cachedBytes) / bytesAt(maxContext) - 1), "%", { bound: 15 });
   add("energy", await tokensPerJoule(model), "tok/J");
   return rows;
 }

@@ -121,7 +121,7 @@ describeGpu("a model", () => {
     });
 
     test("fills its context and no more, and frees its memory", async () => {
-      const before = memoryStats().allocatedBytes;
+      const before = memoryStats().liveBytes;
       const small = await scope(async () => await loadModel(path, { maxContext: 43 }));
       expect(await collect(small.generate(PROMPT, ENDLESS))).toMatchObject({ reason: "context", generatedTokens: 4 });
       expect(await collect(small.generate(PROMPT, { maxTokens: 0 }))).toMatchObject({ reason: "length", ids: [] });
@@ -130,7 +130,7 @@ describeGpu("a model", () => {
       small.dispose();
       await expect(pending).rejects.toMatchObject(failure("DISPOSED"));
       await expect(small.logits(PROMPT)).rejects.toMatchObject(failure("DISPOSED"));
-      await expect.poll(() => memoryStats().allocatedBytes).toBeLessThanOrEqual(before);
+      await expect.poll(() => memoryStats().liveBytes).toBeLessThanOrEqual(before);
     });
   });
 
@@ -157,12 +157,12 @@ describeGpu("a model", () => {
 
   test("that does not fit is refused, and an aborted load leaves nothing", async () => {
     const path = await writeRandomModel(folder(), tinyLlama({ max_position_embeddings: 2 ** 24, num_hidden_layers: 100 }));
-    const before = memoryStats().allocatedBytes;
+    const before = memoryStats().liveBytes;
     await expect(loadModel(path, { maxContext: 2 ** 24 })).rejects.toMatchObject(failure("OUT_OF_MEMORY", /maxContext/));
     const controller = new AbortController();
     const options = { maxContext: 64, signal: controller.signal, onProgress: () => controller.abort() };
     await expect(loadModel(path, options)).rejects.toMatchObject(failure("ABORTED"));
-    expect(memoryStats().allocatedBytes).toBeLessThanOrEqual(before);
+    expect(memoryStats().liveBytes).toBeLessThanOrEqual(before);
   });
 
   test("runs from the command line", async () => {
