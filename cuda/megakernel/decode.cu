@@ -26,7 +26,7 @@ __device__ __forceinline__ void stream_steps(RingWriter ring, const DecodePlan& 
     const char* cache = plan.cache;
     for (int index = 0; index < plan.products_per_step(); ++index) {
       const Stage stage = plan.stage(index);
-      const int in_flight = min(plan.slots, stage == kHead ? plan.tune[1] : plan.tune[0]);
+      const int in_flight = 1024 * (stage == kHead ? plan.tune[1] : plan.tune[0]);
       if (stage == kAttentionOut) {
         // The ring can hold more than a whole step of a tiny model.
         ring.wait_until([&] { return shared.cached_steps >= step; });
@@ -148,7 +148,7 @@ template <typename T>
 cudaError_t launch_decode(const DeviceTraits& device, DecodePlan plan, cudaStream_t stream) {
   const int scratch_words = plan_exchanges(plan);
   if (const cudaError_t error = plan_ring(plan, device)) return error;
-  plan.tune[0] = 2, plan.tune[1] = 4;
+  plan.tune[0] = 32, plan.tune[1] = 64;
   if (const char* t = getenv("NK_TUNE")) sscanf(t, "%d,%d,%d,%d", plan.tune, plan.tune + 1, plan.tune + 2, plan.tune + 3);
   if (plan.tune[2]) plan.slots = std::min(plan.slots, plan.tune[2]);
   const int shared_bytes = plan.ring_offset + plan.slots * kSlotStride;

@@ -33,10 +33,11 @@ __host__ __device__ inline int64_t half_cache_bytes(const AttentionShape& shape)
 
 /// Pushes the pieces that `run_attention` takes.
 __device__ __forceinline__ void stream_cache(RingWriter& ring, const DecodePlan& plan, const char* cache,
-                                             int position, int in_flight) {
+                                             int position, int bytes_in_flight) {
   const AttentionShape& shape = plan.shape.attention;
   const AttentionShares shares(plan, position);
   const int keys = tile_keys(shape.head_size), row_bytes = (shape.head_size + kRowPadding) * 2;
+  const int in_flight = copies_in_flight(plan, keys * row_bytes, bytes_in_flight);
   for (int share = blockIdx.x; share < shares.count; share += gridDim.x) {
     const int kv_head = plan.team_count_per_kv_head.quotient(plan.teams.remainder(share));
     for (int tile = plan.teams.quotient(share); tile < shares.tiles; tile += plan.splits) {

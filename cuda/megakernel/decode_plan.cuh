@@ -62,6 +62,11 @@ struct DecodePlan : DecodeArguments {
   }
 };
 
+/// How many pieces of `bytes` to have under way.
+__device__ __forceinline__ int copies_in_flight(const DecodePlan& plan, int bytes, int bytes_in_flight) {
+  return min(plan.slots, max(2, int(__fdividef(bytes_in_flight + 1, bytes))));
+}
+
 struct AttentionShared {
   uint16_t queries[kMaxTeamHeads][kMaxHeadSize + kRowPadding];
   uint16_t newest[2][kMaxHeadSize];
@@ -73,6 +78,7 @@ struct SamplerShared {
   uint32_t bins[2][kBins];
   uint64_t weight_before;
   int chosen_bin;
+  bool takes_whole_bin;
 };
 
 /// The start of a block's shared memory. The input vector follows, and then the ring.

@@ -152,6 +152,8 @@ class RowFinisher {
     } else if (product.residual >= 0) {
       // This thread wrote it.
       load_relaxed<1>(&residual_, worker.scratch(product.residual + row));
+    } else if (stage == kHead && worker.plan.sampling.repetition_penalty != 1) {
+      seen_ = worker.plan.seen[row];
     }
   }
 
@@ -165,7 +167,8 @@ class RowFinisher {
     }
     if (!live) return;
     if (stage == kHead) {
-      worker.plan.logits[row] = sum;
+      const float penalty = worker.plan.sampling.repetition_penalty;
+      worker.plan.logits[row] = !seen_ ? sum : sum > 0 ? __fdividef(sum, penalty) : sum * penalty;
       return;
     }
     if (stage == kDeltaIn) sum = activate_delta(worker, row, sum);
@@ -187,7 +190,7 @@ class RowFinisher {
   }
 
   Floats<4> constants_{}, history_{};
-  uint32_t residual_ = 0;
+  uint32_t residual_ = 0, seen_ = 0;
 };
 
 __device__ __forceinline__ float total(const Floats<kWorkerWarps> parts) {
@@ -230,13 +233,14 @@ __device__ __forceinline__ void run_product(Worker& worker, Stage stage) {
 
 /// Pushes the pieces that `run_product` takes.
 __device__ __forceinline__ void stream_product(RingWriter& ring, const DecodePlan& plan, const Product& product,
-                                               const char* weights, int in_flight) {
+                                               const char* weights, int bytes_in_flight) {
   constexpr int kColumnBytes = kGroupRows * 2;
   const int end = plan.first_group(product, blockIdx.x + 1);
   for (int batch = plan.first_group(product, blockIdx.x); batch < end; batch += kBatchGroups) {
     for (int column = 0; column < product.columns; column += kPieceColumns) {
       const char* source = weights + (int64_t{batch} * product.columns + column) * kColumnBytes;
       const int bytes = min(kPieceColumns, product.columns - column) * kColumnBytes;
+      const int in_flight = copies_in_flight(plan, bytes, bytes_in_flight);
 #pragma unroll 1
       for (int left = min(kBatchGroups, end - batch); left > 0; --left) {
         ring.push(source, bytes, in_flight, true);

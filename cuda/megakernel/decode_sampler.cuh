@@ -16,12 +16,6 @@ class Sampler {
 
   /// Returns a token or an Outcome. It is enough for one thread of the grid to `abort`.
   __device__ __forceinline__ int sample(bool abort) {
-    const float penalty = options_.repetition_penalty;
-    if (penalty != 1) {
-      for_own_logits([&](int token, float logit) {
-        if (plan_.seen[token]) plan_.logits[token] = logit > 0 ? logit / penalty : logit * penalty;
-      });
-    }
     uint64_t best = 0;
     for_own_logits([&](int token, float logit) {
       best = larger(best, fabsf(logit) < INFINITY ? candidate(logit, token) : candidate(INFINITY, kNotFinite));
@@ -29,7 +23,7 @@ class Sampler {
     best = grid_max(abort ? candidate(INFINITY, kAborted) : best);
     if (token_of(best) >= 0 && options_.temperature > 0) best = draw(score_of(best));
     const int token = token_of(best);
-    if (penalty != 1 && threadIdx.x == 0 && token >= first_token(0) && token < first_token(1)) {
+    if (threadIdx.x == 0 && token >= first_token(0) && token < first_token(1)) {
       plan_.seen[token] = 1;
     }
     return token;
@@ -166,9 +160,14 @@ class Sampler {
       if (through >= wanted && through - weight < wanted) {
         shared.chosen_bin = threadIdx.x;
         shared.weight_before = through - weight;
+        // There is no need to look inside a bin that is all wanted, or too light to hold two tokens.
+        const float below = (((prefix << 8 | threadIdx.x) + 1) << shift) * 0x1p-18f;
+        const float lightest = fast_exp(-below * fminf(inverse_temperature, 1.f)) * 0x1p31f;
+        shared.takes_whole_bin = through == wanted || (by_mass && weight + 2 < 1.9f * lightest);
       }
       Worker::sync();
       prefix = prefix << 8 | shared.chosen_bin;
+      if (shared.takes_whole_bin) return min(bound, ((prefix + 1) << shift) - 1);
       wanted -= shared.weight_before;
     }
     return prefix;

@@ -124,7 +124,7 @@ void decode_op(TensorView mailbox, TensorView logits, TensorView seen, TensorVie
                {shape, sampling, data_of<char>(weights, sizes.weights), data_of<char>(embedding, rows * shape.hidden * 2),
                 data_of<float>(constants, sizes.constants), data_of<float>(state, sizes.state),
                 data_of<char>(cache, sizes.cache), data_of<uint32_t>(scratch, sizes.scratch),
-                data_of<float>(logits, rows * 4), data_of<uint8_t>(seen, shape.vocabulary),
+                data_of<float>(logits, rows * 4), data_of<uint8_t>(seen, rows),
                 data_of<int>(mailbox, (steps + int64_t{1}) * 4), token, position, steps}));
 }
 

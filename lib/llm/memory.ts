@@ -107,7 +107,7 @@ export class DeviceMemory {
       this.state = allocate(layout.state.length, "float32");
       this.savedState = allocate(layout.state.length, "float32");
       this.logits = allocate(layout.embedding.rows, "float32");
-      this.seen = allocate(layout.shape.vocabulary, "uint8");
+      this.seen = allocate(layout.embedding.rows, "uint8");
       this.scratch = allocate(plan.scratchBytes, "uint8");
       this.workspace = allocate(plan.chunk * plan.activationBytes, "uint8");
     } catch (error) {

@@ -90,10 +90,9 @@ test("loadModel checks its arguments", async () => {
   await expect(loadModel(path, { context: 5 })).rejects.toMatchObject(failure("INVALID_ARGUMENT", /maxContext/));
 });
 
-describe("a model on the Hub", async () => {
-  const hub = await useHub();
-
+describe("a model on the Hub", () => {
   test("has its weights fetched only where it can run, and nothing else", async () => {
+    const hub = await useHub();
     const path = await writeRandomModel(folder(), tinyLlama());
     const files = Object.fromEntries(["config.json", "model.safetensors"].map((name) => [name, readFileSync(join(path, name))]));
     hub.publish("acme/tiny", { ...files, "pytorch_model.bin": Buffer.alloc(1 << 20) }, { type: "model", branch: "main" });
