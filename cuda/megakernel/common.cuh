@@ -31,11 +31,9 @@ cudaError_t dispatch(Target target, Launch run) {
 
 extern __shared__ __align__(1024) char dynamic_shared[];
 
-/// The start of the block's shared memory. The shuffle keeps it in a register: otherwise ptxas derives it from a
-/// slow special register at each use.
-__device__ __forceinline__ uint32_t shared_base() {
-  return warp_uniform(shared_address(dynamic_shared));
-}
+/// The start of the block's shared memory. The shuffle keeps it in a register: otherwise ptxas derives it
+/// from a slow special register at each use.
+__device__ __forceinline__ uint32_t shared_base() { return warp_uniform(shared_address(dynamic_shared)); }
 
 /// Not `__cvta_shared_to_generic`, with which nvcc 13.0 never finishes compiling the decode kernel.
 template <typename Value>
@@ -154,7 +152,8 @@ struct Rotation {
     const auto own = load_floats<Count / 2>(frequencies + lane_index() * (Count / 2));
 #pragma unroll
     for (int i = 0; i < Count / 2; ++i) {
-      // The hardware's sine is accurate only near zero, so whole turns come off first, with 2 pi in two parts.
+      // The hardware's sine is accurate only near zero, so whole turns come off first, with 2 pi in two
+      // parts.
       const float angle = __fmul_rn(own[i], position);
       const float turns = rintf(angle * 0.15915494f);
       __sincosf(fmaf(turns, 1.7484555e-7f, fmaf(turns, -6.2831855f, angle)), &sines[i], &cosines[i]);

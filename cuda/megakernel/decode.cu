@@ -1,9 +1,9 @@
 // The decode kernel: many tokens of a whole model in one launch, with one block on each multiprocessor.
 //
-// Reading the weights is nearly all of the work, and which weights a block needs never depends on the data. So a
-// writer warp streams them into a ring in shared memory, running ahead across stages, layers and tokens, while
-// eight worker warps wait for each other's results (exchange.cuh) and then multiply what is already on chip.
-// The ring of an H100 holds 8 us of the stream, and memory stays busy through any shorter wait.
+// Reading the weights is nearly all of the work, and which weights a block needs never depends on the data.
+// So a writer warp streams them into a ring in shared memory, running ahead across stages, layers and tokens,
+// while eight worker warps wait for each other's results (exchange.cuh) and then multiply what is already on
+// chip. The ring of an H100 holds 8 us of the stream, and memory stays busy through any shorter wait.
 #include <algorithm>
 #include <cstdlib>
 #include <utility>
@@ -20,7 +20,8 @@ static_assert(kMaxStopTokens == kWarpSize);
 
 constexpr int kThreads = kWorkers + kWriterWarps * kWarpSize;
 
-__device__ __forceinline__ void stream_steps(RingWriter ring, const DecodePlan& plan, const DecodeShared& shared) {
+__device__ __forceinline__ void stream_steps(RingWriter ring, const DecodePlan& plan,
+                                             const DecodeShared& shared) {
   for (int step = 0; step < plan.steps && !ring.closed(); ++step) {
     const char* weights = plan.weights;
     const char* cache = plan.cache;
@@ -86,7 +87,8 @@ __device__ __forceinline__ void run_steps(Worker& worker) {
 template <typename T>
 __global__ __launch_bounds__(kThreads, 1) void decode_kernel(const __grid_constant__ DecodePlan plan) {
   const uint32_t base = shared_base();
-  Worker worker{plan, Ring(base + plan.ring_offset, plan.slots), base, warp_index(), lane_index(), plan.position};
+  Worker worker{plan,         Ring(base + plan.ring_offset, plan.slots), base, warp_index(), lane_index(),
+                plan.position};
   worker.ring.init(kWorkerWarps);
   if (threadIdx.x == 0) worker.shared().cached_steps = 0;
   __syncthreads();
@@ -104,8 +106,10 @@ int plan_exchanges(DecodePlan& plan) {
   const DeltaShape& delta = shape.delta;
   int words = 0;
   const auto place = [&](int count) { return std::exchange(words, words + ceil_div(count, 64) * 64); };
-  const int hidden = shape.hidden, before_mixer = place(hidden), before_mlp = place(hidden), activated = place(shape.mlp);
-  const auto set = [&](Stage stage, int rows, int columns, int source, int target, int residual, int constants) {
+  const int hidden = shape.hidden, before_mixer = place(hidden), before_mlp = place(hidden),
+            activated = place(shape.mlp);
+  const auto set = [&](Stage stage, int rows, int columns, int source, int target, int residual,
+                       int constants) {
     plan.products[stage] = {ceil_div(rows, kGroupRows), columns, source, target, residual, constants};
   };
   set(kDeltaIn, delta.rows(), hidden, before_mixer, place(delta.rows()), -1,
@@ -149,14 +153,17 @@ cudaError_t launch_decode(const DeviceTraits& device, DecodePlan plan, cudaStrea
   const int scratch_words = plan_exchanges(plan);
   if (const cudaError_t error = plan_ring(plan, device)) return error;
   plan.tune[0] = 32, plan.tune[1] = 64;
-  if (const char* t = getenv("NK_TUNE")) sscanf(t, "%d,%d,%d,%d", plan.tune, plan.tune + 1, plan.tune + 2, plan.tune + 3);
+  if (const char* t = getenv("NK_TUNE"))
+    sscanf(t, "%d,%d,%d,%d", plan.tune, plan.tune + 1, plan.tune + 2, plan.tune + 3);
   if (plan.tune[2]) plan.slots = std::min(plan.slots, plan.tune[2]);
   const int shared_bytes = plan.ring_offset + plan.slots * kSlotStride;
 
   const auto kernel = decode_kernel<T>;
   int resident = 0;
-  cudaError_t error = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, device.shared_bytes_per_block);
-  if (!error) error = cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, kernel, kThreads, shared_bytes);
+  cudaError_t error = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                           device.shared_bytes_per_block);
+  if (!error)
+    error = cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, kernel, kThreads, shared_bytes);
   if (!error && resident == 0) error = cudaErrorLaunchOutOfResources;
   if (!error) error = cudaMemsetAsync(plan.scratch, 0, scratch_words * sizeof(uint32_t), stream);
   if (error) return error;

@@ -1,9 +1,9 @@
 // One token of attention, split over the keys.
 //
-// The cache comes through the ring in tiles, like the weights, so it is on chip before the query exists. Tile j
-// always goes to split j % splits: the block that appends a key is the only one to read it back in this launch.
-// For each tile the warps share out the keys to score them, and then the columns of the values. A second pass
-// merges the splits.
+// The cache comes through the ring in tiles, like the weights, so it is on chip before the query exists. Tile
+// j always goes to split j % splits: the block that appends a key is the only one to read it back in this
+// launch. For each tile the warps share out the keys to score them, and then the columns of the values. A
+// second pass merges the splits.
 #pragma once
 
 #include "decode_plan.cuh"
@@ -99,11 +99,13 @@ class AttentionShare {
           half < 0 ? team_ * plan_.team_heads + i : shape.query_heads + half * shape.kv_heads + kv_head;
       const auto weights = load_floats<kLaneValues>(worker_.constants + (half < 0 ? 0 : HeadSize) + column);
       const Rotation<kLaneValues> rotate(plan_.constants, worker_.position);
-      const uint32_t* source = worker_.scratch(plan_.products[kAttentionIn].target + head * HeadSize + column);
+      const uint32_t* source =
+          worker_.scratch(plan_.products[kAttentionIn].target + head * HeadSize + column);
       Floats<kLaneValues> values;
       poll([&] { return peek(values, source, worker_.tag); });
       if (half < 1) values = rotate(shape.norm.size ? normalize_head(values, weights, shape.norm) : values);
-      store_elements(reinterpret_cast<T*>(half < 0 ? shared_.queries[i] : shared_.newest[half]) + column, values);
+      store_elements(reinterpret_cast<T*>(half < 0 ? shared_.queries[i] : shared_.newest[half]) + column,
+                     values);
       if (half < 0) continue;
       T* rows = reinterpret_cast<T*>(worker_.cache) + (half * shape.kv_heads + kv_head) * shape.head_stride();
       store_elements(rows + int64_t{worker_.position} * (HeadSize + kRowPadding) + column, values);
@@ -197,7 +199,8 @@ class AttentionShare {
     if (worker_.lane / 4 >= plan_.team_heads) return;
     const int head = team_ * plan_.team_heads + worker_.lane / 4;
     const int column = head * HeadSize + worker_.warp * kWarpColumns + (worker_.lane & 2) * 2;
-    uint32_t* target = worker_.scratch(plan_.partial_outputs + column * kMaxSplits + split_ * 4 + (worker_.lane & 1) * 2);
+    uint32_t* target =
+        worker_.scratch(plan_.partial_outputs + column * kMaxSplits + split_ * 4 + (worker_.lane & 1) * 2);
 #pragma unroll
     for (int block = 0; block < kWarpColumns / 8; ++block) {
       publish<2>(target + block * 8 * kMaxSplits, output_[block], worker_.tag);
@@ -236,8 +239,10 @@ __device__ __forceinline__ void merge_columns(Worker& worker, int column, int sp
 #pragma unroll
     for (int i = 0; i < Rounds; ++i) {
       const int split = min(i * kWarpSize + worker.lane, splits - 1);
-      pending |= peek(outputs[i], worker.scratch(plan.partial_outputs + column * kMaxSplits + split * 4), worker.tag);
-      pending |= peek(softmax[i], worker.scratch(plan.partial_sums + (head * kMaxSplits + split) * 2), worker.tag);
+      pending |= peek(outputs[i], worker.scratch(plan.partial_outputs + column * kMaxSplits + split * 4),
+                      worker.tag);
+      pending |=
+          peek(softmax[i], worker.scratch(plan.partial_sums + (head * kMaxSplits + split) * 2), worker.tag);
     }
     return pending;
   });
@@ -253,7 +258,8 @@ __device__ __forceinline__ void merge_columns(Worker& worker, int column, int sp
     for (int k = 0; k < 5; ++k) sums[k] += weight * (k < 4 ? outputs[i][k % 4] : softmax[i][1]);
   }
   warp_sums(sums);
-  const float own = worker.lane & 2 ? (worker.lane & 1 ? sums[3] : sums[2]) : (worker.lane & 1 ? sums[1] : sums[0]);
+  const float own =
+      worker.lane & 2 ? (worker.lane & 1 ? sums[3] : sums[2]) : (worker.lane & 1 ? sums[1] : sums[0]);
   if (worker.lane >= 4) return;
   publish<1>(worker.scratch(plan.products[kAttentionOut].source + column + worker.lane),
              {__fdividef(own * gate, sums[4])}, worker.tag);

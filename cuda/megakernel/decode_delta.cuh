@@ -1,7 +1,8 @@
 // One token of the gated delta rule.
 //
-// A head's value columns do not depend on each other, so each warp takes two of them, with the 128 keys spread
-// over its lanes. The output follows from the old state, and is on its way before the new state is stored.
+// A head's value columns do not depend on each other, so each warp takes two of them, with the 128 keys
+// spread over its lanes. The output follows from the old state, and is on its way before the new state is
+// stored.
 #pragma once
 
 #include "decode_plan.cuh"
@@ -16,7 +17,8 @@ __device__ __forceinline__ void run_delta(Worker& worker) {
   for (int column = 2 * (blockIdx.x * kWorkerWarps + worker.warp); column < shape.width();
        column += 2 * gridDim.x * kWorkerWarps) {
     auto* stored =
-        reinterpret_cast<Floats<4>*>(worker.state + shape.channels() * 4 + column * kDeltaHeadSize) + worker.lane;
+        reinterpret_cast<Floats<4>*>(worker.state + shape.channels() * 4 + column * kDeltaHeadSize) +
+        worker.lane;
     Floats<4> state[2] = {stored[0], stored[kWarpSize]};
 
     const int head = column / kDeltaHeadSize;
@@ -43,7 +45,8 @@ __device__ __forceinline__ void run_delta(Worker& worker) {
       change[i] = strength * (value[i] - decay * key_scale * sums[i]) * key_scale;
       output[i] = query_scale * (decay * sums[2 + i] + change[i] * sums[6]);
     }
-    if (worker.lane == 0) publish(worker.scratch(plan.products[kDeltaOut].source + column), output, worker.tag);
+    if (worker.lane == 0)
+      publish(worker.scratch(plan.products[kDeltaOut].source + column), output, worker.tag);
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
 #pragma unroll

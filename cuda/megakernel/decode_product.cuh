@@ -1,10 +1,11 @@
 // The matrix-vector product that all seven stages are made of, with what comes before and after it.
 //
-// Blocks share out the rows. Within a block each warp takes 128 of every 1,024 columns, so it needs only its own
-// slices of the input and starts as soon as those arrive. A norm's scale is applied to the finished sums.
+// Blocks share out the rows. Within a block each warp takes 128 of every 1,024 columns, so it needs only its
+// own slices of the input and starts as soon as those arrive. A norm's scale is applied to the finished sums.
 //
-// One tensor-core product takes 8 rows by 32 columns of weights as its 16 x 16 left operand. Columns 0 and 1 of
-// the right operand hold the two halves of the input; the other six repeat them, and have room for more tokens.
+// One tensor-core product takes 8 rows by 32 columns of weights as its 16 x 16 left operand. Columns 0 and 1
+// of the right operand hold the two halves of the input; the other six repeat them, and have room for more
+// tokens.
 #pragma once
 
 #include "decode_plan.cuh"
@@ -92,7 +93,8 @@ __device__ __forceinline__ InputScale receive_input(Worker& worker, const Produc
   return scale;
 }
 
-/// Multiplies the ring's next `groups` groups of rows by the input, and leaves this warp's sums in shared memory.
+/// Multiplies the ring's next `groups` groups of rows by the input, and leaves this warp's sums in shared
+/// memory.
 template <typename T>
 __device__ __forceinline__ void multiply_batch(Worker& worker, int groups, int columns, InputScale scale) {
   const int lane = worker.lane;
@@ -103,7 +105,8 @@ __device__ __forceinline__ void multiply_batch(Worker& worker, int groups, int c
 #pragma unroll
     for (int tile = 0; tile < 2; ++tile) {
       const int column = worker.warp * kSliceColumns + tile * kPanelColumns;
-      load_matrices(input[tile], worker.input_address() + (piece + column) * 2 + lane / 8 * 32 + lane % 2 * 16);
+      load_matrices(input[tile],
+                    worker.input_address() + (piece + column) * 2 + lane / 8 * 32 + lane % 2 * 16);
       // Past the last column the input is zero, and any tile of real weights will do.
       offsets[tile] = (piece + column < columns ? column / kPanelColumns * kTileBytes : 0) +
                       swizzled_offset<kGroupRows>(lane % 8, lane / 8);
@@ -141,7 +144,8 @@ __device__ __forceinline__ void multiply_batch(Worker& worker, int groups, int c
 /// Finishes one row. It is made before the wait for the input, so that its loads cost no time.
 class RowFinisher {
  public:
-  __device__ __forceinline__ void prepare(const Worker& worker, Stage stage, const Product& product, int row) {
+  __device__ __forceinline__ void prepare(const Worker& worker, Stage stage, const Product& product,
+                                          int row) {
     if (stage == kDeltaIn) {
       const DeltaShape& delta = worker.plan.shape.delta;
       const float* taps = worker.constants + product.columns;
@@ -173,7 +177,8 @@ class RowFinisher {
     }
     if (stage == kDeltaIn) sum = activate_delta(worker, row, sum);
     if (product.residual >= 0) sum += without_tag(__uint_as_float(residual_));
-    publish<1>(worker.scratch(product.target + row), {sum}, stage == kDown ? next_tag(worker.tag) : worker.tag);
+    publish<1>(worker.scratch(product.target + row), {sum},
+               stage == kDown ? next_tag(worker.tag) : worker.tag);
   }
 
  private:
@@ -232,8 +237,9 @@ __device__ __forceinline__ void run_product(Worker& worker, Stage stage) {
 }
 
 /// Pushes the pieces that `run_product` takes.
-__device__ __forceinline__ void stream_product(RingWriter& ring, const DecodePlan& plan, const Product& product,
-                                               const char* weights, int bytes_in_flight) {
+__device__ __forceinline__ void stream_product(RingWriter& ring, const DecodePlan& plan,
+                                               const Product& product, const char* weights,
+                                               int bytes_in_flight) {
   constexpr int kColumnBytes = kGroupRows * 2;
   const int end = plan.first_group(product, blockIdx.x + 1);
   for (int batch = plan.first_group(product, blockIdx.x); batch < end; batch += kBatchGroups) {
@@ -258,7 +264,8 @@ __device__ __forceinline__ void publish_embedding(Worker& worker, int token) {
   const int end = plan.first_group(down, blockIdx.x + 1) * kGroupRows;
   if (threadIdx.x >= kBatchRows) return;
 #pragma unroll 1
-  for (int row = plan.first_group(down, blockIdx.x) * kGroupRows + threadIdx.x; row < end; row += kBatchRows) {
+  for (int row = plan.first_group(down, blockIdx.x) * kGroupRows + threadIdx.x; row < end;
+       row += kBatchRows) {
     const T value = reinterpret_cast<const T*>(plan.embedding)[tiled_index(token, row, plan.shape.hidden)];
     publish<1>(worker.scratch(down.target + row), {float(value)}, worker.tag);
   }

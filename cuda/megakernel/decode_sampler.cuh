@@ -1,8 +1,9 @@
 // Picks the next token, in every block alike. Each block looks only at the logits that it computed.
 //
-// Sampling is the largest of logit / temperature plus Gumbel noise, so it needs no sums and no sorting. Top-k and
-// top-p become a bound on the distance from the largest logit, found a byte at a time in histograms that all
-// blocks add to. Every sum is of integers, so a seed gives the same token whatever order the blocks run in.
+// Sampling is the largest of logit / temperature plus Gumbel noise, so it needs no sums and no sorting. Top-k
+// and top-p become a bound on the distance from the largest logit, found a byte at a time in histograms that
+// all blocks add to. Every sum is of integers, so a seed gives the same token whatever order the blocks run
+// in.
 #pragma once
 
 #include "decode_plan.cuh"
@@ -18,7 +19,8 @@ class Sampler {
   __device__ __forceinline__ int sample(bool abort) {
     uint64_t best = 0;
     for_own_logits([&](int token, float logit) {
-      best = larger(best, fabsf(logit) < INFINITY ? candidate(logit, token) : candidate(INFINITY, kNotFinite));
+      best =
+          larger(best, fabsf(logit) < INFINITY ? candidate(logit, token) : candidate(INFINITY, kNotFinite));
     });
     best = grid_max(abort ? candidate(INFINITY, kAborted) : best);
     if (token_of(best) >= 0 && options_.temperature > 0) best = draw(score_of(best));
@@ -84,7 +86,8 @@ class Sampler {
 
   __device__ __forceinline__ uint64_t block_max(uint64_t value) {
 #pragma unroll
-    for (int step = 1; step < kWarpSize; step *= 2) value = larger(value, __shfl_xor_sync(kAllLanes, value, step));
+    for (int step = 1; step < kWarpSize; step *= 2)
+      value = larger(value, __shfl_xor_sync(kAllLanes, value, step));
     const uint64_t* of_warps = share_among_warps(value);
 #pragma unroll
     for (int warp = 0; warp < kWorkerWarps; ++warp) value = larger(value, of_warps[warp]);
@@ -93,7 +96,8 @@ class Sampler {
 
   __device__ __forceinline__ uint64_t grid_max(uint64_t value) {
     // Two buffers in turn: no block can be two exchanges ahead of another.
-    uint64_t* entries = reinterpret_cast<uint64_t*>(worker_.scratch(plan_.candidates)) + maxima_ % 2 * kMaxBlocks;
+    uint64_t* entries =
+        reinterpret_cast<uint64_t*>(worker_.scratch(plan_.candidates)) + maxima_ % 2 * kMaxBlocks;
     const uint32_t tag = maxima_++ % kTagMask + 1;
     value = block_max(value);
     if (threadIdx.x == 0) store_relaxed(entries + blockIdx.x, value | tag);
@@ -106,7 +110,8 @@ class Sampler {
 
   /// The sum of this thread's `amount` over all blocks. The totals only grow, so they never need clearing.
   __device__ __forceinline__ uint64_t grid_sum(uint64_t amount) {
-    uint64_t* bin = reinterpret_cast<uint64_t*>(worker_.scratch(plan_.histograms)) + sums_++ % 2 * kBins + threadIdx.x;
+    uint64_t* bin =
+        reinterpret_cast<uint64_t*>(worker_.scratch(plan_.histograms)) + sums_++ % 2 * kBins + threadIdx.x;
     add_relaxed(bin, amount << kArrivalBits | 1);
     uint64_t total;
     poll([&] {
@@ -125,7 +130,8 @@ class Sampler {
   }
 
   /// The least distance that takes in top-k tokens or, `by_mass`, top-p of the probability within `bound`.
-  __device__ __forceinline__ uint32_t narrow(uint32_t bound, bool by_mass, float largest, float inverse_temperature) {
+  __device__ __forceinline__ uint32_t narrow(uint32_t bound, bool by_mass, float largest,
+                                             float inverse_temperature) {
     SamplerShared& shared = worker_.shared().sampler;
     uint64_t wanted = options_.top_k;
     uint32_t prefix = 0;
@@ -136,13 +142,15 @@ class Sampler {
       for_own_logits([&](int, float logit) {
         const uint32_t key = distance(largest - logit, inverse_temperature);
         if (key > bound || key >> shift >> 8 != prefix) return;
-        const uint32_t weight = by_mass ? uint32_t(fast_exp((logit - largest) * inverse_temperature) * 0x1p31f) : 1;
+        const uint32_t weight =
+            by_mass ? uint32_t(fast_exp((logit - largest) * inverse_temperature) * 0x1p31f) : 1;
         // In two halves, because shared memory adds only 32 bits at a time.
         atomicAdd(&shared.bins[0][key >> shift & 0xff], weight & 0xffff);
         if (by_mass) atomicAdd(&shared.bins[1][key >> shift & 0xff], weight >> 16);
       });
       Worker::sync();
-      const uint64_t weight = grid_sum(shared.bins[0][threadIdx.x] + (uint64_t{shared.bins[1][threadIdx.x]} << 16));
+      const uint64_t weight =
+          grid_sum(shared.bins[0][threadIdx.x] + (uint64_t{shared.bins[1][threadIdx.x]} << 16));
 
       uint64_t through = weight, total = 0;
 #pragma unroll
@@ -186,15 +194,18 @@ class Sampler {
     uint32_t bound = kFarthest;
 #pragma unroll 1
     for (int by_mass = 0; by_mass < 2; ++by_mass) {
-      if (by_mass ? options_.top_p < 1 : options_.top_k > 0) bound = narrow(bound, by_mass, largest, inverse_temperature);
+      if (by_mass ? options_.top_p < 1 : options_.top_k > 0)
+        bound = narrow(bound, by_mass, largest, inverse_temperature);
     }
     const uint64_t stream = mix(mix(options_.seed + kGolden) + worker_.position * kGolden);
     uint64_t best = 0;
     for_own_logits([&](int token, float logit) {
       if (distance(largest - logit, inverse_temperature) > bound) return;
       // Small values of `uniform` make the large noise, and that is where floats are finest.
-      const float uniform = fminf((uint32_t(mix(stream + token * kGolden) >> 32) + 0.5f) * 0x1p-32f, 1 - 0x1p-24f);
-      best = larger(best, candidate((logit - largest) * inverse_temperature - __logf(-log1pf(-uniform)), token));
+      const float uniform =
+          fminf((uint32_t(mix(stream + token * kGolden) >> 32) + 0.5f) * 0x1p-32f, 1 - 0x1p-24f);
+      best =
+          larger(best, candidate((logit - largest) * inverse_temperature - __logf(-log1pf(-uniform)), token));
     });
     return grid_max(best);
   }

@@ -5,8 +5,9 @@
 //   U = T (V - d K S)      T = (I + A)^-1 diag(b),  A_ij = b_i (d_i / d_j) k_i.k_j for j < i
 //   O = d Q S + P U        P_ij = (d_i / d_j) q_i.k_j for j <= i
 //   S' = d_63 S + K^T (d_63 / d) U
-// `prepare_kernel` makes K, Q, T and P for all chunks at once. `scan_kernel` walks the chunks in order, with each
-// warp keeping 16 value columns of S in registers, transposed so that every result is the next left operand.
+// `prepare_kernel` makes K, Q, T and P for all chunks at once. `scan_kernel` walks the chunks in order, with
+// each warp keeping 16 value columns of S in registers, transposed so that every result is the next left
+// operand.
 #include <algorithm>
 
 #include "primitives/transpose.cuh"
@@ -43,15 +44,18 @@ struct DeltaArguments {
 
   /// An input of the convolution. Tokens before the first come from the state.
   __device__ __forceinline__ Floats<4> input(int token, int channel) const {
-    if (token >= 0) return load_elements<4>(projected + int64_t{min(token, tokens - 1)} * shape.rows() + channel);
+    if (token >= 0)
+      return load_elements<4>(projected + int64_t{min(token, tokens - 1)} * shape.rows() + channel);
     const float* past = state + channel * 4 + 3 + token;
     return {past[0], past[4], past[8], past[12]};
   }
 };
 
-/// sums (16 x 64) += left (16 x 16 Steps) times the transpose of 64 rows at `address`, perhaps lower triangular.
+/// sums (16 x 64) += left (16 x 16 Steps) times the transpose of 64 rows at `address`, perhaps lower
+/// triangular.
 template <typename T, int Steps, bool Triangular = false>
-__device__ __forceinline__ void multiply_transposed(float (&sums)[8][4], const uint32_t (&left)[Steps][4], uint32_t address) {
+__device__ __forceinline__ void multiply_transposed(float (&sums)[8][4], const uint32_t (&left)[Steps][4],
+                                                    uint32_t address) {
   address += lane_index() % 8 * kRowBytes + lane_index() / 8 * 16;
 #pragma unroll
   for (int step = 0; step < Steps; step += 2) {
@@ -66,9 +70,11 @@ __device__ __forceinline__ void multiply_transposed(float (&sums)[8][4], const u
 }
 
 template <typename T, int Steps>
-__device__ __forceinline__ void to_left_operand(uint32_t (&left)[Steps][4], const float (&sums)[2 * Steps][4]) {
+__device__ __forceinline__ void to_left_operand(uint32_t (&left)[Steps][4],
+                                                const float (&sums)[2 * Steps][4]) {
 #pragma unroll
-  for (int i = 0; i < 4 * Steps; ++i) left[i / 4][i % 4] = pack_pair<T>(sums[i / 2][i % 2 * 2], sums[i / 2][i % 2 * 2 + 1]);
+  for (int i = 0; i < 4 * Steps; ++i)
+    left[i / 4][i % 4] = pack_pair<T>(sums[i / 2][i % 2 * 2], sums[i / 2][i % 2 * 2 + 1]);
 }
 
 constexpr int kPrepareWarps = 8;
@@ -86,7 +92,8 @@ struct PrepareShared {
 
 /// Convolves eight tokens of a head, with four channels to a lane, and gives `take` each token's result.
 template <typename T, typename Take>
-__device__ __forceinline__ void convolve(const DeltaArguments<T>& arguments, int first_token, int channel, Take take) {
+__device__ __forceinline__ void convolve(const DeltaArguments<T>& arguments, int first_token, int channel,
+                                         Take take) {
   constexpr int kTokens = kChunk / kPrepareWarps;
   Floats<4> taps[4], inputs[kTokens + 3];
 #pragma unroll
@@ -99,7 +106,8 @@ __device__ __forceinline__ void convolve(const DeltaArguments<T>& arguments, int
   for (int token = 0; token < kTokens; ++token) {
     Floats<4>* window = inputs + token;
 #pragma unroll
-    for (int i = 0; i < 4; ++i) window[0][i] = silu(dot(taps[i], {window[0][i], window[1][i], window[2][i], window[3][i]}));
+    for (int i = 0; i < 4; ++i)
+      window[0][i] = silu(dot(taps[i], {window[0][i], window[1][i], window[2][i], window[3][i]}));
   }
   take(inputs);
 }
@@ -117,7 +125,8 @@ __device__ __forceinline__ void prepare_gates(const DeltaArguments<T>& arguments
     const int token = blockIdx.x * kChunk + row + i;
     shared.strengths[row + i] = 0;
     if (token >= arguments.tokens) continue;
-    const auto gates = load_elements<2>(arguments.projected + int64_t{token} * shape.rows() + shape.strength_row() + 2 * head);
+    const auto gates = load_elements<2>(arguments.projected + int64_t{token} * shape.rows() +
+                                        shape.strength_row() + 2 * head);
     shared.strengths[row + i] = sigmoid(gates[0]);
     logs[i] = log_decay(gates[1], constants[0], constants[1]);
   }
@@ -131,7 +140,8 @@ __device__ __forceinline__ void prepare_gates(const DeltaArguments<T>& arguments
 #pragma unroll
   for (int i = 0; i < 2; ++i) {
     const float own = shared.log_decays[row + i] = i ? through : through - logs[1];
-    *reinterpret_cast<Floats<4>*>(&packet.keys[row + i][kDeltaHeadSize]) = {fast_exp(own), fast_exp(whole - own)};
+    *reinterpret_cast<Floats<4>*>(&packet.keys[row + i][kDeltaHeadSize]) = {fast_exp(own),
+                                                                            fast_exp(whole - own)};
   }
 }
 
@@ -166,7 +176,8 @@ __device__ __forceinline__ void solve(const PrepareShared<T>& shared, Packet<T>&
 
 /// A block takes one chunk of one value head.
 template <typename T>
-__global__ __launch_bounds__(kPrepareWarps* kWarpSize, 2) void prepare_kernel(const __grid_constant__ DeltaArguments<T> arguments) {
+__global__ __launch_bounds__(kPrepareWarps* kWarpSize,
+                             2) void prepare_kernel(const __grid_constant__ DeltaArguments<T> arguments) {
   constexpr int kTokens = kChunk / kPrepareWarps;
   follow_earlier_kernels();
   const DeltaShape& shape = arguments.shape;
@@ -209,7 +220,9 @@ __global__ __launch_bounds__(kPrepareWarps* kWarpSize, 2) void prepare_kernel(co
   uint32_t left[8][4];
 #pragma unroll
   for (int step = 0; step < 8; ++step) {
-    load_matrices(left[step], shared_address(&(makes_p ? shared.queries : shared.keys)[block_row + lane % 16][step * 16 + lane / 16 * 8]));
+    load_matrices(left[step],
+                  shared_address(&(makes_p ? shared.queries
+                                           : shared.keys)[block_row + lane % 16][step * 16 + lane / 16 * 8]));
   }
   float products[8][4] = {};
   multiply_transposed<T>(products, left, shared_address(shared.keys));
@@ -242,15 +255,18 @@ constexpr int kScanColumns = kScanWarps * 16;
 template <typename T>
 class Scan {
  public:
-  __device__ __forceinline__ Scan(const DeltaArguments<T>& arguments, int column) : arguments_(arguments), column_(column) {}
+  __device__ __forceinline__ Scan(const DeltaArguments<T>& arguments, int column)
+      : arguments_(arguments), column_(column) {}
 
   __device__ __forceinline__ void run(Ring ring) {
     const int lane = lane_index();
-    float* stored = arguments_.state + arguments_.shape.channels() * 4 + (column_ + lane / 4) * kDeltaHeadSize + lane % 4 * 2;
+    float* stored = arguments_.state + arguments_.shape.channels() * 4 +
+                    (column_ + lane / 4) * kDeltaHeadSize + lane % 4 * 2;
     const auto for_pairs = [&](auto visit) {
 #pragma unroll
       for (int i = 0; i < 32; ++i) {
-        visit(*reinterpret_cast<float2*>(stored + i % 2 * 8 * kDeltaHeadSize + i / 2 * 8), state_[i / 2] + i % 2 * 2);
+        visit(*reinterpret_cast<float2*>(stored + i % 2 * 8 * kDeltaHeadSize + i / 2 * 8),
+              state_[i / 2] + i % 2 * 2);
       }
     };
     for_pairs([](float2 pair, float* own) { own[0] = pair.x, own[1] = pair.y; });
@@ -270,13 +286,16 @@ class Scan {
     for (int block = 0; block < 8; ++block, address += 8 * width) {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        visit(block, half, reinterpret_cast<uint32_t*>(address + half * 8), token + block * 8 < arguments_.tokens);
+        visit(block, half, reinterpret_cast<uint32_t*>(address + half * 8),
+              token + block * 8 < arguments_.tokens);
       }
     }
   }
 
   __device__ __forceinline__ void load_values(int first) {
-    for_own_words(first, [&](int block, int half, const uint32_t* word, bool exists) { values_[block][half] = exists ? *word : 0; });
+    for_own_words(first, [&](int block, int half, const uint32_t* word, bool exists) {
+      values_[block][half] = exists ? *word : 0;
+    });
   }
 
   /// d_i and d_63 / d_i for this lane's `k`th token of a block.
@@ -323,7 +342,8 @@ class Scan {
     advance_state(keys, tokens);
     Ring::release(keys);
     for_own_words(first, [&](int block, int half, uint32_t* word, bool exists) {
-      const uint32_t pair = transpose_matrix(pack_pair<T>(outputs[block][2 * half], outputs[block][2 * half + 1]));
+      const uint32_t pair =
+          transpose_matrix(pack_pair<T>(outputs[block][2 * half], outputs[block][2 * half + 1]));
       if (exists) *word = pair;
     });
   }
@@ -352,8 +372,9 @@ class Scan {
 };
 
 template <typename T>
-__global__ __launch_bounds__((kScanWarps + kWriterWarps) * kWarpSize, 1) void scan_kernel(
-    const __grid_constant__ DeltaArguments<T> arguments, int slots) {
+__global__ __launch_bounds__((kScanWarps + kWriterWarps) * kWarpSize,
+                             1) void scan_kernel(const __grid_constant__ DeltaArguments<T> arguments,
+                                                 int slots) {
   const Ring ring(shared_base(), slots);
   ring.init(kScanWarps);
   __syncthreads();
@@ -365,7 +386,8 @@ __global__ __launch_bounds__((kScanWarps + kWriterWarps) * kWarpSize, 1) void sc
     RingWriter writer(ring);
     const int chunks = ceil_div(arguments.tokens, kChunk);
     const char* pieces = reinterpret_cast<const char*>(arguments.packets + column / kDeltaHeadSize * chunks);
-    for (int i = 0; i < 3 * chunks; ++i) writer.push(pieces + int64_t{i} * kSlotBytes, kSlotBytes, slots, false);
+    for (int i = 0; i < 3 * chunks; ++i)
+      writer.push(pieces + int64_t{i} * kSlotBytes, kSlotBytes, slots, false);
     writer.settle();
   }
 }
@@ -384,7 +406,8 @@ __global__ void finish_kernel(const __grid_constant__ DeltaArguments<T> argument
 #pragma unroll
     for (int i = 0; i < 3; ++i) last[i] = arguments.input(arguments.tokens - 3 + i, channel);
 #pragma unroll
-    for (int i = 0; i < 4; ++i) reinterpret_cast<Floats<4>*>(arguments.state)[channel + i] = {last[0][i], last[1][i], last[2][i]};
+    for (int i = 0; i < 4; ++i)
+      reinterpret_cast<Floats<4>*>(arguments.state)[channel + i] = {last[0][i], last[1][i], last[2][i]};
     return;
   }
   const auto weights = load_floats<8>(arguments.norm + threadIdx.x % 16 * 8);
@@ -392,7 +415,8 @@ __global__ void finish_kernel(const __grid_constant__ DeltaArguments<T> argument
     const int column = first + threadIdx.x * 8, clamped = min(column, shape.width() - 8);
     T* address = arguments.mixed + int64_t{blockIdx.x} * shape.width() + clamped;
     auto values = load_elements<8>(address);
-    const auto gates = load_elements<8>(arguments.projected + int64_t{blockIdx.x} * shape.rows() + shape.channels() + clamped);
+    const auto gates = load_elements<8>(arguments.projected + int64_t{blockIdx.x} * shape.rows() +
+                                        shape.channels() + clamped);
     values = values * weights * inverse_rms(warp_sum<16>(dot(values, values)), shape.norm);
 #pragma unroll
     for (int i = 0; i < 8; ++i) values[i] *= silu(gates[i]);
@@ -410,10 +434,13 @@ cudaError_t mix_delta(Target target, Matrix mixed, Matrix projected, float* stat
                       const float* norm, void* scratch, DeltaShape shape) {
   return dispatch(target, [&]<typename T>(T, const DeviceTraits& device) {
     const int tokens = mixed.rows, slots = std::min(6, device.shared_bytes_per_block / kSlotStride);
-    const DeltaArguments<T> arguments{shape, tokens, static_cast<const T*>(projected.data), static_cast<T*>(mixed.data),
-                                      state, constants, norm, static_cast<Packet<T>*>(scratch)};
-    const LaunchShape prepare{dim3(ceil_div(tokens, kChunk), shape.value_heads), kPrepareWarps * kWarpSize, sizeof(PrepareShared<T>)};
-    const LaunchShape scan{dim3(shape.width() / kScanColumns), (kScanWarps + kWriterWarps) * kWarpSize, slots * kSlotStride};
+    const DeltaArguments<T> arguments{
+        shape,     tokens, static_cast<const T*>(projected.data), static_cast<T*>(mixed.data), state,
+        constants, norm,   static_cast<Packet<T>*>(scratch)};
+    const LaunchShape prepare{dim3(ceil_div(tokens, kChunk), shape.value_heads), kPrepareWarps * kWarpSize,
+                              sizeof(PrepareShared<T>)};
+    const LaunchShape scan{dim3(shape.width() / kScanColumns), (kScanWarps + kWriterWarps) * kWarpSize,
+                           slots * kSlotStride};
     const LaunchShape finish{dim3(tokens + ceil_div(shape.channels(), 4 * kFinishThreads)), kFinishThreads};
     cudaError_t error = launch<prepare_kernel<T>>(device, prepare, target.stream, arguments);
     if (!error) error = launch<scan_kernel<T>>(device, scan, target.stream, arguments, slots);

@@ -1,11 +1,12 @@
 // How blocks of the decode kernel hand values to each other, with no barrier and no fence.
 //
-// A float travels as one word whose lowest byte is a tag, and a reader loads the words it needs until each has
-// the tag it expects. That is one trip to L2 each way, and leaves 16 significant bits, twice those of bfloat16.
+// A float travels as one word whose lowest byte is a tag, and a reader loads the words it needs until each
+// has the tag it expects. That is one trip to L2 each way, and leaves 16 significant bits, twice those of
+// bfloat16.
 //
-// The tag changes with every layer. A launch starts with all tags at 0, which is never used, and each word that
-// is read is written on every step, so a stale word cannot match. No word is overwritten too early either: its
-// next value depends on results from every warp that reads it.
+// The tag changes with every layer. A launch starts with all tags at 0, which is never used, and each word
+// that is read is written on every step, so a stale word cannot match. No word is overwritten too early
+// either: its next value depends on results from every warp that reads it.
 #pragma once
 
 #include "primitives/relaxed.cuh"

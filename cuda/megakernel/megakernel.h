@@ -2,8 +2,8 @@
 //
 // A weight matrix is stored in tiles of 8 rows by 64 columns, swizzled as in primitives/shared_memory.cuh; a
 // group of 8 rows has its tiles side by side. So a run of bytes is ready for the tensor cores wherever it is
-// copied to, and decoding and prefill share one copy. Sizes are padded with zeros: widths to a multiple of 64,
-// attention heads to 64, 128 or 256, and DeltaNet heads to 128.
+// copied to, and decoding and prefill share one copy. Sizes are padded with zeros: widths to a multiple of
+// 64, attention heads to 64, 128 or 256, and DeltaNet heads to 128.
 //
 // The rows of a layer's first projection are
 //   attention: queries, keys, values, then gates if it has them; rotary pairs are neighbours
@@ -132,7 +132,8 @@ bool has_bfloat16();
 cudaError_t decode_sizes(const ModelShape& shape, DecodeSizes* sizes);
 cudaError_t decode(Target target, const DecodeArguments& arguments);
 
-/// Writes source[r][c] to row `rows[first_row + r]` and column `columns[c]` of tiled `weights`. A null map changes nothing.
+/// Writes source[r][c] to row `rows[first_row + r]` and column `columns[c]` of tiled `weights`. A null map
+/// changes nothing.
 cudaError_t pack(Target target, Matrix weights, Matrix source, Element source_element, const int* rows,
                  int first_row, const int* columns);
 cudaError_t embed(Target target, Matrix out, Matrix embedding, const int* tokens);

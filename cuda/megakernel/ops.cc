@@ -1,5 +1,5 @@
-// The tvm-ffi functions of `builtin:megakernel`. lib/llm/ops.ts has their signatures, which settle dtypes, layouts
-// and the sizes that tensors share; what depends on the model's shape is checked here.
+// The tvm-ffi functions of `builtin:megakernel`. lib/llm/ops.ts has their signatures, which settle dtypes,
+// layouts and the sizes that tensors share; what depends on the model's shape is checked here.
 #include <tvm/ffi/container/tensor.h>
 #include <tvm/ffi/extra/c_env_api.h>
 #include <tvm/ffi/extra/json.h>
@@ -18,9 +18,12 @@ using tvm::ffi::Optional;
 using tvm::ffi::String;
 using tvm::ffi::TensorView;
 
-#define NK_REQUIRE(condition) TVM_FFI_CHECK(condition, ValueError) << "The arguments do not fit the model's shape."
+#define NK_REQUIRE(condition) \
+  TVM_FFI_CHECK(condition, ValueError) << "The arguments do not fit the model's shape."
 
-void check(cudaError_t error) { TVM_FFI_CHECK(error == cudaSuccess, RuntimeError) << cudaGetErrorString(error); }
+void check(cudaError_t error) {
+  TVM_FFI_CHECK(error == cudaSuccess, RuntimeError) << cudaGetErrorString(error);
+}
 
 Element element_of(TensorView tensor) {
   if (tensor.dtype().code == kDLBfloat) return Element::kBFloat16;
@@ -28,14 +31,16 @@ Element element_of(TensorView tensor) {
 }
 
 Target target_of(TensorView tensor) {
-  return {element_of(tensor), static_cast<cudaStream_t>(TVMFFIEnvGetStream(kDLCUDA, tensor.device().device_id))};
+  return {element_of(tensor),
+          static_cast<cudaStream_t>(TVMFFIEnvGetStream(kDLCUDA, tensor.device().device_id))};
 }
 
 template <typename Value>
 Value* data_of(TensorView tensor, int64_t bytes_needed = 0) {
   int64_t bytes = tensor.dtype().bits / 8;
   for (int axis = 0; axis < tensor.ndim(); ++axis) bytes *= tensor.size(axis);
-  TVM_FFI_CHECK(bytes >= bytes_needed, ValueError) << "A tensor has " << bytes << " bytes, and needs " << bytes_needed;
+  TVM_FFI_CHECK(bytes >= bytes_needed, ValueError)
+      << "A tensor has " << bytes << " bytes, and needs " << bytes_needed;
   return static_cast<Value*>(tensor.data_ptr());
 }
 
@@ -63,11 +68,17 @@ struct Fields {
 ModelShape parse_shape(const String& text) {
   const Fields model{json::Parse(text)}, attention = model["attention"], delta = model["delta"];
   const auto is_delta = model["isDelta"].value.cast<json::Array>();
-  ModelShape shape{int(is_delta.size()), model["hidden"], model["mlp"], model["vocabulary"], model["norm"].norm(),
-                   {attention["queryHeads"], attention["kvHeads"], attention["headSize"], attention["context"],
-                    attention["norm"].norm(), attention["scale"], attention["gated"]},
+  ModelShape shape{int(is_delta.size()),
+                   model["hidden"],
+                   model["mlp"],
+                   model["vocabulary"],
+                   model["norm"].norm(),
+                   {attention["queryHeads"], attention["kvHeads"], attention["headSize"],
+                    attention["context"], attention["norm"].norm(), attention["scale"], attention["gated"]},
                    {delta["keyHeads"], delta["valueHeads"], delta["norm"].norm()}};
-  const auto divides = [](int divisor, int value) { return divisor > 0 && value > 0 && value % divisor == 0; };
+  const auto divides = [](int divisor, int value) {
+    return divisor > 0 && value > 0 && value % divisor == 0;
+  };
   const int head_size = shape.attention.head_size;
   NK_REQUIRE(shape.layers <= kMaxLayers && divides(64, shape.hidden) && divides(64, shape.mlp));
   NK_REQUIRE(shape.vocabulary > 0 && shape.vocabulary <= kMaxVocabulary);
@@ -97,7 +108,8 @@ Sampling parse_sampling(const String& text) {
                     uint64_t(fields["seed"].value.cast<int64_t>())};
   const auto stops = fields["stopTokens"].value.cast<json::Array>();
   NK_REQUIRE(stops.size() <= kMaxStopTokens);
-  for (size_t i = 0; i < kMaxStopTokens; ++i) sampling.stop_tokens[i] = i < stops.size() ? stops[i].cast<int>() : -1;
+  for (size_t i = 0; i < kMaxStopTokens; ++i)
+    sampling.stop_tokens[i] = i < stops.size() ? stops[i].cast<int>() : -1;
   return sampling;
 }
 
@@ -110,9 +122,9 @@ int64_t scratch_bytes_op(TensorView, String shape, int tokens) {
   return std::max(sizes.scratch, delta_scratch_bytes(shape_of(shape).delta, tokens));
 }
 
-void decode_op(TensorView mailbox, TensorView logits, TensorView seen, TensorView state, TensorView cache, TensorView scratch,
-               TensorView weights, TensorView embedding, TensorView constants, String shape_text, String sampling_text,
-               int token, int position, int steps) {
+void decode_op(TensorView mailbox, TensorView logits, TensorView seen, TensorView state, TensorView cache,
+               TensorView scratch, TensorView weights, TensorView embedding, TensorView constants,
+               String shape_text, String sampling_text, int token, int position, int steps) {
   const ModelShape& shape = shape_of(shape_text);
   const Sampling sampling = parse_sampling(sampling_text);
   DecodeSizes sizes;
@@ -121,14 +133,16 @@ void decode_op(TensorView mailbox, TensorView logits, TensorView seen, TensorVie
   NK_REQUIRE(position >= 0 && steps > 0 && int64_t{position} + steps <= shape.attention.context);
   const int64_t rows = (shape.vocabulary + 7) / 8 * 8;
   check(decode(target_of(weights),
-               {shape, sampling, data_of<char>(weights, sizes.weights), data_of<char>(embedding, rows * shape.hidden * 2),
-                data_of<float>(constants, sizes.constants), data_of<float>(state, sizes.state),
-                data_of<char>(cache, sizes.cache), data_of<uint32_t>(scratch, sizes.scratch),
-                data_of<float>(logits, rows * 4), data_of<uint8_t>(seen, rows),
-                data_of<int>(mailbox, (steps + int64_t{1}) * 4), token, position, steps}));
+               {shape, sampling, data_of<char>(weights, sizes.weights),
+                data_of<char>(embedding, rows * shape.hidden * 2), data_of<float>(constants, sizes.constants),
+                data_of<float>(state, sizes.state), data_of<char>(cache, sizes.cache),
+                data_of<uint32_t>(scratch, sizes.scratch), data_of<float>(logits, rows * 4),
+                data_of<uint8_t>(seen, rows), data_of<int>(mailbox, (steps + int64_t{1}) * 4), token,
+                position, steps}));
 }
 
-void pack_op(TensorView weights, TensorView source, int first_row, Optional<TensorView> rows, Optional<TensorView> columns) {
+void pack_op(TensorView weights, TensorView source, int first_row, Optional<TensorView> rows,
+             Optional<TensorView> columns) {
   NK_REQUIRE(first_row >= 0);
   check(pack(target_of(weights), tiled_matrix_of(weights), matrix_of(source), element_of(source),
              rows ? data_of<int>(rows.value(), (first_row + source.size(0)) * 4) : nullptr, first_row,
@@ -141,7 +155,8 @@ void embed_op(TensorView out, TensorView embedding, TensorView tokens) {
 
 void normalize_op(TensorView out, TensorView x, TensorView weight, String shape) {
   NK_REQUIRE(out.size(1) == shape_of(shape).hidden);
-  check(normalize(target_of(out), matrix_of(out), data_of<float>(x), data_of<float>(weight), shape_of(shape).norm));
+  check(normalize(target_of(out), matrix_of(out), data_of<float>(x), data_of<float>(weight),
+                  shape_of(shape).norm));
 }
 
 template <Epilogue Kind>
@@ -150,13 +165,15 @@ void project_op(TensorView out, TensorView x, TensorView weights) {
   check(project(target_of(x), matrix_of(out), matrix_of(x), tiled_matrix_of(weights), Kind));
 }
 
-void prepare_attention_op(TensorView projected, TensorView cache, TensorView norms, TensorView frequencies, String text,
-                          int position) {
+void prepare_attention_op(TensorView projected, TensorView cache, TensorView norms, TensorView frequencies,
+                          String text, int position) {
   const AttentionShape& shape = shape_of(text).attention;
-  NK_REQUIRE(projected.size(1) == shape.rows() && position >= 0 && position + projected.size(0) <= shape.context);
-  check(prepare_attention(target_of(cache), matrix_of(projected), data_of<void>(cache, 4 * shape.kv_heads * shape.head_stride()),
-                          data_of<float>(norms, 8 * shape.head_size), data_of<float>(frequencies, 2 * shape.head_size),
-                          shape, position));
+  NK_REQUIRE(projected.size(1) == shape.rows() && position >= 0 &&
+             position + projected.size(0) <= shape.context);
+  check(prepare_attention(target_of(cache), matrix_of(projected),
+                          data_of<void>(cache, 4 * shape.kv_heads * shape.head_stride()),
+                          data_of<float>(norms, 8 * shape.head_size),
+                          data_of<float>(frequencies, 2 * shape.head_size), shape, position));
 }
 
 void gate_attention_op(TensorView mixed, TensorView projected, String text) {
@@ -165,11 +182,12 @@ void gate_attention_op(TensorView mixed, TensorView projected, String text) {
   check(gate_attention(target_of(mixed), matrix_of(mixed), matrix_of(projected), shape));
 }
 
-void mix_delta_op(TensorView mixed, TensorView state, TensorView scratch, TensorView projected, TensorView constants,
-                  TensorView norm, String text) {
+void mix_delta_op(TensorView mixed, TensorView state, TensorView scratch, TensorView projected,
+                  TensorView constants, TensorView norm, String text) {
   const DeltaShape& shape = shape_of(text).delta;
   NK_REQUIRE(shape.key_heads > 0 && mixed.size(1) == shape.width() && projected.size(1) == shape.rows());
-  check(mix_delta(target_of(mixed), matrix_of(mixed), matrix_of(projected), data_of<float>(state, 4 * shape.state_floats()),
+  check(mix_delta(target_of(mixed), matrix_of(mixed), matrix_of(projected),
+                  data_of<float>(state, 4 * shape.state_floats()),
                   data_of<float>(constants, 16 * (shape.channels() + shape.value_heads)),
                   data_of<float>(norm, 4 * kDeltaHeadSize),
                   data_of<void>(scratch, delta_scratch_bytes(shape, mixed.size(0))), shape));

@@ -1,8 +1,8 @@
 // The matrix products of prefill: row-major activations times the transpose of tiled weights.
 //
-// A block computes 128 rows of the result. On Hopper it is persistent: one thread feeds a ring through TMA while
-// two warpgroups multiply, and the tile's width is chosen to fill the device. Elsewhere it is 128 wide, with
-// eight warps on mma and two buffers. Both end in the same epilogue.
+// A block computes 128 rows of the result. On Hopper it is persistent: one thread feeds a ring through TMA
+// while two warpgroups multiply, and the tile's width is chosen to fill the device. Elsewhere it is 128 wide,
+// with eight warps on mma and two buffers. Both end in the same epilogue.
 #include <algorithm>
 
 #include "common.cuh"
@@ -20,7 +20,8 @@ constexpr int kInputBytes = kTileRows * kPanelRowBytes;
 
 /// Finishes the 16 x 64 accumulators, `sums[0..31]`, that a warp holds at `row` and `column` of the product.
 template <typename T>
-__device__ __forceinline__ void finish(const Matrix& out, Epilogue epilogue, const float* sums, int row, int column) {
+__device__ __forceinline__ void finish(const Matrix& out, Epilogue epilogue, const float* sums, int row,
+                                       int column) {
   const int quad_lane = lane_index() % 4;
 #pragma unroll
   for (int half = 0; half < 2; ++half, sums += 2) {
@@ -43,8 +44,9 @@ __device__ __forceinline__ void finish(const Matrix& out, Epilogue epilogue, con
       }
       // Word i then holds this lane's outputs i and i + 4.
       quad_transpose(words);
-      store(column / 2 + 8 * quad_lane, {__byte_perm(words[0], words[1], 0x5410), __byte_perm(words[2], words[3], 0x5410),
-                                         __byte_perm(words[0], words[1], 0x7632), __byte_perm(words[2], words[3], 0x7632)});
+      store(column / 2 + 8 * quad_lane,
+            {__byte_perm(words[0], words[1], 0x5410), __byte_perm(words[2], words[3], 0x5410),
+             __byte_perm(words[0], words[1], 0x7632), __byte_perm(words[2], words[3], 0x7632)});
     } else {
 #pragma unroll
       for (int first = 0; first < 8; first += 4) {
@@ -72,10 +74,11 @@ struct Pipeline {
 constexpr int kHalfTileElements = kTileBytes / 4;
 
 template <typename T, int Width>
-__global__ __launch_bounds__(3 * kWarpgroupSize, 1) void project_kernel(const __grid_constant__ CUtensorMap x,
-                                                                        const __grid_constant__ CUtensorMap weights,
-                                                                        Matrix out, Epilogue epilogue, Divisor row_tiles,
-                                                                        int tiles, int panels) {
+__global__ __launch_bounds__(3 * kWarpgroupSize,
+                             1) void project_kernel(const __grid_constant__ CUtensorMap x,
+                                                    const __grid_constant__ CUtensorMap weights, Matrix out,
+                                                    Epilogue epilogue, Divisor row_tiles, int tiles,
+                                                    int panels) {
   using Shared = Pipeline<Width>;
   const uint32_t base = shared_base();
   Shared& shared = shared_at<Shared>(base);
@@ -96,7 +99,8 @@ __global__ __launch_bounds__(3 * kWarpgroupSize, 1) void project_kernel(const __
     prefetch_tensor_map(weights);
     wait_for_earlier_kernels();
     for (int tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
-      const int row = row_tiles.remainder(tile) * kTileRows, group = row_tiles.quotient(tile) * (Width / kGroupRows);
+      const int row = row_tiles.remainder(tile) * kTileRows,
+                group = row_tiles.quotient(tile) * (Width / kGroupRows);
       for (int panel = 0; panel < panels; ++panel, at.advance()) {
         shared.free[at.stage].wait(at.parity ^ 1);
         Barrier& full = shared.full[at.stage];
@@ -130,7 +134,8 @@ __global__ __launch_bounds__(3 * kWarpgroupSize, 1) void project_kernel(const __
       wgmma_wait<0>();
       pin_registers(sums);
       if (lane_index() == 0) shared.free[previous].arrive();
-      const int row = row_tiles.remainder(tile) * kTileRows + warp * 16, column = row_tiles.quotient(tile) * Width;
+      const int row = row_tiles.remainder(tile) * kTileRows + warp * 16,
+                column = row_tiles.quotient(tile) * Width;
 #pragma unroll
       for (int i = 0; i < Width; i += 64) finish<T>(out, epilogue, sums + i / 2, row, column + i);
     }
@@ -138,28 +143,32 @@ __global__ __launch_bounds__(3 * kWarpgroupSize, 1) void project_kernel(const __
 }
 
 template <typename T, int Width>
-cudaError_t launch_width(const DeviceTraits& device, cudaStream_t stream, Matrix out, Matrix x, Matrix weights,
-                         Epilogue epilogue) {
+cudaError_t launch_width(const DeviceTraits& device, cudaStream_t stream, Matrix out, Matrix x,
+                         Matrix weights, Epilogue epilogue) {
   const int64_t groups = weights.rows / kGroupRows, group_size = int64_t{kGroupRows} * weights.columns;
   CUtensorMap x_map, weight_map;
-  cudaError_t error = make_tensor_map<2>(&x_map, x.data, {x.columns, x.rows}, {1, x.stride}, {kPanelColumns, kTileRows});
+  cudaError_t error =
+      make_tensor_map<2>(&x_map, x.data, {x.columns, x.rows}, {1, x.stride}, {kPanelColumns, kTileRows});
   if (error) return error;
-  error = make_tensor_map<4>(&weight_map, weights.data, {kHalfTileElements, group_size / kHalfTileElements, groups, 1},
+  error = make_tensor_map<4>(&weight_map, weights.data,
+                             {kHalfTileElements, group_size / kHalfTileElements, groups, 1},
                              {1, kHalfTileElements, group_size, groups * group_size},
                              {kHalfTileElements, 2, Width / kGroupRows, 1}, CU_TENSOR_MAP_SWIZZLE_NONE);
   if (error) return error;
   const int row_tiles = ceil_div(x.rows, kTileRows), tiles = row_tiles * ceil_div(weights.rows, Width);
-  const LaunchShape shape{dim3(std::min(tiles, device.multiprocessors)), 3 * kWarpgroupSize, sizeof(Pipeline<Width>)};
-  return launch<project_kernel<T, Width>>(device, shape, stream, x_map, weight_map, out, epilogue, Divisor(row_tiles),
-                                          tiles, x.columns / kPanelColumns);
+  const LaunchShape shape{dim3(std::min(tiles, device.multiprocessors)), 3 * kWarpgroupSize,
+                          sizeof(Pipeline<Width>)};
+  return launch<project_kernel<T, Width>>(device, shape, stream, x_map, weight_map, out, epilogue,
+                                          Divisor(row_tiles), tiles, x.columns / kPanelColumns);
 }
 
 template <typename T>
-cudaError_t launch_projection(const DeviceTraits& device, cudaStream_t stream, Matrix out, Matrix x, Matrix weights,
-                              Epilogue epilogue) {
+cudaError_t launch_projection(const DeviceTraits& device, cudaStream_t stream, Matrix out, Matrix x,
+                              Matrix weights, Epilogue epilogue) {
   // Rounds of tiles, each costing its width and something for loading the activations.
   const auto cost = [&](int width) {
-    return ceil_div(ceil_div(x.rows, kTileRows) * ceil_div(weights.rows, width), device.multiprocessors) * (width + 40);
+    return ceil_div(ceil_div(x.rows, kTileRows) * ceil_div(weights.rows, width), device.multiprocessors) *
+           (width + 40);
   };
   const int width = std::min({256, 192, 128, 64}, [&](int a, int b) { return cost(a) < cost(b); });
   const auto run = width == 256   ? launch_width<T, 256>
@@ -176,7 +185,8 @@ constexpr int kStageBytes = 2 * kInputBytes;
 
 /// The warps form four rows of two, and each has 32 x 64 of the result.
 template <typename T>
-__global__ __launch_bounds__(kThreads, NK_SM >= 80 ? 2 : 1) void project_kernel(Matrix out, Matrix x, Matrix weights,
+__global__ __launch_bounds__(kThreads, NK_SM >= 80 ? 2 : 1) void project_kernel(Matrix out, Matrix x,
+                                                                                Matrix weights,
                                                                                 Epilogue epilogue) {
   follow_earlier_kernels();
   const uint32_t base = shared_base();
@@ -190,9 +200,11 @@ __global__ __launch_bounds__(kThreads, NK_SM >= 80 ? 2 : 1) void project_kernel(
       const int row = i + threadIdx.x / 8, chunk = threadIdx.x % 8;
       const int column = panel * kPanelColumns + chunk * kChunkColumns;
       const uint32_t target = stage + swizzled_offset<kTileRows>(row, chunk);
-      copy_async_16(target, static_cast<const T*>(x.data) + min(first_row + row, x.rows - 1) * x.stride + column);
-      copy_async_16(target + kInputBytes, static_cast<const T*>(weights.data) +
-                                              tiled_index(min(first_column + row, weights.rows - 1), column, x.columns));
+      copy_async_16(target,
+                    static_cast<const T*>(x.data) + min(first_row + row, x.rows - 1) * x.stride + column);
+      copy_async_16(target + kInputBytes,
+                    static_cast<const T*>(weights.data) +
+                        tiled_index(min(first_column + row, weights.rows - 1), column, x.columns));
     }
     copy_async_commit();
   };
@@ -209,7 +221,8 @@ __global__ __launch_bounds__(kThreads, NK_SM >= 80 ? 2 : 1) void project_kernel(
       uint32_t left[2][4], right[4];
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
-        load_matrices(left[i], stage + swizzled_offset<kTileRows>(warp_row + i * 16 + lane % 16, chunk + lane / 16));
+        load_matrices(left[i],
+                      stage + swizzled_offset<kTileRows>(warp_row + i * 16 + lane % 16, chunk + lane / 16));
       }
 #pragma unroll
       for (int pair = 0; pair < 4; ++pair) {
@@ -224,14 +237,16 @@ __global__ __launch_bounds__(kThreads, NK_SM >= 80 ? 2 : 1) void project_kernel(
     }
   }
 #pragma unroll
-  for (int i = 0; i < 2; ++i) finish<T>(out, epilogue, sums[i], first_row + warp_row + i * 16, first_column + warp_column);
+  for (int i = 0; i < 2; ++i)
+    finish<T>(out, epilogue, sums[i], first_row + warp_row + i * 16, first_column + warp_column);
 }
 
 template <typename T>
-cudaError_t launch_projection(const DeviceTraits& device, cudaStream_t stream, Matrix out, Matrix x, Matrix weights,
-                              Epilogue epilogue) {
+cudaError_t launch_projection(const DeviceTraits& device, cudaStream_t stream, Matrix out, Matrix x,
+                              Matrix weights, Epilogue epilogue) {
   const dim3 blocks(ceil_div(x.rows, kTileRows), ceil_div(weights.rows, kTileRows));
-  return launch<project_kernel<T>>(device, {blocks, kThreads, 2 * kStageBytes}, stream, out, x, weights, epilogue);
+  return launch<project_kernel<T>>(device, {blocks, kThreads, 2 * kStageBytes}, stream, out, x, weights,
+                                   epilogue);
 }
 
 #endif

@@ -1,8 +1,9 @@
-// A ring of slots in shared memory, which writer warps fill from global memory ahead of the warps that read it.
+// A ring of slots in shared memory, which writer warps fill from global memory ahead of the warps that read
+// it.
 //
-// Writers and readers walk the same sequence of pieces, one to a slot. On Hopper one thread hands the copies to
-// the copy engine, and mbarriers tell when a slot is full or free. Elsewhere two teams of warps take turns to
-// copy through their registers, and counters do the telling.
+// Writers and readers walk the same sequence of pieces, one to a slot. On Hopper one thread hands the copies
+// to the copy engine, and mbarriers tell when a slot is full or free. Elsewhere two teams of warps take turns
+// to copy through their registers, and counters do the telling.
 #pragma once
 
 #include "common.cuh"
@@ -132,7 +133,8 @@ class Ring {
   Cursor next_;
 };
 
-/// The writers' end. The block's last `kWriterWarps` warps make the same calls, in the threads that are `active`.
+/// The writers' end. The block's last `kWriterWarps` warps make the same calls, in the threads that are
+/// `active`.
 class RingWriter : Ring {
  public:
   __device__ __forceinline__ explicit RingWriter(const Ring& ring) : Ring(ring), oldest_(next_) {}
@@ -145,7 +147,8 @@ class RingWriter : Ring {
   /// Waits until `ready()`, or until the ring is closed.
   template <typename Ready>
   __device__ __forceinline__ void wait_until(Ready ready) {
-    for (Patience patience; !closed_ && !(NK_HOPPER ? ready() : __all_sync(kAllLanes, ready())); patience.spend()) {
+    for (Patience patience; !closed_ && !(NK_HOPPER ? ready() : __all_sync(kAllLanes, ready()));
+         patience.spend()) {
       closed_ = signals(begin_).closed;
       if (!NK_HOPPER) {
         closed_ = __any_sync(kAllLanes, closed_);
@@ -180,7 +183,8 @@ class RingWriter : Ring {
       wait_until([&] { return reached(slot.free, next_.lap * slot.readers); });
       if (closed_) return;
 #pragma unroll
-      for (int i = 0; i < kLoads; ++i) shared_at<uint4>(next_.slot + first + i * kTeamThreads * 16) = words[i];
+      for (int i = 0; i < kLoads; ++i)
+        shared_at<uint4>(next_.slot + first + i * kTeamThreads * 16) = words[i];
       count_warp(slot.full);
     }
 #endif

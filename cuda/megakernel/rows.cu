@@ -61,8 +61,8 @@ __global__ void normalize_kernel(Matrix out, const float* x, const float* weight
 
 /// A block takes a token, and its warps take the heads in turn.
 template <typename T, int HeadSize>
-__global__ void prepare_attention_kernel(Matrix projected, T* cache, const float* norms, const float* frequencies,
-                                         AttentionShape shape, int first_position) {
+__global__ void prepare_attention_kernel(Matrix projected, T* cache, const float* norms,
+                                         const float* frequencies, AttentionShape shape, int first_position) {
   constexpr int kValues = HeadSize / kWarpSize;
   follow_earlier_kernels();
   const int position = first_position + blockIdx.x, column = lane_index() * kValues;
@@ -76,7 +76,8 @@ __global__ void prepare_attention_kernel(Matrix projected, T* cache, const float
       values = rotate(shape.norm.size ? normalize_head(values, weights, shape.norm) : values);
     }
     if (cached_head >= 0) {
-      address = cache + cached_head * shape.head_stride() + int64_t{position} * (HeadSize + kRowPadding) + column;
+      address =
+          cache + cached_head * shape.head_stride() + int64_t{position} * (HeadSize + kRowPadding) + column;
     }
     store_elements(address, values);
   }
@@ -101,8 +102,8 @@ LaunchShape block_per_row(const Matrix& matrix) { return {dim3(matrix.rows), kTh
 cudaError_t pack(Target target, Matrix weights, Matrix source, Element source_element, const int* rows,
                  int first_row, const int* columns) {
   return dispatch(target, [&]<typename T>(T, const DeviceTraits& device) {
-    return launch<pack_kernel<T>>(device, block_per_row(source), target.stream, weights, source, source_element, rows,
-                                  first_row, columns);
+    return launch<pack_kernel<T>>(device, block_per_row(source), target.stream, weights, source,
+                                  source_element, rows, first_row, columns);
   });
 }
 
@@ -122,8 +123,9 @@ cudaError_t prepare_attention(Target target, Matrix projected, void* cache, cons
                               const float* frequencies, AttentionShape shape, int position) {
   return dispatch(target, [&]<typename T>(T, const DeviceTraits& device) {
     const auto run = [&]<int HeadSize>() {
-      return launch<prepare_attention_kernel<T, HeadSize>>(device, block_per_row(projected), target.stream, projected,
-                                                           static_cast<T*>(cache), norms, frequencies, shape, position);
+      return launch<prepare_attention_kernel<T, HeadSize>>(device, block_per_row(projected), target.stream,
+                                                           projected, static_cast<T*>(cache), norms,
+                                                           frequencies, shape, position);
     };
     return shape.head_size == 64    ? run.template operator()<64>()
            : shape.head_size == 128 ? run.template operator()<128>()

@@ -7,7 +7,16 @@
 namespace nk::megakernel {
 
 /// Counters 2s and 2s + 1 are the wait for the input of product s and the product itself. These follow.
-enum Lap { kDeltaWait = 14, kDeltaLap, kAttentionWait, kAttentionLap, kMergeLap, kSampleLap, kEmbedLap, kLaps };
+enum Lap {
+  kDeltaWait = 14,
+  kDeltaLap,
+  kAttentionWait,
+  kAttentionLap,
+  kMergeLap,
+  kSampleLap,
+  kEmbedLap,
+  kLaps
+};
 
 struct StageClock {
 #ifdef NK_STAGE_CLOCK

@@ -15,7 +15,10 @@ import { SOURCE_DTYPES } from "./ops.js";
 const PREFIXES = ["model.", "model.language_model.", ""];
 
 const IndexSchema = v.object({
-  weight_map: v.record(v.string(), v.pipe(v.string(), v.check(isSafePath, "Expected a path inside the folder"))),
+  weight_map: v.record(
+    v.string(),
+    v.pipe(v.string(), v.check(isSafePath, "Expected a path inside the folder")),
+  ),
 });
 
 /** The files that hold the weights, relative to the folder. */
@@ -47,7 +50,10 @@ export class Checkpoint {
 
   async #add(path: string): Promise<void> {
     if (!existsSync(path)) {
-      throw new KernelError("NOT_FOUND", `${path} does not exist. The weights must be in the safetensors format.`);
+      throw new KernelError(
+        "NOT_FOUND",
+        `${path} does not exist. The weights must be in the safetensors format.`,
+      );
     }
     const file = await open(path);
     this.#files.push(file);
@@ -62,7 +68,10 @@ export class Checkpoint {
     const tensor = this.#tensors.get(fullName);
     const subject = `The checkpoint in ${this.folder}`;
     if (!tensor) {
-      throw new KernelError("INVALID_FILE", `${subject} has no tensor "${fullName}", which its config calls for.`);
+      throw new KernelError(
+        "INVALID_FILE",
+        `${subject} has no tensor "${fullName}", which its config calls for.`,
+      );
     }
     if (!SOURCE_DTYPES.includes(tensor.dtype.name)) {
       throw new KernelError(

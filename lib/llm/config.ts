@@ -105,14 +105,20 @@ export async function readConfig(folder: string): Promise<ModelConfig> {
   const source = join(folder, FILES.config);
   const outer = await readJson(folder, FILES.config, OuterSchema);
   if (!outer) {
-    throw new KernelError("NOT_FOUND", `${source} does not exist. A model's folder is what \`save_pretrained\` writes.`);
+    throw new KernelError(
+      "NOT_FOUND",
+      `${source} does not exist. A model's folder is what \`save_pretrained\` writes.`,
+    );
   }
   const unsupported = (found: string, needed: string) =>
     new KernelError("UNSUPPORTED_MODEL", `${source} has ${found}, but node-kernels runs only ${needed}.`);
   const family = FAMILIES.get(outer.model_type);
   if (!family) throw unsupported(`the model type "${outer.model_type}"`, [...FAMILIES.keys()].join(", "));
   if (outer.quantization_config ?? outer.text_config?.quantization_config ?? outer.quantization) {
-    throw unsupported("quantised weights", "bfloat16, float16 and float32 ones. Use the model that it was made from");
+    throw unsupported(
+      "quantised weights",
+      "bfloat16, float16 and float32 ones. Use the model that it was made from",
+    );
   }
   const text = checkShape(outer.text_config ?? outer, TextSchema, source, "INVALID_FILE");
   const atMost = (name: string, value: number, limit: number) => {
@@ -121,7 +127,8 @@ export async function readConfig(folder: string): Promise<ModelConfig> {
   };
   const invalid = (problem: string) => new KernelError("INVALID_FILE", `${source} is malformed: ${problem}.`);
 
-  if (!["silu", "swish"].includes(text.hidden_act)) throw unsupported(`the activation "${text.hidden_act}"`, "silu");
+  if (!["silu", "swish"].includes(text.hidden_act))
+    throw unsupported(`the activation "${text.hidden_act}"`, "silu");
   for (const name of ["attention_bias", "mlp_bias", "use_sliding_window"] as const) {
     if (text[name]) throw unsupported(`${name} set`, "models without it");
   }
@@ -138,18 +145,24 @@ export async function readConfig(folder: string): Promise<ModelConfig> {
     Array.from({ length: layers }, (_, i) => !!family.hybrid && (i + 1) % text.full_attention_interval !== 0);
 
   const queryHeads = text.num_attention_heads;
-  const kvHeads = text.num_key_value_heads === null ? queryHeads : (text.num_key_value_heads ?? family.kvHeads ?? queryHeads);
+  const kvHeads =
+    text.num_key_value_heads === null
+      ? queryHeads
+      : (text.num_key_value_heads ?? family.kvHeads ?? queryHeads);
   const headSize = text.head_dim ?? family.headSize ?? Math.floor(text.hidden_size / queryHeads);
   const { linear_num_key_heads: keyHeads, linear_num_value_heads: valueHeads } = text;
-  if (queryHeads % kvHeads !== 0) throw invalid(`${kvHeads} KV heads do not divide ${queryHeads} attention heads`);
-  if (valueHeads % keyHeads !== 0) throw invalid(`${keyHeads} key heads do not divide ${valueHeads} value heads`);
+  if (queryHeads % kvHeads !== 0)
+    throw invalid(`${kvHeads} KV heads do not divide ${queryHeads} attention heads`);
+  if (valueHeads % keyHeads !== 0)
+    throw invalid(`${keyHeads} key heads do not divide ${valueHeads} value heads`);
   atMost("num_attention_heads", queryHeads, 256);
   atMost("linear_num_value_heads", valueHeads, 256);
   atMost("head_dim", headSize, HEAD_SIZES.at(-1)!);
 
   const given = text.rope_scaling ?? text.rope_parameters ?? {};
   const ropeType = given.rope_type ?? given.type ?? "default";
-  if (!ROPE_TYPES.includes(ropeType)) throw unsupported(`the rope type ${JSON.stringify(ropeType)}`, ROPE_TYPES.join(", "));
+  if (!ROPE_TYPES.includes(ropeType))
+    throw unsupported(`the rope type ${JSON.stringify(ropeType)}`, ROPE_TYPES.join(", "));
   const maxPositions = text.max_position_embeddings ?? family.maxPositions;
   const defaults = {
     rope_theta: text.rope_theta ?? 10000,
@@ -158,7 +171,8 @@ export async function readConfig(folder: string): Promise<ModelConfig> {
   };
   const rope = checkShape({ ...defaults, ...given, rope_type: ropeType }, RopeSchema, source, "INVALID_FILE");
   const rotated = family.hybrid ? Math.floor(headSize * rope.partial_rotary_factor) : headSize;
-  if (rotated % 2 !== 0 || rotated === 0) throw invalid(`${rotated} dimensions of a head cannot be rotated in pairs`);
+  if (rotated % 2 !== 0 || rotated === 0)
+    throw invalid(`${rotated} dimensions of a head cannot be rotated in pairs`);
 
   const generation = await readJson(folder, FILES.generation, v.object({ eos_token_id: stopTokens }));
   return {

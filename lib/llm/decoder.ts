@@ -33,7 +33,10 @@ export class Decoder {
     const embedding = memory.own(memory.matrix(layout.embedding));
     this.#tensors = [memory.own(tensor), logits, seen, state, cache, scratch, weights, embedding, constants];
     this.#mailbox = new Int32Array(buffer);
-    this.maxSteps = Math.min(MAX_STEPS, Math.ceil(LAUNCH_BYTES / (weights.layout.bytes + cache.layout.bytes)));
+    this.maxSteps = Math.min(
+      MAX_STEPS,
+      Math.ceil(LAUNCH_BYTES / (weights.layout.bytes + cache.layout.bytes)),
+    );
   }
 
   /** Makes the running launch end with its current step, which then gives no token. */
@@ -45,7 +48,13 @@ export class Decoder {
    * Feeds `token` at `position`, and then each token that comes out. `onStep` gets every step's token or outcome,
    * and must not throw. Ends after `steps`, a stop token or an outcome.
    */
-  async run(token: number, position: number, steps: number, sampling: Sampling, onStep: (token: number) => void): Promise<void> {
+  async run(
+    token: number,
+    position: number,
+    steps: number,
+    sampling: Sampling,
+    onStep: (token: number) => void,
+  ): Promise<void> {
     const mailbox = this.#mailbox;
     mailbox.fill(PENDING)[0] = 0;
     const { shapeJson } = this.memory.plan.layout;

@@ -53,7 +53,12 @@ export class Engine {
   }
 
   /** Follows `prepare`. Gives `onToken`, which must not throw, up to `count` tokens. */
-  async decode({ prompt, signal }: Request, count: number, sampling: Sampling, onToken: (token: number) => void): Promise<void> {
+  async decode(
+    { prompt, signal }: Request,
+    count: number,
+    sampling: Sampling,
+    onToken: (token: number) => void,
+  ): Promise<void> {
     if (sampling.repetitionPenalty !== 1) {
       const seen = new Uint8Array(this.memory.seen.numel);
       for (const token of prompt) seen[token] = 1;
@@ -81,8 +86,12 @@ export class Engine {
     if (next === NOT_FINITE) {
       const position = history.length - 1;
       this.reset();
-      const cause = this.memory.dtype === "float16" ? "overflows float16, or has damaged weights" : "has damaged weights";
-      throw new KernelError("KERNEL_FAILED", `The logits at position ${position} are not finite: the model ${cause}.`);
+      const cause =
+        this.memory.dtype === "float16" ? "overflows float16, or has damaged weights" : "has damaged weights";
+      throw new KernelError(
+        "KERNEL_FAILED",
+        `The logits at position ${position} are not finite: the model ${cause}.`,
+      );
     }
   }
 

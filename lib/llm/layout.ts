@@ -73,15 +73,22 @@ interface Mixer {
   readonly memory: number;
 }
 
-function attentionMixer({ attention, hidden, normOffset }: ModelConfig, padded: number, context: number): Mixer {
+function attentionMixer(
+  { attention, hidden, normOffset }: ModelConfig,
+  padded: number,
+  context: number,
+): Mixer {
   const { queryHeads, kvHeads, headSize, gated, normed } = attention;
   const pairs = attention.frequencies.length;
-  const pairUp: IndexMap = (index) => (index < 2 * pairs ? 2 * (index % pairs) + Math.floor(index / pairs) : index);
+  const pairUp: IndexMap = (index) =>
+    index < 2 * pairs ? 2 * (index % pairs) + Math.floor(index / pairs) : index;
   const width = queryHeads * padded;
   const gateRow = width + 2 * kvHeads * padded;
   // The checkpoint follows each head's queries with its gates.
   const stride = gated ? 2 * headSize : headSize;
-  const queries = spread(stride, padded, 0, (index) => (index < headSize ? pairUp(index) : gateRow + index - headSize));
+  const queries = spread(stride, padded, 0, (index) =>
+    index < headSize ? pairUp(index) : gateRow + index - headSize,
+  );
   const kvShape = [kvHeads * headSize, hidden];
   const norm = (name: string, first: number): ConstantSource => ({
     name: `self_attn.${name}.weight`,
@@ -95,9 +102,17 @@ function attentionMixer({ attention, hidden, normOffset }: ModelConfig, padded: 
     input: [
       { name: "self_attn.q_proj.weight", shape: [queryHeads * stride, hidden], rows: queries },
       { name: "self_attn.k_proj.weight", shape: kvShape, rows: spread(headSize, padded, width, pairUp) },
-      { name: "self_attn.v_proj.weight", shape: kvShape, rows: spread(headSize, padded, width + kvHeads * padded) },
+      {
+        name: "self_attn.v_proj.weight",
+        shape: kvShape,
+        rows: spread(headSize, padded, width + kvHeads * padded),
+      },
     ],
-    output: { name: "self_attn.o_proj.weight", shape: [hidden, queryHeads * headSize], columns: spread(headSize, padded) },
+    output: {
+      name: "self_attn.o_proj.weight",
+      shape: [hidden, queryHeads * headSize],
+      columns: spread(headSize, padded),
+    },
     constants: [[2 * padded, normed ? [norm("q_norm", 0), norm("k_norm", padded)] : []]],
     memory: 2 * kvHeads * context * (padded + ROW_PADDING),
   };
@@ -111,16 +126,26 @@ function deltaMixer({ delta, hidden }: ModelConfig): Mixer {
   const [storedKeys, storedValues] = [2 * keyHeads * keySize, valueHeads * valueSize];
   const keys = spread(keySize, DELTA_HEAD_SIZE);
   const values = (first: number) => spread(valueSize, DELTA_HEAD_SIZE, first);
-  const channel: IndexMap = (index) => (index < storedKeys ? keys(index) : values(valueRow)(index - storedKeys));
-  const tap: IndexMap = (index) => (channel(Math.floor(index / taps)) + 1) * CONVOLUTION_TAPS - taps + (index % taps);
+  const channel: IndexMap = (index) =>
+    index < storedKeys ? keys(index) : values(valueRow)(index - storedKeys);
+  const tap: IndexMap = (index) =>
+    (channel(Math.floor(index / taps)) + 1) * CONVOLUTION_TAPS - taps + (index % taps);
   return {
     rows: roundUp(channels + width + 2 * valueHeads, 8),
     width,
     input: [
       { name: "linear_attn.in_proj_qkv.weight", shape: [storedKeys + storedValues, hidden], rows: channel },
       { name: "linear_attn.in_proj_z.weight", shape: [storedValues, hidden], rows: values(channels) },
-      { name: "linear_attn.in_proj_b.weight", shape: [valueHeads, hidden], rows: spread(1, 2, channels + width) },
-      { name: "linear_attn.in_proj_a.weight", shape: [valueHeads, hidden], rows: spread(1, 2, channels + width + 1) },
+      {
+        name: "linear_attn.in_proj_b.weight",
+        shape: [valueHeads, hidden],
+        rows: spread(1, 2, channels + width),
+      },
+      {
+        name: "linear_attn.in_proj_a.weight",
+        shape: [valueHeads, hidden],
+        rows: spread(1, 2, channels + width + 1),
+      },
     ],
     output: { name: "linear_attn.out_proj.weight", shape: [hidden, storedValues], columns: values(0) },
     constants: [
@@ -128,7 +153,12 @@ function deltaMixer({ delta, hidden }: ModelConfig): Mixer {
         4 * (channels + valueHeads),
         [
           { name: "linear_attn.conv1d.weight", shape: [storedKeys + storedValues, 1, taps], place: tap },
-          { name: "linear_attn.A_log", shape: [valueHeads], place: spread(1, 4, 4 * channels), convert: Math.exp },
+          {
+            name: "linear_attn.A_log",
+            shape: [valueHeads],
+            place: spread(1, 4, 4 * channels),
+            convert: Math.exp,
+          },
           { name: "linear_attn.dt_bias", shape: [valueHeads], place: spread(1, 4, 4 * channels + 1) },
         ],
       ],
@@ -182,7 +212,10 @@ export function layOut(config: ModelConfig, context: number) {
       sources: [{ name, shape: [config.hidden], convert: (weight) => weight + config.normOffset }],
     });
 
-  const mixers = { attention: attentionMixer(config, shape.attention.headSize, context), delta: deltaMixer(config) };
+  const mixers = {
+    attention: attentionMixer(config, shape.attention.headSize, context),
+    delta: deltaMixer(config),
+  };
   const gateAndUp = ["gate", "up"].map((name, index) => ({
     name: `mlp.${name}_proj.weight`,
     shape: [config.mlp, config.hidden],
@@ -198,7 +231,9 @@ export function layOut(config: ModelConfig, context: number) {
       isDelta,
       inputNorm: norm(`${prefix}input_layernorm.weight`),
       input: matrix(prefix, mixer.rows, shape.hidden, mixer.input),
-      constants: mixer.constants.map(([length, sources]) => constants.add(length, { sources: named(prefix, sources) })),
+      constants: mixer.constants.map(([length, sources]) =>
+        constants.add(length, { sources: named(prefix, sources) }),
+      ),
       memory: (isDelta ? state : cache).add(mixer.memory, {}),
       output: matrix(prefix, shape.hidden, mixer.width, [mixer.output]),
       mlpNorm: norm(`${prefix}post_attention_layernorm.weight`),
@@ -208,8 +243,21 @@ export function layOut(config: ModelConfig, context: number) {
   });
   norm("norm.weight");
   const table = (name: string) =>
-    matrix("", roundUp(config.vocabulary, 8), shape.hidden, [{ name, shape: [config.vocabulary, config.hidden] }]);
+    matrix("", roundUp(config.vocabulary, 8), shape.hidden, [
+      { name, shape: [config.vocabulary, config.hidden] },
+    ]);
   const head = table(config.tied ? EMBEDDING : LM_HEAD);
   const embedding = config.tied ? head : table(EMBEDDING);
-  return { config, shape, shapeJson: JSON.stringify(shape), weights, constants, state, cache, frequencies, layers, embedding };
+  return {
+    config,
+    shape,
+    shapeJson: JSON.stringify(shape),
+    weights,
+    constants,
+    state,
+    cache,
+    frequencies,
+    layers,
+    embedding,
+  };
 }

@@ -36,7 +36,8 @@ const MAX_CONTEXT = 2 ** 24;
 
 /** Loads a language model from a folder, or else from the Hub repo `owner/name`. */
 export async function loadModel(repoOrFolder: string, options: LoadOptions = {}): Promise<Model> {
-  if (typeof repoOrFolder !== "string") throw invalidArgument("The first argument of loadModel", "a string", repoOrFolder);
+  if (typeof repoOrFolder !== "string")
+    throw invalidArgument("The first argument of loadModel", "a string", repoOrFolder);
   checkRules("loadModel", options, {
     maxContext: wholeFrom(1),
     device: ['"cuda" or "cuda:N"', (value) => typeof value === "string"],
@@ -51,14 +52,25 @@ async function load(source: string, options: LoadOptions): Promise<Model> {
   const { signal, onProgress } = options;
   const isLocal = existsSync(source);
   if (!isLocal && !isRepoId(source)) {
-    throw new KernelError("NOT_FOUND", `"${String(source)}" is neither a folder nor a Hub repo of the form owner/name.`);
+    throw new KernelError(
+      "NOT_FOUND",
+      `"${String(source)}" is neither a folder nor a Hub repo of the form owner/name.`,
+    );
   }
   if (isLocal && options.revision !== undefined) {
-    throw new KernelError("INVALID_ARGUMENT", `${source} is a folder, which has no revision. Leave the option out.`);
+    throw new KernelError(
+      "INVALID_ARGUMENT",
+      `${source} is a folder, which has no revision. Leave the option out.`,
+    );
   }
   const download = async (files: string[], revision?: string) => {
     const { downloadModelFiles } = await import("../hub/model.js");
-    return downloadModelFiles(source, { revision, signal, onProgress, include: (path) => files.includes(path) });
+    return downloadModelFiles(source, {
+      revision,
+      signal,
+      onProgress,
+      include: (path) => files.includes(path),
+    });
   };
 
   const folder = isLocal ? source : await download(Object.values(FILES), options.revision);
@@ -76,7 +88,10 @@ async function load(source: string, options: LoadOptions): Promise<Model> {
     const [first] = sourcesOf(layout).map((tensor) => checkpoint.find(tensor));
     const tokenizer = await Tokenizer.read(folder);
     const { ops, attend, plan } = await prepareGpu(layout, options.device);
-    memory = new DeviceMemory(plan, plan.hasBFloat16 && first!.dtype.name !== "float16" ? "bfloat16" : "float16");
+    memory = new DeviceMemory(
+      plan,
+      plan.hasBFloat16 && first!.dtype.name !== "float16" ? "bfloat16" : "float16",
+    );
     await loadWeights(ops, checkpoint, memory, (loaded, total) => {
       signal?.throwIfAborted();
       onProgress?.({ phase: "load", repo: source, loaded, total });
@@ -93,7 +108,8 @@ async function load(source: string, options: LoadOptions): Promise<Model> {
 function contextOf({ maxPositions }: ModelConfig, wanted: number | undefined): number {
   const limit = Math.min(maxPositions, MAX_CONTEXT);
   if (wanted === undefined) return Math.min(limit, DEFAULT_CONTEXT);
-  if (wanted > limit) throw invalidArgument("maxContext", `at most ${limit}, the positions that this model has`, wanted);
+  if (wanted > limit)
+    throw invalidArgument("maxContext", `at most ${limit}, the positions that this model has`, wanted);
   return wanted;
 }
 

@@ -30,7 +30,14 @@ export async function loadWeights(
 
   const maps = new Map<IndexMap, Tensor>();
   const upload = (map: IndexMap | undefined, length: number) => {
-    if (map && !maps.has(map)) maps.set(map, Tensor.from(Int32Array.from({ length }, (_, i) => map(i)), { device }));
+    if (map && !maps.has(map))
+      maps.set(
+        map,
+        Tensor.from(
+          Int32Array.from({ length }, (_, i) => map(i)),
+          { device },
+        ),
+      );
     return map && maps.get(map);
   };
   const laneBytes = Math.floor(memory.workspace.numel / LANES / 256) * 256;
@@ -40,7 +47,10 @@ export async function loadWeights(
     const slabRows = Math.floor(laneBytes / (columns * dtype.bytes));
     return Array.from({ length: Math.ceil(rows / slabRows) }, (_, index) => async (lane: number) => {
       const first = index * slabRows;
-      using slab = carve(memory.workspace, lane * laneBytes, dtype.name, [Math.min(slabRows, rows - first), columns]);
+      using slab = carve(memory.workspace, lane * laneBytes, dtype.name, [
+        Math.min(slabRows, rows - first),
+        columns,
+      ]);
       await read(slab, descriptor, position + first * columns * dtype.bytes);
       using target = memory.matrix(matrix);
       ops.llm_pack(target, slab, first, upload(source.rows, rows), upload(source.columns, columns));
@@ -59,13 +69,18 @@ export async function loadWeights(
   };
 
   const tasks: ((lane: number) => Promise<void>)[] = [
-    ...layout.weights.regions.flatMap((matrix) => matrix.sources.flatMap((source) => matrixTasks(matrix, source))),
-    ...layout.constants.regions.flatMap(({ offset, sources }) => sources.map((source) => () => loadConstant(offset, source))),
+    ...layout.weights.regions.flatMap((matrix) =>
+      matrix.sources.flatMap((source) => matrixTasks(matrix, source)),
+    ),
+    ...layout.constants.regions.flatMap(({ offset, sources }) =>
+      sources.map((source) => () => loadConstant(offset, source)),
+    ),
   ].reverse();
   const failures: unknown[] = [];
   // Every lane stops before an error goes up, since the files are then closed.
   const work = async (lane: number) => {
-    while (tasks.length > 0 && failures.length === 0) await tasks.pop()!(lane).catch((error) => failures.push(error));
+    while (tasks.length > 0 && failures.length === 0)
+      await tasks.pop()!(lane).catch((error) => failures.push(error));
   };
   await Promise.all(Array.from({ length: LANES }, (_, lane) => work(lane)));
   for (const map of maps.values()) map.dispose();

@@ -51,7 +51,8 @@ export function planMemory(ops: Ops, layout: Layout, device: DeviceName): Memory
   }
   const { weights, constants, state, cache, shape } = layout;
   const activationBytes = 2 * Object.values(activationWidths(layout)).reduce((sum, width) => sum + width);
-  const affordable = (2 * weights.length * WORKSPACE_SHARE) / (activationBytes + scratchFor(MAX_CHUNK) / MAX_CHUNK);
+  const affordable =
+    (2 * weights.length * WORKSPACE_SHARE) / (activationBytes + scratchFor(MAX_CHUNK) / MAX_CHUNK);
   const wanted = Math.min(MAX_CHUNK, shape.attention.context, affordable - CHUNK_MULTIPLE);
   const chunk = Math.max(MIN_CHUNK, roundUp(wanted, CHUNK_MULTIPLE));
   const scratchBytes = scratchFor(chunk);
@@ -73,7 +74,8 @@ export function planMemory(ops: Ops, layout: Layout, device: DeviceName): Memory
   return { layout, device, hasBFloat16, chunk, activationBytes, scratchBytes, totalBytes };
 }
 
-export const viewOf = (tensor: Tensor, { offset, length }: Region): Tensor => tensor.slice(0, offset, offset + length);
+export const viewOf = (tensor: Tensor, { offset, length }: Region): Tensor =>
+  tensor.slice(0, offset, offset + length);
 
 /** Views the bytes from `offset` on as a tensor. */
 export function carve(bytes: Tensor, offset: number, dtype: DType, shape: Shape): Tensor {

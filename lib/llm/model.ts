@@ -61,7 +61,9 @@ export class Model implements Disposable {
   /** The logits of the token after the prompt. */
   async logits(prompt: Prompt): Promise<Float32Array> {
     const tokens = this.#tokensOf(prompt);
-    return this.#inTurn([], ({ signal }) => this.#engine.logits({ prompt: tokens, stable: Infinity, signal }));
+    return this.#inTurn([], ({ signal }) =>
+      this.#engine.logits({ prompt: tokens, stable: Infinity, signal }),
+    );
   }
 
   /** Makes the next call start afresh, reusing nothing. */
@@ -99,17 +101,22 @@ export class Model implements Disposable {
         `The prompt has ${size}, but the context holds ${this.maxContext} tokens. Shorten it, or load the model with a larger maxContext.`,
       );
     if (typeof prompt === "string") {
-      if (prompt.length > this.maxContext * MAX_CHARACTERS_PER_TOKEN) throw tooLong(`${prompt.length} characters`);
+      if (prompt.length > this.maxContext * MAX_CHARACTERS_PER_TOKEN)
+        throw tooLong(`${prompt.length} characters`);
       prompt = this.#tokenizerFor("a prompt of text").encode(prompt);
     }
     const tokens = checkTokens("prompt", prompt, this.vocabularySize);
     if (tokens.length > this.maxContext) throw tooLong(`${tokens.length} tokens`);
-    if (tokens.length === 0) throw new KernelError("INVALID_ARGUMENT", "The prompt is empty. It needs at least one token.");
+    if (tokens.length === 0)
+      throw new KernelError("INVALID_ARGUMENT", "The prompt is empty. It needs at least one token.");
     return tokens;
   }
 
   /** Runs `task` after all earlier ones. A call that is aborted while it waits fails at once. */
-  async #inTurn<Result>(signals: (AbortSignal | undefined)[], task: (call: AbortController) => Promise<Result>): Promise<Result> {
+  async #inTurn<Result>(
+    signals: (AbortSignal | undefined)[],
+    task: (call: AbortController) => Promise<Result>,
+  ): Promise<Result> {
     if (this.#disposed) throw disposedError();
     signals.forEach(checkWanted);
     const call = new AbortController();
@@ -137,12 +144,19 @@ export class Model implements Disposable {
     if (settings.stop.length > 0) this.#tokenizerFor("a stop string");
     return streamOf(
       (emit, cancelled) =>
-        this.#inTurn([settings.signal, cancelled], (call) => this.#answer({ prompt, stable, signal: call.signal }, settings, emit, call)),
+        this.#inTurn([settings.signal, cancelled], (call) =>
+          this.#answer({ prompt, stable, signal: call.signal }, settings, emit, call),
+        ),
       () => checkWanted(settings.signal),
     );
   }
 
-  async #answer(request: Request, settings: Settings, emit: (token: Token) => void, call: AbortController): Promise<Summary> {
+  async #answer(
+    request: Request,
+    settings: Settings,
+    emit: (token: Token) => void,
+    call: AbortController,
+  ): Promise<Summary> {
     const { prompt } = request;
     const { maxTokens, sampling, stop } = settings;
     const count = Math.min(maxTokens, this.maxContext + 1 - prompt.length);
@@ -182,7 +196,8 @@ export class Model implements Disposable {
 const STOP_STRING = Symbol("stop string");
 
 const disposedError = () => new KernelError("DISPOSED", "This model has been disposed.");
-const abortedError = ({ reason }: AbortSignal) => new KernelError("ABORTED", "The call was aborted.", { cause: reason });
+const abortedError = ({ reason }: AbortSignal) =>
+  new KernelError("ABORTED", "The call was aborted.", { cause: reason });
 
 function checkWanted(signal: AbortSignal | undefined): void {
   if (signal?.aborted) throw abortedError(signal);

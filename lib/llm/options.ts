@@ -43,7 +43,14 @@ export interface Settings {
   readonly signal?: AbortSignal;
 }
 
-export const GREEDY: Sampling = { temperature: 0, topK: 0, topP: 1, repetitionPenalty: 1, seed: 0, stopTokens: [] };
+export const GREEDY: Sampling = {
+  temperature: 0,
+  topK: 0,
+  topP: 1,
+  repetitionPenalty: 1,
+  seed: 0,
+  stopTokens: [],
+};
 
 const MAX_STOP_TOKENS = 32;
 /** Below this, dividing by the temperature only magnifies rounding. */
@@ -78,7 +85,10 @@ const GENERATE_RULES: Record<keyof GenerateOptions, Rule> = {
   ],
   signal: SIGNAL,
 };
-const RULES = { generate: GENERATE_RULES, chat: { ...GENERATE_RULES, templateVariables: ["an object", isPlainObject] as Rule } };
+const RULES = {
+  generate: GENERATE_RULES,
+  chat: { ...GENERATE_RULES, templateVariables: ["an object", isPlainObject] as Rule },
+};
 
 export function checkRules(caller: string, options: unknown, rules: Record<string, Rule>): void {
   checkOptions(caller, options, Object.keys(rules));
@@ -108,7 +118,10 @@ export function settingsOf(
   checkRules(caller, options, RULES[caller]);
   const { maxTokens = Infinity, topK = 0, topP = 1, repetitionPenalty = 1, stop = [], signal } = options;
   const { temperature = (options.topK ?? options.topP) === undefined ? 0 : 1 } = options;
-  const { seed = Math.floor(Math.random() * 2 ** 53), stopTokens = model.stopTokens.slice(0, MAX_STOP_TOKENS) } = options;
+  const {
+    seed = Math.floor(Math.random() * 2 ** 53),
+    stopTokens = model.stopTokens.slice(0, MAX_STOP_TOKENS),
+  } = options;
   const sampling = {
     temperature: temperature < MIN_TEMPERATURE ? 0 : temperature,
     topK: topK < model.vocabularySize ? topK : 0,

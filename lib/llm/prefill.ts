@@ -53,7 +53,8 @@ export class Prefill {
         const mixed = activation("mixed", layer.output.shape[1]!);
         ops.llm_normalize(normed, residual, layer.inputNorm, shapeJson);
         ops.llm_project(projected, normed, layer.input);
-        if (layer.isDelta) ops.llm_mix_delta(mixed, layer.memory, memory.scratch, projected, ...layer.constants, shapeJson);
+        if (layer.isDelta)
+          ops.llm_mix_delta(mixed, layer.memory, memory.scratch, projected, ...layer.constants, shapeJson);
         else this.#storeKeys(layer, projected, position);
         // No logits come of these tokens, so the last layer's output would go nowhere.
         if (layer === this.#layers.at(-1)) break;
@@ -80,7 +81,10 @@ export class Prefill {
     return (part: keyof typeof widths, width: number): Tensor => {
       const key = part + width;
       if (!views.has(key)) {
-        views.set(key, carve(workspace, offsets.get(part)!, part === "residual" ? "float32" : dtype, [tokens, width]));
+        views.set(
+          key,
+          carve(workspace, offsets.get(part)!, part === "residual" ? "float32" : dtype, [tokens, width]),
+        );
       }
       return views.get(key)!;
     };
@@ -89,7 +93,14 @@ export class Prefill {
   #storeKeys(layer: Layer, projected: Tensor, position: number): void {
     const frequencies = viewOf(this.memory.constants, this.#layout.frequencies);
     const { shapeJson } = this.#layout;
-    this.ops.llm_prepare_attention(projected, layer.memory, ...layer.constants, frequencies, shapeJson, position);
+    this.ops.llm_prepare_attention(
+      projected,
+      layer.memory,
+      ...layer.constants,
+      frequencies,
+      shapeJson,
+      position,
+    );
   }
 
   #attend(layer: Layer, mixed: Tensor, projected: Tensor, position: number): void {
@@ -102,7 +113,11 @@ export class Prefill {
       .transpose(1, 2)
       .slice(1, 0, position + tokens)
       .slice(3, 0, headSize);
-    this.attend(queries, cached.slice(0, 0, 1), cached.slice(0, 1), { causal: true, scale, out: mixed.reshape(heads) });
+    this.attend(queries, cached.slice(0, 0, 1), cached.slice(0, 1), {
+      causal: true,
+      scale,
+      out: mixed.reshape(heads),
+    });
     if (gated) this.ops.llm_gate_attention(mixed, projected, this.#layout.shapeJson);
   }
 }

@@ -23,14 +23,26 @@ interface Library {
   id_to_token(id: number): string | undefined;
 }
 
-const SpecialSchema = v.nullish(v.union([v.string(), v.pipe(v.object({ content: v.string() }), v.transform(({ content }) => content))]));
+const SpecialSchema = v.nullish(
+  v.union([
+    v.string(),
+    v.pipe(
+      v.object({ content: v.string() }),
+      v.transform(({ content }) => content),
+    ),
+  ]),
+);
 const ConfigSchema = v.looseObject({
   bos_token: SpecialSchema,
   eos_token: SpecialSchema,
-  chat_template: v.nullish(v.union([v.string(), v.array(v.object({ name: v.string(), template: v.string() }))])),
+  chat_template: v.nullish(
+    v.union([v.string(), v.array(v.object({ name: v.string(), template: v.string() }))]),
+  ),
 });
 const DefinitionSchema = v.looseObject({
-  added_tokens: v.array(v.looseObject({ id: v.number(), content: v.string(), special: v.optional(v.boolean()) })),
+  added_tokens: v.array(
+    v.looseObject({ id: v.number(), content: v.string(), special: v.optional(v.boolean()) }),
+  ),
 });
 
 /** Put inside a control token's spelling to keep it plain text, and taken out once control tokens are found. */
@@ -46,9 +58,17 @@ export class Tokenizer {
     const listed = config.chat_template;
     const inConfig = Array.isArray(listed) ? listed.find(({ name }) => name === "default")?.template : listed;
     try {
-      return new Tokenizer(definition, config, (file ? new TextDecoder().decode(file) : inConfig) ?? undefined);
+      return new Tokenizer(
+        definition,
+        config,
+        (file ? new TextDecoder().decode(file) : inConfig) ?? undefined,
+      );
     } catch (cause) {
-      throw new KernelError("INVALID_FILE", `${join(folder, FILES.tokenizer)} cannot be used: ${messageOf(cause)}`, { cause });
+      throw new KernelError(
+        "INVALID_FILE",
+        `${join(folder, FILES.tokenizer)} cannot be used: ${messageOf(cause)}`,
+        { cause },
+      );
     }
   }
 
@@ -104,8 +124,15 @@ export class Tokenizer {
    * The prompt for the assistant's next turn. `stable` of its ids come before the opening of that turn, which
    * templates may spell differently once it is history. Nothing in a message is taken for a control token.
    */
-  encodeChat(messages: readonly Message[], variables: Record<string, unknown> = {}): { ids: number[]; stable: number } {
-    if (!Array.isArray(messages) || messages.length === 0 || !messages.every((message) => isPlainObject(message) && typeof message.role === "string")) {
+  encodeChat(
+    messages: readonly Message[],
+    variables: Record<string, unknown> = {},
+  ): { ids: number[]; stable: number } {
+    if (
+      !Array.isArray(messages) ||
+      messages.length === 0 ||
+      !messages.every((message) => isPlainObject(message) && typeof message.role === "string")
+    ) {
       throw invalidArgument("messages", "a list of one or more { role, content }", messages);
     }
     const given = this.#asPlainText({ ...variables, messages }) as object;
@@ -119,25 +146,38 @@ export class Tokenizer {
 
   #render(variables: object): string {
     if (this.#templateSource === undefined) {
-      throw new KernelError("UNSUPPORTED_MODEL", "This model has no chat template. Give `generate` the prompt as text.");
+      throw new KernelError(
+        "UNSUPPORTED_MODEL",
+        "This model has no chat template. Give `generate` the prompt as text.",
+      );
     }
     try {
-      return (this.#template ??= new Template(this.#templateSource)).render({ ...this.#variables, ...variables });
+      return (this.#template ??= new Template(this.#templateSource)).render({
+        ...this.#variables,
+        ...variables,
+      });
     } catch (cause) {
-      throw new KernelError("INVALID_ARGUMENT", `The chat template failed on these messages: ${messageOf(cause)}`, { cause });
+      throw new KernelError(
+        "INVALID_ARGUMENT",
+        `The chat template failed on these messages: ${messageOf(cause)}`,
+        { cause },
+      );
     }
   }
 
   #asPlainText(value: unknown): unknown {
     if (Array.isArray(value)) return value.map((item) => this.#asPlainText(item));
     if (isPlainObject(value)) {
-      return Object.fromEntries(Object.entries(value).map((entry) => this.#asPlainText(entry) as [string, unknown]));
+      return Object.fromEntries(
+        Object.entries(value).map((entry) => this.#asPlainText(entry) as [string, unknown]),
+      );
     }
     if (typeof value !== "string") return value;
     let text = value;
     for (const spelling of this.#controlTokens.values()) {
       const [first = ""] = spelling;
-      if (text.includes(spelling)) text = text.split(spelling).join(first + SPLITTER + spelling.slice(first.length));
+      if (text.includes(spelling))
+        text = text.split(spelling).join(first + SPLITTER + spelling.slice(first.length));
     }
     return text;
   }

@@ -32,20 +32,33 @@ async function timeOnce(model: Model, promptLength: number, options: GenerateOpt
   const ids: number[] = [];
   model.reset();
   const start = performance.now();
-  for await (const { id } of model.generate(prompt, { maxTokens: 1 + DECODED, stopTokens: [], seed: 1, ...options })) {
+  for await (const { id } of model.generate(prompt, {
+    maxTokens: 1 + DECODED,
+    stopTokens: [],
+    seed: 1,
+    ...options,
+  })) {
     times.push(performance.now());
     ids.push(id);
   }
   const [first, last] = [times[0]!, times.at(-1)!];
-  return { prefill: (promptLength * 1000) / (first - start), decode: ((times.length - 1) * 1000) / (last - first), ids };
+  return {
+    prefill: (promptLength * 1000) / (first - start),
+    decode: ((times.length - 1) * 1000) / (last - first),
+    ids,
+  };
 }
 
 async function time(model: Model, promptLength: number, options?: GenerateOptions) {
   const { ids } = await timeOnce(model, promptLength, options);
   const rounds = [];
   while (rounds.length < 3) rounds.push(await timeOnce(model, promptLength, options));
-  if (rounds.some((round) => String(round.ids) !== String(ids))) throw new Error("The tokens differ between runs.");
-  return { prefill: median(rounds.map(({ prefill }) => prefill)), decode: median(rounds.map(({ decode }) => decode)) };
+  if (rounds.some((round) => String(round.ids) !== String(ids)))
+    throw new Error("The tokens differ between runs.");
+  return {
+    prefill: median(rounds.map(({ prefill }) => prefill)),
+    decode: median(rounds.map(({ decode }) => decode)),
+  };
 }
 
 /** NVML's draw is an average over a second, so it is read after more than that of decoding. */
@@ -84,9 +97,16 @@ async function benchmark(name: Name): Promise<Row[]> {
     add(`decode after ${length}`, decode, "tok/s");
     add("  share of nominal bandwidth", (100 * decode * bytesAt(length + DECODED / 2)) / bandwidth, "%");
     if (name !== MAIN || length !== SHORT) continue;
-    add("  cost of sampling", 100 * (decode / (await time(model, length, SAMPLING)).decode - 1), "%", { bound: 5 });
+    add("  cost of sampling", 100 * (decode / (await time(model, length, SAMPLING)).decode - 1), "%", {
+      bound: 5,
+    });
   }
-  add("memory over weights and cache", 100 * ((memoryStats().liveBytes + memoryStats().cachedBytes) / bytesAt(maxContext) - 1), "%", { bound: 15 });
+  add(
+    "memory over weights and cache",
+    100 * ((memoryStats().liveBytes + memoryStats().cachedBytes) / bytesAt(maxContext) - 1),
+    "%",
+    { bound: 15 },
+  );
   add("energy", await tokensPerJoule(model), "tok/J");
   return rows;
 }

@@ -10,14 +10,26 @@ import { projectRoot } from "../support/process.js";
 export const STEPS = 256;
 
 const small = { vocab_size: 501, num_hidden_layers: 3 };
-const heads = (query: number, kv: number, size: number) => ({ num_attention_heads: query, num_key_value_heads: kv, head_dim: size });
+const heads = (query: number, kv: number, size: number) => ({
+  num_attention_heads: query,
+  num_key_value_heads: kv,
+  head_dim: size,
+});
 
 export const CASES = [
   {
     name: "small Qwen3.5 with shared key heads",
     prompt: 300,
     shards: 3,
-    config: qwen35({ ...small, ...heads(6, 2, 256), num_hidden_layers: 5, hidden_size: 192, intermediate_size: 1100, linear_num_key_heads: 2, linear_num_value_heads: 6 }),
+    config: qwen35({
+      ...small,
+      ...heads(6, 2, 256),
+      num_hidden_layers: 5,
+      hidden_size: 192,
+      intermediate_size: 1100,
+      linear_num_key_heads: 2,
+      linear_num_value_heads: 6,
+    }),
   },
   {
     name: "small Qwen3.5 with padded heads, in float16",
@@ -52,14 +64,27 @@ export const CASES = [
       hidden_size: 576,
       intermediate_size: 200,
       tie_word_embeddings: false,
-      rope_scaling: { rope_type: "llama3", factor: 8, low_freq_factor: 1, high_freq_factor: 4, original_max_position_embeddings: 256 },
+      rope_scaling: {
+        rope_type: "llama3",
+        factor: 8,
+        low_freq_factor: 1,
+        high_freq_factor: 4,
+        original_max_position_embeddings: 256,
+      },
     }),
   },
   {
     name: "small but wide Llama, in float16",
     prompt: 1,
     dtype: "float16",
-    config: llama({ ...small, ...heads(2, 2, 128), num_hidden_layers: 2, hidden_size: 4160, intermediate_size: 64, rope_scaling: { type: "linear", factor: 2 } }),
+    config: llama({
+      ...small,
+      ...heads(2, 2, 128),
+      num_hidden_layers: 2,
+      hidden_size: 4160,
+      intermediate_size: 64,
+      rope_scaling: { type: "linear", factor: 2 },
+    }),
   },
   { name: "Qwen3.5-0.8B", prompt: 4000, config: qwen35() },
   { name: "Qwen3-0.6B", prompt: 520, config: qwen3() },
@@ -67,7 +92,14 @@ export const CASES = [
   {
     name: "four layers of Qwen3.5-4B",
     prompt: 520,
-    config: qwen35({ ...heads(16, 4, 256), vocab_size: 5000, num_hidden_layers: 4, hidden_size: 2560, intermediate_size: 9216, linear_num_value_heads: 32 }),
+    config: qwen35({
+      ...heads(16, 4, 256),
+      vocab_size: 5000,
+      num_hidden_layers: 4,
+      hidden_size: 2560,
+      intermediate_size: 9216,
+      linear_num_value_heads: 32,
+    }),
   },
 ];
 
@@ -77,8 +109,12 @@ export async function prepareCase(folder: string, { config, prompt, dtype, shard
   const tokens = randomTokens(prompt + STEPS, (config.text_config ?? config).vocab_size);
   const request = JSON.stringify({ tokens, positions: STEPS + 1 });
   const script = join(projectRoot, "test/llm/reference.py");
-  const inputs = [script, join(projectRoot, "scripts/bench/support/random-model.ts")].map((path) => readFileSync(path, "utf8"));
-  const key = createHash("sha256").update(JSON.stringify([config, dtype, request, inputs])).digest("hex");
+  const inputs = [script, join(projectRoot, "scripts/bench/support/random-model.ts")].map((path) =>
+    readFileSync(path, "utf8"),
+  );
+  const key = createHash("sha256")
+    .update(JSON.stringify([config, dtype, request, inputs]))
+    .digest("hex");
   const output = join(projectRoot, "build/llm-references", key.slice(0, 16));
   if (!existsSync(join(output, "errors.f32"))) {
     writeFileSync(join(folder, "request.json"), request);

@@ -30,17 +30,27 @@ describeGpu("a model", () => {
     test("decodes in long launches what it does a step at a time", async () => {
       model.reset();
       const { ids, ...summary } = await collect(model.generate(PROMPT, { ...SAMPLED, maxTokens: 600 }));
-      expect(summary).toMatchObject({ reason: "length", promptTokens: 40, reusedTokens: 0, generatedTokens: 600 });
+      expect(summary).toMatchObject({
+        reason: "length",
+        promptTokens: 40,
+        reusedTokens: 0,
+        generatedTokens: 600,
+      });
       model.reset();
       const stepped = [];
-      while (stepped.length < 600) stepped.push(...(await collect(model.generate([...PROMPT, ...stepped], { ...SAMPLED, maxTokens: 1 }))).ids);
+      while (stepped.length < 600)
+        stepped.push(
+          ...(await collect(model.generate([...PROMPT, ...stepped], { ...SAMPLED, maxTokens: 1 }))).ids,
+        );
       expect(ids).toEqual(stepped);
     });
 
     test("takes the likeliest token by default, after any repetition penalty", async () => {
       for (const repetitionPenalty of [1, 3]) {
         model.reset();
-        const { ids } = await collect(model.generate(PROMPT, { ...ENDLESS, maxTokens: 12, repetitionPenalty }));
+        const { ids } = await collect(
+          model.generate(PROMPT, { ...ENDLESS, maxTokens: 12, repetitionPenalty }),
+        );
         for (const [step, id] of ids.entries()) {
           const before = [...PROMPT, ...ids.slice(0, step)];
           const logits = await model.logits(before);
@@ -64,10 +74,17 @@ describeGpu("a model", () => {
     test("ends at a stop token or string, and carries on rightly after either", async () => {
       model.reset();
       const whole = await collect(model.generate(PROMPT, { ...SAMPLED, maxTokens: 40 }));
-      expect(whole.text).toBe(model.tokenizer.decode([...PROMPT, ...whole.ids]).slice(model.tokenizer.decode(PROMPT).length));
+      expect(whole.text).toBe(
+        model.tokenizer.decode([...PROMPT, ...whole.ids]).slice(model.tokenizer.decode(PROMPT).length),
+      );
       const stopToken = whole.ids[9];
-      const byToken = await collect(model.generate(PROMPT, { ...SAMPLED, maxTokens: 40, stopTokens: [stopToken] }));
-      expect(byToken).toMatchObject({ reason: "stop", ids: whole.ids.slice(0, whole.ids.indexOf(stopToken) + 1) });
+      const byToken = await collect(
+        model.generate(PROMPT, { ...SAMPLED, maxTokens: 40, stopTokens: [stopToken] }),
+      );
+      expect(byToken).toMatchObject({
+        reason: "stop",
+        ids: whole.ids.slice(0, whole.ids.indexOf(stopToken) + 1),
+      });
       const stop = whole.text.slice(10, 13);
       const byString = await collect(model.generate(PROMPT, { ...SAMPLED, maxTokens: 40, stop }));
       expect(byString).toMatchObject({ reason: "stop", text: whole.text.slice(0, whole.text.indexOf(stop)) });
@@ -83,7 +100,9 @@ describeGpu("a model", () => {
       const { text } = await collect(model.chat(messages, { maxTokens: 5 }));
       const { stable } = model.tokenizer.encodeChat(messages);
       messages.push({ role: "assistant", content: text }, { role: "user", content: "And of Peru?" });
-      expect((await collect(model.chat(messages, { maxTokens: 5 }))).reusedTokens).toBeGreaterThanOrEqual(stable);
+      expect((await collect(model.chat(messages, { maxTokens: 5 }))).reusedTokens).toBeGreaterThanOrEqual(
+        stable,
+      );
       expect(model.stopTokens).toEqual([END]);
     });
 
@@ -103,7 +122,8 @@ describeGpu("a model", () => {
 
     test("queues calls, beside another model and a busy stream", async () => {
       using other = await loadModel(path, { maxContext: 400 });
-      const run = (on, seed: number) => collect(on.generate([seed, ...PROMPT], { ...SAMPLED, seed, maxTokens: 300 })).then(({ ids }) => ids);
+      const run = (on, seed: number) =>
+        collect(on.generate([seed, ...PROMPT], { ...SAMPLED, seed, maxTokens: 300 })).then(({ ids }) => ids);
       const alone = [await run(model, 1), await run(model, 2), await run(model, 3)];
       const addOne = await getKernel("builtin:add-one");
       using stream = new Stream();
@@ -123,9 +143,17 @@ describeGpu("a model", () => {
     test("fills its context and no more, and frees its memory", async () => {
       const before = memoryStats().liveBytes;
       const small = await scope(async () => await loadModel(path, { maxContext: 43 }));
-      expect(await collect(small.generate(PROMPT, ENDLESS))).toMatchObject({ reason: "context", generatedTokens: 4 });
-      expect(await collect(small.generate(PROMPT, { maxTokens: 0 }))).toMatchObject({ reason: "length", ids: [] });
-      expect(() => small.generate([...PROMPT, ...PROMPT])).toThrow(expect.objectContaining(failure("PROMPT_TOO_LONG", /80 tokens.*43/)));
+      expect(await collect(small.generate(PROMPT, ENDLESS))).toMatchObject({
+        reason: "context",
+        generatedTokens: 4,
+      });
+      expect(await collect(small.generate(PROMPT, { maxTokens: 0 }))).toMatchObject({
+        reason: "length",
+        ids: [],
+      });
+      expect(() => small.generate([...PROMPT, ...PROMPT])).toThrow(
+        expect.objectContaining(failure("PROMPT_TOO_LONG", /80 tokens.*43/)),
+      );
       const pending = small.logits(PROMPT);
       small.dispose();
       await expect(pending).rejects.toMatchObject(failure("DISPOSED"));
@@ -145,20 +173,33 @@ describeGpu("a model", () => {
     ]) {
       await expect(model.logits(prompt)).rejects.toMatchObject(failure("INVALID_ARGUMENT", message));
     }
-    expect(await collect(model.generate(BigInt64Array.of(1n, 2n), { maxTokens: 3 }))).toMatchObject({ text: "", generatedTokens: 3 });
+    expect(await collect(model.generate(BigInt64Array.of(1n, 2n), { maxTokens: 3 }))).toMatchObject({
+      text: "",
+      generatedTokens: 3,
+    });
   });
 
   test("says when logits are not finite, and then works again", async () => {
-    const edit = (tensors) => (tensors["model.embed_tokens.weight"] = tensors["model.embed_tokens.weight"].clone()).select(0, 7).fill(NaN);
+    const edit = (tensors) =>
+      (tensors["model.embed_tokens.weight"] = tensors["model.embed_tokens.weight"].clone())
+        .select(0, 7)
+        .fill(NaN);
     using model = await loadModel(await writeRandomModel(folder(), tinyLlama(), { edit }));
-    await expect(collect(model.generate([1, 2, 3, 7, 4]))).rejects.toMatchObject(failure("KERNEL_FAILED", /not finite/));
+    await expect(collect(model.generate([1, 2, 3, 7, 4]))).rejects.toMatchObject(
+      failure("KERNEL_FAILED", /not finite/),
+    );
     expect((await model.logits([1, 2])).every(Number.isFinite)).toBe(true);
   });
 
   test("that does not fit is refused, and an aborted load leaves nothing", async () => {
-    const path = await writeRandomModel(folder(), tinyLlama({ max_position_embeddings: 2 ** 24, num_hidden_layers: 100 }));
+    const path = await writeRandomModel(
+      folder(),
+      tinyLlama({ max_position_embeddings: 2 ** 24, num_hidden_layers: 100 }),
+    );
     const before = memoryStats().liveBytes;
-    await expect(loadModel(path, { maxContext: 2 ** 24 })).rejects.toMatchObject(failure("OUT_OF_MEMORY", /maxContext/));
+    await expect(loadModel(path, { maxContext: 2 ** 24 })).rejects.toMatchObject(
+      failure("OUT_OF_MEMORY", /maxContext/),
+    );
     const controller = new AbortController();
     const options = { maxContext: 64, signal: controller.signal, onProgress: () => controller.abort() };
     await expect(loadModel(path, options)).rejects.toMatchObject(failure("ABORTED"));
@@ -167,9 +208,22 @@ describeGpu("a model", () => {
 
   test("runs from the command line", async () => {
     const path = writeTokenizer(await writeRandomModel(folder(), tinyHybrid()));
-    const { code, stdout, stderr } = await runNode(["dist/cli/main.js", "generate", path, "Hi", "--max-tokens", "20", "--top-k", "9", "--seed", "1"]);
+    const { code, stdout, stderr } = await runNode([
+      "dist/cli/main.js",
+      "generate",
+      path,
+      "Hi",
+      "--max-tokens",
+      "20",
+      "--top-k",
+      "9",
+      "--seed",
+      "1",
+    ]);
     using model = await loadModel(path);
-    const { text } = await collect(model.chat([{ role: "user", content: "Hi" }], { maxTokens: 20, topK: 9, seed: 1 }));
+    const { text } = await collect(
+      model.chat([{ role: "user", content: "Hi" }], { maxTokens: 20, topK: 9, seed: 1 }),
+    );
     expect({ code, stdout }).toEqual({ code: 0, stdout: `${text}\n` });
     expect(stderr).toMatch(/generated at \d+ tok\/s/);
   });

@@ -28,7 +28,11 @@ describe("config.json", () => {
     [tinyLlama({ hidden_act: "gelu" }), "UNSUPPORTED_MODEL", /gelu/],
     [tinyLlama({ rope_scaling: { type: "yarn", factor: 4 } }), "UNSUPPORTED_MODEL", /yarn/],
     [tinyLlama({ head_dim: 512 }), "UNSUPPORTED_MODEL", /head_dim 512/],
-    [tinyHybrid({ layer_types: ["sliding_attention", "full_attention"] }), "UNSUPPORTED_MODEL", /sliding_attention/],
+    [
+      tinyHybrid({ layer_types: ["sliding_attention", "full_attention"] }),
+      "UNSUPPORTED_MODEL",
+      /sliding_attention/,
+    ],
     [tinyHybrid({ num_hidden_layers: 3 }), "INVALID_FILE", /3 layers and 2 layer_types/],
     [tinyLlama({ num_key_value_heads: 3 }), "INVALID_FILE", /do not divide/],
     [tinyLlama({ hidden_size: "64" }), "INVALID_FILE", /hidden_size/],
@@ -64,8 +68,18 @@ describe("a checkpoint", () => {
   test.each([
     ["lacks a tensor", (tensors) => delete tensors[name], "INVALID_FILE", `no tensor "${name}"`],
     ["lacks an untied head", (tensors) => delete tensors["lm_head.weight"], "INVALID_FILE", "lm_head"],
-    ["has a misshapen one", (tensors) => (tensors[name] = tensors[name].transpose()), "INVALID_FILE", /\[64, 96\].*\[96, 64\]/],
-    ["has an integer one", (tensors) => (tensors[name] = tensors[name].to("int8")), "UNSUPPORTED_MODEL", /int8/],
+    [
+      "has a misshapen one",
+      (tensors) => (tensors[name] = tensors[name].transpose()),
+      "INVALID_FILE",
+      /\[64, 96\].*\[96, 64\]/,
+    ],
+    [
+      "has an integer one",
+      (tensors) => (tensors[name] = tensors[name].to("int8")),
+      "UNSUPPORTED_MODEL",
+      /int8/,
+    ],
   ])("that %s is refused", async (_, edit, code, message) => {
     const path = await writeRandomModel(folder(), tinyHybrid(), { edit, shards: 2 });
     await expect(loadModel(path)).rejects.toMatchObject(failure(code, message));
@@ -86,25 +100,41 @@ test("loadModel checks its arguments", async () => {
   const path = withConfig(tinyLlama({ max_position_embeddings: 100 }));
   await expect(loadModel("./no/such/folder")).rejects.toMatchObject(failure("NOT_FOUND", /neither a folder/));
   await expect(loadModel(folder())).rejects.toMatchObject(failure("NOT_FOUND", /config\.json/));
-  await expect(loadModel(path, { maxContext: 101 })).rejects.toMatchObject(failure("INVALID_ARGUMENT", /at most 100/));
-  await expect(loadModel(path, { context: 5 })).rejects.toMatchObject(failure("INVALID_ARGUMENT", /maxContext/));
+  await expect(loadModel(path, { maxContext: 101 })).rejects.toMatchObject(
+    failure("INVALID_ARGUMENT", /at most 100/),
+  );
+  await expect(loadModel(path, { context: 5 })).rejects.toMatchObject(
+    failure("INVALID_ARGUMENT", /maxContext/),
+  );
 });
 
 describe("a model on the Hub", () => {
   test("has its weights fetched only where it can run, and nothing else", async () => {
     const hub = await useHub();
     const path = await writeRandomModel(folder(), tinyLlama());
-    const files = Object.fromEntries(["config.json", "model.safetensors"].map((name) => [name, readFileSync(join(path, name))]));
-    hub.publish("acme/tiny", { ...files, "pytorch_model.bin": Buffer.alloc(1 << 20) }, { type: "model", branch: "main" });
+    const files = Object.fromEntries(
+      ["config.json", "model.safetensors"].map((name) => [name, readFileSync(join(path, name))]),
+    );
+    hub.publish(
+      "acme/tiny",
+      { ...files, "pytorch_model.bin": Buffer.alloc(1 << 20) },
+      { type: "model", branch: "main" },
+    );
     const totals = new Set();
-    const loading = loadModel("acme/tiny", { onProgress: ({ phase, total }) => phase === "download" && totals.add(total) });
+    const loading = loadModel("acme/tiny", {
+      onProgress: ({ phase, total }) => phase === "download" && totals.add(total),
+    });
     if (hasGpu) {
       using model = await loading;
       expect((await collect(model.generate([1], { maxTokens: 2 }))).ids).toHaveLength(2);
     } else {
       await expect(loading).rejects.toMatchObject(failure("NO_DEVICE", /language model needs/));
     }
-    expect([...totals]).toEqual(Object.values(files).slice(0, hasGpu ? 2 : 1).map(({ length }) => length));
+    expect([...totals]).toEqual(
+      Object.values(files)
+        .slice(0, hasGpu ? 2 : 1)
+        .map(({ length }) => length),
+    );
   });
 });
 
@@ -117,10 +147,18 @@ describe("the options of generate", () => {
     expect(settings({ topK: 5, temperature: 0 }).sampling.temperature).toBe(0);
   });
 
-  test.each([{ temperature: -1 }, { temperature: NaN }, { topP: 2 }, { topK: 1.5 }, { maxTokens: "9" }, { stop: [""] }, { stopTokens: [10] }, { max_tokens: 1 }])(
-    "refuse %o",
-    (options) => {
-      expect(() => settings(options)).toThrow(expect.objectContaining(failure("INVALID_ARGUMENT", Object.keys(options)[0])));
-    },
-  );
+  test.each([
+    { temperature: -1 },
+    { temperature: NaN },
+    { topP: 2 },
+    { topK: 1.5 },
+    { maxTokens: "9" },
+    { stop: [""] },
+    { stopTokens: [10] },
+    { max_tokens: 1 },
+  ])("refuse %o", (options) => {
+    expect(() => settings(options)).toThrow(
+      expect.objectContaining(failure("INVALID_ARGUMENT", Object.keys(options)[0])),
+    );
+  });
 });

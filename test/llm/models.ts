@@ -5,7 +5,14 @@ import { join } from "node:path";
 import { afterAll, expect } from "vitest";
 import { llama, qwen35 } from "../../scripts/bench/support/model-shapes.js";
 
-const tiny = { vocab_size: 300, hidden_size: 64, intermediate_size: 96, num_attention_heads: 2, num_key_value_heads: 1, head_dim: 32 };
+const tiny = {
+  vocab_size: 300,
+  hidden_size: 64,
+  intermediate_size: 96,
+  num_attention_heads: 2,
+  num_key_value_heads: 1,
+  head_dim: 32,
+};
 
 export const tinyHybrid = (changes = {}) =>
   qwen35({
@@ -18,7 +25,8 @@ export const tinyHybrid = (changes = {}) =>
     ...changes,
   });
 
-export const tinyLlama = (changes = {}) => llama({ ...tiny, num_hidden_layers: 2, tie_word_embeddings: false, ...changes });
+export const tinyLlama = (changes = {}) =>
+  llama({ ...tiny, num_hidden_layers: 2, tie_word_embeddings: false, ...changes });
 
 /** Gives a maker of empty folders, which are removed after the suite. */
 export function useFolders() {
@@ -38,18 +46,32 @@ export const TEMPLATE =
 export function writeTokenizer(folder: string, config: object = { chat_template: TEMPLATE }) {
   let unprintable = 0;
   const spell = (byte: number) =>
-    String.fromCharCode((byte > 32 && byte < 127) || (byte > 160 && byte !== 173) ? byte : 256 + unprintable++);
+    String.fromCharCode(
+      (byte > 32 && byte < 127) || (byte > 160 && byte !== 173) ? byte : 256 + unprintable++,
+    );
   const byteLevel = { type: "ByteLevel", add_prefix_space: false, use_regex: true };
   const definition = {
-    added_tokens: ["<|start|>", "<|end|>"].map((content, i) => ({ id: START + i, content, special: true, normalized: false })),
+    added_tokens: ["<|start|>", "<|end|>"].map((content, i) => ({
+      id: START + i,
+      content,
+      special: true,
+      normalized: false,
+    })),
     normalizer: null,
     pre_tokenizer: byteLevel,
     post_processor: null,
     decoder: byteLevel,
-    model: { type: "BPE", vocab: Object.fromEntries(Array.from({ length: 256 }, (_, byte) => [spell(byte), byte])), merges: [] },
+    model: {
+      type: "BPE",
+      vocab: Object.fromEntries(Array.from({ length: 256 }, (_, byte) => [spell(byte), byte])),
+      merges: [],
+    },
   };
   writeFileSync(join(folder, "tokenizer.json"), JSON.stringify(definition));
-  writeFileSync(join(folder, "tokenizer_config.json"), JSON.stringify({ eos_token: { content: "<|end|>" }, ...config }));
+  writeFileSync(
+    join(folder, "tokenizer_config.json"),
+    JSON.stringify({ eos_token: { content: "<|end|>" }, ...config }),
+  );
   return folder;
 }
 

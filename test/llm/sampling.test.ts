@@ -29,7 +29,11 @@ describeGpu("sampling", () => {
         tensors[key] = tensors[key].clone().fill(name === "embed_tokens" ? 1 : 0);
       }
     };
-    const path = await writeRandomModel(folder(), tinyLlama({ vocab_size: VOCABULARY, num_hidden_layers: 1 }), { edit });
+    const path = await writeRandomModel(
+      folder(),
+      tinyLlama({ vocab_size: VOCABULARY, num_hidden_layers: 1 }),
+      { edit },
+    );
     model = await loadModel(path, { maxContext: DRAWS });
     logits = await model.logits([0]);
   });
@@ -44,7 +48,9 @@ describeGpu("sampling", () => {
     { temperature: 0.4, topP: 0.6 },
     { temperature: 0.7, topK: 50, topP: 0.8 },
   ])("draws from the right distribution with %o", async (options) => {
-    const { ids } = await collect(model.generate([0], { ...options, seed: 11, maxTokens: DRAWS, stopTokens: [] }));
+    const { ids } = await collect(
+      model.generate([0], { ...options, seed: 11, maxTokens: DRAWS, stopTokens: [] }),
+    );
     const expected = probabilities(logits, options);
     const counts = new Map<number, number>();
     for (const id of ids) counts.set(id, (counts.get(id) ?? 0) + 1);

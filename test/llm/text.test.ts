@@ -28,14 +28,23 @@ describe("streamed text", () => {
   });
 
   test("is what decoding all the tokens gives, broken characters and control tokens too", () => {
-    const ids = fc.array(fc.oneof(fc.nat(299), fc.constantFrom(0x80, 0xbf, 0xe2, 0xf0, 0x9f)), { maxLength: 60, size: "max" });
-    fc.assert(fc.property(ids, (tokens) => void expect(stream(tokens).join("")).toBe(tokenizer.decode(tokens))), SEEDED);
+    const ids = fc.array(fc.oneof(fc.nat(299), fc.constantFrom(0x80, 0xbf, 0xe2, 0xf0, 0x9f)), {
+      maxLength: 60,
+      size: "max",
+    });
+    fc.assert(
+      fc.property(ids, (tokens) => void expect(stream(tokens).join("")).toBe(tokenizer.decode(tokens))),
+      SEEDED,
+    );
   });
 
   test("ends just before the first stop string to be complete", () => {
-    const word = (minLength: number, maxLength: number) => fc.string({ unit: fc.constantFrom("a", "b", "é", "😀"), minLength, maxLength });
+    const word = (minLength: number, maxLength: number) =>
+      fc.string({ unit: fc.constantFrom("a", "b", "é", "😀"), minLength, maxLength });
     const property = fc.property(word(0, 30), fc.array(word(1, 3), { maxLength: 3 }), (text, stops) => {
-      const found = stops.filter((stop) => text.includes(stop)).map((stop) => [text.indexOf(stop) + stop.length, text.indexOf(stop)]);
+      const found = stops
+        .filter((stop) => text.includes(stop))
+        .map((stop) => [text.indexOf(stop) + stop.length, text.indexOf(stop)]);
       const [, end] = found.sort((a, b) => a[0] - b[0] || a[1] - b[1])[0] ?? [];
       expect(stream(tokenizer.encode(text), stops).join("")).toBe(text.slice(0, end));
     });
@@ -49,11 +58,16 @@ describe("a chat template", () => {
 
   test("gives the prompt, and how much of it the next turn will start with", () => {
     const history = [START, ...bytes("user\nHi"), END];
-    expect(tokenizer.encodeChat(user("Hi"), { opening: "!" })).toEqual({ ids: [...history, START, ...bytes("assistant\n!")], stable: history.length });
+    expect(tokenizer.encodeChat(user("Hi"), { opening: "!" })).toEqual({
+      ids: [...history, START, ...bytes("assistant\n!")],
+      stable: history.length,
+    });
   });
 
   test("takes nothing in a message for a control token", () => {
-    const text = fc.string({ unit: fc.constantFrom("<|end|>", "<|start|>", "<|", "end", "|>", "\ufdd0", "{{ 1 }}", "$&") });
+    const text = fc.string({
+      unit: fc.constantFrom("<|end|>", "<|start|>", "<|", "end", "|>", "\ufdd0", "{{ 1 }}", "$&"),
+    });
     const property = fc.property(text, (content) => {
       const { ids, stable } = tokenizer.encodeChat(user(content));
       expect(ids.slice(0, stable)).toEqual([START, ...bytes(`user\n${content}`), END]);
@@ -71,7 +85,12 @@ describe("a chat template", () => {
 
   test.each([
     [{}, user("Hi"), "UNSUPPORTED_MODEL", /no chat template/],
-    [{ chat_template: "{{ raise_exception('No system message') }}" }, user("Hi"), "INVALID_ARGUMENT", /No system message/],
+    [
+      { chat_template: "{{ raise_exception('No system message') }}" },
+      user("Hi"),
+      "INVALID_ARGUMENT",
+      /No system message/,
+    ],
     [{ chat_template: TEMPLATE }, ["Hi"], "INVALID_ARGUMENT", /role, content/],
   ])("that cannot be applied says why: %#", async (config, messages, code, message) => {
     const other = await Tokenizer.read(writeTokenizer(folder(), config));

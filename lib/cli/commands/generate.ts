@@ -10,8 +10,13 @@ interface Flags extends OutputFlags, GenerateOptions, LoadOptions {
 async function generate(source: string, prompt: string, flags: Flags): Promise<void> {
   const { json, raw, system, maxContext, device, revision, ...options } = flags;
   const { loadModel } = await import("../../llm/index.js");
-  using model = await withTransferProgress((onProgress) => loadModel(source, { maxContext, device, revision, onProgress }));
-  const messages = [...(system === undefined ? [] : [{ role: "system", content: system }]), { role: "user", content: prompt }];
+  using model = await withTransferProgress((onProgress) =>
+    loadModel(source, { maxContext, device, revision, onProgress }),
+  );
+  const messages = [
+    ...(system === undefined ? [] : [{ role: "system", content: system }]),
+    { role: "user", content: prompt },
+  ];
   const isChat = system !== undefined || (!raw && model.tokenizer?.hasChatTemplate);
   const answer = isChat ? model.chat(messages, options) : model.generate(prompt, options);
 
@@ -21,10 +26,13 @@ async function generate(source: string, prompt: string, flags: Flags): Promise<v
     if (!json) process.stdout.write(token.text);
   }
   const summary = answer.summary!;
-  const tokensPerSecond = summary.generateMs > 0 ? ((summary.generatedTokens - 1) * 1000) / summary.generateMs : 0;
+  const tokensPerSecond =
+    summary.generateMs > 0 ? ((summary.generatedTokens - 1) * 1000) / summary.generateMs : 0;
   printResult(flags, { text, ...summary, tokensPerSecond }, "");
   if (json) return;
-  const cutOff = { stop: "", length: ", cut off by --max-tokens", context: ", cut off by a full context" }[summary.reason];
+  const cutOff = { stop: "", length: ", cut off by --max-tokens", context: ", cut off by a full context" }[
+    summary.reason
+  ];
   console.error(
     `${summary.promptTokens} prompt tokens in ${summary.promptMs.toFixed(1)} ms; ` +
       `${summary.generatedTokens} generated at ${tokensPerSecond.toFixed(0)} tok/s${cutOff}`,
@@ -37,14 +45,21 @@ export default (command: Command) =>
     .argument("<model>", "a Hub repo as owner/name, or a folder")
     .argument("<prompt>", "the user's message")
     .option("--system <text>", "a system message")
-    .addOption(command.createOption("--raw", "continue the prompt as it stands, with no chat template").conflicts("system"))
+    .addOption(
+      command
+        .createOption("--raw", "continue the prompt as it stands, with no chat template")
+        .conflicts("system"),
+    )
     .option("--max-tokens <count>", "the most tokens to generate", Number, 1024)
     .option("--temperature <number>", "0 takes the likeliest token", Number)
     .option("--top-k <count>", "draw from this many of the likeliest tokens", Number)
     .option("--top-p <share>", "draw from the likeliest tokens that have this much probability", Number)
     .option("--repetition-penalty <factor>", "above 1, discourages tokens that have come before", Number)
     .option("--seed <integer>", "makes sampling repeatable", Number)
-    .option("--stop <text>", "end before this text; may be repeated", (text, earlier: string[] = []) => [...earlier, text])
+    .option("--stop <text>", "end before this text; may be repeated", (text, earlier: string[] = []) => [
+      ...earlier,
+      text,
+    ])
     .option("--max-context <tokens>", "the most tokens of prompt and answer", Number)
     .option("--device <name>", "cuda:N")
     .option("--revision <name>", "a branch, tag or commit on the Hub")

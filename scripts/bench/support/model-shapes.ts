@@ -18,7 +18,9 @@ export interface TextConfig {
   [field: string]: unknown;
 }
 
-export type Config = { model_type: "qwen3_5"; text_config: TextConfig; tie_word_embeddings: boolean } | (TextConfig & { model_type: "qwen3" | "llama" });
+export type Config =
+  | { model_type: "qwen3_5"; text_config: TextConfig; tie_word_embeddings: boolean }
+  | (TextConfig & { model_type: "qwen3" | "llama" });
 
 /** Qwen3.5-0.8B, with any changes. */
 export function qwen35(changes: Partial<TextConfig> = {}): Config {
@@ -29,7 +31,9 @@ export function qwen35(changes: Partial<TextConfig> = {}): Config {
     hidden_size: 1024,
     intermediate_size: 3584,
     num_hidden_layers: layers,
-    layer_types: Array.from({ length: layers }, (_, i) => (i % 4 === 3 ? "full_attention" : "linear_attention")),
+    layer_types: Array.from({ length: layers }, (_, i) =>
+      i % 4 === 3 ? "full_attention" : "linear_attention",
+    ),
     num_attention_heads: 8,
     num_key_value_heads: 2,
     head_dim: 256,
@@ -39,7 +43,13 @@ export function qwen35(changes: Partial<TextConfig> = {}): Config {
     linear_value_head_dim: 128,
     linear_conv_kernel_dim: 4,
     max_position_embeddings: 262144,
-    rope_parameters: { rope_type: "default", rope_theta: 1e7, partial_rotary_factor: 0.25, mrope_section: [11, 11, 10], mrope_interleaved: true },
+    rope_parameters: {
+      rope_type: "default",
+      rope_theta: 1e7,
+      partial_rotary_factor: 0.25,
+      mrope_section: [11, 11, 10],
+      mrope_interleaved: true,
+    },
     tie_word_embeddings: true,
     ...changes,
   };
@@ -78,7 +88,13 @@ export function llama(changes: Partial<TextConfig> = {}): Config {
     max_position_embeddings: 131072,
     rms_norm_eps: 1e-5,
     rope_theta: 5e5,
-    rope_scaling: { rope_type: "llama3", factor: 32, low_freq_factor: 1, high_freq_factor: 4, original_max_position_embeddings: 8192 },
+    rope_scaling: {
+      rope_type: "llama3",
+      factor: 32,
+      low_freq_factor: 1,
+      high_freq_factor: 4,
+      original_max_position_embeddings: 8192,
+    },
     tie_word_embeddings: true,
     ...changes,
   };

@@ -65,7 +65,8 @@ function recipesOf(config: Config): Record<string, Recipe> {
   };
   for (let layer = 0; layer < text.num_hidden_layers; layer++) {
     const mixer = text.layer_types?.[layer] === "linear_attention" ? delta : attention;
-    for (const [name, recipe] of Object.entries({ ...common, ...mixer })) recipes[`${prefix}layers.${layer}.${name}`] = recipe;
+    for (const [name, recipe] of Object.entries({ ...common, ...mixer }))
+      recipes[`${prefix}layers.${layer}.${name}`] = recipe;
   }
   return recipes;
 }
@@ -78,12 +79,18 @@ export interface RandomModelOptions {
 }
 
 /** Gives the folder. */
-export async function writeRandomModel(folder: string, config: Config, options: RandomModelOptions = {}): Promise<string> {
+export async function writeRandomModel(
+  folder: string,
+  config: Config,
+  options: RandomModelOptions = {},
+): Promise<string> {
   const { dtype = "bfloat16", shards = 1, edit } = options;
   await mkdir(folder, { recursive: true });
   await writeFile(join(folder, "config.json"), JSON.stringify(config));
   await scope(async () => {
-    const normal = await Tensor.randn([PERIOD], { seed: 1, device: "cpu" }).readInto(new Float32Array(PERIOD));
+    const normal = await Tensor.randn([PERIOD], { seed: 1, device: "cpu" }).readInto(
+      new Float32Array(PERIOD),
+    );
     // Tensors of one kind are views of one pool, which makes gigabytes in a moment.
     const pools = new Map<string, Tensor>();
     const tensors: Record<string, Tensor> = {};
@@ -92,23 +99,35 @@ export async function writeRandomModel(folder: string, config: Config, options: 
       const count = shape.reduce((product, size) => product * size);
       const key = `${mean} ${deviation} ${Math.ceil(count / PERIOD)}`;
       if (!pools.has(key)) {
-        const period = Tensor.from(normal.map((value) => mean + deviation * value), { dtype, device: "cpu" });
+        const period = Tensor.from(
+          normal.map((value) => mean + deviation * value),
+          { dtype, device: "cpu" },
+        );
         const pool = Tensor.empty([Math.ceil(count / PERIOD) + 1, PERIOD], { dtype, device: "cpu" });
         for (let row = 0; row < pool.shape[0]!; row++) pool.select(0, row).copyFrom(period);
         pools.set(key, pool.reshape([-1]));
       }
       const start = (index * 104_729) % PERIOD;
-      tensors[name] = pools.get(key)!.slice(0, start, start + count).reshape(shape);
+      tensors[name] = pools
+        .get(key)!
+        .slice(0, start, start + count)
+        .reshape(shape);
     }
     edit?.(tensors);
 
-    const fileOf = (index: number) => (shards === 1 ? "model.safetensors" : `model-${index % shards}.safetensors`);
+    const fileOf = (index: number) =>
+      shards === 1 ? "model.safetensors" : `model-${index % shards}.safetensors`;
     const entries = Object.entries(tensors);
     for (let shard = 0; shard < shards; shard++) {
       const own = entries.filter((_, index) => index % shards === shard);
-      await saveSafetensors(join(folder, fileOf(shard)), Object.fromEntries(own), { metadata: { format: "pt" } });
+      await saveSafetensors(join(folder, fileOf(shard)), Object.fromEntries(own), {
+        metadata: { format: "pt" },
+      });
     }
-    const index = { metadata: {}, weight_map: Object.fromEntries(entries.map(([name], at) => [name, fileOf(at)])) };
+    const index = {
+      metadata: {},
+      weight_map: Object.fromEntries(entries.map(([name], at) => [name, fileOf(at)])),
+    };
     if (shards > 1) await writeFile(join(folder, "model.safetensors.index.json"), JSON.stringify(index));
   });
   return folder;
