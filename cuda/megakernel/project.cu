@@ -113,10 +113,11 @@ __global__ __launch_bounds__(3 * kWarpgroupSize,
   } else {
     claim_registers<232>();
     wait_for_earlier_kernels();
-    float sums[Width / 2];
+    float sums[Width / 2] = {};
     for (int tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
-      int previous = 0;
-      for (int panel = 0; panel < panels; ++panel, at.advance()) {
+      int previous = 0, panel = 0;
+      pin_registers(sums);
+      do {
         const uint32_t stage = base + at.stage * Shared::kStageBytes;
         const WgmmaTile<kTileRows> left(stage + warp / 4 * kWgmmaRows * kPanelRowBytes);
         const WgmmaTile<Width> right(stage + kInputBytes);
@@ -130,7 +131,8 @@ __global__ __launch_bounds__(3 * kWarpgroupSize,
         wgmma_wait<1>();
         if (panel > 0 && lane_index() == 0) shared.free[previous].arrive();
         previous = at.stage;
-      }
+        at.advance();
+      } while (++panel < panels);
       wgmma_wait<0>();
       pin_registers(sums);
       if (lane_index() == 0) shared.free[previous].arrive();
