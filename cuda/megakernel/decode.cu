@@ -5,7 +5,6 @@
 // while eight worker warps wait for each other's results (exchange.cuh) and then multiply what is already on
 // chip. The ring of an H100 holds 8 us of the stream, and memory stays busy through any shorter wait.
 #include <algorithm>
-#include <cstdlib>
 #include <utility>
 
 #include "decode_attention.cuh"
@@ -20,6 +19,12 @@ static_assert(kMaxStopTokens == kWarpSize);
 
 constexpr int kThreads = kWorkers + kWriterWarps * kWarpSize;
 
+// How much each block asks of memory at once. Workers' polls queue behind it, so more is slower wherever they
+// hand over: on an H100 a step of Qwen3.5-0.8B takes 560 us with two pieces under way, 615 with three and 633
+// with four.
+constexpr int kLayerBytesInFlight = 32 << 10;
+constexpr int kHeadBytesInFlight = 64 << 10;
+
 __device__ __forceinline__ void stream_steps(RingWriter ring, const DecodePlan& plan,
                                              const DecodeShared& shared) {
   for (int step = 0; step < plan.steps && !ring.closed(); ++step) {
@@ -27,7 +32,7 @@ __device__ __forceinline__ void stream_steps(RingWriter ring, const DecodePlan& 
     const char* cache = plan.cache;
     for (int index = 0; index < plan.products_per_step(); ++index) {
       const Stage stage = plan.stage(index);
-      const int in_flight = 1024 * (stage == kHead ? plan.tune[1] : plan.tune[0]);
+      const int in_flight = stage == kHead ? kHeadBytesInFlight : kLayerBytesInFlight;
       if (stage == kAttentionOut) {
         // The ring can hold more than a whole step of a tiny model.
         ring.wait_until([&] { return shared.cached_steps >= step; });
@@ -152,10 +157,6 @@ template <typename T>
 cudaError_t launch_decode(const DeviceTraits& device, DecodePlan plan, cudaStream_t stream) {
   const int scratch_words = plan_exchanges(plan);
   if (const cudaError_t error = plan_ring(plan, device)) return error;
-  plan.tune[0] = 32, plan.tune[1] = 64;
-  if (const char* t = getenv("NK_TUNE"))
-    sscanf(t, "%d,%d,%d,%d", plan.tune, plan.tune + 1, plan.tune + 2, plan.tune + 3);
-  if (plan.tune[2]) plan.slots = std::min(plan.slots, plan.tune[2]);
   const int shared_bytes = plan.ring_offset + plan.slots * kSlotStride;
 
   const auto kernel = decode_kernel<T>;

@@ -46,7 +46,6 @@ struct DecodePlan : DecodeArguments {
   /// The query heads of a KV head form teams, and a team's keys are dealt out to `splits` blocks.
   int team_heads, splits;
   Divisor teams, team_count_per_kv_head, value_heads_per_key_head;
-  int tune[4];
 
   __host__ __device__ int products_per_step() const { return 4 * shape.layers + 1; }
 

@@ -1,6 +1,7 @@
 // The models whose logits are compared with those of transformers, and the making of those references.
+import { spawnSync } from "node:child_process";
 import { createHash } from "node:crypto";
-import { existsSync, readFileSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { PYTHON, run } from "../../scripts/bench/harness.js";
 import { llama, qwen3, qwen35 } from "../../scripts/bench/support/model-shapes.js";
@@ -103,26 +104,34 @@ export const CASES = [
   },
 ];
 
-/** Writes the model to `folder`. References are kept under build/, by all that they depend on. */
-export async function prepareCase(folder: string, { config, prompt, dtype, shards }) {
-  await writeRandomModel(folder, config, { dtype, shards });
-  const tokens = randomTokens(prompt + STEPS, (config.text_config ?? config).vocab_size);
-  const request = JSON.stringify({ tokens, positions: STEPS + 1 });
+/** Runs reference.py on the last `positions` of `tokens`. Results are kept under build/, by `identity`. */
+export async function referenceFor(folder: string, identity: unknown, tokens: number[], positions: number) {
+  const request = JSON.stringify({ tokens, positions });
   const script = join(projectRoot, "test/llm/reference.py");
-  const inputs = [script, join(projectRoot, "scripts/bench/support/random-model.ts")].map((path) =>
-    readFileSync(path, "utf8"),
-  );
-  const key = createHash("sha256")
-    .update(JSON.stringify([config, dtype, request, inputs]))
-    .digest("hex");
-  const output = join(projectRoot, "build/llm-references", key.slice(0, 16));
+  const key = createHash("sha256").update(JSON.stringify([identity, request, readFileSync(script, "utf8")]));
+  const output = join(projectRoot, "build/llm-references", key.digest("hex").slice(0, 16));
   if (!existsSync(join(output, "errors.f32"))) {
-    writeFileSync(join(folder, "request.json"), request);
+    mkdirSync(output, { recursive: true });
+    writeFileSync(join(output, "request.json"), request);
     await run(PYTHON, [script, folder, output]);
   }
   const floats = (name: string) => new Float32Array(new Uint8Array(readFileSync(join(output, name))).buffer);
   return { tokens, logits: floats("logits.f32"), bfloat16Errors: floats("errors.f32") };
 }
+
+/** Writes a case's model to `folder`, and gives its reference. */
+export async function prepareCase(folder: string, { config, prompt, dtype, shards }) {
+  await writeRandomModel(folder, config, { dtype, shards });
+  const generator = readFileSync(join(projectRoot, "scripts/bench/support/random-model.ts"), "utf8");
+  const tokens = randomTokens(prompt + STEPS, (config.text_config ?? config).vocab_size);
+  return referenceFor(folder, [config, dtype, generator], tokens, STEPS + 1);
+}
+
+export const hasTransformers = () =>
+  spawnSync(PYTHON, ["-c", "import importlib.util as u; assert u.find_spec('transformers')"]).status === 0;
+
+export const mean = (values: ArrayLike<number>) =>
+  Array.from(values).reduce((sum, value) => sum + value) / values.length;
 
 export function relativeError(values: Float32Array, exact: Float32Array): number {
   let [difference, size] = [0, 0];

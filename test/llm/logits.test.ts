@@ -1,19 +1,12 @@
-import { spawnSync } from "node:child_process";
 import { loadModel } from "node-kernels/llm";
 import { describe, expect, test } from "vitest";
-import { PYTHON } from "../../scripts/bench/harness.js";
-import { describeGpu } from "../support/gpu.js";
-import { CASES, prepareCase, relativeError, STEPS } from "./cases.js";
+import { describeGpu, hasGpu } from "../support/gpu.js";
+import { CASES, hasTransformers, mean, prepareCase, relativeError, STEPS } from "./cases.js";
 import { useFolders } from "./models.js";
-
-const hasReference = () =>
-  spawnSync(PYTHON, ["-c", "import importlib.util as u; assert u.find_spec('transformers')"]).status === 0;
-const mean = (values: ArrayLike<number>) =>
-  Array.from(values).reduce((sum, value) => sum + value) / values.length;
 
 describeGpu("logits", () => {
   const folder = useFolders();
-  describe.runIf(hasReference())(
+  describe.runIf(hasGpu && hasTransformers())(
     "against transformers in float32 (skipped if Python does not have it)",
     () => {
       test.concurrent.each(CASES)("$name", async (spec) => {

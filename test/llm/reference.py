@@ -1,6 +1,6 @@
 """Reference logits from transformers: reference.py MODEL_FOLDER OUTPUT_FOLDER
 
-Reads {"tokens": [...], "positions": n} from MODEL_FOLDER/request.json. For the last n positions it writes the float32
+Reads {"tokens": [...], "positions": n} from OUTPUT_FOLDER/request.json. For the last n positions it writes the float32
 model's logits, and the bfloat16 model's relative error against them, as raw float32 files.
 """
 
@@ -12,7 +12,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 folder, output = map(Path, sys.argv[1:])
-request = json.loads((folder / "request.json").read_text())
+request = json.loads((output / "request.json").read_text())
 device = "cuda" if torch.cuda.is_available() else "cpu"
 torch.backends.cudnn.allow_tf32 = False
 
@@ -27,6 +27,5 @@ def logits(dtype):
 
 exact = logits(torch.float32)
 errors = (logits(torch.bfloat16) - exact).norm(dim=1) / exact.norm(dim=1)
-output.mkdir(parents=True, exist_ok=True)
 exact.cpu().numpy().tofile(output / "logits.f32")
 errors.cpu().numpy().tofile(output / "errors.f32")
