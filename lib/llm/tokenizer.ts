@@ -16,7 +16,7 @@ export interface Message {
 
 /** What is used of the library, whose own declarations do not resolve under `NodeNext`. */
 interface Library {
-  normalizer: ((text: string) => string) | null;
+  pre_tokenizer: ((text: string, options: object) => string[]) | null;
   encode(text: string, options: { add_special_tokens: boolean }): { ids: number[] };
   decode(ids: number[], options: { clean_up_tokenization_spaces: boolean }): string;
   token_to_id(token: string): number | undefined;
@@ -85,8 +85,9 @@ export class Tokenizer {
   ) {
     const Implementation = tokenizers.Tokenizer as new (definition: object, config: object) => Library;
     this.#library = new Implementation(definition, config);
-    const { normalizer } = this.#library;
-    this.#library.normalizer = (text) => (normalizer ?? String)(text.replaceAll(SPLITTER, ""));
+    // The library looks for control tokens both before and after it normalizes, but not after this step.
+    const split = this.#library.pre_tokenizer ?? ((text: string) => [text]);
+    this.#library.pre_tokenizer = (text, options) => split(text.replaceAll(SPLITTER, ""), options);
     const control = definition.added_tokens.filter(({ special }) => special);
     this.#controlTokens = new Map(control.map(({ id, content }) => [id, content]));
     this.#variables = { bos_token: config.bos_token ?? "", eos_token: config.eos_token ?? "" };

@@ -1,4 +1,4 @@
-import { writeFileSync } from "node:fs";
+import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
@@ -75,6 +75,21 @@ describe("a chat template", () => {
     fc.assert(property, SEEDED);
     expect(tokenizer.encode("a<|end|>")).toEqual([97, END]);
   });
+
+  test.each([false, true])(
+    "keeps as text a message that is just a control token, normalized: %s",
+    async (normalized) => {
+      const path = writeTokenizer(folder(), { chat_template: "<|start|>{{ messages[0].content }}<|end|>" });
+      const file = join(path, "tokenizer.json");
+      const definition = { ...JSON.parse(readFileSync(file, "utf8")), normalizer: { type: "NFC" } };
+      for (const token of definition.added_tokens) token.normalized = normalized;
+      writeFileSync(file, JSON.stringify(definition));
+      const other = await Tokenizer.read(path);
+      for (const content of ["<|end|>", "a<|end|>b"]) {
+        expect(other.encodeChat(user(content)).ids).toEqual([START, ...bytes(content), END]);
+      }
+    },
+  );
 
   test("in its own file, with a BOM and CRLF, comes before the config's", async () => {
     const path = writeTokenizer(folder(), { chat_template: [{ name: "default", template: "other" }] });
