@@ -18,4 +18,5 @@ await runCli({
   verify: () => import("./commands/verify.js"),
   types: () => import("./commands/types.js"),
   generate: () => import("./commands/generate.js"),
+  serve: () => import("./commands/serve.js"),
 });

@@ -1,0 +1,33 @@
+/** Failures as the OpenAI API reports them. */
+import { KernelError, messageOf } from "../errors.js";
+
+export class ApiError extends Error {
+  constructor(
+    readonly status: number,
+    readonly code: string,
+    message: string,
+    /** The request's field that is at fault. */
+    readonly param: string | null = null,
+  ) {
+    super(message);
+  }
+
+  toJSON() {
+    const { status, message, param, code } = this;
+    return { error: { message, type: status < 500 ? "invalid_request_error" : "server_error", param, code } };
+  }
+}
+
+/** What a client is told of anything thrown. */
+export function apiErrorOf(error: unknown): ApiError {
+  if (error instanceof ApiError) return error;
+  if (error instanceof KernelError) {
+    if (error.code === "PROMPT_TOO_LONG") return new ApiError(400, "context_length_exceeded", error.message);
+    const isClients = error.code === "INVALID_ARGUMENT" || error.code === "UNSUPPORTED_MODEL";
+    return new ApiError(isClients ? 400 : 500, error.code.toLowerCase(), error.message);
+  }
+  // Express marks what it finds wrong with a request's path or encoding.
+  const { status = 500 } = Object(error) as { status?: number };
+  if (status < 500) return new ApiError(status, "invalid_request", messageOf(error));
+  return new ApiError(500, "internal_error", "The server failed. Its log has the cause.");
+}

@@ -1,0 +1,89 @@
+/** The routes. */
+import express, { type Express, type NextFunction, type Request, type Response } from "express";
+import { KernelError } from "../errors.js";
+import { guardAccess, type Access } from "./access.js";
+import { sendError, sendEvents, sendWhole, unixTime } from "./answer.js";
+import { ApiError, apiErrorOf } from "./api-error.js";
+import { CHAT, TEXT, type Endpoint, type ServedModel } from "./endpoints.js";
+import { Admissions, bodyReader, defaultMaxBody, type Limits } from "./limits.js";
+import { optionsOf } from "./requests.js";
+
+export interface AppOptions extends Access, Limits {
+  /** What requests call the model. */
+  name: string;
+  /** Hears of the failures that are not a client's fault. */
+  onError: (error: unknown) => void;
+}
+
+/** A client that stops reading a finished answer keeps its place in the queue for this long. */
+const UNREAD_MS = 60_000;
+
+export function createApp(model: ServedModel, options: AppOptions): Express {
+  const admissions = new Admissions(options.maxQueue);
+  const readBody = bodyReader(options.maxBody ?? defaultMaxBody(model.maxContext));
+  const card = {
+    id: options.name,
+    object: "model",
+    created: unixTime(),
+    owned_by: "node-kernels",
+    max_model_len: model.maxContext,
+  };
+  let lastOwner: string | undefined;
+  let isBroken = false;
+
+  function checkName(name: string): void {
+    if (name === card.id) return;
+    throw new ApiError(
+      404,
+      "model_not_found",
+      `This server has the model "${card.id}", not "${name}".`,
+      "model",
+    );
+  }
+
+  const complete = (endpoint: Endpoint) => async (request: Request, response: Response) => {
+    const signal = admissions.admit(request, response);
+    const body = endpoint.parse(await readBody(request, response));
+    checkName(body.model);
+    const answer = endpoint.start(model, body, { ...optionsOf(body), signal });
+    // Reuse shows in the usage and the timing, so it would tell one user how another's prompt began. Nothing may be
+    // awaited from here to the answer's first read, which takes its turn right behind the reset.
+    const owner = JSON.stringify([body.user, body.safety_identifier, body.prompt_cache_key]);
+    if (owner !== lastOwner) model.reset();
+    lastOwner = owner;
+    await (body.stream ? sendEvents : sendWhole)(response, endpoint, body, answer);
+    response.setTimeout(UNREAD_MS);
+  };
+
+  return (
+    express()
+      .disable("x-powered-by")
+      .disable("etag")
+      .get("/health", (_request, response) => {
+        response
+          .status(isBroken ? 503 : 200)
+          .json({ status: isBroken ? "failed" : "ok", requests: admissions.count });
+      })
+      .use(guardAccess(options))
+      .get("/v1/models", (_request, response) => void response.json({ object: "list", data: [card] }))
+      .get("/v1/models/*name", (request, response) => {
+        checkName(request.params.name.join("/"));
+        response.json(card);
+      })
+      .post("/v1/chat/completions", complete(CHAT))
+      .post("/v1/completions", complete(TEXT))
+      .use(({ method, path }) => {
+        const routes = "POST /v1/chat/completions, POST /v1/completions, GET /v1/models and GET /health";
+        throw new ApiError(404, "unknown_url", `There is no ${method} ${path}. This server has ${routes}.`);
+      })
+      // eslint-disable-next-line @typescript-eslint/no-unused-vars -- Express knows an error handler by its four parameters.
+      .use((error: unknown, _request: Request, response: Response, _next: NextFunction) => {
+        const code = error instanceof KernelError ? error.code : undefined;
+        if (code === "ABORTED") return; // the client has gone
+        if (code === "CONTEXT_LOST") isBroken = true;
+        const failure = apiErrorOf(error);
+        if (failure.status >= 500) options.onError(error);
+        sendError(response, failure);
+      })
+  );
+}

@@ -1,0 +1,167 @@
+/** The bodies of the two completion endpoints. A field that is not listed here is refused. */
+import { isDeepStrictEqual } from "node:util";
+import * as v from "valibot";
+import { isPlainObject } from "../arguments.js";
+import { parseDocument } from "../document.js";
+import type { GenerateOptions } from "../llm/index.js";
+import { ApiError } from "./api-error.js";
+
+// Every token is compared with every stop string.
+const MAX_STOPS = 32;
+const MAX_STOP_LENGTH = 256;
+
+const UNSUPPORTED = "is not supported";
+
+/** An object with no other fields. As in the OpenAI API, null stands for a field left out. */
+const fields = <Entries extends v.ObjectEntries>(entries: Entries) =>
+  v.pipe(
+    v.custom<object>(isPlainObject, "must be an object"),
+    v.transform((object) => Object.fromEntries(Object.entries(object).filter(([, value]) => value !== null))),
+    v.strictObject(entries, ({ expected }) => (expected === "never" ? UNSUPPORTED : "is missing")),
+  );
+
+/** A feature that the server lacks. Clients often send such a field with the value that turns it off. */
+function only(...values: unknown[]) {
+  const spellings = values.map((value) => JSON.stringify(value));
+  const isOff = (given: unknown) => values.some((value) => isDeepStrictEqual(given, value));
+  return v.optional(v.custom(isOff, `${UNSUPPORTED}, except as ${spellings.join(" or ")}`));
+}
+
+const numberIn = (low: number, high: number) =>
+  v.optional(
+    v.custom<number>(
+      (value) => typeof value === "number" && value >= low && value <= high,
+      `must be a number from ${low} to ${high}`,
+    ),
+  );
+const wholeFrom = (low: number) =>
+  v.optional(
+    v.custom<number>(
+      (value) => Number.isSafeInteger(value) && (value as number) >= low,
+      `must be a whole number from ${low} up`,
+    ),
+  );
+const Text = v.string("must be a string");
+const Flag = v.boolean("must be true or false");
+const Stop = v.pipe(v.string(), v.nonEmpty(), v.maxLength(MAX_STOP_LENGTH));
+
+const COMMON = {
+  model: Text,
+  max_tokens: wholeFrom(0),
+  temperature: numberIn(0, 2),
+  top_p: numberIn(0, 1),
+  seed: v.optional(v.custom<number>(Number.isInteger, "must be a whole number")),
+  stop: v.optional(
+    v.message(
+      v.union([Stop, v.pipe(v.array(Stop), v.maxLength(MAX_STOPS))]),
+      `must be a string of 1 to ${MAX_STOP_LENGTH} characters, or a list of at most ${MAX_STOPS}`,
+    ),
+  ),
+  stream: v.optional(Flag),
+  stream_options: v.optional(fields({ include_usage: v.optional(Flag), include_obfuscation: only(false) })),
+  user: v.optional(Text),
+  safety_identifier: v.optional(Text),
+  prompt_cache_key: v.optional(Text),
+  // These three are spelt as in vLLM.
+  top_k: wholeFrom(-1),
+  repetition_penalty: numberIn(0.001, 1000),
+  ignore_eos: v.optional(Flag),
+  n: only(1),
+  frequency_penalty: only(0),
+  presence_penalty: only(0),
+  logit_bias: only({}),
+};
+
+const Parts = v.array(
+  fields({ type: v.literal("text", `${UNSUPPORTED}, except as "text"`), text: Text }),
+  "must be a string, or a list of text parts",
+);
+
+/** Parts are joined here, so that a control token spelt across two of them is still seen, and kept as text. */
+const Content = v.pipe(
+  v.unknown(),
+  v.transform((content) => (typeof content === "string" ? [{ type: "text", text: content }] : content)),
+  Parts,
+  v.transform((parts) => parts.map(({ text }) => text).join("")),
+);
+
+const Message = v.pipe(
+  fields({
+    role: v.pipe(
+      v.picklist(
+        ["system", "developer", "user", "assistant"],
+        "must be system, developer, user or assistant",
+      ),
+      v.transform((role) => (role === "developer" ? "system" : role)),
+    ),
+    content: v.optional(Content),
+    name: v.optional(Text),
+    tool_calls: only([]),
+    annotations: only([]),
+  }),
+  // The official client makes null of an empty answer.
+  v.check(({ role, content }) => content !== undefined || role === "assistant", "must have content"),
+);
+
+export const ChatRequest = fields({
+  ...COMMON,
+  messages: v.pipe(v.array(Message, "must be a list"), v.nonEmpty("must not be empty")),
+  max_completion_tokens: wholeFrom(0),
+  // Switches only: a template could build control tokens out of strings.
+  chat_template_kwargs: v.optional(v.record(v.string(), Flag, "must be an object")),
+  logprobs: only(false),
+  top_logprobs: only(0),
+  tools: only([]),
+  tool_choice: only("none", "auto"),
+  response_format: only({ type: "text" }),
+  modalities: only(["text"]),
+  store: only(false),
+});
+
+const Prompt = v.union([v.string(), v.array(v.number())]);
+
+export const TextRequest = fields({
+  ...COMMON,
+  prompt: v.message(
+    v.union([
+      Prompt,
+      v.pipe(
+        v.strictTuple([Prompt]),
+        v.transform(([prompt]) => prompt),
+      ),
+    ]),
+    "must be one string or one list of token ids",
+  ),
+  best_of: only(1),
+  echo: only(false),
+  suffix: only(""),
+});
+
+export type CommonRequest = v.InferOutput<v.StrictObjectSchema<typeof COMMON, undefined>>;
+export type ChatRequest = v.InferOutput<typeof ChatRequest>;
+export type TextRequest = v.InferOutput<typeof TextRequest>;
+
+export function parseRequest<Schema extends v.GenericSchema>(schema: Schema, body: Uint8Array) {
+  const value = parseDocument(body, JSON.parse, v.unknown(), "The body", "INVALID_ARGUMENT");
+  const result = v.safeParse(schema, value, { abortEarly: true });
+  if (result.success) return result.output;
+  const [issue] = result.issues;
+  const param = v.getDotPath(issue);
+  const code = issue.message.startsWith(UNSUPPORTED) ? "unsupported_parameter" : "invalid_argument";
+  throw new ApiError(400, code, `${param ? `"${param}"` : "The body"} ${issue.message}.`, param);
+}
+
+/** With the API's defaults, where the library's differ. */
+export function optionsOf(request: CommonRequest): GenerateOptions {
+  const { temperature = 1, top_k = 0, seed } = request;
+  return {
+    temperature,
+    topP: request.top_p,
+    topK: Math.max(top_k, 0),
+    repetitionPenalty: request.repetition_penalty,
+    // The API's seeds have 64 bits.
+    seed: seed && seed % Number.MAX_SAFE_INTEGER,
+    stop: request.stop,
+    stopTokens: request.ignore_eos ? [] : undefined,
+  };
+}

@@ -1,0 +1,48 @@
+/** Serves a model over the OpenAI API. */
+import { once } from "node:events";
+import { createServer } from "node:http";
+import type { AddressInfo } from "node:net";
+import { KernelError, messageOf } from "../errors.js";
+import { checkAccess } from "./access.js";
+import { createApp, type AppOptions } from "./app.js";
+import type { ServedModel } from "./endpoints.js";
+
+export interface ServeOptions extends AppOptions {
+  /** 0 takes a free one. */
+  port: number;
+}
+
+export interface Server {
+  /** The base URL for a client, which ends in `/v1`. */
+  readonly url: string;
+  /** Drops every connection, which cancels the requests under way. */
+  close(): Promise<void>;
+}
+
+/** A request holds a place in the queue while its body arrives. */
+const UPLOAD_MS = 60_000;
+/** Longer than clients and proxies keep an idle connection, so that none sends a request into one that is closing. */
+const KEEP_ALIVE_MS = 75_000;
+
+export async function startServer(model: ServedModel, options: ServeOptions): Promise<Server> {
+  checkAccess(options);
+  const { host, port } = options;
+  const timeouts = { requestTimeout: UPLOAD_MS, keepAliveTimeout: KEEP_ALIVE_MS };
+  const server = createServer(timeouts, createApp(model, options));
+  try {
+    await once(server.listen(port, host), "listening");
+  } catch (cause) {
+    const message = `The server cannot start: ${messageOf(cause)}. Choose another --port or --host.`;
+    throw new KernelError("IO_ERROR", message, { cause });
+  }
+  server.on("error", options.onError);
+  const bound = server.address() as AddressInfo;
+  return {
+    url: `http://${bound.family === "IPv6" ? `[${bound.address}]` : bound.address}:${bound.port}/v1`,
+    async close() {
+      const closed = once(server.close(), "close");
+      server.closeAllConnections();
+      await closed;
+    },
+  };
+}

@@ -1,0 +1,29 @@
+/** Runs `node-kernels serve` in a process of its own, on a free loopback port. */
+import { fork } from "node:child_process";
+import { once } from "node:events";
+import { join } from "node:path";
+import OpenAI from "openai";
+import { packageRoot } from "../../../lib/toolchain/declaration.js";
+
+export async function startServerProcess(folder: string, execArgv: string[] = []) {
+  const apiKey = crypto.randomUUID();
+  const child = fork(join(packageRoot, "dist/cli/main.js"), ["serve", folder, "--port", "0", "--json"], {
+    execArgv,
+    env: { ...process.env, NODE_KERNELS_API_KEY: apiKey },
+    stdio: ["ignore", "pipe", "inherit", "ipc"],
+  });
+  const exited = once(child, "exit") as Promise<[code: number | null]>;
+  const [output] = (await Promise.race([once(child.stdout!, "data"), exited.then(() => ["{}"])])) as [Buffer];
+  const { url, model } = JSON.parse(String(output)) as { url?: string; model: string };
+  if (!url) throw new Error("The server did not start.");
+  return {
+    child,
+    model,
+    client: new OpenAI({ baseURL: url, apiKey, maxRetries: 0 }),
+    /** Gives the exit code. */
+    async stop() {
+      child.kill("SIGTERM");
+      return (await exited)[0];
+    },
+  };
+}
