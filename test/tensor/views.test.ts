@@ -75,6 +75,26 @@ describeEachDevice("views", (device) => {
     expectSameBytes(await x.transpose().to("int32").toArray(), Int32Array.from(range(length), source));
   });
 
+  test("a copy between windows at any offsets touches just the target's", async () => {
+    const dtypes = fc.constantFrom("uint8", "float16", "bfloat16", "float32", "int64");
+    const widths = fc.constantFrom(1, 2, 4, 8, 16, 32);
+    const property = fc.asyncProperty(
+      dtypes,
+      dtypes,
+      widths,
+      fc.nat(16),
+      fc.nat(16),
+      async (to, from, width, at, start) => {
+        const target = Tensor.zeros([2, 48], { dtype: to, device });
+        const source = Tensor.from(range(96), { shape: [2, 48], dtype: from, device });
+        target.slice(1, at, at + width).copyFrom(source.slice(1, start, start + width));
+        const expected = range(96).map((i) => (i % 48 >= at && i % 48 < at + width ? i - at + start : 0));
+        expect(await target.readInto(new Float32Array(96))).toEqual(expected);
+      },
+    );
+    await fc.assert(property, { seed: 11, numRuns: 1000 });
+  });
+
   test("a view shares memory, and outlives its base", async () => {
     const base = Tensor.from(range(24), { shape: [2, 3, 4], device });
     const view = base.slice(2, 0, 2).reshape([-1, 2]);
