@@ -72,9 +72,9 @@ export function planTensors(
   });
 
   const allowedDTypes = ({ dtype, dtypeOf, like }: Parameter): readonly DType[] | undefined => {
-    if (dtype) return [dtype].flat();
-    const model = layouts.get(dtypeOf ?? like ?? "");
-    return model && [model.dtype.name];
+    const model = layouts.get(dtypeOf ?? (dtype ? undefined : like) ?? "");
+    const allowed = [model?.dtype.name ?? [], dtype ?? []].flat();
+    return allowed.length > 0 ? allowed : undefined;
   };
   const patternOf = ({ shape, like }: Parameter): ShapePattern | undefined =>
     shape ?? layouts.get(like ?? "")?.shape;

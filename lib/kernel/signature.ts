@@ -38,7 +38,7 @@ export interface Parameter {
   /** `run` allocates outputs, which it returns, and scratch, which it does not. By default `input`. */
   readonly role?: (typeof ROLES)[number];
   readonly dtype?: DType | readonly DType[];
-  /** The name of a tensor of the same dtype. */
+  /** The name of a tensor of the same dtype. Beside `dtype`, either will do. */
   readonly dtypeOf?: string;
   /** The name of a tensor of the same shape and, unless `dtype` says otherwise, dtype. */
   readonly like?: string;

@@ -1,5 +1,5 @@
 /** Times the Hub's torch kernels beside the same binaries under `torch.ops`. `torch/check.ts` checks their results. */
-import { Event, synchronize, Tensor, type Shape } from "node-kernels";
+import { captureGraph, Event, synchronize, Tensor, type Shape } from "node-kernels";
 import { resolveKernel } from "../../lib/hub/resolve.js";
 import { detectHost } from "../../lib/kernel/detect-host.js";
 import { sharedLibrariesIn } from "../../lib/elf/index.js";
@@ -7,13 +7,14 @@ import { median, medianMs, report, requireGpu, runPeer, type Row } from "./harne
 import { load, random } from "./torch/cases.js";
 
 const CALLS = 10_000;
+const GRAPH_CALLS = 100;
 const LAUNCHES = 10;
 const ROUNDS = 7;
 
 /** Microseconds a call, back to back, with one wait at the end. */
-async function callTime(call: () => unknown): Promise<number> {
+async function callTime(call: () => unknown, callsEach = 1): Promise<number> {
   const total = await medianMs(ROUNDS, () => {
-    for (let i = 0; i < CALLS; i++) call();
+    for (let i = 0; i < CALLS; i += callsEach) call();
     return synchronize();
   });
   return (total * 1000) / CALLS;
@@ -48,10 +49,15 @@ const causalAttention = (kernel: typeof flash2, shape: Shape) => {
   return () => kernel.run(q, k, v, { causal: true }).dispose();
 };
 
+const graph = captureGraph(() => {
+  for (let i = 0; i < GRAPH_CALLS; i++) silu(smallOut, small);
+});
+
 // A device time within 3% of the peer's counts as the same. The order is that of peers/torch_kernels.py.
 const measured: [work: string, ours: number, speedup?: number][] = [
   ["silu_and_mul, 1,024 floats, output given", await callTime(() => silu(smallOut, small)), 2],
   ["silu_and_mul, 1,024 floats, output allocated", await callTime(() => silu.run(small).dispose()), 2],
+  ["silu_and_mul, 1,024 floats, in a graph of 100", await callTime(() => graph.replay(), GRAPH_CALLS)],
   ["relu (classic), 1,024 floats, output given", await callTime(() => relu.ops.relu!(reluOut, small))],
   ["flash-attn3, 128 tokens, a call", await callTime(causalAttention(flash3, [1, 128, 4, 128]))],
   ["silu_and_mul, 256 MiB, device time", await deviceTime(() => silu(largeOut, large)), 0.97],
@@ -70,7 +76,7 @@ const measured: [work: string, ours: number, speedup?: number][] = [
 const binaries = await Promise.all(["activation", "flash-attn2", "flash-attn3", "relu"].map(binaryOf));
 const peer = await runPeer<number[]>(
   "torch_kernels.py",
-  ...[CALLS, LAUNCHES, ROUNDS].map(String),
+  ...[CALLS, GRAPH_CALLS, LAUNCHES, ROUNDS].map(String),
   ...binaries,
 );
 report(

@@ -91,6 +91,15 @@ describe("paged-attention", () => {
     expect(() => run(...inputs, { ...named, block_size: 32 })).toThrow(/"key_cache" .* must have shape/);
   });
 
+  it("takes a cache of the query's dtype or a quantised one, and no other", () => {
+    const { run } = standIn("paged-attention");
+    const quantised = [empty([9, 2, 4, 16, 16], "uint8"), empty([9, 2, 64, 16], "uint8")];
+    expect(run(inputs[0], ...quantised, { ...named, kv_cache_dtype: "fp8" }).dtype).toBe("bfloat16");
+    expect(() => run(empty([3, 8, 64], "float32"), ...inputs.slice(1), named)).toThrow(
+      /must be float32 or uint8/,
+    );
+  });
+
   it("needs scratch for each partition begun", () => {
     const { run } = standIn("paged-attention").ops.paged_attention_v2;
     expect(run(...inputs, { ...named, exp_sums: empty([3, 8, 3], "float32") }).shape).toEqual([3, 8, 64]);

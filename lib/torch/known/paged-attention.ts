@@ -19,6 +19,8 @@ const QUERY = ["sequences", "groups*num_kv_heads", "d"];
 /** paged_attention_v2 splits each sequence into partitions of this many tokens. */
 const PARTITIONS = ["sequences", "groups*num_kv_heads", "max_seq_len/512"];
 
+/** What a quantised cache is held as. */
+const FP8 = ["uint8", "float8_e4m3fn", "float8_e5m2"] as const;
 const align = 16;
 const scales = [
   string("kv_cache_dtype", "auto"),
@@ -30,7 +32,7 @@ const attention = (...scratch: Parameter[]) => ({
     output("out", { like: "query", shape: ["sequences", "groups*num_kv_heads", "chunks*x"], empty: "skip" }),
     ...scratch,
     tensor("query", { dtype: FLOATS, shape: QUERY, align }),
-    tensor("key_cache", { shape: KEY_CACHE, align, empty: "refuse" }),
+    tensor("key_cache", { dtypeOf: "query", dtype: FP8, shape: KEY_CACHE, align, empty: "refuse" }),
     tensor("value_cache", { dtypeOf: "key_cache", shape: VALUE_CACHE.with(2, "d"), align }),
     int("num_kv_heads", { size: "num_kv_heads" }),
     float("scale", INVERSE_ROOT_OF_D),
@@ -52,7 +54,7 @@ const store = (d: string, keyCache: string[], valueCache: string[]) => ({
   parameters: [
     tensor("key", { dtype: FLOATS, shape: ["tokens", "num_kv_heads", d] }),
     tensor("value", { like: "key" }),
-    tensor("key_cache", { role: "inout", shape: keyCache }),
+    tensor("key_cache", { role: "inout", dtypeOf: "key", dtype: FP8, shape: keyCache }),
     tensor("value_cache", { role: "inout", dtypeOf: "key_cache", shape: valueCache }),
     tensor("slot_mapping", { dtype: "int64", shape: ["tokens"], empty: "skip" }),
     ...scales,

@@ -7,7 +7,7 @@ import time
 
 import torch
 
-CALLS, LAUNCHES, ROUNDS = map(int, sys.argv[1:4])
+CALLS, GRAPH_CALLS, LAUNCHES, ROUNDS = map(int, sys.argv[1:5])
 
 
 def load(path, name):
@@ -18,11 +18,11 @@ def load(path, name):
     return getattr(getattr(torch.ops, namespace), name).default
 
 
-def call_time(call):
+def call_time(call, calls_each=1):
     times = []
     for _ in range(ROUNDS + 1):
         start = time.perf_counter()
-        for _ in range(CALLS):
+        for _ in range(CALLS // calls_each):
             call()
         torch.cuda.synchronize()
         times.append((time.perf_counter() - start) * 1e6 / CALLS)
@@ -47,17 +47,24 @@ def random(*shape, dtype=torch.bfloat16):
     return torch.randn(shape, dtype=dtype, device="cuda")
 
 
-silu, flash2, flash3, relu = map(load, sys.argv[4:], ["silu_and_mul", "fwd", "fwd", "relu"])
+silu, flash2, flash3, relu = map(load, sys.argv[5:], ["silu_and_mul", "fwd", "fwd", "relu"])
 small, small_out, relu_out = (random(1, size, dtype=torch.float32) for size in (1024, 512, 1024))
 large, large_out = random(16384, 8192), random(16384, 4096)
 short = [random(1, 128, 4, 128) for _ in range(3)]
 narrow = [random(4, 4096, 32, 64) for _ in range(3)]
 wide = [random(4, 4096, 16, 128) for _ in range(3)]
 
+silu(small_out, small)
+graph = torch.cuda.CUDAGraph()
+with torch.cuda.graph(graph):
+    for _ in range(GRAPH_CALLS):
+        silu(small_out, small)
+
 with torch.inference_mode():
     figures = [
         call_time(lambda: silu(small_out, small)),
         call_time(lambda: silu(small.new_empty(1, 512), small)),
+        call_time(graph.replay, GRAPH_CALLS),
         call_time(lambda: relu(relu_out, small)),
         call_time(lambda: flash3(*short, is_causal=True)),
         device_time(lambda: silu(large_out, large)),
