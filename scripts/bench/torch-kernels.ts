@@ -53,6 +53,9 @@ const graph = captureGraph(() => {
   for (let i = 0; i < GRAPH_CALLS; i++) silu(smallOut, small);
 });
 
+// Until the garbage of loading has been collected and the call path compiled, any figure is too high.
+await callTime(() => silu(smallOut, small));
+
 // A device time within 3% of the peer's counts as the same. The order is that of peers/torch_kernels.py.
 const measured: [work: string, ours: number, speedup?: number][] = [
   ["silu_and_mul, 1,024 floats, output given", await callTime(() => silu(smallOut, small)), 2],

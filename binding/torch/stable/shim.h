@@ -18,6 +18,9 @@ struct AtenTensorOpaque {
   }
   // A kernel may keep a tensor in a static variable, and drop it on any thread or at exit.
   ~AtenTensorOpaque() {
+    nk::torch::ActiveCall* call = nk::torch::ActiveCall::current();
+    if (call && &call->device->runtime == runtime.get())
+      return;  // on its own thread, with no need for a lock
     if (runtime) runtime->dropFromAnyThread(std::move(view.storage));
   }
   AtenTensorOpaque(const AtenTensorOpaque&) = delete;

@@ -116,7 +116,10 @@ const std::unordered_map<std::string_view, TensorView (*)(StackReader)> kAtenOps
        auto [self, over, keep, dtype, out] =
            std::tuple{in.tensor(), in.optionalIntegers(), in.flag(), in.optional<int32_t>(), in.tensor()};
        TensorView total = sum(viewOf(self), over, keep, dtype.value_or(toScalarType(viewOf(out).dtype)));
-       if (!std::ranges::equal(shapeOf(total), shapeOf(viewOf(out)))) refuse("an output to be resized");
+       if (!std::ranges::equal(shapeOf(total), shapeOf(viewOf(out)))) {
+         refuse("a sum of shape " + formatSizes(shapeOf(total)) + " in an output of shape " +
+                formatSizes(shapeOf(viewOf(out))));
+       }
        return copyInto(viewOf(out), total);
      }},
     {"aten::transpose.int",

@@ -61,6 +61,7 @@ with torch.cuda.graph(graph):
         silu(small_out, small)
 
 with torch.inference_mode():
+    call_time(lambda: silu(small_out, small))  # warms up, as the other side does
     figures = [
         call_time(lambda: silu(small_out, small)),
         call_time(lambda: silu(small.new_empty(1, 512), small)),
