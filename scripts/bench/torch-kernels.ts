@@ -1,10 +1,10 @@
-/** Times the Hub's torch kernels beside the same binaries under `torch.ops`. `torch/check.ts` checks their results. */
+/** Times the Hub's torch kernels beside the same binaries under `torch.ops`. `torch-check.ts` checks their results. */
 import { captureGraph, Event, synchronize, Tensor, type Shape } from "node-kernels";
 import { resolveKernel } from "../../lib/hub/resolve.js";
 import { detectHost } from "../../lib/kernel/detect-host.js";
 import { sharedLibrariesIn } from "../../lib/elf/index.js";
 import { median, medianMs, report, requireGpu, runPeer, type Row } from "./harness.js";
-import { load, random } from "./torch/cases.js";
+import { load, random } from "./support/torch-cases.js";
 
 const CALLS = 10_000;
 const GRAPH_CALLS = 100;

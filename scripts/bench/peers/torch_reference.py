@@ -1,4 +1,4 @@
-"""Prints, for each case that scripts/bench/torch/check.ts saved, its relative error against float64 PyTorch."""
+"""Prints, for each case that scripts/bench/torch-check.ts saved, its relative error against float64 PyTorch."""
 
 import json
 import sys

@@ -6,10 +6,10 @@ import { mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { saveSafetensors, type Tensor } from "node-kernels";
-import { table } from "../../../lib/cli/output.js";
-import { messageOf } from "../../../lib/errors.js";
-import { requireGpu, runPeer } from "../harness.js";
-import { CLASSIC, load, STABLE, type Case } from "./cases.js";
+import { table } from "../../lib/cli/output.js";
+import { messageOf } from "../../lib/errors.js";
+import { requireGpu, runPeer } from "./harness.js";
+import { CLASSIC, load, STABLE, type Case } from "./support/torch-cases.js";
 
 /** Of the relative error, in norm, against float64: a few roundings of the output's type. */
 const TOLERANCES: Record<string, number> = { float32: 1e-5, float16: 2e-3, bfloat16: 1e-2 };
