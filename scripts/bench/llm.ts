@@ -13,6 +13,7 @@ import { randomTokens, writeRandomModel } from "./support/random-model.js";
 type Name = keyof typeof MODEL_SHAPES;
 
 const [SHORT, LONG, DECODED] = [520, 8192, 128];
+const ROUNDS = 7;
 const MAIN: Name = "Qwen3.5-0.8B";
 const SAMPLING = { temperature: 0.7, topK: 20, topP: 0.8, repetitionPenalty: 1.1 };
 
@@ -52,7 +53,7 @@ async function timeOnce(model: Model, promptLength: number, options: GenerateOpt
 async function time(model: Model, promptLength: number, options?: GenerateOptions) {
   const { ids } = await timeOnce(model, promptLength, options);
   const rounds = [];
-  while (rounds.length < 3) rounds.push(await timeOnce(model, promptLength, options));
+  while (rounds.length < ROUNDS) rounds.push(await timeOnce(model, promptLength, options));
   if (rounds.some((round) => String(round.ids) !== String(ids)))
     throw new Error("The tokens differ between runs.");
   return {
