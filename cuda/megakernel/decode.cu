@@ -59,6 +59,7 @@ __device__ __forceinline__ void run_steps(Worker& worker) {
     worker.state = plan.state;
     worker.cache = plan.cache;
     worker.tag = next_tag(worker.tag);
+    Worker::sync();  // the sampler's shared memory is attention's from here on
     publish_embedding<T>(worker, token);
     worker.clock.lap(kEmbedLap);
 

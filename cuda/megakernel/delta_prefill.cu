@@ -249,6 +249,8 @@ __global__ __launch_bounds__(kPrepareWarps* kWarpSize,
 }
 
 constexpr int kScanWarps = 2;
+/// Over half of a multiprocessor's shared memory, so that no two blocks share one.
+constexpr int kScanSlots = 7;
 constexpr int kScanColumns = kScanWarps * 16;
 
 /// A warp's 16 value columns of one head. In each accumulator the rows are those columns.
@@ -433,7 +435,7 @@ int64_t delta_scratch_bytes(DeltaShape shape, int tokens) {
 cudaError_t mix_delta(Target target, Matrix mixed, Matrix projected, float* state, const float* constants,
                       const float* norm, void* scratch, DeltaShape shape) {
   return dispatch(target, [&]<typename T>(T, const DeviceTraits& device) {
-    const int tokens = mixed.rows, slots = std::min(6, device.shared_bytes_per_block / kSlotStride);
+    const int tokens = mixed.rows, slots = std::min(kScanSlots, device.shared_bytes_per_block / kSlotStride);
     const DeltaArguments<T> arguments{
         shape,     tokens, static_cast<const T*>(projected.data), static_cast<T*>(mixed.data), state,
         constants, norm,   static_cast<Packet<T>*>(scratch)};

@@ -1,7 +1,7 @@
 // `npm run bench -- llm [model ...]`: wall-clock speed through `model.generate`, on random weights in real shapes.
 import { existsSync } from "node:fs";
 import { join } from "node:path";
-import { devices, memoryStats } from "node-kernels";
+import { devices, emptyCache, memoryStats } from "node-kernels";
 import { loadModel, type GenerateOptions, type Model } from "node-kernels/llm";
 import { readConfig } from "../../lib/llm/config.js";
 import { layOut } from "../../lib/llm/layout.js";
@@ -87,6 +87,7 @@ async function benchmark(name: Name): Promise<Row[]> {
   };
 
   const maxContext = name === MAIN ? LONG + DECODED : 2048;
+  emptyCache();
   const start = performance.now();
   using model = await loadModel(folder, { maxContext });
   add("load", performance.now() - start, "ms", name === MAIN ? { bound: 1500 } : {});
