@@ -1,7 +1,7 @@
 /** Serves a model over the OpenAI API. */
 import { once } from "node:events";
 import { createServer } from "node:http";
-import type { AddressInfo } from "node:net";
+import type { AddressInfo, Socket } from "node:net";
 import { KernelError, messageOf } from "../errors.js";
 import { checkAccess } from "./access.js";
 import { createApp, type AppOptions } from "./app.js";
@@ -29,6 +29,8 @@ export async function startServer(model: ServedModel, options: ServeOptions): Pr
   const { host, port } = options;
   const timeouts = { requestTimeout: UPLOAD_MS, keepAliveTimeout: KEEP_ALIVE_MS };
   const server = createServer(timeouts, createApp(model, options));
+  const sockets = new Set<Socket>();
+  server.on("connection", (socket) => sockets.add(socket.once("close", () => sockets.delete(socket))));
   try {
     await once(server.listen(port, host), "listening");
   } catch (cause) {
@@ -40,9 +42,11 @@ export async function startServer(model: ServedModel, options: ServeOptions): Pr
   return {
     url: `http://${bound.family === "IPv6" ? `[${bound.address}]` : bound.address}:${bound.port}/v1`,
     async close() {
-      const closed = once(server.close(), "close");
-      server.closeAllConnections();
-      await closed;
+      server.close();
+      // The server says that it has closed before its sockets do, and it is they that cancel the requests.
+      await Promise.all(
+        [...sockets].map((socket) => new Promise((resolve) => socket.destroy().once("close", resolve))),
+      );
     },
   };
 }

@@ -23,7 +23,9 @@ const user = (content: string) => [{ role: "user", content }];
   }
 
   beforeAll(async () => {
-    const probe = ["--expose-gc", "--import", new URL("memory-probe.js", import.meta.url).href];
+    // V8 would otherwise enlarge its young generation under load, which looks like a leak.
+    const heap = ["--expose-gc", "--min-semi-space-size=4", "--max-semi-space-size=4"];
+    const probe = [...heap, "--import", new URL("memory-probe.js", import.meta.url).href];
     [server, library] = await Promise.all([startServerProcess(folder, probe), loadModel(folder)]);
   });
   afterAll(async () => {

@@ -102,8 +102,8 @@ test("closing the server cancels its answers, and their clients see a failure", 
   engine.holdAt(1);
   const reading = all(await chat("abc", { stream: true })).catch((error) => error);
   await close();
-  expect(await reading).toBeInstanceOf(Error);
   expect(engine.calls[0].signal.aborted).toBe(true);
+  expect(await reading).toBeInstanceOf(Error);
 });
 
 test("64 clients, some leaving, each get their own answer, and leave nothing in memory", async () => {
