@@ -54,7 +54,11 @@ export class Model implements Disposable {
   /** Answers as the assistant. */
   chat(messages: readonly Message[], options: ChatOptions = {}): Generation {
     const settings = settingsOf("chat", options, this);
-    const { ids, stable } = this.#tokenizerFor("chat").encodeChat(messages, options.templateVariables);
+    const { ids, stable } = this.#tokenizerFor("chat").encodeChat(
+      messages,
+      options.templateVariables,
+      (text) => this.#checkText(text),
+    );
     return this.#stream(this.#tokensOf(ids), stable, settings);
   }
 
@@ -94,19 +98,24 @@ export class Model implements Disposable {
     );
   }
 
+  #tooLong(size: string): KernelError {
+    return new KernelError(
+      "PROMPT_TOO_LONG",
+      `The prompt has ${size}, but the context holds ${this.maxContext} tokens. Shorten it, or load the model with a larger maxContext.`,
+    );
+  }
+
+  #checkText({ length }: string): void {
+    if (length > this.maxContext * MAX_CHARACTERS_PER_TOKEN) throw this.#tooLong(`${length} characters`);
+  }
+
   #tokensOf(prompt: Prompt): Int32Array {
-    const tooLong = (size: string) =>
-      new KernelError(
-        "PROMPT_TOO_LONG",
-        `The prompt has ${size}, but the context holds ${this.maxContext} tokens. Shorten it, or load the model with a larger maxContext.`,
-      );
     if (typeof prompt === "string") {
-      if (prompt.length > this.maxContext * MAX_CHARACTERS_PER_TOKEN)
-        throw tooLong(`${prompt.length} characters`);
+      this.#checkText(prompt);
       prompt = this.#tokenizerFor("a prompt of text").encode(prompt);
     }
     const tokens = checkTokens("prompt", prompt, this.vocabularySize);
-    if (tokens.length > this.maxContext) throw tooLong(`${tokens.length} tokens`);
+    if (tokens.length > this.maxContext) throw this.#tooLong(`${tokens.length} tokens`);
     if (tokens.length === 0)
       throw new KernelError("INVALID_ARGUMENT", "The prompt is empty. It needs at least one token.");
     return tokens;

@@ -124,10 +124,12 @@ export class Tokenizer {
   /**
    * The prompt for the assistant's next turn. `stable` of its ids come before the opening of that turn, which
    * templates may spell differently once it is history. Nothing in a message is taken for a control token.
+   * `checkText` sees the prompt before the work of tokenizing it.
    */
   encodeChat(
     messages: readonly Message[],
     variables: Record<string, unknown> = {},
+    checkText?: (prompt: string) => void,
   ): { ids: number[]; stable: number } {
     if (
       !Array.isArray(messages) ||
@@ -138,6 +140,7 @@ export class Tokenizer {
     }
     const given = this.#asPlainText({ ...variables, messages }) as object;
     const whole = this.#render({ add_generation_prompt: true, ...given });
+    checkText?.(whole);
     const history = this.#render({ ...given, add_generation_prompt: false });
     const encode = (text: string) => this.#library.encode(text, { add_special_tokens: false }).ids;
     const ids = encode(whole);

@@ -95,6 +95,13 @@ describeGpu("a model", () => {
       expect(relativeError(reused, await model.logits(next))).toBeLessThan(0.03);
     });
 
+    test("refuses a vast prompt or chat without tokenizing it", () => {
+      const content = "word ".repeat(6_000_000);
+      for (const call of [() => model.generate(content), () => model.chat([{ role: "user", content }])]) {
+        expect(call).toThrow(expect.objectContaining(failure("PROMPT_TOO_LONG", /\d+ characters/)));
+      }
+    });
+
     test("reuses the history in a following chat turn", async () => {
       const messages = [{ role: "user", content: "What is the capital of France?" }];
       const { text } = await collect(model.chat(messages, { maxTokens: 5 }));
