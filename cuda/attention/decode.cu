@@ -2,10 +2,15 @@
 // rows, usually the query heads of one KV head. Its warps take turns over the steps, each with its own ring
 // of K and V buffers and its own softmax, so the main loop has no block sync. At the end they add up their
 // results through shared memory.
+#include <algorithm>
+
 #include "warp_tiles.cuh"
 
 namespace nk::attention {
 namespace {
+
+/// For each block. Any more slows the previous kernel by as much as it gains.
+constexpr int kMostPrefetchedBytes = 64 << 10;
 
 template <int Size>
 struct DecodeShared {
@@ -25,6 +30,16 @@ struct DecodeShared {
     return &warps[warp].output[row][(column + 8 * row) & (Size - 1)];
   }
 };
+
+/// Asks L2 for a short tile's keys and values while the previous kernel is still running.
+__device__ __forceinline__ void prefetch_keys(const Params& p, const Tile& tile) {
+  const int row_bytes = p.head_size * 2;
+  if (tile.key_end - tile.key_begin > kMostPrefetchedBytes / (2 * row_bytes)) return;
+  for (int key = tile.key_begin + threadIdx.x; key < tile.key_end; key += blockDim.x) {
+    prefetch_l2(row_pointer(p.k, tile.kv_batch, key, tile.kv_head), row_bytes);
+    prefetch_l2(row_pointer(p.v, tile.kv_batch, key, tile.kv_head), row_bytes);
+  }
+}
 
 /// Adds up the warps' results and stores them, four columns to a thread.
 template <int Size>
@@ -70,8 +85,11 @@ __global__ void __launch_bounds__(decode_warps(Size) * kWarpSize)
   Shared& shared = *reinterpret_cast<Shared*>(shared_bytes);
 
   let_next_kernel_start();
+  if (blockIdx.x >= p.tile_count) return wait_for_earlier_kernels();
   const Tile tile = locate_tile(p, blockIdx.x);
   if (tile.empty()) return;
+  // With lengths to read, the wait is already over.
+  if (!reads_lengths(p)) prefetch_keys(p, tile);
 
   const int warp = warp_index();
   const auto buffer = [&](int stage, int which) {
@@ -117,7 +135,9 @@ __global__ void __launch_bounds__(decode_warps(Size) * kWarpSize)
 
 cudaError_t launch_decode(const DeviceTraits& device, const Params& p, cudaStream_t stream) {
   return with_element_and_size(p, [&]<typename T, int Size>() {
-    const LaunchShape shape{dim3(p.tile_count), decode_warps(Size) * kWarpSize, sizeof(DecodeShared<Size>)};
+    // The merge kernel's blocks start early, and would all crowd onto any multiprocessors left idle.
+    const LaunchShape shape{dim3(std::max(p.tile_count, device.multiprocessors)),
+                            decode_warps(Size) * kWarpSize, sizeof(DecodeShared<Size>)};
     return launch<decode_attention<T, Size>>(device, shape, stream, p);
   });
 }

@@ -1,7 +1,7 @@
 // Attention on wgmma and TMA, for sm_90a. One block stays on each multiprocessor and works through tiles.
 //
 // Three producer warps load Q, K and V into rings of shared buffers, each with a "full" and an "empty"
-// barrier, and publish what the tiles and steps are. One to three consumer warpgroups take 64 rows each. A
+// barrier, and publish what the tiles and steps are. One to four consumer warpgroups take 64 rows each. A
 // consumer starts step n + 1's product with K together with step n's product with V, and runs the softmax
 // meanwhile, across tile boundaries too.
 #include "params.cuh"
@@ -27,10 +27,11 @@ __global__ void __launch_bounds__((Shape::kMaxGroups + 1) * kWarpgroupSize, 1)
 
   let_next_kernel_start();
   if (warp == 0 && elect_one()) {
-    for (auto& ring : shared.q_ring) ring.init(kWarpsPerGroup);
+    for (auto& ring : shared.q_ring) ring.init(kWarpgroupSize);
     for (auto& ring : shared.kv_ring) ring.init(kWarpsPerGroup * groups);
     for (Barrier& barrier : shared.tile_ready) barrier.init(1);
     shared.tile_walked.init(1);
+    shared.queries_started.init(1);
     fence_barrier_init();
   } else if (warp == 1 && elect_one()) {
     prefetch_tensor_map(maps.q);
@@ -39,13 +40,13 @@ __global__ void __launch_bounds__((Shape::kMaxGroups + 1) * kWarpgroupSize, 1)
   __syncthreads();
 
   if (warp < kWarpsPerGroup) {
-    release_registers<Shape::kMaxGroups == 3 ? 32 : 24>();
+    release_registers<Shape::kProducerRegisters>();
     if (warp < 2) load_steps(p, maps.kv[warp], shared, warp);
     if (warp == 2) schedule_tiles(p, maps.q, shared, groups);
   } else {
-    claim_registers<Shape::kMaxGroups == 3 ? 160 : 240>();
+    claim_registers<Shape::kConsumerRegisters>();
     wait_for_earlier_kernels();
-    HopperConsumer<T, Shape>(p, shared, warp / kWarpsPerGroup - 1).run();
+    HopperConsumer<T, Shape>(p, shared, groups, warp / kWarpsPerGroup - 1).run();
   }
 }
 
@@ -79,10 +80,15 @@ cudaError_t launch_hopper(const DeviceTraits& device, const Params& p, const Pla
 
   const int groups = plan.tile_rows / kWgmmaRows;
   const dim3 blocks(std::min(p.tile_count, device.multiprocessors));
-  return with_element_and_size(p, [&]<typename T, int Size>() {
-    using Shape = HopperShape<Size>;
+  const auto launch_shape = [&]<typename T, typename Shape>() {
     const LaunchShape shape{blocks, (groups + 1) * kWarpgroupSize, sizeof(HopperShared<Shape>)};
     return launch<hopper_attention<T, Shape>>(device, shape, stream, p, maps, groups);
+  };
+  return with_element_and_size(p, [&]<typename T, int Size>() {
+    if constexpr (Size == 64) {
+      if (groups == 4) return launch_shape.template operator()<T, HopperShape<Size, 4>>();
+    }
+    return launch_shape.template operator()<T, HopperShape<Size, Size == 64 ? 3 : 2>>();
   });
 }
 

@@ -10,8 +10,9 @@ namespace nk::attention {
 template <typename T, typename Shape>
 class HopperConsumer {
  public:
-  __device__ __forceinline__ HopperConsumer(const Params& p, HopperShared<Shape>& shared, int group)
-      : p_(p), shared_(shared), group_(group) {}
+  __device__ __forceinline__ HopperConsumer(const Params& p, HopperShared<Shape>& shared, int groups,
+                                            int group)
+      : p_(p), shared_(shared), groups_(groups), group_(group) {}
 
   /// Each pass takes one step's scores and the values of the step before, which may belong to the tile
   /// before. There is one copy of the loop's code, so that the kernel stays in the instruction cache. A
@@ -21,42 +22,60 @@ class HopperConsumer {
     if (!await_tile()) return;
     int has_values = false, starts_tile = true, has_output = false;
     float2 factors;
+    if (group_ == groups_ - 1) pass_turn();
+    const auto change_tile = [&] {
+      if (has_values) factors = close_last_tile();
+      softmax_ = Softmax(p_, tile(0), row_offset());
+    };
+    const auto store_last_tile = [&] { store_rows<T>(p_, tile(-1), row_offset(), factors, output_); };
     do {
+      // Four warpgroups queue for their turn anyway. Fewer do better to change tiles behind their products.
+      if (Shape::kMaxGroups == 4 && starts_tile) change_tile();
       start_scores();
-      if (starts_tile) {
-        if (has_values) factors = close_last_tile();
-        softmax_ = Softmax(p_, tile(0), row_offset());
-      }
       start_values(has_values, has_output);
+      pass_turn();
+      step_ = {warp_uniform(step_.start), warp_uniform(step_.begin), warp_uniform(step_.needs_mask),
+               warp_uniform(step_.is_last)};
+      if (Shape::kMaxGroups < 4 && starts_tile) change_tile();
       wgmma_wait<1>();
       pin_registers(scores_);
-      release_keys();
+      release_keys(starts_tile);
       const bool moved = softmax_.prepare(p_, step_, scores_);
-      softmax_.exponentiate(scores_);
-      pin_registers(scores_);
 
-      // This branch also keeps the assembler from waiting for the values ahead of the exponentials, and from
-      // putting each exponential's users right behind it, where they stall.
-      if (moved || starts_tile) {
+      if constexpr (Shape::kEarlyExponentials) {
+        softmax_.exponentiate(scores_);
+        pin_registers(scores_);
+        // This branch also keeps the assembler from waiting for the values ahead of the exponentials.
+        if (starts_tile && has_values) {
+          finish_values();
+          store_last_tile();
+        }
         finish_values();
-        if (!starts_tile) softmax_.rescale(output_);
-        if (starts_tile && has_values) store_rows<T>(p_, tile(-1), row_offset(), factors, output_);
+        if (moved) softmax_.rescale(output_);
+      } else {
+        finish_values();
+        if (moved || starts_tile) {
+          if (moved) softmax_.rescale(output_);
+          if (starts_tile && has_values) store_last_tile();
+        }
       }
-      finish_values();
       release(shared_.kv_ring[kValueRing].empty[v_.stage], has_values);
       if (has_values) v_.advance();
+      if (!Shape::kEarlyExponentials) softmax_.exponentiate(scores_);
       softmax_.template pack<T>(weights_, scores_);
       pin_registers(softmax_.totals.sum);
 
       has_values = true;
       has_output = !starts_tile;
-      starts_tile = warp_uniform(step_.is_last);
+      starts_tile = step_.is_last;
     } while (!starts_tile || next_tile());
 
     start_values(true, has_output);
     factors = close_last_tile();
     finish_values();
-    store_rows<T>(p_, tile(-1), row_offset(), factors, output_);
+    store_last_tile();
+    // Takes the turn that the last warpgroup passed on, so that no barrier is left open.
+    if (group_ == 0) await_turn();
   }
 
  private:
@@ -69,6 +88,14 @@ class HopperConsumer {
   __device__ __forceinline__ int row_offset() const { return group_ * kWgmmaRows + warp_row(); }
   __device__ __forceinline__ uint32_t query_address() const {
     return shared_address(shared_.q[group_][q_.stage]);
+  }
+
+  // The warpgroups take turns. Left alone they can fall into step, and then all want the same units at once.
+  __device__ __forceinline__ void await_turn() const {
+    if (groups_ > 1) named_barrier_sync(1 + group_, 2 * kWarpgroupSize);
+  }
+  __device__ __forceinline__ void pass_turn() const {
+    if (groups_ > 1) named_barrier_arrive(group_ + 1 == groups_ ? 1 : group_ + 2, 2 * kWarpgroupSize);
   }
 
   __device__ __forceinline__ void release(Barrier& empty, bool is_done = true) const {
@@ -96,8 +123,6 @@ class HopperConsumer {
                       query_address() + swizzled_offset<kWgmmaRows>(warp_row() + lane_index() % 16,
                                                                     2 * step + lane_index() / 16));
       }
-      __syncwarp();
-      release(shared_.q_ring[group_].empty[q_.stage]);
     }
     return true;
   }
@@ -106,7 +131,9 @@ class HopperConsumer {
     pin_registers(output_);
     pin_registers(weights_);
     shared_.kv_ring[kKeyRing].full[k_.stage].wait(k_.parity);
-    step_ = shared_.steps[k_.stage];
+    // The lane that hands the buffer back is the one that reads it.
+    if (lane_index() == 0) step_ = shared_.steps[k_.stage];
+    await_turn();
     const WgmmaTile<kKeys> keys(shared_address(shared_.kv[kKeyRing][k_.stage]));
     wgmma_fence();
 #pragma unroll
@@ -120,10 +147,13 @@ class HopperConsumer {
     wgmma_commit();
   }
 
-  __device__ __forceinline__ void release_keys() {
+  __device__ __forceinline__ void release_keys(bool starts_tile) {
     release(shared_.kv_ring[kKeyRing].empty[k_.stage]);
     k_.advance();
-    if (!Shape::kQueriesInRegisters) release(shared_.q_ring[group_].empty[q_.stage], step_.is_last);
+    // Only a finished product proves that Q has been read: an arrival can overtake earlier loads.
+    // Every lane arrives, since every lane reads the tiles' descriptions.
+    if (Shape::kQueriesInRegisters ? starts_tile : step_.is_last)
+      shared_.q_ring[group_].empty[q_.stage].arrive();
   }
 
   __device__ __forceinline__ void start_values(bool has_values, bool accumulate) {
@@ -145,16 +175,17 @@ class HopperConsumer {
 
   const Params& p_;
   HopperShared<Shape>& shared_;
-  const int group_;
+  const int groups_, group_;
   RingPosition<Shape::kQueryStages> q_;
   RingPosition<Shape::kKeyStages> k_, v_;
   unsigned tile_ = 0;
-  Step step_;
+  Step step_{};
   Softmax softmax_;
   uint32_t queries_[kSize / 16][4];
   float scores_[kKeys / 2];
-  uint32_t weights_[kKeys / 4];
-  float output_[kSize / 2];
+  // CUDA 12's assembler serialises the products if the first pass reads undefined registers.
+  uint32_t weights_[kKeys / 4] = {};
+  float output_[kSize / 2] = {};
 };
 
 }  // namespace nk::attention

@@ -14,6 +14,13 @@ __device__ __forceinline__ int pick_tile(const Params& p, int round) {
   return gridDim.x + warp_uniform(lane_index() == 0 ? atomicAdd(p.tile_counter, 1) : 0);
 }
 
+/// Asks L2 for a box of every panel. This is safe even while earlier kernels are still writing.
+template <int Panels>
+__device__ __forceinline__ void prefetch_box(const CUtensorMap& map, int4 at) {
+#pragma unroll
+  for (int panel = 0; panel < Panels; ++panel, at.x += kPanelColumns) tma_prefetch(map, at);
+}
+
 /// Picks tiles, publishes them and loads their queries. An empty tile tells everyone to finish.
 template <typename Shape>
 __device__ __forceinline__ void schedule_tiles(const Params& p, const CUtensorMap& map,
@@ -30,19 +37,18 @@ __device__ __forceinline__ void schedule_tiles(const Params& p, const CUtensorMa
       shared.tile_ready[published % kTileRing].arrive();
     }
     __syncwarp();
-    wait_for_earlier_kernels();
 
     // `packed_heads` is a power of two here, and the row may be negative.
     const auto box = [&](int group, int panel) {
       const int position = (tile.first_row + group * kWgmmaRows) >> p.packed_heads.shift;
       return int4{panel * kPanelColumns, tile.first_head, position, tile.q_batch};
     };
-    // With a single buffer, the load starts only just before it is needed.
-    if (Shape::kQueryStages == 1 && published > 0 && !is_end && elect_one()) {
+    // The first load, and with a single buffer every load, starts only just before it is needed.
+    if ((Shape::kQueryStages == 1 || published == 0) && !is_end && elect_one()) {
 #pragma unroll 1
-      for (int i = 0; i < groups * Shared::kPanels; ++i)
-        tma_prefetch(map, box(i / Shared::kPanels, i % Shared::kPanels));
+      for (int group = 0; group < groups; ++group) prefetch_box<Shared::kPanels>(map, box(group, 0));
     }
+    wait_for_earlier_kernels();
 #pragma unroll 1
     for (int group = 0; group < groups; ++group) {
       shared.q_ring[group].empty[ring.stage].wait(ring.parity ^ 1);
@@ -56,6 +62,7 @@ __device__ __forceinline__ void schedule_tiles(const Params& p, const CUtensorMa
                  box(group, panel));
       }
     }
+    if (published == 0 && elect_one()) shared.queries_started.arrive();
     if (is_end) return;
     // Drawing a tile long before this block is free would upset the balance.
     if (p.tile_counter) shared.tile_walked.wait(published % 2);
@@ -70,8 +77,10 @@ __device__ __forceinline__ void load_steps(const Params& p, const CUtensorMap& m
                                            HopperShared<Shape>& shared, int which) {
   using Shared = HopperShared<Shape>;
   RingPosition<Shape::kKeyStages> ring;
+  // Where it can, the first step is worked out while the previous kernel is still running.
+  if (reads_lengths(p) || p.mask.data) wait_for_earlier_kernels();
+  unsigned loads = 0;
   for (RingPosition<kTileRing> tiles;; tiles.advance()) {
-    wait_for_earlier_kernels();
     shared.tile_ready[tiles.stage].wait(tiles.parity);
     const Tile& tile = shared.tiles[tiles.stage];
     if (tile.empty()) return;
@@ -82,6 +91,11 @@ __device__ __forceinline__ void load_steps(const Params& p, const CUtensorMap& m
       const int kv_head = tile.kv_head, kv_batch = tile.kv_batch;
       if (which == kKeyRing && step.is_last && p.tile_counter && elect_one()) shared.tile_walked.arrive();
       shared.kv_ring[which].empty[ring.stage].wait(ring.parity ^ 1);
+      if (loads < 2) {
+        if (loads == 0 && elect_one()) prefetch_box<Shared::kPanels>(map, {0, kv_head, step.start, kv_batch});
+        wait_for_earlier_kernels();
+        if (loads++ > 0 || which == kValueRing) shared.queries_started.wait(0);
+      }
       if (elect_one()) {
         if (which == kKeyRing) shared.steps[ring.stage] = step;
         Barrier& full = shared.kv_ring[which].full[ring.stage];

@@ -7,14 +7,21 @@
 
 namespace nk::attention {
 
-template <int PaddedSize>
+template <int PaddedSize, int MaxGroups>
 struct HopperShape {
   static constexpr int kSize = PaddedSize;
-  static constexpr int kKeys = hopper_step_keys(kSize);
-  static constexpr int kMaxGroups = hopper_max_groups(kSize);
+  static constexpr int kKeys = hopper_step_keys(kSize, MaxGroups);
+  static constexpr int kMaxGroups = MaxGroups;
+  /// Each thread's registers, once the producers have handed theirs over.
+  static constexpr int kProducerRegisters = MaxGroups == 2 ? 24 : 32;
+  static constexpr int kConsumerRegisters = MaxGroups == 2 ? 240 : MaxGroups == 3 ? 160 : 112;
   /// Where registers allow, Q moves into them, which spares shared-memory bandwidth and a second Q buffer.
   static constexpr bool kQueriesInRegisters = kSize == 128;
-  static constexpr int kQueryStages = kSize == 64 ? 3 : 1;
+  /// Whether the exponentials run beside the warpgroup's own product with V, or after it, mixed with their
+  /// sums and roundings. On an H100 the first is 4% faster at size 256, and the second 6 to 12% at the
+  /// others.
+  static constexpr bool kEarlyExponentials = kSize == 256;
+  static constexpr int kQueryStages = kSize == 64 ? 2 : 1;
   static constexpr int kKeyStages = kSize == 64 ? 4 : kSize == 128 ? 3 : 2;
 };
 
@@ -54,6 +61,8 @@ struct HopperShared {
   RingBarriers<Shape::kKeyStages> kv_ring[2];
   /// From the scheduler to the loaders, and from the K loader back.
   Barrier tile_ready[kTileRing], tile_walked;
+  /// Loads land in the order they start, so all but the first K wait until the first Q has started.
+  Barrier queries_started;
 };
 
 inline constexpr int kKeyRing = 0, kValueRing = 1;

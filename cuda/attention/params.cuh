@@ -7,12 +7,13 @@
 
 namespace nk::attention {
 
-/// A "unit" is one sequence, split and set of packed heads. Its tiles all read the same keys and values.
+/// A "unit" is one sequence and set of packed heads. Its tiles all read the same keys and values.
 struct Params : Problem {
   Divisor packed_heads, head_sets, heads_per_kv_head, splits, page_size, mask_block_size, tile_rows;
   /// The keys of a split are a multiple of `step_keys`, and at least `min_split_keys`.
   Divisor step_keys;
   int min_split_keys;
+  /// Counts each split of a tile.
   int tile_count;
   /// Tiles are numbered section by section. A section has as many units as can share L2, and lists its
   /// longest tiles first.
@@ -56,12 +57,14 @@ inline constexpr int kMaxSplits = 128;
 
 // Tile shapes, by padded head size.
 
-constexpr int hopper_step_keys(int size) { return size == 256 ? 80 : 128; }
-constexpr int hopper_max_groups(int size) { return size == 64 ? 3 : 2; }
+/// A warpgroup takes this many rows of a Hopper tile.
+inline constexpr int kGroupRows = 64;
+/// Four warpgroups hide more latency, which pays on short sequences, but have registers for fewer keys.
+constexpr int hopper_step_keys(int size, int groups) { return groups == 4 ? 64 : size == 256 ? 80 : 128; }
 
 constexpr int portable_tile_rows(int size) { return size == 256 ? 64 : 128; }
 /// sm_75 has 64 KiB of shared memory.
-constexpr int portable_step_keys(int size) { return size == 256 && NK_SM < 80 ? 32 : 64; }
+constexpr int portable_step_keys(int size) { return size == 64 ? 128 : size == 256 && NK_SM < 80 ? 32 : 64; }
 
 inline constexpr int kDecodeRows = 16;
 /// Three stages for four warps keep an H100's memory busy. Other GPUs have room for less, and need less.

@@ -7,8 +7,6 @@
 namespace nk::attention {
 namespace {
 
-constexpr int kGroupRows = 64;
-
 /// Scratch starts with the tile counter.
 constexpr size_t kCounterBytes = 16;
 
@@ -21,10 +19,12 @@ int64_t tile_slots(const Problem& p, const Plan& plan) {
 }
 
 int64_t unit_count(const Problem& p, const Plan& plan) {
-  return int64_t{p.q_offsets ? 1 : p.batch} * plan.splits * (p.heads / plan.packed_heads);
+  return int64_t{p.q_offsets ? 1 : p.batch} * (p.heads / plan.packed_heads);
 }
 
-int64_t tile_count(const Problem& p, const Plan& plan) { return tile_slots(p, plan) * unit_count(p, plan); }
+int64_t tile_count(const Problem& p, const Plan& plan) {
+  return tile_slots(p, plan) * unit_count(p, plan) * plan.splits;
+}
 
 int typical_queries(const Problem& p) { return p.q_offsets ? ceil_div(p.q_rows, p.batch) : p.q_rows; }
 int typical_keys(const Problem& p) { return p.kv_offsets ? ceil_div(p.kv_rows, p.batch) : p.kv_rows; }
@@ -52,23 +52,30 @@ int splits_to_fill(const Problem& p, Plan plan, int wanted) {
   return int(std::max<int64_t>(1, std::min(wanted / tile_count(p, plan), most)));
 }
 
-/// Estimated cycles, from the tensor cores' rate and what was measured around it on an H100.
-double hopper_cycles(const Problem& p, const Plan& plan, const DeviceTraits& device) {
-  constexpr double kTileCycles = 2000, kMergeCycles = 8000, kMergeBytesPerCycle = 1000;
-  const int size = padded_head_size(p.head_size), keys = hopper_step_keys(size);
-  const int groups = plan.tile_rows / kGroupRows;
-  const double products = keys * size / 16.0, softmax = keys * 7.0;
-  const double step =
-      products + softmax + (groups - 1) * std::max(products, softmax) * (groups == 3 ? 0.6 : 0.7);
-  const auto cycles_of = [&](int count) {
-    return ceil_div(ceil_div(count, plan.splits), keys) * step + kTileCycles;
-  };
+/// One way to run the Hopper kernel, with the cycles that an H100 takes for a step and for a change of tile.
+struct HopperMode {
+  int size, groups;
+  double step_cycles, tile_cycles;
+};
+
+constexpr HopperMode kHopperModes[] = {{64, 4, 1700, 3700},  {64, 3, 2450, 3000},  {64, 2, 1950, 2600},
+                                       {64, 1, 1400, 1800},  {128, 2, 2450, 3500}, {128, 1, 1750, 2400},
+                                       {256, 2, 2650, 4000}, {256, 1, 1600, 3000}};
+
+double hopper_cycles(const Problem& p, const Plan& plan, const HopperMode& mode, const DeviceTraits& device) {
+  constexpr double kMergeCycles = 8000, kMergeBytesPerCycle = 1000;
+  const int keys = hopper_step_keys(mode.size, mode.groups);
+  // Each step along a diagonal costs part of a change of tile.
+  const double diagonal_steps =
+      p.window_right < typical_queries(p) ? double(plan.tile_rows / plan.packed_heads) / keys : 0;
+  const double tile_cycles = mode.tile_cycles * (1 + 0.4 * diagonal_steps);
 
   const KeyCounts counts = visited_keys(p, plan);
   const double rounds = double(tile_count(p, plan)) / device.multiprocessors;
-  const double cycles = counts.mean == counts.longest
-                            ? std::ceil(rounds) * cycles_of(counts.longest)
-                            : std::max(rounds * cycles_of(counts.mean), cycles_of(counts.longest));
+  const double longest = ceil_div(counts.longest, keys * plan.splits) * mode.step_cycles + tile_cycles;
+  const double mean = (double(counts.mean) / (keys * plan.splits) + 0.25) * mode.step_cycles + tile_cycles;
+  const double cycles =
+      counts.mean == counts.longest ? std::ceil(rounds) * longest : std::max(rounds * mean, longest);
   if (plan.splits == 1) return cycles;
   return cycles + kMergeCycles + 8.0 * plan.splits * output_rows(p) * p.head_size / kMergeBytesPerCycle;
 }
@@ -83,21 +90,23 @@ Plan plan_hopper(const Problem& p, const DeviceTraits& device) {
   const int size = padded_head_size(p.head_size);
   Plan best{};
   double best_cycles = INFINITY;
-  for (int groups = p.mask.data ? 2 : hopper_max_groups(size); groups >= 1; --groups) {
+  for (const HopperMode& mode : kHopperModes) {
+    const int rows = mode.groups * kGroupRows;
+    if (mode.size != size || (p.mask.data && rows > kMaskGranule)) continue;
     Plan plan{.path = Path::kHopper,
               .packed_heads = prefill_packed_heads(p),
-              .tile_rows = groups * kGroupRows,
+              .tile_rows = rows,
               .splits = 1,
-              .min_split_keys = 2 * hopper_step_keys(size)};
+              .min_split_keys = 256};
     for (const int splits : {1, splits_to_fill(p, plan, device.multiprocessors)}) {
       plan.splits = splits;
-      const double cycles = hopper_cycles(p, plan, device);
+      const double cycles = hopper_cycles(p, plan, mode, device);
       if (cycles < best_cycles) best = plan, best_cycles = cycles;
     }
   }
   const KeyCounts counts = visited_keys(p, best);
   const int64_t rounds = ceil_div<int64_t>(tile_count(p, best), device.multiprocessors);
-  best.draws_tiles = lengths_vary(p) ? rounds > 1 : counts.mean != counts.longest && rounds > 4;
+  best.draws_tiles = lengths_vary(p) ? rounds > 1 : counts.mean != counts.longest && rounds > 2;
   return best;
 }
 
@@ -110,30 +119,40 @@ Plan plan_portable(const Problem& p, const DeviceTraits& device) {
   return plan;
 }
 
-/// Estimated nanoseconds. A last wave of a few blocks cannot keep the memory busy, which splitting evens out.
-double decode_time(const Problem& p, const Plan& plan, const DeviceTraits& device) {
-  // Bytes a nanosecond on an H100: a multiprocessor's share of the memory, and what one block can take.
-  constexpr double kShare = 23, kBlockRate = 40, kWaveTime = 2500, kMergeTime = 2500;
+/// How many decode blocks fit on a multiprocessor.
+int resident_decode_blocks(const Problem& p, const DeviceTraits& device) {
   const int size = padded_head_size(p.head_size);
-  const int buffer_bytes = decode_warps(size) * kDecodeStages * decode_step_keys(size) * size * 4;
-  const int slots = device.multiprocessors * std::max(device.shared_bytes_per_block / buffer_bytes, 1);
-  const double bytes = 4.0 * size * visited_keys(p, plan).longest / plan.splits;
-  const auto wave = [&](int64_t blocks) {
-    return blocks ? kWaveTime + bytes * std::max(blocks / (kShare * device.multiprocessors), 1 / kBlockRate)
-                  : 0;
-  };
-  const int64_t blocks = tile_count(p, plan);
-  return blocks / slots * wave(slots) + wave(blocks % slots) + (plan.splits > 1 ? kMergeTime : 0);
+  return std::max(device.shared_bytes_per_block /
+                      (decode_warps(size) * kDecodeStages * decode_step_keys(size) * size * 4),
+                  1);
+}
+
+/// Estimated nanoseconds, from what was measured on an H100.
+double decode_time(const Problem& p, const Plan& plan, const DeviceTraits& device) {
+  // Bytes a nanosecond: a multiprocessor's share of the memory, and the most that it can take.
+  constexpr double kShare = 23.3, kMostRate = 35;
+  constexpr double kWaveTime = 1500, kMergeTime = 1500;
+  const double bytes = 4.0 * p.head_size * visited_keys(p, plan).longest / plan.splits;
+  const double rounds = double(tile_count(p, plan)) / device.multiprocessors;
+  const double merge = plan.splits == 1 ? 0 : kMergeTime;
+  return bytes * std::max(rounds / kShare, std::ceil(rounds) / kMostRate) +
+         std::ceil(rounds / resident_decode_blocks(p, device)) * kWaveTime + merge;
 }
 
 Plan plan_decode(const Problem& p, const DeviceTraits& device) {
   const int size = padded_head_size(p.head_size);
-  Plan plan{.path = Path::kDecode, .packed_heads = p.heads / p.kv_heads, .tile_rows = kDecodeRows};
-  plan.min_split_keys = decode_warps(size) * decode_step_keys(size);
-  plan.splits = splits_to_fill(p, plan, device.multiprocessors);
+  Plan plan{.path = Path::kDecode,
+            .packed_heads = p.heads / p.kv_heads,
+            .tile_rows = kDecodeRows,
+            .splits = 1,
+            .min_split_keys = decode_warps(size) * decode_step_keys(size)};
+
+  const int filling = splits_to_fill(p, plan, device.multiprocessors);
   Plan best = plan;
-  while (++plan.splits <= 4) {
-    if (decode_time(p, plan, device) < 0.97 * decode_time(p, best, device)) best = plan;
+  for (const int splits : {filling, 2, 3, 4, 5}) {
+    plan.splits = splits;
+
+    if (decode_time(p, plan, device) < 0.99 * decode_time(p, best, device)) best = plan;
   }
   return best;
 }
@@ -148,7 +167,7 @@ Params make_params(const Problem& problem, const Plan& plan, const DeviceTraits&
   if (p.pages.data) p.page_size = Divisor(p.pages.page_size);
   if (p.mask.data) p.mask_block_size = Divisor(p.mask.block_size);
   p.tile_rows = Divisor(plan.tile_rows);
-  p.step_keys = Divisor(plan.path == Path::kHopper     ? hopper_step_keys(size)
+  p.step_keys = Divisor(plan.path == Path::kHopper     ? hopper_step_keys(size, plan.tile_rows / kGroupRows)
                         : plan.path == Path::kPortable ? portable_step_keys(size)
                                                        : decode_step_keys(size));
   p.min_split_keys = plan.min_split_keys;
@@ -165,7 +184,7 @@ Params make_params(const Problem& problem, const Plan& plan, const DeviceTraits&
         dealt_once ? 1 : std::clamp<int64_t>(ceil_div<int64_t>(kv_bytes, device.l2_bytes / 3), 1, units);
   }
   const int section_units = ceil_div(units, int(sections));
-  p.tile_count = slots * units;
+  p.tile_count = slots * units * plan.splits;
   p.section_units = Divisor(section_units);
   p.section_tiles = Divisor(section_units * slots);
   p.last_section = (units - 1) / section_units;

@@ -50,7 +50,7 @@ class Softmax {
     int2 top = highest_bits(scores);
     // A taken branch costs as much as 50 instructions here, so everything rare hides behind one.
     const bool is_special = step.needs_mask || p.soft_cap > 0;
-    if (!__any_sync(kAllLanes, is_special || top.x >= limit_[0] || top.y >= limit_[1])) return false;
+    if (!__any_sync(kAllLanes, is_special || outgrows(top))) return false;
 
     if (is_special) {
       if (p.soft_cap > 0) {
@@ -59,6 +59,7 @@ class Softmax {
       }
       if (step.needs_mask) mask(p, step, scores);
       top = highest_bits(scores);
+      if (!__any_sync(kAllLanes, outgrows(top))) return false;
     }
     return move_references(p, top, scores);
   }
@@ -93,6 +94,10 @@ class Softmax {
   /// Past this, the rounding of a reference is no longer small beside the headroom.
   static constexpr float kHugeExponent = 1 << 20;
   static constexpr int kAlwaysLook = INT_MIN;
+
+  __device__ __forceinline__ bool outgrows(int2 top) const {
+    return top.x >= limit_[0] || top.y >= limit_[1];
+  }
 
   /// Floats that are not negative order as integers do, and Hopper has a three-way integer maximum.
   /// So this is each half's highest score, unless it comes out negative.

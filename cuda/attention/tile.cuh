@@ -44,21 +44,26 @@ __device__ __forceinline__ int2 packed_span(const int* offsets, int sequence, in
   return {start, clamp(offsets[sequence + 1], start, rows) - start};
 }
 
+__device__ __forceinline__ bool reads_lengths(const Params& p) {
+  return p.q_offsets || p.kv_offsets || p.kv_lengths;
+}
+
 /// May be called before `wait_for_earlier_kernels`: it waits itself if it has lengths to read.
 __device__ __forceinline__ Tile locate_tile(const Params& p, int index) {
+  Tile tile;
+  tile.split = p.splits.remainder(index);
+  index = p.splits.quotient(index);
   const int section = p.section_tiles.quotient(index);
   const int in_section = index - section * p.section_tiles.value;
   const Divisor units = section == p.last_section ? p.last_section_units : p.section_units;
   int slot = units.quotient(in_section);
   const int unit = section * p.section_units.value + in_section - slot * units.value;
 
-  Tile tile;
   tile.first_head = p.head_sets.remainder(unit) * p.packed_heads.value;
   tile.kv_head = p.heads_per_kv_head.quotient(tile.first_head);
-  tile.split = p.splits.remainder(p.head_sets.quotient(unit));
-  tile.sequence = p.splits.quotient(p.head_sets.quotient(unit));
+  tile.sequence = p.head_sets.quotient(unit);
 
-  if (p.q_offsets || p.kv_offsets || p.kv_lengths) wait_for_earlier_kernels();
+  if (reads_lengths(p)) wait_for_earlier_kernels();
   int2 queries{tile.sequence, p.q_rows};
   if (p.q_offsets) {
     for (int end = p.batch; end - tile.sequence > 1;) {

@@ -92,8 +92,9 @@ __device__ __forceinline__ void multiply_scores(float (&scores)[Blocks][Count], 
   const int lane = lane_index();
   const uint32_t q_address = q_tile + swizzled_offset<QueryRows>(first_row + lane % 16, lane / 16);
   const uint32_t k_address = k_tile + swizzled_offset<kKeys>(lane / 16 * 8 + lane % 8, lane / 8 % 2);
-#pragma unroll
-  for (int i = 0; i < Blocks * Count; ++i) scores[i / Count][i % Count] = 0;
+  // With few keys, the sums are kept in several parts, or every product would wait for the one before.
+  constexpr int kChains = Blocks * Count <= 8 ? Size / kPanelColumns : 1;
+  float sums[kChains][Blocks][Count] = {};
 #pragma unroll
   for (int step = 0; step < Size / 16; ++step) {
     uint32_t q[Blocks][4];
@@ -107,10 +108,16 @@ __device__ __forceinline__ void multiply_scores(float (&scores)[Blocks][Count], 
       load_matrices(k, advance<kKeys>(k_address, step, key));
 #pragma unroll
       for (int block = 0; block < Blocks; ++block) {
-        mma_16x8x16<T>(&scores[block][key / 2], q[block], k[0], k[1]);
-        mma_16x8x16<T>(&scores[block][key / 2 + 4], q[block], k[2], k[3]);
+        mma_16x8x16<T>(&sums[step % kChains][block][key / 2], q[block], k[0], k[1]);
+        mma_16x8x16<T>(&sums[step % kChains][block][key / 2 + 4], q[block], k[2], k[3]);
       }
     }
+  }
+#pragma unroll
+  for (int i = 0; i < Blocks * Count; ++i) {
+    float& score = scores[i / Count][i % Count] = sums[0][i / Count][i % Count];
+#pragma unroll
+    for (int chain = 1; chain < kChains; ++chain) score += sums[chain][i / Count][i % Count];
   }
 }
 

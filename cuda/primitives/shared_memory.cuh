@@ -51,6 +51,13 @@ __device__ __forceinline__ void copy_async_wait() {
 #endif
 }
 
+/// A hint to bring `bytes` from `address` into L2; both are multiples of 16. Does nothing before sm_90.
+__device__ __forceinline__ void prefetch_l2(const void* address, int bytes) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
+#endif
+}
+
 /// A hint to bring the line that holds `address` into L2.
 __device__ __forceinline__ void prefetch_l2(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));

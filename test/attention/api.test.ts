@@ -89,6 +89,20 @@ describeGpu("calling attention", () => {
     expect(await gap(graph.replay(), expected)).toBe(0);
   });
 
+  // Tiles of one step change buffers fastest, and a padded head makes the loads that refill them quickest.
+  test.each([8, 72, 136])("many runs over short tiles give the same bits, at head size %i", async (size) => {
+    const [q, k, v] = [65, 63, 63].map((rows) => randn(300, rows, 4, size));
+    const bytes = async () => {
+      using out = run(q, k, v);
+      using raw = out.bitcast("uint8");
+      return Buffer.from((await raw.toArray()).buffer);
+    };
+    const first = await bytes();
+    let different = 0;
+    for (let i = 0; i < 50; i++) if (!first.equals(await bytes())) different++;
+    expect(different).toBe(0);
+  });
+
   test.each(PATHS)("a sequence of NaN does not reach its packed neighbours on the %s path", async (path) => {
     const [q, k, v] = [0, 1, 2].map(() => randn(300, 2, 64));
     const offsets = int32([0, 70, 140, 300]);
