@@ -20,7 +20,12 @@ export function parseFlavour(name: string): CudaFlavour | undefined {
   const match = /^cuda(\d+)-(?:sm(\d{2,3})|ptx(\d{2,3})?)$/.exec(name);
   const release = toolchain.cuda.find(({ version }) => version[0] === Number(match?.[1]));
   if (!match || !release) return undefined;
-  return { name, cuda: release.version, sm: Number(match[2] ?? match[3] ?? toolchain.ptx), ptx: !match[2] };
+  return {
+    name,
+    cuda: release.builtinVersion ?? release.version,
+    sm: Number(match[2] ?? match[3] ?? toolchain.ptx),
+    ptx: !match[2],
+  };
 }
 
 /** The names of the CUDA flavours that a release holds. */

@@ -17,6 +17,11 @@ export interface PackageSet {
 
 export interface CudaRelease {
   readonly version: Version;
+  /**
+   * Builds the built-in kernels instead, from the set `nvcc<major>.<minor>`. CUDA 12.8 makes Hub variants that
+   * more Python users can load, but its assembler serialises the matrix instructions of Hopper attention.
+   */
+  readonly builtinVersion?: Version;
   /** The first driver branch that runs this major version. */
   readonly oldestDriver: number;
   /** Where the toolkit lies inside the `nvcc<major>` set. */

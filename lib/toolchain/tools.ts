@@ -51,12 +51,18 @@ export async function installedNvccs(): Promise<Nvcc[]> {
 }
 
 /** An installed nvcc of this major version and at least the declared minor one, or else the pinned one. */
-export async function ensureNvcc(major?: number, options: ToolOptions = {}): Promise<Nvcc> {
-  const { version, root } = cudaRelease(major);
+export async function ensureNvcc(
+  major?: number,
+  options: ToolOptions & { readonly forBuiltins?: boolean } = {},
+): Promise<Nvcc> {
+  const release = cudaRelease(major);
+  const special = options.forBuiltins ? release.builtinVersion : undefined;
+  const version = special ?? release.version;
   const installed = options.pinned ? [] : await installedNvccs();
   const fitting = installed.find((nvcc) => nvcc.version[0] === version[0] && nvcc.version[1] >= version[1]);
   if (fitting) return fitting;
-  return { path: join(await ensurePackages(`nvcc${version[0]}`, options), root, "bin", "nvcc"), version };
+  const folder = await ensurePackages(`nvcc${special?.join(".") ?? version[0]}`, options);
+  return { path: join(folder, release.root, "bin", "nvcc"), version };
 }
 
 /** Where a toolkit keeps its headers and `libcudart_static.a`. Layouts differ, so nvcc is asked. */

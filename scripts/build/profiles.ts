@@ -14,7 +14,7 @@ export const developmentProfile: Profile = {
   output: prebuildRoot(),
   hostCompiler: () => Promise.resolve({}),
   async cudaCompiler(major) {
-    const nvcc = await ensureNvcc(major, reportFetches);
+    const nvcc = await ensureNvcc(major, { ...reportFetches, forBuiltins: true });
     const { includeDir, libraryDir } = await toolkitOf(nvcc);
     return {
       NK_NVCC: nvcc.path,
@@ -49,7 +49,7 @@ export function releaseProfile(platform: string): Profile {
       };
     },
     async cudaCompiler(major) {
-      const nvcc = await ensureNvcc(major, { ...reportFetches, pinned: true });
+      const nvcc = await ensureNvcc(major, { ...reportFetches, forBuiltins: true, pinned: true });
       const { includeDir } = await toolkitOf(nvcc);
       // Headers are the same for every processor, so a cross build needs only the target's runtime.
       const { libraryDir } = await ensureCudaRuntime(major, options);

@@ -39,7 +39,7 @@ describe("the choice of a kernel addon", () => {
     ["10.3", "12.9", "cuda12-sm100"],
     ["11.0", "13.0", "cuda13-ptx"],
     ["12.1", "13.0", "cuda13-sm120"],
-    ["15.0", "12.8", "cuda12-ptx"],
+    ["15.0", "12.9", "cuda12-ptx"],
   ])("for capability %s and a CUDA %s driver is %s", (capability, driver, flavour) => {
     const path = join(release, flavour, KERNEL_ADDON);
     expect(choosePrebuild(gpu(capability, driver), release)).toEqual({ flavour, path });
@@ -70,7 +70,7 @@ describe("the choice of a kernel addon", () => {
   it.each([
     ["7.0", "12.8", /cuda12-sm75: needs compute capability 7\.5.*\n[^]*capability 7\.5 and driver 525/],
     ["8.6", "11.8", /cuda12-sm86: needs a driver for CUDA 12\.0/],
-    ["11.0", "12.4", /cuda12-ptx: needs a driver for CUDA 12\.8/],
+    ["11.0", "12.4", /cuda12-ptx: needs a driver for CUDA 12\.9/],
   ])("says why nothing fits capability %s with a CUDA %s driver", (capability, driver, reason) => {
     const error = expect.objectContaining({ code: "NO_PREBUILD", message: expect.stringMatching(reason) });
     expect(() => choosePrebuild(gpu(capability, driver), release)).toThrow(error);
