@@ -4,6 +4,10 @@
 // So a writer warp streams them into a ring in shared memory, running ahead across stages, layers and tokens,
 // while eight worker warps wait for each other's results (exchange.cuh) and then multiply what is already on
 // chip. The ring of an H100 holds 8 us of the stream, and memory stays busy through any shorter wait.
+//
+// A second instantiation verifies a draft, four tokens to a step. It ends at the first wrong guess, so the
+// writer still knows every position in advance. Each token's arithmetic is that of a plain step, in the same
+// order.
 #include <algorithm>
 #include <utility>
 
@@ -25,8 +29,9 @@ constexpr int kThreads = kWorkers + kWriterWarps * kWarpSize;
 constexpr int kLayerBytesInFlight = 32 << 10;
 constexpr int kHeadBytesInFlight = 64 << 10;
 
+template <int Tokens>
 __device__ __forceinline__ void stream_steps(RingWriter ring, const DecodePlan& plan,
-                                             const DecodeShared& shared) {
+                                             const DecodeShared<Tokens>& shared) {
   for (int step = 0; step < plan.steps && !ring.closed(); ++step) {
     const char* weights = plan.weights;
     const char* cache = plan.cache;
@@ -37,7 +42,7 @@ __device__ __forceinline__ void stream_steps(RingWriter ring, const DecodePlan& 
         // The ring can hold more than a whole step of a tiny model.
         ring.wait_until([&] { return shared.cached_steps >= step; });
         __threadfence_block();
-        stream_cache(ring, plan, cache, plan.position + step, in_flight);
+        stream_cache(ring, plan, cache, plan.position + (step + 1) * Tokens - 1, in_flight);
         cache += 2 * half_cache_bytes(plan.shape.attention);
       }
       const Product product = plan.products[stage];
@@ -48,22 +53,40 @@ __device__ __forceinline__ void stream_steps(RingWriter ring, const DecodePlan& 
   ring.settle();
 }
 
-template <typename T>
-__device__ __forceinline__ void run_steps(Worker& worker) {
+/// Samples and reports a step's results, leaving the last in `token`. Returns whether the launch goes on.
+template <int Tokens>
+__device__ __forceinline__ bool report_step(Worker<Tokens>& worker, Sampler<Tokens>& sampler, int interrupt,
+                                            int& token) {
+  const DecodePlan& plan = worker.plan;
+#pragma unroll 1
+  for (int index = 0; index < Tokens; ++index) {
+    token = sampler.sample(index, interrupt);
+    const int result = worker.position - plan.position + index;
+    const bool pauses = Tokens == 1 && token >= 0 && sampler.pauses();
+    if (blockIdx.x == 0 && threadIdx.x == 0) plan.mailbox[1 + result] = pauses ? token | kPausedFlag : token;
+    if (__any_sync(kAllLanes, pauses || token < 0 || token == plan.sampling.stop_tokens[worker.lane]))
+      return false;
+    if (Tokens > 1 && (result == kMaxDraft || token != worker.drafted(index + 1))) return false;
+  }
+  return true;
+}
+
+template <typename T, int Tokens>
+__device__ __forceinline__ void run_steps(Worker<Tokens>& worker) {
   const DecodePlan& plan = worker.plan;
   const bool reports = blockIdx.x == 0 && threadIdx.x == 0;
-  Sampler sampler(worker);
-  int token = plan.token;
-  for (int step = 0; step < plan.steps; ++step, ++worker.position) {
+  Sampler<Tokens> sampler(worker);
+  int token = plan.tokens[0];
+  for (int step = 0; step < plan.steps; ++step, worker.position += Tokens) {
     worker.constants = plan.constants + plan.shape.attention.head_size / 2;
     worker.state = plan.state;
     worker.cache = plan.cache;
     worker.tag = next_tag(worker.tag);
-    Worker::sync();  // the sampler's shared memory is attention's from here on
-    publish_embedding<T>(worker, token);
+    sync_workers();  // the sampler's shared memory is attention's from here on
+    publish_embedding<T>(worker, Tokens == 1 ? token : worker.drafted(worker.own_token()));
     worker.clock.lap(kEmbedLap);
 
-    int abort = 0;
+    int interrupt = 0;
 #pragma unroll 1
     for (int index = 0; index < plan.products_per_step(); ++index) {
       const Stage stage = plan.stage(index);
@@ -71,30 +94,29 @@ __device__ __forceinline__ void run_steps(Worker& worker) {
       if (stage == kAttentionOut) run_attention<T>(worker);
       if (stage == kHead) {
         Ring::fence_global_writes();
-        Worker::sync();
+        sync_workers();
         if (threadIdx.x == 0) worker.shared().cached_steps = step + 1;
-        if (reports) abort = plan.mailbox[0];
+        if (reports) interrupt = plan.mailbox[0];
       }
       run_product<T>(worker, stage);
       worker.constants += plan.products[stage].constants;
       if (stage == kDown) worker.tag = next_tag(worker.tag);
     }
 
-    Worker::sync();
-    token = sampler.sample(abort);
+    sync_workers();
+    const bool goes_on = report_step(worker, sampler, interrupt, token);
     worker.clock.lap(kSampleLap);
-    if (reports) plan.mailbox[1 + step] = token;
-    if (__any_sync(kAllLanes, token < 0 || token == plan.sampling.stop_tokens[worker.lane])) break;
+    if (!goes_on) break;
   }
   worker.ring.close();
   worker.clock.report(plan.steps);
 }
 
-template <typename T>
+template <typename T, int Tokens>
 __global__ __launch_bounds__(kThreads, 1) void decode_kernel(const __grid_constant__ DecodePlan plan) {
   const uint32_t base = shared_base();
-  Worker worker{plan,         Ring(base + plan.ring_offset, plan.slots), base, warp_index(), lane_index(),
-                plan.position};
+  Worker<Tokens> worker{
+      plan, Ring(base + plan.ring_offset, plan.slots), base, warp_index(), lane_index(), plan.position};
   worker.ring.init(kWorkerWarps);
   if (threadIdx.x == 0) worker.shared().cached_steps = 0;
   __syncthreads();
@@ -105,8 +127,8 @@ __global__ __launch_bounds__(kThreads, 1) void decode_kernel(const __grid_consta
   }
 }
 
-/// Fills in the products and places everything that blocks exchange. Returns the words that takes.
-int plan_exchanges(DecodePlan& plan) {
+/// Fills in the products and places everything that blocks exchange. Each token of a step has its own copy.
+void plan_exchanges(DecodePlan& plan) {
   const ModelShape& shape = plan.shape;
   const AttentionShape& attention = shape.attention;
   const DeltaShape& delta = shape.delta;
@@ -131,46 +153,57 @@ int plan_exchanges(DecodePlan& plan) {
   plan.partial_sums = place(attention.query_heads * kMaxSplits * 2);
   plan.candidates = place(2 * kMaxBlocks * 2);
   plan.histograms = place(2 * kBins * 2);
-  return words;
+  plan.token_words = words;
 }
 
+template <int Tokens>
 cudaError_t plan_ring(DecodePlan& plan, const DeviceTraits& device) {
   int widest = 0;
   for (const Product& product : plan.products) widest = std::max(widest, product.columns);
-  plan.ring_offset = sizeof(DecodeShared) + ceil_div(widest, kPieceColumns) * kPieceColumns * 2;
+  // The padding puts the tokens' inputs in different banks.
+  plan.input_bytes = ceil_div(widest, kPieceColumns) * kPieceColumns * 2 + (Tokens > 1 ? 32 : 0);
+  plan.ring_offset = sizeof(DecodeShared<Tokens>) + Tokens * plan.input_bytes;
   plan.slots = (device.shared_bytes_per_block - plan.ring_offset) / kSlotStride;
   // Attention holds a tile of keys and one of values at once.
   return plan.slots < 2 ? cudaErrorLaunchOutOfResources : cudaSuccess;
 }
 
-void plan_heads(DecodePlan& plan) {
+void plan_heads(DecodePlan& plan, int tokens) {
   const AttentionShape& attention = plan.shape.attention;
   const int group = attention.query_heads / attention.kv_heads;
-  for (plan.team_heads = kMaxTeamHeads; group % plan.team_heads != 0;) --plan.team_heads;
+  const auto team_of_at_most = [&](int heads) {
+    while (group % heads != 0) --heads;
+    return heads;
+  };
+  plan.team_heads = team_of_at_most(kMaxTeamQueries / tokens);
   plan.teams = Divisor(attention.query_heads / plan.team_heads);
   plan.team_count_per_kv_head = Divisor(group / plan.team_heads);
-  plan.splits = std::clamp(plan.blocks.value / plan.teams.value, 1, kMaxSplits);
+  // The splits set the order of the sums, so they are always those of a plain step.
+  const int plain_teams = attention.query_heads / team_of_at_most(kMaxTeamQueries);
+  plan.splits = std::clamp(plan.blocks.value / plain_teams, 1, kMaxSplits);
   const DeltaShape& delta = plan.shape.delta;
   if (delta.key_heads > 0) plan.value_heads_per_key_head = Divisor(delta.value_heads / delta.key_heads);
 }
 
-template <typename T>
+template <typename T, int Tokens>
 cudaError_t launch_decode(const DeviceTraits& device, DecodePlan plan, cudaStream_t stream) {
-  const int scratch_words = plan_exchanges(plan);
-  if (const cudaError_t error = plan_ring(plan, device)) return error;
+  plan_exchanges(plan);
+  plan.state_floats = std::count(plan.shape.is_delta, plan.shape.is_delta + plan.shape.layers, true) *
+                      plan.shape.delta.state_floats();
+  if (const cudaError_t error = plan_ring<Tokens>(plan, device)) return error;
   const int shared_bytes = plan.ring_offset + plan.slots * kSlotStride;
 
-  const auto kernel = decode_kernel<T>;
+  const auto kernel = decode_kernel<T, Tokens>;
   int resident = 0;
   cudaError_t error = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                            device.shared_bytes_per_block);
   if (!error)
     error = cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, kernel, kThreads, shared_bytes);
   if (!error && resident == 0) error = cudaErrorLaunchOutOfResources;
-  if (!error) error = cudaMemsetAsync(plan.scratch, 0, scratch_words * sizeof(uint32_t), stream);
+  if (!error) error = cudaMemsetAsync(plan.scratch, 0, Tokens * plan.token_words * sizeof(uint32_t), stream);
   if (error) return error;
   plan.blocks = Divisor(std::min(resident * device.multiprocessors, kMaxBlocks));
-  plan_heads(plan);
+  plan_heads(plan, Tokens);
   // A cooperative launch starts only when all blocks fit at once, so waiting for another block is safe.
   void* arguments[] = {&plan};
   return cudaLaunchCooperativeKernel(kernel, plan.blocks.value, kThreads, arguments, shared_bytes, stream);
@@ -182,7 +215,9 @@ bool has_bfloat16() { return NK_SM >= 80; }
 
 cudaError_t decode_sizes(const ModelShape& shape, DecodeSizes* sizes) {
   DecodePlan plan{{shape}};
-  *sizes = {.constants = shape.attention.head_size / 2 * 4, .scratch = plan_exchanges(plan) * int64_t{4}};
+  plan_exchanges(plan);
+  *sizes = {.constants = shape.attention.head_size / 2 * 4,
+            .scratch = kVerifyTokens * int64_t{4} * plan.token_words};
   for (int index = 0; index < plan.products_per_step(); ++index) {
     const Stage stage = plan.stage(index);
     sizes->weights += plan.products[stage].bytes();
@@ -192,12 +227,14 @@ cudaError_t decode_sizes(const ModelShape& shape, DecodeSizes* sizes) {
   }
   DeviceTraits device;
   if (const cudaError_t error = current_device_traits(&device)) return error;
-  return plan_ring(plan, device);
+  sizes->can_verify = plan_ring<kVerifyTokens>(plan, device) == cudaSuccess;
+  return plan_ring<1>(plan, device);
 }
 
 cudaError_t decode(Target target, const DecodeArguments& arguments) {
   return dispatch(target, [&]<typename T>(T, const DeviceTraits& device) {
-    return launch_decode<T>(device, DecodePlan{arguments}, target.stream);
+    const auto launch = arguments.verifies ? launch_decode<T, kVerifyTokens> : launch_decode<T, 1>;
+    return launch(device, DecodePlan{arguments}, target.stream);
   });
 }
 

@@ -1,9 +1,9 @@
-// One token of attention, split over the keys.
+// One step of attention, split over the keys.
 //
 // The cache comes through the ring in tiles, like the weights, so it is on chip before the query exists. Tile
 // j always goes to split j % splits: the block that appends a key is the only one to read it back in this
 // launch. For each tile the warps share out the keys to score them, and then the columns of the values. A
-// second pass merges the splits.
+// second pass merges the splits. Query g of a team is token g % Tokens of head g / Tokens.
 #pragma once
 
 #include "decode_plan.cuh"
@@ -14,7 +14,7 @@ __host__ __device__ constexpr int tile_keys(int head_size) {
   return head_size == kMaxHeadSize ? kMaxTileKeys / 2 : kMaxTileKeys;
 }
 
-/// How a step's attention is shared out. Share i is split i / teams of team i % teams.
+/// How attention up to `position` is shared out. Share i is split i / teams of team i % teams.
 struct AttentionShares {
   int tiles, splits, count;
 
@@ -31,7 +31,7 @@ __host__ __device__ inline int64_t half_cache_bytes(const AttentionShape& shape)
   return shape.kv_heads * shape.head_stride() * 2;
 }
 
-/// Pushes the pieces that `run_attention` takes.
+/// Pushes the pieces that `run_attention` takes in a step whose last token is at `position`.
 __device__ __forceinline__ void stream_cache(RingWriter& ring, const DecodePlan& plan, const char* cache,
                                              int position, int bytes_in_flight) {
   const AttentionShape& shape = plan.shape.attention;
@@ -50,7 +50,7 @@ __device__ __forceinline__ void stream_cache(RingWriter& ring, const DecodePlan&
   }
 }
 
-template <typename T, int HeadSize>
+template <typename T, int HeadSize, int Tokens>
 class AttentionShare {
   static constexpr int kKeys = tile_keys(HeadSize);
   static constexpr int kRowBytes = (HeadSize + kRowPadding) * 2;
@@ -58,7 +58,7 @@ class AttentionShare {
   static constexpr int kWarpColumns = HeadSize / kWorkerWarps;
 
  public:
-  __device__ __forceinline__ AttentionShare(Worker& worker, int share)
+  __device__ __forceinline__ AttentionShare(Worker<Tokens>& worker, int share)
       : worker_(worker),
         plan_(worker.plan),
         shared_(worker.shared().attention),
@@ -68,8 +68,8 @@ class AttentionShare {
   __device__ __forceinline__ void run(int tiles) {
     int last_tile = split_;
     while (last_tile + plan_.splits < tiles) last_tile += plan_.splits;
-    receive_heads(last_tile == tiles - 1);
-    Worker::sync();
+    receive_heads(Tokens == 1 ? last_tile == tiles - 1 : worker_.position < (last_tile + 1) * kKeys);
+    sync_workers();
     worker_.clock.lap(kAttentionWait);
 #pragma unroll 1
     for (int tile = split_; tile <= last_tile; tile += plan_.splits) {
@@ -77,8 +77,8 @@ class AttentionShare {
       const int newest_row = worker_.position - tile * kKeys;
       if (newest_row < kKeys) complete_tile(keys, values, newest_row);
       if (worker_.warp < kKeys / 8) score(keys);
-      Worker::sync();
-      accumulate(values, newest_row);
+      sync_workers();
+      accumulate(values, newest_row + query_token());
       worker_.side ^= 1;
       if (tile == last_tile) publish_partial();
       if (newest_row < kKeys) Ring::fence_slot_writes();
@@ -88,46 +88,53 @@ class AttentionShare {
   }
 
  private:
-  /// Each warp takes a query head; the block that `appends` to the cache also takes the key and the value.
+  __device__ __forceinline__ int query_token() const { return worker_.lane / 4u % Tokens; }
+
+  /// Each warp takes a query; a block that `appends` to the cache also takes the keys and the values.
   __device__ __forceinline__ void receive_heads(bool appends) {
     const AttentionShape& shape = plan_.shape.attention;
     const int column = worker_.lane * kLaneValues, kv_head = plan_.team_count_per_kv_head.quotient(team_);
 #pragma unroll 1
-    for (int i = worker_.warp; i < plan_.team_heads + (appends ? 2 : 0); i += kWorkerWarps) {
-      const int half = i - plan_.team_heads;  // 0 for the key, 1 for the value
-      const int head =
-          half < 0 ? team_ * plan_.team_heads + i : shape.query_heads + half * shape.kv_heads + kv_head;
+    for (int i = worker_.warp; i < (plan_.team_heads + (appends ? 2 : 0)) * Tokens; i += kWorkerWarps) {
+      const int token = i % Tokens, position = worker_.position + token;
+      const int half = i / Tokens - plan_.team_heads;  // 0 for the key, 1 for the value
+      const int head = half < 0 ? team_ * plan_.team_heads + i / Tokens
+                                : shape.query_heads + half * shape.kv_heads + kv_head;
       const auto weights = load_floats<kLaneValues>(worker_.constants + (half < 0 ? 0 : HeadSize) + column);
-      const Rotation<kLaneValues> rotate(plan_.constants, worker_.position);
+      const Rotation<kLaneValues> rotate(plan_.constants, position);
       const uint32_t* source =
-          worker_.scratch(plan_.products[kAttentionIn].target + head * HeadSize + column);
+          worker_.scratch(plan_.products[kAttentionIn].target + head * HeadSize + column, token);
       Floats<kLaneValues> values;
       poll([&] { return peek(values, source, worker_.tag); });
       if (half < 1) values = rotate(shape.norm.size ? normalize_head(values, weights, shape.norm) : values);
-      store_elements(reinterpret_cast<T*>(half < 0 ? shared_.queries[i] : shared_.newest[half]) + column,
-                     values);
+      store_elements(
+          reinterpret_cast<T*>(half < 0 ? shared_.queries[i] : shared_.newest[token][half]) + column, values);
       if (half < 0) continue;
       T* rows = reinterpret_cast<T*>(worker_.cache) + (half * shape.kv_heads + kv_head) * shape.head_stride();
-      store_elements(rows + int64_t{worker_.position} * (HeadSize + kRowPadding) + column, values);
+      store_elements(rows + int64_t{position} * (HeadSize + kRowPadding) + column, values);
     }
   }
 
-  /// Adds this token to the last tile, and clears the values after it: they may be NaN, and 0 x NaN is not 0.
-  __device__ __forceinline__ void complete_tile(uint32_t keys, uint32_t values, int row) {
+  /// Adds the step's tokens from `first_row` on, which may lie across two tiles, and clears the values after
+  /// them: they may be NaN, and 0 x NaN is not 0.
+  __device__ __forceinline__ void complete_tile(uint32_t keys, uint32_t values, int first_row) {
     constexpr int kChunks = HeadSize / kChunkColumns;
-    if (threadIdx.x < 2 * kChunks) {
-      const int half = threadIdx.x / kChunks, chunk = threadIdx.x % kChunks;
+    static_assert(Tokens * 2 * kChunks <= kWorkers);
+    const int token = threadIdx.x / (2 * kChunks), row = first_row + token;
+    if (token < Tokens && row >= 0 && row < kKeys) {
+      const int half = threadIdx.x / kChunks % 2, chunk = threadIdx.x % kChunks;
       shared_at<uint4>((half ? values : keys) + row * kRowBytes + chunk * 16) =
-          reinterpret_cast<const uint4*>(shared_.newest[half])[chunk];
+          reinterpret_cast<const uint4*>(shared_.newest[token][half])[chunk];
     }
 #pragma unroll 1
-    for (int at = (row + 1) * kRowBytes + threadIdx.x * 16; at < kKeys * kRowBytes; at += kWorkers * 16) {
+    for (int at = (first_row + Tokens) * kRowBytes + threadIdx.x * 16; at < kKeys * kRowBytes;
+         at += kWorkers * 16) {
       shared_at<uint4>(values + at) = {};
     }
-    Worker::sync();
+    sync_workers();
   }
 
-  /// Scores eight keys. Row g is head g, and rows past the team's heads hold rubbish that goes nowhere.
+  /// Scores eight keys. Row g is query g, and rows past the team's queries hold rubbish that goes nowhere.
   __device__ __forceinline__ void score(uint32_t keys) {
     const int lane = worker_.lane;
     const uint32_t query_address = shared_address(&shared_.queries[lane % 8][lane / 8 * kChunkColumns]);
@@ -196,39 +203,40 @@ class AttentionShare {
   /// Outputs are [head, column / 4, split, 4], so that a merging warp reads one run.
   __device__ __forceinline__ void publish_partial() {
     const float sum = warp_sum<4>(sum_);
-    if (worker_.lane / 4 >= plan_.team_heads) return;
-    const int head = team_ * plan_.team_heads + worker_.lane / 4;
+    if (worker_.lane / 4 >= plan_.team_heads * Tokens) return;
+    const int head = team_ * plan_.team_heads + worker_.lane / 4 / Tokens;
     const int column = head * HeadSize + worker_.warp * kWarpColumns + (worker_.lane & 2) * 2;
-    uint32_t* target =
-        worker_.scratch(plan_.partial_outputs + column * kMaxSplits + split_ * 4 + (worker_.lane & 1) * 2);
+    uint32_t* target = worker_.scratch(
+        plan_.partial_outputs + column * kMaxSplits + split_ * 4 + (worker_.lane & 1) * 2, query_token());
 #pragma unroll
     for (int block = 0; block < kWarpColumns / 8; ++block) {
       publish<2>(target + block * 8 * kMaxSplits, output_[block], worker_.tag);
     }
     if (worker_.warp == 0 && worker_.lane % 4 == 0) {
-      publish<2>(worker_.scratch(plan_.partial_sums + (head * kMaxSplits + split_) * 2), {maximum_, sum},
-                 worker_.tag);
+      publish<2>(worker_.scratch(plan_.partial_sums + (head * kMaxSplits + split_) * 2, query_token()),
+                 {maximum_, sum}, worker_.tag);
     }
   }
 
-  Worker& worker_;
+  Worker<Tokens>& worker_;
   const DecodePlan& plan_;
-  AttentionShared& shared_;
+  AttentionShared<Tokens>& shared_;
   const int team_, split_;
   Floats<2> output_[kWarpColumns / 8] = {};
   float maximum_ = -INFINITY, sum_ = 0;
 };
 
 /// Merges four columns of a head. Each lane takes `Rounds` splits.
-template <int Rounds>
-__device__ __forceinline__ void merge_columns(Worker& worker, int column, int splits) {
+template <int Rounds, int Tokens>
+__device__ __forceinline__ void merge_columns(Worker<Tokens>& worker, int token, int column, int splits) {
   const DecodePlan& plan = worker.plan;
   const AttentionShape& shape = plan.shape.attention;
   const int head = column >> (31 - __clz(shape.head_size));
   float gate = 1;
   if (shape.gated) {
     Floats<1> projected;
-    const uint32_t* source = worker.scratch(plan.products[kAttentionIn].target + shape.gate_row() + column);
+    const uint32_t* source =
+        worker.scratch(plan.products[kAttentionIn].target + shape.gate_row() + column, token);
     poll([&] { return peek(projected, source + worker.lane % 4, worker.tag); });
     gate = sigmoid(projected[0]);
   }
@@ -239,10 +247,11 @@ __device__ __forceinline__ void merge_columns(Worker& worker, int column, int sp
 #pragma unroll
     for (int i = 0; i < Rounds; ++i) {
       const int split = min(i * kWarpSize + worker.lane, splits - 1);
-      pending |= peek(outputs[i], worker.scratch(plan.partial_outputs + column * kMaxSplits + split * 4),
-                      worker.tag);
       pending |=
-          peek(softmax[i], worker.scratch(plan.partial_sums + (head * kMaxSplits + split) * 2), worker.tag);
+          peek(outputs[i], worker.scratch(plan.partial_outputs + column * kMaxSplits + split * 4, token),
+               worker.tag);
+      pending |= peek(softmax[i], worker.scratch(plan.partial_sums + (head * kMaxSplits + split) * 2, token),
+                      worker.tag);
     }
     return pending;
   });
@@ -261,33 +270,35 @@ __device__ __forceinline__ void merge_columns(Worker& worker, int column, int sp
   const float own =
       worker.lane & 2 ? (worker.lane & 1 ? sums[3] : sums[2]) : (worker.lane & 1 ? sums[1] : sums[0]);
   if (worker.lane >= 4) return;
-  publish<1>(worker.scratch(plan.products[kAttentionOut].source + column + worker.lane),
+  publish<1>(worker.scratch(plan.products[kAttentionOut].source + column + worker.lane, token),
              {__fdividef(own * gate, sums[4])}, worker.tag);
 }
 
-template <typename T>
-__device__ __forceinline__ void run_attention(Worker& worker) {
+template <typename T, int Tokens>
+__device__ __forceinline__ void run_attention(Worker<Tokens>& worker) {
   const DecodePlan& plan = worker.plan;
   const AttentionShape& shape = plan.shape.attention;
-  const AttentionShares shares(plan, worker.position);
+  const AttentionShares shares(plan, worker.position + Tokens - 1);
 #pragma unroll 1
   for (int share = blockIdx.x; share < shares.count; share += gridDim.x) {
     if (shape.head_size == 64) {
-      AttentionShare<T, 64>(worker, share).run(shares.tiles);
+      AttentionShare<T, 64, Tokens>(worker, share).run(shares.tiles);
     } else if (shape.head_size == 128) {
-      AttentionShare<T, 128>(worker, share).run(shares.tiles);
+      AttentionShare<T, 128, Tokens>(worker, share).run(shares.tiles);
     } else {
-      AttentionShare<T, 256>(worker, share).run(shares.tiles);
+      AttentionShare<T, 256, Tokens>(worker, share).run(shares.tiles);
     }
   }
   worker.clock.lap(kAttentionLap);
 #pragma unroll 1
-  for (int column = 4 * (worker.warp * gridDim.x + blockIdx.x); column < shape.width();
-       column += 4 * kWorkerWarps * gridDim.x) {
-    if (shares.splits <= kWarpSize) {
-      merge_columns<1>(worker, column, shares.splits);
+  for (int task = worker.warp * gridDim.x + blockIdx.x; task < shape.width() / 4 * Tokens;
+       task += kWorkerWarps * gridDim.x) {
+    // A split that begins after this token has nothing for it.
+    const int token = task % Tokens, splits = AttentionShares(plan, worker.position + token).splits;
+    if (splits <= kWarpSize) {
+      merge_columns<1>(worker, token, task / Tokens * 4, splits);
     } else {
-      merge_columns<kMaxSplits / kWarpSize>(worker, column, shares.splits);
+      merge_columns<kMaxSplits / kWarpSize>(worker, token, task / Tokens * 4, splits);
     }
   }
   worker.cache += 2 * half_cache_bytes(shape);

@@ -18,8 +18,8 @@ inline constexpr int kBatchGroups = 8;
 inline constexpr int kBatchRows = kBatchGroups * kGroupRows;
 
 inline constexpr int kMaxHeadSize = 256;
-/// The query heads that attend together, as the rows of one tensor-core product.
-inline constexpr int kMaxTeamHeads = 8;
+/// The queries that attend together, as the rows of one tensor-core product.
+inline constexpr int kMaxTeamQueries = 8;
 inline constexpr int kMaxTileKeys = 64;
 inline constexpr int kMaxSplits = 3 * kWarpSize;
 inline constexpr int kBins = kWorkers;
@@ -41,6 +41,8 @@ struct DecodePlan : DecodeArguments {
   Product products[kStages];
   /// Offsets in the scratch buffer.
   int partial_outputs, partial_sums, candidates, histograms;
+  /// From one token of a step to the next: in the scratch buffer, the snapshots and the input vectors.
+  int token_words, state_floats, input_bytes;
   Divisor blocks;
   int ring_offset, slots;
   /// The query heads of a KV head form teams, and a team's keys are dealt out to `splits` blocks.
@@ -66,10 +68,11 @@ __device__ __forceinline__ int copies_in_flight(const DecodePlan& plan, int byte
   return min(plan.slots, max(2, int(__fdividef(bytes_in_flight + 1, bytes))));
 }
 
+template <int Tokens>
 struct AttentionShared {
-  uint16_t queries[kMaxTeamHeads][kMaxHeadSize + kRowPadding];
-  uint16_t newest[2][kMaxHeadSize];
-  float scores[2][kMaxTeamHeads][kMaxTileKeys + 8];
+  uint16_t queries[kMaxTeamQueries][kMaxHeadSize + kRowPadding];
+  uint16_t newest[Tokens][2][kMaxHeadSize];
+  float scores[2][kMaxTeamQueries][kMaxTileKeys + 8];
 };
 
 struct SamplerShared {
@@ -77,27 +80,55 @@ struct SamplerShared {
   uint32_t bins[2][kBins];
   uint64_t weight_before;
   int chosen_bin;
-  bool takes_whole_bin;
+  bool takes_whole_bin, pauses;
 };
 
-/// The start of a block's shared memory. The input vector follows, and then the ring.
+/// Each warp's part of each row's sum, and in the extra row of the input's sum of squares.
+template <int Tokens>
+struct PartialSums {
+  /// The padding gives each lane its own bank.
+  float parts[kWorkerWarps][Tokens][kBatchRows + kGroupRows];
+
+  __device__ __forceinline__ float& part(int row, int token, int warp) { return parts[warp][token][row]; }
+  __device__ __forceinline__ Floats<kWorkerWarps> all(int row, int token) {
+    Floats<kWorkerWarps> values;
+#pragma unroll
+    for (int warp = 0; warp < kWorkerWarps; ++warp) values[warp] = part(row, token, warp);
+    return values;
+  }
+};
+
+/// One token's are few enough to lie so that a row takes two loads.
+template <>
+struct PartialSums<1> {
+  Floats<kWorkerWarps> parts[kBatchRows + 1];
+
+  __device__ __forceinline__ float& part(int row, int, int warp) { return parts[row][warp]; }
+  __device__ __forceinline__ Floats<kWorkerWarps> all(int row, int) { return parts[row]; }
+};
+
+/// The start of a block's shared memory. The input vectors follow, and then the ring.
+template <int Tokens>
 struct alignas(128) DecodeShared {
-  /// Each warp's part of each row's sum, and in the extra row of the input's sum of squares.
-  Floats<kWorkerWarps> sums[2][kBatchRows + 1];
+  PartialSums<Tokens> sums[2];
   union alignas(16) {
-    AttentionShared attention;
+    AttentionShared<Tokens> attention;
     SamplerShared sampler;
   };
   /// How many steps' keys and values are in the cache.
   volatile int cached_steps;
 };
 
-/// A worker thread's place in the step.
+__device__ __forceinline__ void sync_workers() { named_barrier_sync(1, kWorkers); }
+
+/// A worker thread's place in a step that takes `Tokens` tokens.
+template <int Tokens>
 struct Worker {
   const DecodePlan& plan;
   Ring ring;
   uint32_t shared_address;
   int warp, lane;
+  /// Of the step's first token.
   int position;
   uint32_t tag;
   /// Which of each pair of buffers in shared memory is next. One sync then separates a use from the next.
@@ -107,10 +138,27 @@ struct Worker {
   char* cache;
   StageClock clock;
 
-  __device__ __forceinline__ DecodeShared& shared() const { return shared_at<DecodeShared>(shared_address); }
-  __device__ __forceinline__ uint32_t input_address() const { return shared_address + sizeof(DecodeShared); }
-  __device__ __forceinline__ uint32_t* scratch(int offset) const { return plan.scratch + offset; }
-  __device__ __forceinline__ static void sync() { named_barrier_sync(1, kWorkers); }
+  __device__ __forceinline__ DecodeShared<Tokens>& shared() const {
+    return shared_at<DecodeShared<Tokens>>(shared_address);
+  }
+  __device__ __forceinline__ uint32_t input_address(int token) const {
+    return shared_address + sizeof(DecodeShared<Tokens>) + token * plan.input_bytes;
+  }
+  __device__ __forceinline__ uint32_t* scratch(int offset, int token = 0) const {
+    return plan.scratch + (offset + token * plan.token_words);
+  }
+  /// Where this layer's state goes after `token`.
+  __device__ __forceinline__ float* state_after(int token) const {
+    return token == Tokens - 1 ? state
+                               : plan.snapshots + (state - plan.state) + int64_t{token} * plan.state_floats;
+  }
+  /// Wherever threads share out rows, neighbours take the tokens of one row.
+  __device__ __forceinline__ int own_token() const { return threadIdx.x % Tokens; }
+  __device__ __forceinline__ int own_row() const { return threadIdx.x / Tokens; }
+  /// The step's input at `token`, when it verifies.
+  __device__ __forceinline__ int drafted(int token) const {
+    return plan.tokens[position - plan.position + token];
+  }
 };
 
 }  // namespace nk::megakernel

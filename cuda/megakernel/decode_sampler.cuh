@@ -3,26 +3,30 @@
 // Sampling is the largest of logit / temperature plus Gumbel noise, so it needs no sums and no sorting. Top-k
 // and top-p become a bound on the distance from the largest logit, found a byte at a time in histograms that
 // all blocks add to. Every sum is of integers, so a seed gives the same token whatever order the blocks run
-// in.
+// in. The noise depends on the seed, the position and the token alone, so a draft changes no draw.
 #pragma once
 
 #include "decode_plan.cuh"
 
 namespace nk::megakernel {
 
+template <int Tokens>
 class Sampler {
  public:
-  __device__ __forceinline__ explicit Sampler(Worker& worker)
+  __device__ __forceinline__ explicit Sampler(Worker<Tokens>& worker)
       : worker_(worker), plan_(worker.plan), options_(plan_.sampling) {}
 
-  /// Returns a token or an Outcome. It is enough for one thread of the grid to `abort`.
-  __device__ __forceinline__ int sample(bool abort) {
+  /// Returns what follows token `index` of the step, or an Outcome. Only the grid's first thread passes an
+  /// Interrupt.
+  __device__ __forceinline__ int sample(int index, int interrupt) {
+    index_ = index;
+    asks_pause_ = interrupt == kPause;
     uint64_t best = 0;
     for_own_logits([&](int token, float logit) {
       best =
           larger(best, fabsf(logit) < INFINITY ? candidate(logit, token) : candidate(INFINITY, kNotFinite));
     });
-    best = grid_max(abort ? candidate(INFINITY, kAborted) : best);
+    best = grid_max(interrupt == kAbort ? candidate(INFINITY, kAborted) : best);
     if (token_of(best) >= 0 && options_.temperature > 0) best = draw(score_of(best));
     const int token = token_of(best);
     if (threadIdx.x == 0 && token >= first_token(0) && token < first_token(1)) {
@@ -31,7 +35,12 @@ class Sampler {
     return token;
   }
 
+  /// Whether the last `sample` was passed a pause.
+  __device__ __forceinline__ bool pauses() const { return worker_.shared().sampler.pauses; }
+
  private:
+  /// A candidate's lowest byte holds this above its tag.
+  static constexpr uint32_t kPauseBit = 0x80;
   static constexpr uint32_t kFarthest = (1 << 24) - 1;
   /// The low bits of a histogram's bin count the blocks that have added to it.
   static constexpr int kArrivalBits = 9;
@@ -61,12 +70,13 @@ class Sampler {
   __device__ __forceinline__ void for_own_logits(Visit visit) const {
     constexpr int kTogether = 8;  // loads under way at once
     const int end = first_token(1);
+    const float* row = plan_.logits + index_ * plan_.products[kHead].groups * kGroupRows;
 #pragma unroll 1
     for (int first = first_token(0) + threadIdx.x; first < end; first += kTogether * kWorkers) {
       float logits[kTogether];
 #pragma unroll
       for (int i = 0; i < kTogether; ++i) {
-        logits[i] = first + i * kWorkers < end ? plan_.logits[first + i * kWorkers] : 0;
+        logits[i] = first + i * kWorkers < end ? row[first + i * kWorkers] : 0;
       }
 #pragma unroll
       for (int i = 0; i < kTogether; ++i) {
@@ -80,7 +90,7 @@ class Sampler {
     uint64_t* of_warps = worker_.shared().sampler.of_warps[worker_.side];
     worker_.side ^= 1;
     if (worker_.lane == kWarpSize - 1) of_warps[worker_.warp] = value;
-    Worker::sync();
+    sync_workers();
     return of_warps;
   }
 
@@ -98,13 +108,14 @@ class Sampler {
     // Two buffers in turn: no block can be two exchanges ahead of another.
     uint64_t* entries =
         reinterpret_cast<uint64_t*>(worker_.scratch(plan_.candidates)) + maxima_ % 2 * kMaxBlocks;
-    const uint32_t tag = maxima_++ % kTagMask + 1;
+    const uint32_t tag = maxima_++ % (kPauseBit - 1) + 1;
     value = block_max(value);
-    if (threadIdx.x == 0) store_relaxed(entries + blockIdx.x, value | tag);
+    if (threadIdx.x == 0) store_relaxed(entries + blockIdx.x, value | tag | (asks_pause_ ? kPauseBit : 0));
     poll([&] {
       value = load_relaxed(entries + min(threadIdx.x, gridDim.x - 1)) ^ tag;
-      return uint32_t(value);
+      return uint32_t(value) & ~kPauseBit;
     });
+    if (threadIdx.x == 0) worker_.shared().sampler.pauses = value & kPauseBit;
     return block_max(value);
   }
 
@@ -138,7 +149,7 @@ class Sampler {
 #pragma unroll 1
     for (int shift = 16; shift >= 0; shift -= 8) {
       shared.bins[0][threadIdx.x] = shared.bins[1][threadIdx.x] = 0;
-      Worker::sync();
+      sync_workers();
       for_own_logits([&](int, float logit) {
         const uint32_t key = distance(largest - logit, inverse_temperature);
         if (key > bound || key >> shift >> 8 != prefix) return;
@@ -148,7 +159,7 @@ class Sampler {
         atomicAdd(&shared.bins[0][key >> shift & 0xff], weight & 0xffff);
         if (by_mass) atomicAdd(&shared.bins[1][key >> shift & 0xff], weight >> 16);
       });
-      Worker::sync();
+      sync_workers();
       const uint64_t weight =
           grid_sum(shared.bins[0][threadIdx.x] + (uint64_t{shared.bins[1][threadIdx.x]} << 16));
 
@@ -173,7 +184,7 @@ class Sampler {
         const float lightest = fast_exp(-below * fminf(inverse_temperature, 1.f)) * 0x1p31f;
         shared.takes_whole_bin = through == wanted || (by_mass && weight + 2 < 1.9f * lightest);
       }
-      Worker::sync();
+      sync_workers();
       prefix = prefix << 8 | shared.chosen_bin;
       if (shared.takes_whole_bin) return min(bound, ((prefix + 1) << shift) - 1);
       wanted -= shared.weight_before;
@@ -197,7 +208,7 @@ class Sampler {
       if (by_mass ? options_.top_p < 1 : options_.top_k > 0)
         bound = narrow(bound, by_mass, largest, inverse_temperature);
     }
-    const uint64_t stream = mix(mix(options_.seed + kGolden) + worker_.position * kGolden);
+    const uint64_t stream = mix(mix(options_.seed + kGolden) + (worker_.position + index_) * kGolden);
     uint64_t best = 0;
     for_own_logits([&](int token, float logit) {
       if (distance(largest - logit, inverse_temperature) > bound) return;
@@ -210,9 +221,11 @@ class Sampler {
     return grid_max(best);
   }
 
-  Worker& worker_;
+  Worker<Tokens>& worker_;
   const DecodePlan& plan_;
   const Sampling& options_;
+  int index_ = 0;
+  bool asks_pause_ = false;
   uint32_t maxima_ = 0, sums_ = 0;
   uint64_t older_total_ = 0, newer_total_ = 0;
 };

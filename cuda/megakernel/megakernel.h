@@ -20,6 +20,9 @@ namespace nk::megakernel {
 inline constexpr int kMaxLayers = 250;
 inline constexpr int kMaxVocabulary = 1 << 20;
 inline constexpr int kMaxStopTokens = 32;
+/// The tokens of a step that verifies a draft: one that is known, and three guesses.
+inline constexpr int kVerifyTokens = 4;
+inline constexpr int kMaxDraft = 32 * kVerifyTokens - 1;
 inline constexpr int kDeltaHeadSize = 128;
 /// Elements after each row of the KV cache, which spread a column over the banks of shared memory.
 inline constexpr int kRowPadding = 8;
@@ -92,6 +95,13 @@ struct Sampling {
 /// What a step reports in place of a token.
 enum Outcome { kAborted = -2, kNotFinite = -3 };
 
+/// What the host may ask of a running launch. Either ends it with the current step, but a pause still gives
+/// that step's token, with `kPausedFlag` added. A launch that verifies does not pause.
+enum Interrupt { kAbort = 1, kPause = 2 };
+inline constexpr int kPausedFlag = 1 << 30;
+
+/// With a draft, a step takes `kVerifyTokens` tokens, and the launch ends at the first result that differs
+/// from the draft. The results are those of plain steps, bit for bit.
 struct DecodeArguments {
   ModelShape shape;
   Sampling sampling;
@@ -101,20 +111,28 @@ struct DecodeArguments {
   /// The rotary frequencies, then the norms and DeltaNet constants in the order of their use.
   const float* constants;
   float* state;
+  /// For verifying: copies of `state` after each token of the last step but its last.
+  float* snapshots;
   char* cache;
   uint32_t* scratch;
-  /// Of the last step, after the repetition penalty.
+  /// A row for each token of the last step, after the repetition penalty.
   float* logits;
   /// Nonzero for tokens that the repetition penalty applies to.
   uint8_t* seen;
-  /// Host memory. The host sets word 0 to abort, and step i writes its token or Outcome to word i + 1.
+  /// Host memory. The host may set word 0 to an Interrupt. Result i, a token or an Outcome, goes to word i
+  /// + 1.
   volatile int* mailbox;
-  int token, position, steps;
+  int position, steps;
+  bool verifies;
+  /// The token at `position`, and then any draft.
+  int tokens[1 + kMaxDraft];
 };
 
 /// The bytes that decoding uses of its arguments.
 struct DecodeSizes {
   int64_t weights, constants, state, cache, scratch;
+  /// Whether shared memory has room for the inputs of `kVerifyTokens`.
+  bool can_verify;
 };
 
 /// A row-major matrix whose rows are `stride` elements apart.

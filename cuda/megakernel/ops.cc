@@ -122,23 +122,48 @@ int64_t scratch_bytes_op(TensorView, String shape, int tokens) {
   return std::max(sizes.scratch, delta_scratch_bytes(shape_of(shape).delta, tokens));
 }
 
-void decode_op(TensorView mailbox, TensorView logits, TensorView seen, TensorView state, TensorView cache,
-               TensorView scratch, TensorView weights, TensorView embedding, TensorView constants,
-               String shape_text, String sampling_text, int token, int position, int steps) {
+bool can_verify_op(TensorView, String shape) {
+  DecodeSizes sizes;
+  check(decode_sizes(shape_of(shape), &sizes));
+  return sizes.can_verify;
+}
+
+/// `tokens_text` is a JSON list: one token, or with a draft `kVerifyTokens` for each step.
+void decode_op(TensorView mailbox, TensorView logits, TensorView seen, TensorView state, TensorView snapshots,
+               TensorView cache, TensorView scratch, TensorView weights, TensorView embedding,
+               TensorView constants, String shape_text, String sampling_text, String tokens_text,
+               int position, int steps) {
   const ModelShape& shape = shape_of(shape_text);
   const Sampling sampling = parse_sampling(sampling_text);
+  const auto tokens = json::Parse(tokens_text).cast<json::Array>();
   DecodeSizes sizes;
   check(decode_sizes(shape, &sizes));
-  NK_REQUIRE(token >= 0 && token < shape.vocabulary && sampling.top_k <= shape.vocabulary);
-  NK_REQUIRE(position >= 0 && steps > 0 && int64_t{position} + steps <= shape.attention.context);
+  const bool verifies = tokens.size() != 1;
+  const int64_t width = verifies ? kVerifyTokens : 1, results = steps * width;
+  NK_REQUIRE(!verifies || (int64_t(tokens.size()) == results && results <= 1 + kMaxDraft));
+  NK_REQUIRE(sampling.top_k <= shape.vocabulary);
+  NK_REQUIRE(position >= 0 && steps > 0 && position + results <= shape.attention.context);
   const int64_t rows = (shape.vocabulary + 7) / 8 * 8;
-  check(decode(target_of(weights),
-               {shape, sampling, data_of<char>(weights, sizes.weights),
-                data_of<char>(embedding, rows * shape.hidden * 2), data_of<float>(constants, sizes.constants),
-                data_of<float>(state, sizes.state), data_of<char>(cache, sizes.cache),
-                data_of<uint32_t>(scratch, sizes.scratch), data_of<float>(logits, rows * 4),
-                data_of<uint8_t>(seen, rows), data_of<int>(mailbox, (steps + int64_t{1}) * 4), token,
-                position, steps}));
+  DecodeArguments arguments{shape,
+                            sampling,
+                            data_of<char>(weights, sizes.weights),
+                            data_of<char>(embedding, rows * shape.hidden * 2),
+                            data_of<float>(constants, sizes.constants),
+                            data_of<float>(state, sizes.state),
+                            data_of<float>(snapshots, (width - 1) * sizes.state),
+                            data_of<char>(cache, sizes.cache),
+                            data_of<uint32_t>(scratch, sizes.scratch),
+                            data_of<float>(logits, width * rows * 4),
+                            data_of<uint8_t>(seen, rows),
+                            data_of<int>(mailbox, (results + 1) * 4),
+                            position,
+                            steps,
+                            verifies};
+  for (size_t i = 0; i < tokens.size(); ++i) {
+    const int token = arguments.tokens[i] = tokens[i].cast<int>();
+    NK_REQUIRE(token >= 0 && token < shape.vocabulary);
+  }
+  check(decode(target_of(weights), arguments));
 }
 
 void pack_op(TensorView weights, TensorView source, int first_row, Optional<TensorView> rows,
@@ -197,6 +222,7 @@ void mix_delta_op(TensorView mixed, TensorView state, TensorView scratch, Tensor
 
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(llm_has_bfloat16, [](TensorView) { return has_bfloat16(); });
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(llm_scratch_bytes, scratch_bytes_op);
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(llm_can_verify, can_verify_op);
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(llm_decode, decode_op);
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(llm_pack, pack_op);
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(llm_embed, embed_op);

@@ -8,6 +8,7 @@ import { CHUNK_MULTIPLE, type DeviceMemory } from "./memory.js";
 import type { Ops } from "./ops.js";
 import { GREEDY, type Sampling } from "./options.js";
 import { Prefill } from "./prefill.js";
+import { VERIFY_TOKENS, type Speculation } from "./speculation.js";
 
 export interface Request {
   readonly prompt: Int32Array;
@@ -58,6 +59,7 @@ export class Engine {
     count: number,
     sampling: Sampling,
     onToken: (token: number) => void,
+    speculation?: Speculation,
   ): Promise<void> {
     if (sampling.repetitionPenalty !== 1) {
       const seen = new Uint8Array(this.memory.seen.numel);
@@ -67,17 +69,30 @@ export class Engine {
     const history = this.#history;
     const end = history.length + count;
     let next = prompt.at(-1)!;
+    const onResult = (token: number) => {
+      history.push(next);
+      next = token;
+      if (token < 0 || signal.aborted) return;
+      speculation?.add(token);
+      onToken(token);
+    };
     const interrupt = () => this.#decoder.interrupt();
     signal.addEventListener("abort", interrupt);
     try {
+      // The first launch is plain, so that the drafter reads the prompt while the kernel runs.
+      let draft: number[] = [];
       do {
         signal.throwIfAborted();
-        const steps = Math.min(this.#decoder.maxSteps, end - history.length);
-        await this.#decoder.run(next, history.length, steps, sampling, (token) => {
-          history.push(next);
-          next = token;
-          if (token >= 0 && !signal.aborted) onToken(token);
-        });
+        const launch = { position: history.length, sampling, onResult };
+        const { maxSteps } = this.#decoder;
+        if (draft.length > 0) {
+          const results = await this.#decoder.verify(launch, next, draft);
+          speculation?.record(results);
+        } else {
+          const steps = Math.min(maxSteps, end - history.length);
+          await this.#decoder.run(launch, next, steps, () => speculation?.wantsPause() ?? false);
+        }
+        draft = speculation?.draft(Math.min(maxSteps * VERIFY_TOKENS, end - history.length)) ?? [];
       } while (history.length < end && next >= 0 && !sampling.stopTokens.includes(next));
     } finally {
       signal.removeEventListener("abort", interrupt);

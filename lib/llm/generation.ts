@@ -1,4 +1,5 @@
 /** The stream of one answer's tokens. */
+import type { DraftCounts } from "./speculation.js";
 
 export interface Token {
   readonly id: number;
@@ -6,7 +7,7 @@ export interface Token {
   readonly text: string;
 }
 
-export interface Summary {
+export interface Summary extends DraftCounts {
   /** A stop token or string, `maxTokens`, or a full context. */
   readonly reason: "stop" | "length" | "context";
   readonly promptTokens: number;

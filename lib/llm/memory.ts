@@ -8,6 +8,7 @@ import { keep, scope } from "../tensor/scope.js";
 import { Tensor } from "../tensor/tensor.js";
 import { roundUp, type Layout, type Matrix, type Region } from "./layout.js";
 import type { Ops } from "./ops.js";
+import { VERIFY_TOKENS } from "./speculation.js";
 
 /** Prefill's activations may take this share of the weights' size, which sets how long its chunks are. */
 const WORKSPACE_SHARE = 0.1;
@@ -19,11 +20,12 @@ export interface MemoryPlan {
   readonly layout: Layout;
   readonly device: DeviceName;
   readonly hasBFloat16: boolean;
+  /** Whether the GPU has the shared memory to verify drafts. */
+  readonly canVerify: boolean;
   /** The most tokens in a chunk of prefill. */
   readonly chunk: number;
-  /** For each token of a chunk. */
-  readonly activationBytes: number;
   readonly scratchBytes: number;
+  readonly workspaceBytes: number;
   readonly totalBytes: number;
 }
 
@@ -56,8 +58,12 @@ export function planMemory(ops: Ops, layout: Layout, device: DeviceName): Memory
   const wanted = Math.min(MAX_CHUNK, shape.attention.context, affordable - CHUNK_MULTIPLE);
   const chunk = Math.max(MIN_CHUNK, roundUp(wanted, CHUNK_MULTIPLE));
   const scratchBytes = scratchFor(chunk);
-  const modelBytes = 2 * weights.length + 4 * (constants.length + 2 * state.length) + 5 * shape.vocabulary;
-  const totalBytes = modelBytes + 2 * cache.length + chunk * activationBytes + scratchBytes;
+  const modelBytes =
+    2 * weights.length +
+    4 * (constants.length + 2 * state.length) +
+    (4 * VERIFY_TOKENS + 1) * shape.vocabulary;
+  const workspaceBytes = Math.max(chunk * activationBytes, 4 * (VERIFY_TOKENS - 1) * state.length);
+  const totalBytes = modelBytes + 2 * cache.length + workspaceBytes + scratchBytes;
 
   // A model that was dropped without `dispose` may still hold its memory.
   if (totalBytes > availableMemory(device)) emptyCache(device);
@@ -71,7 +77,8 @@ export function planMemory(ops: Ops, layout: Layout, device: DeviceName): Memory
     );
   }
   const hasBFloat16 = Boolean(ops.llm_has_bfloat16(probe));
-  return { layout, device, hasBFloat16, chunk, activationBytes, scratchBytes, totalBytes };
+  const canVerify = Boolean(ops.llm_can_verify(probe, layout.shapeJson));
+  return { layout, device, hasBFloat16, canVerify, chunk, scratchBytes, workspaceBytes, totalBytes };
 }
 
 export const viewOf = (tensor: Tensor, { offset, length }: Region): Tensor =>
@@ -93,7 +100,7 @@ export class DeviceMemory {
   readonly logits: Tensor;
   readonly seen: Tensor;
   readonly scratch: Tensor;
-  /** Holds the checkpoint's tensors on their way in, and later prefill's activations. */
+  /** Holds the checkpoint's tensors on their way in, and later prefill's activations or a draft's states. */
   readonly workspace: Tensor;
 
   constructor(
@@ -108,10 +115,10 @@ export class DeviceMemory {
       this.constants = allocate(layout.constants.length, "float32");
       this.state = allocate(layout.state.length, "float32");
       this.savedState = allocate(layout.state.length, "float32");
-      this.logits = allocate(layout.embedding.rows, "float32");
+      this.logits = allocate(VERIFY_TOKENS * layout.embedding.rows, "float32");
       this.seen = allocate(layout.embedding.rows, "uint8");
       this.scratch = allocate(plan.scratchBytes, "uint8");
-      this.workspace = allocate(plan.chunk * plan.activationBytes, "uint8");
+      this.workspace = allocate(plan.workspaceBytes, "uint8");
     } catch (error) {
       this.dispose();
       throw error;

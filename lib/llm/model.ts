@@ -5,6 +5,8 @@ import type { DType } from "../tensor/dtype.js";
 import type { Engine, Request } from "./engine.js";
 import { streamOf, type Generation, type Summary, type Token } from "./generation.js";
 import { checkTokens, settingsOf, type ChatOptions, type GenerateOptions, type Settings } from "./options.js";
+import { PromptLookup } from "./prompt-lookup.js";
+import { Speculation } from "./speculation.js";
 import { TextStream } from "./text-stream.js";
 import type { Message, Tokenizer } from "./tokenizer.js";
 
@@ -185,8 +187,12 @@ export class Model implements Disposable {
     };
 
     const reusedTokens = await this.#engine.prepare(request);
+    const speculation =
+      settings.speculate && this.#engine.memory.plan.canVerify
+        ? new Speculation(new PromptLookup(), prompt)
+        : undefined;
     try {
-      if (count > 0) await this.#engine.decode(request, count, sampling, onToken);
+      if (count > 0) await this.#engine.decode(request, count, sampling, onToken, speculation);
     } catch (error) {
       if (error !== STOP_STRING) throw error;
     }
@@ -195,6 +201,8 @@ export class Model implements Disposable {
       promptTokens: prompt.length,
       reusedTokens,
       generatedTokens,
+      draftedTokens: speculation?.draftedTokens ?? 0,
+      acceptedTokens: speculation?.acceptedTokens ?? 0,
       promptMs: first - start,
       generateMs: last - first,
     };

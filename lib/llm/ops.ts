@@ -28,11 +28,13 @@ const projection = (out: Details, weightRows: string) =>
 const ops = {
   llm_has_bfloat16: op(read("on", {})),
   llm_scratch_bytes: op(read("on", {}), json("shape"), int("tokens")),
+  llm_can_verify: op(read("on", {}), json("shape")),
   llm_decode: op(
     written("mailbox", { dtype: "int32" }),
     written("logits", FLOATS),
     written("seen", BYTES),
     written("state", FLOATS),
+    written("snapshots", BYTES),
     written("cache", { dtypeOf: "weights" }),
     written("scratch", BYTES),
     read("weights", { dtype: HALF }),
@@ -40,7 +42,7 @@ const ops = {
     read("constants", FLOATS),
     json("shape"),
     json("sampling"),
-    int("token"),
+    json("tokens"),
     int("position"),
     int("steps"),
   ),

@@ -18,6 +18,8 @@ export interface GenerateOptions {
   stop?: string | readonly string[];
   /** Ends the answer with any of these. By default the model's own; `[]` never stops. */
   stopTokens?: readonly number[];
+  /** Guesses ahead where the text repeats itself, which changes the speed and no token. True by default. */
+  speculate?: boolean;
   signal?: AbortSignal;
 }
 
@@ -40,6 +42,7 @@ export interface Settings {
   readonly maxTokens: number;
   readonly sampling: Sampling;
   readonly stop: readonly string[];
+  readonly speculate: boolean;
   readonly signal?: AbortSignal;
 }
 
@@ -83,6 +86,7 @@ const GENERATE_RULES: Record<keyof GenerateOptions, Rule> = {
     `a list of at most ${MAX_STOP_TOKENS} token ids`,
     (value) => Array.isArray(value) && value.length <= MAX_STOP_TOKENS,
   ],
+  speculate: ["true or false", (value) => typeof value === "boolean"],
   signal: SIGNAL,
 };
 const RULES = {
@@ -130,5 +134,5 @@ export function settingsOf(
     seed,
     stopTokens: [...checkTokens("stopTokens", stopTokens, model.vocabularySize)],
   };
-  return { maxTokens, sampling, stop: [stop].flat(), signal };
+  return { maxTokens, sampling, stop: [stop].flat(), speculate: options.speculate ?? true, signal };
 }

@@ -1,14 +1,12 @@
 // `npm run bench -- llm [model ...]`: wall-clock speed through `model.generate`, on random weights in real shapes.
-import { existsSync } from "node:fs";
-import { join } from "node:path";
 import { devices, emptyCache, memoryStats } from "node-kernels";
 import { loadModel, type GenerateOptions, type Model } from "node-kernels/llm";
 import { readConfig } from "../../lib/llm/config.js";
 import { layOut } from "../../lib/llm/layout.js";
-import { packageRoot } from "../../lib/toolchain/declaration.js";
 import { median, report, requireGpu, run, type Row } from "./harness.js";
+import { folderOfShape } from "./support/model-folders.js";
 import { MODEL_SHAPES } from "./support/model-shapes.js";
-import { randomTokens, writeRandomModel } from "./support/random-model.js";
+import { randomTokens } from "./support/random-model.js";
 
 type Name = keyof typeof MODEL_SHAPES;
 
@@ -37,6 +35,8 @@ async function timeOnce(model: Model, promptLength: number, options: GenerateOpt
     maxTokens: 1 + DECODED,
     stopTokens: [],
     seed: 1,
+    // Random weights repeat themselves, which would flatter drafts.
+    speculate: false,
     ...options,
   })) {
     times.push(performance.now());
@@ -72,8 +72,7 @@ async function tokensPerJoule(model: Model): Promise<number> {
 }
 
 async function benchmark(name: Name): Promise<Row[]> {
-  const folder = join(packageRoot, "build/llm-models", name);
-  if (!existsSync(join(folder, "model.safetensors"))) await writeRandomModel(folder, MODEL_SHAPES[name]);
+  const folder = await folderOfShape(name);
   const rows: Row[] = [];
   const add = (label: string, ours: number, unit: string, rest: Partial<Row> = { isRate: true }) => {
     const work = `${name}: ${label}`;

@@ -2,6 +2,7 @@
 import { randomUUID } from "node:crypto";
 import { loadModel } from "node-kernels/llm";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { REPEATING_TASKS } from "../../scripts/bench/support/tasks.js";
 import { describeGpu } from "../support/gpu.js";
 import { runNode } from "../support/process.js";
 import { hasTransformers, mean, referenceFor, relativeError, STEPS } from "./cases.js";
@@ -29,6 +30,16 @@ describeGpu("a trained model", () => {
       expect(first).toMatchObject({ reason: "stop", text: expect.stringContaining("Paris") });
       expect(second.text).toContain("Rome");
       expect(second.reusedTokens).toBeGreaterThan(first.promptTokens / 2);
+    });
+
+    test("copies a text with drafts as it does without", async () => {
+      const copy = (speculate: boolean) => {
+        model.reset();
+        return collect(model.chat([user(REPEATING_TASKS["Edit code"])], { maxTokens: 200, speculate }));
+      };
+      const [plain, drafted] = [await copy(false), await copy(true)];
+      expect(drafted.ids).toEqual(plain.ids);
+      expect(drafted.acceptedTokens).toBeGreaterThan(0);
     });
 
     test("answers from the command line", async () => {

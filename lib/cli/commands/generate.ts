@@ -60,6 +60,7 @@ export default (command: Command) =>
       ...earlier,
       text,
     ])
+    .option("--no-speculate", "do not guess ahead where the text repeats itself")
     .option("--max-context <tokens>", "the most tokens of prompt and answer", Number)
     .option("--device <name>", "cuda:N")
     .option("--revision <name>", "a branch, tag or commit on the Hub")

@@ -1,0 +1,87 @@
+// `npm run bench -- speculation`: the cost of a step that verifies, on random weights, and the gain on the trained
+// chat model in the folder NODE_KERNELS_TEST_MODEL. With that set, the argument `trained` leaves the first out.
+import { loadModel, type Generation, type Model } from "node-kernels/llm";
+import { PromptLookup } from "../../lib/llm/prompt-lookup.js";
+import { VERIFY_TOKENS } from "../../lib/llm/speculation.js";
+import { median, report, requireGpu, type Row } from "./harness.js";
+import { folderOfShape } from "./support/model-folders.js";
+import { randomTokens } from "./support/random-model.js";
+import { FREE_TASKS, REPEATING_TASKS } from "./support/tasks.js";
+
+const ROUNDS = 3;
+
+/** Times the tokens after the first, without drafts and with them in turn. */
+async function compare(model: Model, generate: (speculate: boolean) => Generation) {
+  const answers = new Set<string>();
+  const once = async (speculate: boolean) => {
+    model.reset();
+    const [generation, ids] = [generate(speculate), [] as number[]];
+    for await (const { id } of generation) ids.push(id);
+    answers.add(String(ids));
+    return generation.summary!;
+  };
+  const rounds = [];
+  while (rounds.length <= ROUNDS) rounds.push({ plain: await once(false), drafted: await once(true) });
+  if (answers.size > 1) throw new Error("The tokens differ between runs.");
+  const timed = rounds.slice(1).sort((a, b) => a.drafted.generateMs - b.drafted.generateMs);
+  return { ...timed[ROUNDS >> 1]!.drafted, plainMs: median(timed.map(({ plain }) => plain.generateMs)) };
+}
+
+/** Replaces the drafter for good, so it comes last. */
+async function stepCost(
+  name: Parameters<typeof folderOfShape>[0],
+  length: number,
+  bound?: number,
+): Promise<Row> {
+  using model = await loadModel(await folderOfShape(name), { maxContext: length + 256 });
+  const options = { maxTokens: 256, stopTokens: [], speculate: false };
+  const prompt = randomTokens(length, model.vocabularySize);
+  const text = [...prompt];
+  for await (const { id } of model.generate(prompt, options)) text.push(id);
+  // Drafts that are always right make nearly every step one that verifies.
+  PromptLookup.prototype.propose = (tokens, count) => text.slice(tokens.length, tokens.length + count);
+  const result = await compare(model, (speculate) => model.generate(prompt, { ...options, speculate }));
+  const plainStep = result.plainMs / (result.generatedTokens - 1);
+  const steps = result.draftedTokens / (VERIFY_TOKENS - 1);
+  const plainSteps = result.generatedTokens - 1 - result.acceptedTokens - steps;
+  const ours = (result.generateMs / plainStep - plainSteps) / steps;
+  return {
+    work: `${name}: a step of ${VERIFY_TOKENS} tokens after ${length}`,
+    ours,
+    unit: "plain steps",
+    bound,
+  };
+}
+
+async function gains(folder: string): Promise<Row[]> {
+  using model = await loadModel(folder, { maxContext: 2048 });
+  const rows: Row[] = [];
+  for (const [tasks, speedup] of [
+    [REPEATING_TASKS, 2],
+    [FREE_TASKS, 0.97],
+  ] as const) {
+    for (const [task, content] of Object.entries(tasks)) {
+      const { generatedTokens, generateMs, plainMs, acceptedTokens, draftedTokens } = await compare(
+        model,
+        (speculate) => model.chat([{ role: "user", content }], { maxTokens: 256, speculate }),
+      );
+      const rate = (ms: number) => ((generatedTokens - 1) * 1000) / ms;
+      const work = `${task}: ${generatedTokens} tokens, ${acceptedTokens} of ${draftedTokens} guesses accepted`;
+      rows.push({ work, ours: rate(generateMs), peer: rate(plainMs), unit: "tok/s", isRate: true, speedup });
+    }
+  }
+  return rows;
+}
+
+requireGpu();
+const trained = process.env.NODE_KERNELS_TEST_MODEL;
+const rows = trained ? await gains(trained) : [];
+if (!trained) console.log("Set NODE_KERNELS_TEST_MODEL for the rows that need trained weights.");
+if (process.argv[2] !== "trained") {
+  rows.push(
+    await stepCost("Qwen3.5-0.8B", 520, 1.3),
+    await stepCost("Qwen3.5-0.8B", 8192),
+    await stepCost("SmolLM2-135M", 520),
+  );
+}
+report("Plain decoding", rows);
