@@ -135,9 +135,13 @@ __global__ void __launch_bounds__(decode_warps(Size) * kWarpSize)
 
 cudaError_t launch_decode(const DeviceTraits& device, const Params& p, cudaStream_t stream) {
   return with_element_and_size(p, [&]<typename T, int Size>() {
-    // The merge kernel's blocks start early, and would all crowd onto any multiprocessors left idle.
-    const LaunchShape shape{dim3(std::max(p.tile_count, device.multiprocessors)),
-                            decode_warps(Size) * kWarpSize, sizeof(DecodeShared<Size>)};
+    LaunchShape shape{dim3(p.tile_count), decode_warps(Size) * kWarpSize, sizeof(DecodeShared<Size>)};
+    // Blocks that start early go wherever there is room. So a single wave gets exactly one block on each
+    // multiprocessor: else some would get two, and the merge kernel would crowd onto the idle ones.
+    if (NK_HOPPER && p.tile_count <= device.multiprocessors) {
+      shape.blocks = dim3(device.multiprocessors);
+      shape.shared_bytes = std::max(shape.shared_bytes, device.shared_bytes_per_multiprocessor / 2);
+    }
     return launch<decode_attention<T, Size>>(device, shape, stream, p);
   });
 }
