@@ -17,7 +17,7 @@ export const SMALL: AttentionShape[] = [
   [1, 8, 2, 1, 8192, 256, false],
 ];
 
-/** Chosen after the kernels were tuned, as a check on shapes that they were not tuned for. */
+/** A check on shapes that no constant in the kernels was fitted to. */
 export const MODELS: Record<string, AttentionShape> = {
   "Llama 3.1 70B prefill": [1, 64, 8, 3000, 3000, 128, true],
   "Llama 3.2 1B prefill": [2, 32, 8, 1536, 1536, 64, true],
