@@ -127,12 +127,11 @@ __device__ __forceinline__ void multiply_batch(Worker<Tokens>& worker, int group
                       swizzled_offset<kGroupRows>(lane % 8, lane / 8);
     }
     // A group is multiplied while the next one's weights are on their way to the registers.
-    uint32_t weights[2][4][4];
+    uint32_t weights[2][4][4], slots[2];
     const auto load = [&](int group) {
-      const uint32_t slot = worker.ring.acquire();
+      const uint32_t slot = slots[group % 2] = worker.ring.acquire();
 #pragma unroll
       for (int i = 0; i < 4; ++i) load_matrices(weights[group % 2][i], slot + (offsets[i / 2] ^ i % 2 * 64));
-      Ring::release(slot);
     };
     load(0);
 #pragma unroll
@@ -144,6 +143,11 @@ __device__ __forceinline__ void multiply_batch(Worker<Tokens>& worker, int group
         const uint32_t* halves = input[i / 2] + i % 2 * 2;
         mma_16x8x16<T>(sums[group], weights[group % 2][i], halves[0], halves[1]);
       }
+      // ptxas would move the release above the products. A zero that it cannot see through ties it to the
+      // loads.
+      const auto& used = weights[group % 2];
+      const uint32_t zero = (used[0][3] | used[1][3] | used[2][3] | used[3][3]) & worker.plan.slots >> 31;
+      Ring::release(slots[group % 2] + zero);
       if (last) break;
     }
   }

@@ -75,7 +75,8 @@ ModelShape parse_shape(const String& text) {
                    model["norm"].norm(),
                    {attention["queryHeads"], attention["kvHeads"], attention["headSize"],
                     attention["context"], attention["norm"].norm(), attention["scale"], attention["gated"]},
-                   {delta["keyHeads"], delta["valueHeads"], delta["norm"].norm()}};
+                   {delta["keyHeads"], delta["valueHeads"], delta["norm"].norm()},
+                   {}};
   const auto divides = [](int divisor, int value) {
     return divisor > 0 && value > 0 && value % divisor == 0;
   };
@@ -104,8 +105,12 @@ const ModelShape& shape_of(const String& text) {
 
 Sampling parse_sampling(const String& text) {
   const Fields fields{json::Parse(text)};
-  Sampling sampling{fields["temperature"], fields["topK"], fields["topP"], fields["repetitionPenalty"],
-                    uint64_t(fields["seed"].value.cast<int64_t>())};
+  Sampling sampling{fields["temperature"],
+                    fields["topK"],
+                    fields["topP"],
+                    fields["repetitionPenalty"],
+                    uint64_t(fields["seed"].value.cast<int64_t>()),
+                    {}};
   const auto stops = fields["stopTokens"].value.cast<json::Array>();
   NK_REQUIRE(stops.size() <= kMaxStopTokens);
   for (size_t i = 0; i < kMaxStopTokens; ++i)
@@ -158,7 +163,8 @@ void decode_op(TensorView mailbox, TensorView logits, TensorView seen, TensorVie
                             data_of<int>(mailbox, (results + 1) * 4),
                             position,
                             steps,
-                            verifies};
+                            verifies,
+                            {}};
   for (size_t i = 0; i < tokens.size(); ++i) {
     const int token = arguments.tokens[i] = tokens[i].cast<int>();
     NK_REQUIRE(token >= 0 && token < shape.vocabulary);

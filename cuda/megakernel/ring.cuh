@@ -61,7 +61,8 @@ class Ring {
     return slot;
   }
 
-  /// Each reader warp calls this once it has read the piece at `slot`.
+  /// Each reader warp calls this once it has used what it read from the piece at `slot`: an arrival can
+  /// overtake loads that are still under way.
   __device__ __forceinline__ static void release(uint32_t slot) {
 #if NK_HOPPER
     __syncwarp();
