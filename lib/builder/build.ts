@@ -2,7 +2,6 @@ import { writeFile } from "node:fs/promises";
 import { availableParallelism } from "node:os";
 import { join } from "node:path";
 import pMap from "p-map";
-import { readElf } from "../elf/index.js";
 import { KernelError } from "../errors.js";
 import { warn } from "../hub/failures.js";
 import { exportedOps } from "../kernel/tvm-ffi.js";
@@ -43,7 +42,7 @@ export interface BuiltVariant {
 }
 
 function opsOf(library: string, target: Target): string[] {
-  const ops = exportedOps(readElf(library));
+  const ops = exportedOps(library);
   if (ops.length > 0) return ops.sort();
   throw new KernelError(
     "INVALID_PROJECT",

@@ -52,34 +52,45 @@ function readVersionDefinitions(dynamic: Dynamic): string[] {
     .map((name) => dynamic.string(name.readUInt32LE(0)));
 }
 
-function readSymbols(dynamic: Dynamic): Pick<Elf, "exports" | "imports" | "neededVersions"> {
+/** Calls `visit` for each global symbol that the library defines, or for each that it does not. */
+function forEachSymbol(
+  dynamic: Dynamic,
+  defined: boolean,
+  visit: (name: string, weak: boolean, index: number) => void,
+): void {
   const count = countSymbols(dynamic);
   const symbols = dynamic.file.at(dynamic.required(DT.SYMTAB), count * SYMBOL_SIZE);
-  const versionsAt = dynamic.optional(DT.VERSYM);
-  const versions = versionsAt === undefined ? undefined : dynamic.file.at(versionsAt, count * 2);
-  const needs = readVersionNeeds(dynamic);
-
-  const exports: string[] = [];
-  const imports: ElfImport[] = [];
   for (let index = 1; index < count; index++) {
     const at = index * SYMBOL_SIZE;
-    const binding = symbols.readUInt8(at + 4) >> 4;
-    const section = symbols.readUInt16LE(at + 6);
+    const binding = symbols[at + 4]! >> 4;
+    const section = symbols[at + 6]! | (symbols[at + 7]! << 8);
     // Absolute symbols are the names of versions, not code or data.
-    if (binding === STB_LOCAL || section === SHN_ABS) continue;
-    const name = dynamic.string(symbols.readUInt32LE(at));
-    if (section !== SHN_UNDEF) exports.push(name);
-    else {
-      const need = versions && needs.get(versions.readUInt16LE(index * 2) & 0x7fff);
-      imports.push({ name, weak: binding === STB_WEAK, ...need });
-    }
+    if (binding === STB_LOCAL || section === SHN_ABS || (section !== SHN_UNDEF) !== defined) continue;
+    visit(dynamic.string(symbols.readUInt32LE(at)), binding === STB_WEAK, index);
   }
+}
+
+function exportsOf(dynamic: Dynamic): string[] {
+  const exports: string[] = [];
+  forEachSymbol(dynamic, true, (name) => exports.push(name));
+  return exports;
+}
+
+function importsOf(dynamic: Dynamic): Pick<Elf, "imports" | "neededVersions"> {
+  const versionsAt = dynamic.optional(DT.VERSYM);
+  const versions =
+    versionsAt === undefined ? undefined : dynamic.file.at(versionsAt, countSymbols(dynamic) * 2);
+  const needs = readVersionNeeds(dynamic);
+  const imports: ElfImport[] = [];
+  forEachSymbol(dynamic, false, (name, weak, index) => {
+    imports.push({ name, weak, ...(versions && needs.get(versions.readUInt16LE(index * 2) & 0x7fff)) });
+  });
 
   const neededVersions = new Map<string, string[]>();
   for (const { library, version } of needs.values()) {
     neededVersions.set(library, [...(neededVersions.get(library) ?? []), version]);
   }
-  return { exports, imports, neededVersions };
+  return { imports, neededVersions };
 }
 
 /**
@@ -94,8 +105,14 @@ export function readElf(path: string): Elf {
       machine: file.machine,
       ...(soname !== undefined && { soname: dynamic.string(soname) }),
       needed: dynamic.all(DT.NEEDED).map((offset) => dynamic.string(offset)),
-      ...readSymbols(dynamic),
+      exports: exportsOf(dynamic),
+      ...importsOf(dynamic),
       definedVersions: readVersionDefinitions(dynamic),
     };
   });
+}
+
+/** As `readElf`, for the exports alone, which is quicker. */
+export function readExports(path: string): string[] {
+  return ElfFile.with(path, (file) => exportsOf(new Dynamic(file)));
 }

@@ -223,12 +223,19 @@ export function createOp(
     return Object.assign(call, { run: () => cannotRun(name) });
   }
 
-  const op = new DeclaredOp(name, native, parameters, defaultDevice);
-  const everything = new Binder(name, parameters, false);
-  const inputs = new Binder(`${name}.run`, parameters, true);
+  // A kernel may have dozens of ops, so each is set up when it is first called.
+  let op: DeclaredOp | undefined;
+  let everything: Binder | undefined;
+  let inputs: Binder | undefined;
+  const invoke = (values: unknown[], giveOutputs: boolean) =>
+    (op ??= new DeclaredOp(name, native, parameters, defaultDevice)).invoke(values, giveOutputs);
+  const call = (...given: unknown[]) =>
+    invoke((everything ??= new Binder(name, parameters, false)).bind(given), false);
   const result = signature?.result;
-  const run = hasRun(native, signature)
-    ? (...given: unknown[]) => pick(op.invoke(inputs.bind(given), true), result) as Tensor
-    : () => cannotRun(name);
-  return Object.assign((...given: unknown[]) => op.invoke(everything.bind(given), false), { run });
+  const run = (...given: unknown[]) =>
+    pick(
+      invoke((inputs ??= new Binder(`${name}.run`, parameters, true)).bind(given), true),
+      result,
+    ) as Tensor;
+  return Object.assign(call, { run: hasRun(native, signature) ? run : () => cannotRun(name) });
 }

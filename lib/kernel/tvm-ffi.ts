@@ -1,4 +1,4 @@
-import { type Elf, explainLoadFailure, readElf, sharedLibrariesIn } from "../elf/index.js";
+import { explainLoadFailure, readElf, readExports, sharedLibrariesIn } from "../elf/index.js";
 import { KernelError, messageOf } from "../errors.js";
 import type { ResolvedKernel } from "../hub/types.js";
 import { native, type Callable } from "../native/binding.js";
@@ -8,8 +8,8 @@ import type { Library, NativeOp } from "./library.js";
 /** With one more underscore, a symbol is tvm-ffi's own: metadata, documentation and the like. */
 const OP_SYMBOL = /^__tvm_ffi_(?!_)(.+)$/;
 
-export const exportedOps = ({ exports }: Elf): string[] =>
-  exports.flatMap((symbol) => OP_SYMBOL.exec(symbol)?.[1] ?? []);
+export const exportedOps = (path: string): string[] =>
+  readExports(path).flatMap((symbol) => OP_SYMBOL.exec(symbol)?.[1] ?? []);
 
 /** Tensors are lent as views, which is quickest, until the function's own argument check asks for objects. */
 function bindFunction(path: string, name: string): Callable {
@@ -32,17 +32,16 @@ export function openTvmFfi({ directory }: ResolvedKernel): Library {
   native().openTvmFfi(tvmFfiRuntimePath());
   const ops = new Map<string, NativeOp>();
   for (const path of sharedLibrariesIn(directory)) {
-    const elf = readElf(path);
-    const names = exportedOps(elf);
+    const names = exportedOps(path);
     if (names.length === 0) continue;
     try {
       native().openLibrary(path);
     } catch (error) {
-      throw explainLoadFailure(path, elf, messageOf(error));
+      throw explainLoadFailure(path, readElf(path), messageOf(error));
     }
     for (const name of names) {
-      const call = bindFunction(path, name);
-      ops.set(name, { bind: () => call });
+      let call: Callable | undefined;
+      ops.set(name, { bind: () => (call ??= bindFunction(path, name)) });
     }
   }
   if (ops.size === 0) {

@@ -32,13 +32,15 @@ function inspect(root: string): Libtorch | undefined {
   };
 }
 
+const minorOf = (pythonName: string) => parseInt(pythonName.slice("python3.".length));
+
 /** Where pip puts `torch` under an installation prefix, for the newest Python first. */
 function packageRoots(prefix: string, pythonName?: string): string[] {
   const lib = join(prefix, "lib");
   if (!existsSync(lib) || !statSync(lib).isDirectory()) return [];
   return readdirSync(lib)
     .filter((name) => (pythonName ? name === pythonName : /^python3\.\d+/.test(name)))
-    .sort((left, right) => right.localeCompare(left, "en", { numeric: true }))
+    .sort((left, right) => minorOf(right) - minorOf(left))
     .flatMap((name) => ["site-packages", "dist-packages"].map((site) => join(lib, name, site, "torch")));
 }
 

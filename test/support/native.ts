@@ -76,7 +76,7 @@ export async function buildFixture(sourcePath: string | URL, options: FixtureOpt
   const scratch = await mkdtemp(`${folder}.partial-`);
   try {
     const [compiler, ...args] = await compileCommand(source, options);
-    await promisify(execFile)(compiler, [...args, "-o", join(scratch, name)]);
+    await promisify(execFile)(compiler!, [...args, "-o", join(scratch, name)]);
     await rename(join(scratch, name), library);
   } finally {
     await rm(scratch, { recursive: true, force: true });

@@ -2,21 +2,21 @@ import assert from "node:assert/strict";
 import { mkdtemp, readFile, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { choosePrebuild } from "../../../lib/native/prebuilds.js";
 import { detectHost } from "../../../lib/kernel/detect-host.js";
 import { addOneVariant } from "../../../test/support/add-one-variant.js";
 import { LoopbackHub } from "../../../test/support/hub/server.js";
+import { buildFixture } from "../../../test/support/native.js";
 import { median, run } from "../harness.js";
 
 const REPO = "kernels-community/add-one";
 
-/** The milliseconds of a process's first `getKernel`, for a pinned kernel in the cache, once the GPU is open. */
+/** The milliseconds of a process's first `getKernel`, for add-one pinned and in the cache, once the GPU is open. */
 export async function timeCachedLoad(): Promise<number> {
   const hub = await LoopbackHub.start();
   const cache = await mkdtemp(join(tmpdir(), "node-kernels-bench-"));
   try {
-    const host = detectHost();
-    const commit = hub.publish(REPO, addOneVariant(host, await readFile(choosePrebuild(host.cuda).path)));
+    const binary = await readFile(await buildFixture("cuda/add_one/add_one.cu", { tvmFfi: true }));
+    const commit = hub.publish(REPO, addOneVariant(detectHost(), binary));
     const program = `
       import { getKernel, Tensor } from "node-kernels";
       const x = Tensor.from([1]);
@@ -38,7 +38,8 @@ export async function timeCachedLoad(): Promise<number> {
     };
     await load();
     hub.takeRequests();
-    const times = [await load(), await load(), await load()];
+    const times: number[] = [];
+    while (times.length < 7) times.push(await load());
     assert.deepEqual(hub.takeRequests(), []);
     return median(times);
   } finally {
