@@ -5,6 +5,7 @@ import type { DType } from "../tensor/dtype.js";
 import type { Engine, Request } from "./engine.js";
 import { streamOf, type Generation, type Summary, type Token } from "./generation.js";
 import { checkTokens, settingsOf, type ChatOptions, type GenerateOptions, type Settings } from "./options.js";
+import { promptTooLong } from "./prompt-limit.js";
 import { PromptLookup } from "./prompt-lookup.js";
 import { Speculation } from "./speculation.js";
 import { TextStream } from "./text-stream.js";
@@ -12,9 +13,6 @@ import type { Message, Tokenizer } from "./tokenizer.js";
 
 /** Text, or token ids. */
 export type Prompt = string | ArrayLike<number> | ArrayLike<bigint>;
-
-/** No token is longer, so a longer text is refused without being tokenized. */
-const MAX_CHARACTERS_PER_TOKEN = 256;
 
 /** A language model on a GPU. Calls queue, and each reuses what it shares with the one before. */
 export class Model implements Disposable {
@@ -59,9 +57,14 @@ export class Model implements Disposable {
     const { ids, stable } = this.#tokenizerFor("chat").encodeChat(
       messages,
       options.templateVariables,
-      (text) => this.#checkText(text),
+      this.maxContext,
     );
     return this.#stream(this.#tokensOf(ids), stable, settings);
+  }
+
+  /** @internal Answers a prompt that was tokenized elsewhere, with `stable` as `encodeChat` gives it. */
+  answer(ids: ArrayLike<number>, stable: number, options: GenerateOptions): Generation {
+    return this.#stream(this.#tokensOf(ids), stable, settingsOf("generate", options, this));
   }
 
   /** The logits of the token after the prompt. */
@@ -100,24 +103,11 @@ export class Model implements Disposable {
     );
   }
 
-  #tooLong(size: string): KernelError {
-    return new KernelError(
-      "PROMPT_TOO_LONG",
-      `The prompt has ${size}, but the context holds ${this.maxContext} tokens. Shorten it, or load the model with a larger maxContext.`,
-    );
-  }
-
-  #checkText({ length }: string): void {
-    if (length > this.maxContext * MAX_CHARACTERS_PER_TOKEN) throw this.#tooLong(`${length} characters`);
-  }
-
   #tokensOf(prompt: Prompt): Int32Array {
-    if (typeof prompt === "string") {
-      this.#checkText(prompt);
-      prompt = this.#tokenizerFor("a prompt of text").encode(prompt);
-    }
+    if (typeof prompt === "string")
+      prompt = this.#tokenizerFor("a prompt of text").encode(prompt, this.maxContext);
+    if (prompt?.length > this.maxContext) throw promptTooLong(`${prompt.length} tokens`, this.maxContext);
     const tokens = checkTokens("prompt", prompt, this.vocabularySize);
-    if (tokens.length > this.maxContext) throw this.#tooLong(`${tokens.length} tokens`);
     if (tokens.length === 0)
       throw new KernelError("INVALID_ARGUMENT", "The prompt is empty. It needs at least one token.");
     return tokens;

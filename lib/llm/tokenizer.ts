@@ -6,6 +6,7 @@ import * as v from "valibot";
 import { invalidArgument, isPlainObject } from "../arguments.js";
 import { KernelError, messageOf } from "../errors.js";
 import { FILES, readJson, readOptional } from "./files.js";
+import { encodeWithin } from "./prompt-limit.js";
 
 export interface Message {
   role: string;
@@ -104,10 +105,13 @@ export class Tokenizer {
     return this.#templateSource !== undefined;
   }
 
-  /** The ids of a raw prompt, with any start token that the model expects. Control tokens may be spelt out. */
-  encode(text: string): number[] {
+  /**
+   * The ids of a raw prompt, with any start token that the model expects. Control tokens may be spelt out.
+   * More than `limit` of them is `PROMPT_TOO_LONG`.
+   */
+  encode(text: string, limit = Infinity): number[] {
     if (typeof text !== "string") throw invalidArgument("text", "a string", text);
-    return this.#library.encode(text, { add_special_tokens: true }).ids;
+    return encodeWithin(limit, text, (part) => this.#library.encode(part, { add_special_tokens: true }).ids);
   }
 
   /** Whether a token stands for text, unlike control tokens and the ids that pad a vocabulary. */
@@ -124,12 +128,12 @@ export class Tokenizer {
   /**
    * The prompt for the assistant's next turn. `stable` of its ids come before the opening of that turn, which
    * templates may spell differently once it is history. Nothing in a message is taken for a control token.
-   * `checkText` sees the prompt before the work of tokenizing it.
+   * More than `limit` ids is `PROMPT_TOO_LONG`.
    */
   encodeChat(
     messages: readonly Message[],
     variables: Record<string, unknown> = {},
-    checkText?: (prompt: string) => void,
+    limit = Infinity,
   ): { ids: number[]; stable: number } {
     if (
       !Array.isArray(messages) ||
@@ -140,10 +144,9 @@ export class Tokenizer {
     }
     const given = this.#asPlainText({ ...variables, messages }) as object;
     const whole = this.#render({ add_generation_prompt: true, ...given });
-    checkText?.(whole);
-    const history = this.#render({ ...given, add_generation_prompt: false });
     const encode = (text: string) => this.#library.encode(text, { add_special_tokens: false }).ids;
-    const ids = encode(whole);
+    const ids = encodeWithin(limit, whole, encode);
+    const history = this.#render({ ...given, add_generation_prompt: false });
     const opening = whole.startsWith(history) ? encode(whole.slice(history.length)).length : 0;
     return { ids, stable: ids.length - opening };
   }
