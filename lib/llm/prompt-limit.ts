@@ -19,11 +19,11 @@ export function encodeWithin(limit: number, text: string, encode: (text: string)
   const tooLong = () => promptTooLong(`${text.length} characters`, limit);
   if (text.length > limit * MAX_CHARACTERS_PER_TOKEN) throw tooLong();
   const surelyOver = limit + TOKENS_AT_CUT;
-  for (let end = surelyOver * USUAL_CHARACTERS_PER_TOKEN; 2 * end < text.length;) {
+  for (let end = surelyOver * USUAL_CHARACTERS_PER_TOKEN; 1.5 * end < text.length;) {
     const count = encode(text.slice(0, end)).length;
     if (count > surelyOver) throw tooLong();
-    // On to where the limit is passed at this rate, and well beyond.
-    end = Math.ceil((2 * end * surelyOver) / Math.max(count, 1));
+    // On to where the limit is passed at this rate, and a little beyond.
+    end = Math.ceil((1.25 * end * surelyOver) / Math.max(count, 1));
   }
   const ids = encode(text);
   if (ids.length > limit) throw promptTooLong(`${ids.length} tokens`, limit);

@@ -1,27 +1,18 @@
 /** A model's tokenizer and chat template. */
-import { join } from "node:path";
+import { join, resolve } from "node:path";
 import { Template } from "@huggingface/jinja";
-import * as tokenizers from "@huggingface/tokenizers";
 import * as v from "valibot";
 import { invalidArgument, isPlainObject } from "../arguments.js";
 import { KernelError, messageOf } from "../errors.js";
 import { FILES, readJson, readOptional } from "./files.js";
-import { encodeWithin } from "./prompt-limit.js";
+import { encodeWithin, promptTooLong } from "./prompt-limit.js";
+import { openLibrary, type Library } from "./tokenizer-library.js";
 
 export interface Message {
   role: string;
   /** Text, or whatever else the template takes. */
   content?: unknown;
   [field: string]: unknown;
-}
-
-/** What is used of the library, whose own declarations do not resolve under `NodeNext`. */
-interface Library {
-  pre_tokenizer: ((text: string, options: object) => string[]) | null;
-  encode(text: string, options: { add_special_tokens: boolean }): { ids: number[] };
-  decode(ids: number[], options: { clean_up_tokenization_spaces: boolean }): string;
-  token_to_id(token: string): number | undefined;
-  id_to_token(id: number): string | undefined;
 }
 
 const SpecialSchema = v.nullish(
@@ -49,6 +40,9 @@ const DefinitionSchema = v.looseObject({
 /** Put inside a control token's spelling to keep it plain text, and taken out once control tokens are found. */
 const SPLITTER = `\ufdd0${crypto.randomUUID()}\ufdd0`;
 
+/** Normalizing sorts each run of combining marks in quadratic time, so runs far longer than any script's are cut. */
+const LONG_RUN_OF_MARKS = /\p{M}{128}/gu;
+
 export class Tokenizer {
   /** @internal Undefined for a folder with no tokenizer. */
   static async read(folder: string): Promise<Tokenizer | undefined> {
@@ -60,6 +54,7 @@ export class Tokenizer {
     const inConfig = Array.isArray(listed) ? listed.find(({ name }) => name === "default")?.template : listed;
     try {
       return new Tokenizer(
+        resolve(folder),
         definition,
         config,
         (file ? new TextDecoder().decode(file) : inConfig) ?? undefined,
@@ -80,12 +75,13 @@ export class Tokenizer {
   #template: Template | undefined;
 
   private constructor(
+    /** @internal Where another thread can read its own. */
+    readonly folder: string,
     definition: v.InferOutput<typeof DefinitionSchema>,
     config: v.InferOutput<typeof ConfigSchema>,
     template: string | undefined,
   ) {
-    const Implementation = tokenizers.Tokenizer as new (definition: object, config: object) => Library;
-    this.#library = new Implementation(definition, config);
+    this.#library = openLibrary(definition, config);
     // The library looks for control tokens both before and after it normalizes, but not after this step.
     const split = this.#library.pre_tokenizer ?? ((text: string) => [text]);
     this.#library.pre_tokenizer = (text, options) => split(text.replaceAll(SPLITTER, ""), options);
@@ -111,7 +107,7 @@ export class Tokenizer {
    */
   encode(text: string, limit = Infinity): number[] {
     if (typeof text !== "string") throw invalidArgument("text", "a string", text);
-    return encodeWithin(limit, text, (part) => this.#library.encode(part, { add_special_tokens: true }).ids);
+    return encodeWithin(limit, text, (part) => this.#ids(part, true));
   }
 
   /** Whether a token stands for text, unlike control tokens and the ids that pad a vocabulary. */
@@ -142,13 +138,18 @@ export class Tokenizer {
     ) {
       throw invalidArgument("messages", "a list of one or more { role, content }", messages);
     }
+    if (messages.length > limit) throw promptTooLong(`${messages.length} messages`, limit);
     const given = this.#asPlainText({ ...variables, messages }) as object;
     const whole = this.#render({ add_generation_prompt: true, ...given });
-    const encode = (text: string) => this.#library.encode(text, { add_special_tokens: false }).ids;
+    const encode = (text: string) => this.#ids(text, false);
     const ids = encodeWithin(limit, whole, encode);
     const history = this.#render({ ...given, add_generation_prompt: false });
     const opening = whole.startsWith(history) ? encode(whole.slice(history.length)).length : 0;
     return { ids, stable: ids.length - opening };
+  }
+
+  #ids(text: string, add_special_tokens: boolean): number[] {
+    return this.#library.encode(text.replace(LONG_RUN_OF_MARKS, `$&${SPLITTER}`), { add_special_tokens }).ids;
   }
 
   #render(variables: object): string {

@@ -28,7 +28,7 @@ test.each([
   expect(read).toBeLessThan(most);
 });
 
-test("a sparse text that fits is read less than twice", () => {
+test("a sparse text that fits is not read over and over", () => {
   const text = " ".repeat(1_000_000);
   let read = 0;
   expect(encodeWithin(10_000, text, (part) => ((read += part.length), encode(part)))).toHaveLength(10_000);

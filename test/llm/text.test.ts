@@ -52,6 +52,30 @@ describe("streamed text", () => {
   });
 });
 
+test("a long run of combining marks is normalized in pieces, and loses none", async () => {
+  const path = writeTokenizer(folder());
+  const file = join(path, "tokenizer.json");
+  writeFileSync(
+    file,
+    JSON.stringify({ ...JSON.parse(readFileSync(file, "utf8")), normalizer: { type: "NFC" } }),
+  );
+  const other = await Tokenizer.read(path);
+  const piece = "\u0301\u0316".repeat(64);
+  expect(other.decode(other.encode(piece.repeat(50)))).toBe(piece.normalize("NFC").repeat(50));
+});
+
+test("a prompt past a limit is refused, as text, as a chat and by its count of messages", () => {
+  const message = { role: "user", content: "a".repeat(5000) };
+  expect(tokenizer.encode(message.content, 5000)).toHaveLength(5000);
+  for (const [call, size] of [
+    [() => tokenizer.encode(message.content, 4999), /5000 tokens.*4999/],
+    [() => tokenizer.encodeChat([message], {}, 100), /\d+ characters.*100/],
+    [() => tokenizer.encodeChat(Array(101).fill(message), {}, 100), /101 messages.*100/],
+  ]) {
+    expect(call).toThrow(expect.objectContaining(failure("PROMPT_TOO_LONG", size)));
+  }
+});
+
 describe("a chat template", () => {
   const bytes = (text: string) => [...Buffer.from(text)];
   const user = (content: string) => [{ role: "user", content }];

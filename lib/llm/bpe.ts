@@ -1,0 +1,122 @@
+/**
+ * Byte-pair merging on token ids, in place of the tokenizer library's. That one looks pairs up by their JSON, which
+ * makes tokenizing a prompt slower than running it, and is most of the time that a large vocabulary takes to load.
+ */
+
+/** A pair of spellings, or the two joined by a space. An earlier merge goes first. */
+export type Merge = string | readonly [string, string];
+
+const NONE = -1;
+/** More than any string's length. A queued merge is `rank * PLACES + place`, so that the least is the next. */
+const PLACES = 2 ** 30;
+
+/** Finds a merge's rank by its pair of ids, with open addressing. */
+class PairTable {
+  /** Left id, right id and rank, for each slot. */
+  readonly #slots: Int32Array;
+  readonly #shift: number;
+
+  constructor(count: number) {
+    this.#shift = Math.clz32(2 * count + 1);
+    this.#slots = new Int32Array(3 * 2 ** (32 - this.#shift)).fill(NONE);
+  }
+
+  #find(left: number, right: number): number {
+    const slots = this.#slots;
+    let at = 3 * (Math.imul(Math.imul(left, 0x85ebca6b) ^ right, 0x9e3779b1) >>> this.#shift);
+    while (slots[at + 2] !== NONE && (slots[at] !== left || slots[at + 1] !== right))
+      at = (at + 3) % slots.length;
+    return at;
+  }
+
+  set(left: number, right: number, rank: number): void {
+    const at = this.#find(left, right);
+    this.#slots[at] = left;
+    this.#slots[at + 1] = right;
+    this.#slots[at + 2] = rank;
+  }
+
+  get(left: number, right: number): number {
+    return this.#slots[this.#find(left, right) + 2]!;
+  }
+}
+
+function push(heap: number[], value: number): void {
+  let at = heap.length;
+  for (let parent; at > 0 && heap[(parent = (at - 1) >> 1)]! > value; at = parent) heap[at] = heap[parent]!;
+  heap[at] = value;
+}
+
+function popLeast(heap: number[]): number {
+  const least = heap[0]!;
+  const last = heap.pop()!;
+  let at = 0;
+  for (let child; (child = 2 * at + 1) < heap.length; at = child) {
+    if (child + 1 < heap.length && heap[child + 1]! < heap[child]!) child++;
+    if (heap[child]! >= last) break;
+    heap[at] = heap[child]!;
+  }
+  if (heap.length > 0) heap[at] = last;
+  return least;
+}
+
+export class Merger {
+  readonly #ranks: PairTable;
+  /** The id that each merge makes, looked up when it is first made. */
+  readonly #results: Int32Array;
+
+  constructor(
+    private readonly ids: ReadonlyMap<string, number>,
+    merges: readonly Merge[],
+  ) {
+    this.#ranks = new PairTable(merges.length);
+    this.#results = new Int32Array(merges.length);
+    merges.forEach((merge, rank) => {
+      const pair = typeof merge === "string" ? (merge.split(" ") as [string, string]) : merge;
+      const left = ids.get(pair[0]);
+      const right = ids.get(pair[1]);
+      if (left !== undefined && right !== undefined) this.#ranks.set(left, right, rank);
+    });
+  }
+
+  /** A word's tokens. A character that the vocabulary lacks stays on its own. */
+  split(word: string): string[] {
+    // The pieces are a linked list, and each is known by the place in the word where it starts.
+    const { length } = word;
+    const ids = new Array<number>(length + 1).fill(NONE);
+    const next = new Array<number>(length + 1).fill(length);
+    const previous = new Array<number>(length + 1).fill(NONE);
+    for (let at = 0; at < length; at = next[at]!) {
+      const end = at + (word.codePointAt(at)! > 0xffff ? 2 : 1);
+      ids[at] = this.ids.get(word.slice(at, end)) ?? NONE;
+      next[at] = end;
+      previous[end] = at;
+    }
+
+    const queue: number[] = [];
+    const rankAt = (at: number) => this.#ranks.get(ids[at]!, ids[next[at]!]!);
+    const offer = (at: number) => {
+      const rank = rankAt(at);
+      if (rank !== NONE) push(queue, rank * PLACES + at);
+    };
+    for (let at = 0; at < length; at = next[at]!) offer(at);
+    while (queue.length > 0) {
+      const entry = popLeast(queue);
+      const rank = Math.floor(entry / PLACES);
+      const at = (entry - rank * PLACES) | 0;
+      // One of the pair may have been merged since it was queued.
+      if (rankAt(at) !== rank) continue;
+      const right = next[at]!;
+      ids[at] = this.#results[rank] ||= this.ids.get(word.slice(at, next[right])) ?? NONE;
+      ids[right] = NONE;
+      next[at] = next[right]!;
+      previous[next[at]] = at;
+      if (at > 0) offer(previous[at]!);
+      offer(at);
+    }
+
+    const tokens = [];
+    for (let at = 0; at < length; at = next[at]!) tokens.push(word.slice(at, next[at]));
+    return tokens;
+  }
+}
