@@ -1,10 +1,13 @@
 /** The routes. */
 import express, { type Express, type NextFunction, type Request, type Response } from "express";
 import { KernelError } from "../errors.js";
+import type { Model } from "../llm/index.js";
 import { guardAccess, type Access } from "./access.js";
 import { sendError, sendEvents, sendWhole, unixTime } from "./answer.js";
 import { ApiError, apiErrorOf } from "./api-error.js";
-import { CHAT, TEXT, type Endpoint, type ServedModel } from "./endpoints.js";
+import { ENDPOINTS, type EndpointName } from "./endpoints.js";
+import type { IntakeQueue } from "./intake-queue.js";
+import { checkName } from "./intake.js";
 import { Admissions, bodyReader, defaultMaxBody, type Limits } from "./limits.js";
 import { optionsOf } from "./requests.js";
 
@@ -18,7 +21,7 @@ export interface AppOptions extends Access, Limits {
 /** A client that stops reading a finished answer keeps its place in the queue for this long. */
 const UNREAD_MS = 60_000;
 
-export function createApp(model: ServedModel, options: AppOptions): Express {
+export function createApp(model: Model, intake: IntakeQueue, options: AppOptions): Express {
   const admissions = new Admissions(options.maxQueue);
   const readBody = bodyReader(options.maxBody ?? defaultMaxBody(model.maxContext));
   const card = {
@@ -31,27 +34,17 @@ export function createApp(model: ServedModel, options: AppOptions): Express {
   let lastOwner: string | undefined;
   let isBroken = false;
 
-  function checkName(name: string): void {
-    if (name === card.id) return;
-    throw new ApiError(
-      404,
-      "model_not_found",
-      `This server has the model "${card.id}", not "${name}".`,
-      "model",
-    );
-  }
-
-  const complete = (endpoint: Endpoint) => async (request: Request, response: Response) => {
+  const complete = (endpoint: EndpointName) => async (request: Request, response: Response) => {
     const signal = admissions.admit(request, response);
-    const body = endpoint.parse(await readBody(request, response));
-    checkName(body.model);
-    const answer = endpoint.start(model, body, { ...optionsOf(body), signal });
+    const bytes = await readBody(request, response);
+    const { request: body, ids, stable, maxTokens } = await intake.takeIn(endpoint, bytes, signal);
+    const answer = model.answer(ids, stable, { ...optionsOf(body), maxTokens, signal });
     // Reuse shows in the usage and the timing, so it would tell one user how another's prompt began. Nothing may be
     // awaited from here to the answer's first read, which takes its turn right behind the reset.
     const owner = JSON.stringify([body.user, body.safety_identifier, body.prompt_cache_key]);
     if (owner !== lastOwner) model.reset();
     lastOwner = owner;
-    await (body.stream ? sendEvents : sendWhole)(response, endpoint, body, answer);
+    await (body.stream ? sendEvents : sendWhole)(response, ENDPOINTS[endpoint], body, answer);
     response.setTimeout(UNREAD_MS);
   };
 
@@ -67,11 +60,11 @@ export function createApp(model: ServedModel, options: AppOptions): Express {
       .use(guardAccess(options))
       .get("/v1/models", (_request, response) => void response.json({ object: "list", data: [card] }))
       .get("/v1/models/*name", (request, response) => {
-        checkName(request.params.name.join("/"));
+        checkName(card.id, request.params.name.join("/"));
         response.json(card);
       })
-      .post("/v1/chat/completions", complete(CHAT))
-      .post("/v1/completions", complete(TEXT))
+      .post("/v1/chat/completions", complete("chat"))
+      .post("/v1/completions", complete("text"))
       .use(({ method, path }) => {
         const routes = "POST /v1/chat/completions, POST /v1/completions, GET /v1/models and GET /health";
         throw new ApiError(404, "unknown_url", `There is no ${method} ${path}. This server has ${routes}.`);

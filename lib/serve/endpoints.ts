@@ -1,17 +1,22 @@
 /** How the two completion endpoints differ: what they ask of the model, and how they spell its answer. */
-import type { GenerateOptions, Generation, Model } from "../llm/index.js";
+import { promptTooLong } from "../llm/prompt-limit.js";
+import type { Tokenizer } from "../llm/tokenizer.js";
 import { ApiError } from "./api-error.js";
 import { ChatRequest, parseRequest, TextRequest, type CommonRequest } from "./requests.js";
 
-/** All that the server needs of a model. */
-export type ServedModel = Pick<Model, "chat" | "generate" | "reset" | "maxContext">;
+export interface Prompt {
+  readonly ids: number[];
+  /** How many of them a following request is likely to start with. */
+  readonly stable: number;
+  readonly maxTokens: number | undefined;
+}
 
 export interface Endpoint<Request extends CommonRequest = CommonRequest> {
   readonly idPrefix: string;
   readonly object: string;
   readonly chunkObject: string;
   parse(body: Uint8Array): Request;
-  start(model: ServedModel, request: Request, options: GenerateOptions): Generation;
+  promptOf(request: Request, tokenizer: Tokenizer, maxContext: number): Prompt;
   /** A choice's own fields, for a whole answer and for a piece of a streamed one. */
   whole(text: string): object;
   piece(text: string, isFirst: boolean): object;
@@ -20,12 +25,12 @@ export interface Endpoint<Request extends CommonRequest = CommonRequest> {
 /** The API's default, on `/v1/completions` only. */
 const DEFAULT_TEXT_TOKENS = 16;
 
-export const CHAT: Endpoint<ChatRequest> = {
+const CHAT: Endpoint<ChatRequest> = {
   idPrefix: "chatcmpl",
   object: "chat.completion",
   chunkObject: "chat.completion.chunk",
   parse: (body) => parseRequest(ChatRequest, body),
-  start(model, request, options) {
+  promptOf(request, tokenizer, maxContext) {
     const { max_tokens, max_completion_tokens: maxTokens = max_tokens } = request;
     if (maxTokens !== (max_tokens ?? maxTokens)) {
       const message = '"max_tokens" and "max_completion_tokens" differ. Give one of them.';
@@ -36,7 +41,7 @@ export const CHAT: Endpoint<ChatRequest> = {
       content,
       ...(name && { name }),
     }));
-    return model.chat(messages, { ...options, maxTokens, templateVariables: request.chat_template_kwargs });
+    return { ...tokenizer.encodeChat(messages, request.chat_template_kwargs, maxContext), maxTokens };
   },
   whole: (content) => ({ message: { role: "assistant", content, refusal: null } }),
   piece: (content, isFirst) => ({
@@ -44,13 +49,19 @@ export const CHAT: Endpoint<ChatRequest> = {
   }),
 };
 
-export const TEXT: Endpoint<TextRequest> = {
+const TEXT: Endpoint<TextRequest> = {
   idPrefix: "cmpl",
   object: "text_completion",
   chunkObject: "text_completion",
   parse: (body) => parseRequest(TextRequest, body),
-  start: (model, { prompt, max_tokens: maxTokens = DEFAULT_TEXT_TOKENS }, options) =>
-    model.generate(prompt, { ...options, maxTokens }),
+  promptOf({ prompt, max_tokens: maxTokens = DEFAULT_TEXT_TOKENS }, tokenizer, maxContext) {
+    const ids = typeof prompt === "string" ? tokenizer.encode(prompt, maxContext) : prompt;
+    if (ids.length > maxContext) throw promptTooLong(`${ids.length} tokens`, maxContext);
+    return { ids, stable: Infinity, maxTokens };
+  },
   whole: (text) => ({ text }),
   piece: (text) => ({ text }),
 };
+
+export const ENDPOINTS = { chat: CHAT, text: TEXT };
+export type EndpointName = keyof typeof ENDPOINTS;

@@ -13,7 +13,7 @@ export const CONTEXT = 1000;
 const TEMPLATE =
   "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|end|>{% endfor %}" +
   "{% if add_generation_prompt %}<|start|>assistant\n{% if enable_thinking %}<think>{% endif %}{% endif %}";
-const tokenizer = await Tokenizer.read(writeTokenizer(useFolders()(), { chat_template: TEMPLATE }));
+export const tokenizer = await Tokenizer.read(writeTokenizer(useFolders()(), { chat_template: TEMPLATE }));
 
 export const bytes = (text: string) => [...Buffer.from(text)];
 
@@ -25,16 +25,17 @@ function lastText(prompt: number[]) {
 
 /** Answers with the prompt's last text and an end token, over and over. */
 class EchoEngine {
-  memory = {
-    plan: {
-      layout: { shape: { vocabulary: 300, attention: { context: CONTEXT } }, config: { stopTokens: [] } },
-    },
-  };
+  memory;
   /** What it has been asked, and how far it got. */
   calls = [];
   /** Runs before each token, and may wait or throw. */
   beforeToken: (index: number, signal: AbortSignal) => unknown = () => setImmediate();
   #history: number[] = [];
+
+  constructor(context: number) {
+    const layout = { shape: { vocabulary: 300, attention: { context } }, config: { stopTokens: [] } };
+    this.memory = { plan: { layout } };
+  }
 
   reset() {
     this.#history = [];
@@ -48,8 +49,8 @@ class EchoEngine {
     return reused;
   }
 
-  async decode({ prompt, signal }, count, sampling, onToken) {
-    const call = { prompt: [...prompt], count, sampling, signal, generated: 0 };
+  async decode({ prompt, stable, signal }, count, sampling, onToken) {
+    const call = { prompt: [...prompt], stable, count, sampling, signal, generated: 0 };
     this.calls.push(call);
     const script = [...lastText(call.prompt), END];
     while (call.generated < count) {
@@ -74,8 +75,11 @@ class EchoEngine {
 }
 
 /** Starts a server on a free loopback port, for one test. */
-export async function serveScripted(options: Partial<ServeOptions> = {}) {
-  const engine = new EchoEngine();
+export async function serveScripted({
+  maxContext = CONTEXT,
+  ...options
+}: Partial<ServeOptions> & { maxContext?: number } = {}) {
+  const engine = new EchoEngine(maxContext);
   const errors = [];
   const server = await startServer(new Model(engine, tokenizer), {
     host: "127.0.0.1",

@@ -2,7 +2,6 @@ import { once } from "node:events";
 import { existsSync } from "node:fs";
 import { basename, resolve } from "node:path";
 import { type Command, InvalidArgumentError, Option } from "commander";
-import { KernelError } from "../../errors.js";
 import type { LoadOptions } from "../../llm/index.js";
 import { type Access, checkAccess } from "../../serve/access.js";
 import type { Limits } from "../../serve/limits.js";
@@ -35,12 +34,6 @@ async function serve(source: string, flags: Flags): Promise<void> {
   using model = await withTransferProgress((onProgress) =>
     loadModel(source, { maxContext, device, revision, onProgress }),
   );
-  if (!model.tokenizer) {
-    throw new KernelError(
-      "UNSUPPORTED_MODEL",
-      `${source} has no tokenizer.json, which serving text needs. Add the model's own.`,
-    );
-  }
   const server = await startServer(model, { ...flags, name, onError: console.error });
   const stopped = Promise.race([once(process, "SIGINT"), once(process, "SIGTERM")]);
   printResult(flags, { url: server.url, model: name }, `Serving ${name} at ${server.url}`);
