@@ -9,8 +9,7 @@ import { currentStreams, streamDone } from "./wait.js";
 interface Pool {
   count: number;
   readonly spare: number[];
-  /** The object of the current stream. */
-  current?: Stream;
+  defaultStream?: Stream;
 }
 
 const pools: Pool[] = [];
@@ -27,7 +26,7 @@ export class Stream implements Disposable {
   static current(device?: DeviceName): Stream {
     const ordinal = resolveGpu(device, "A stream");
     const options = { device: deviceName(ordinal), [DEFAULT_STREAM]: true };
-    return (poolOf(ordinal).current ??= new Stream(options));
+    return currentStreams[ordinal]?.stream ?? (poolOf(ordinal).defaultStream ??= new Stream(options));
   }
 
   readonly device: DeviceName;
@@ -62,18 +61,16 @@ export class Stream implements Disposable {
   run<Result>(body: () => Result): Result {
     if (typeof body !== "function") throw invalidArgument("The argument of run", "a function", body);
     const { ordinal, index } = this;
-    const pool = poolOf(ordinal);
-    const select = (stream: Stream | undefined, at: number) => {
-      native().setStream(ordinal, at);
-      pool.current = stream;
-      currentStreams[ordinal] = at;
+    const select = (current: (typeof currentStreams)[number]) => {
+      native().setStream(ordinal, current?.index ?? 0);
+      currentStreams[ordinal] = current;
     };
-    const outer = [pool.current, currentStreams[ordinal] ?? 0] as const;
-    select(this, index);
+    const outer = currentStreams[ordinal];
+    select({ stream: this, index });
     try {
       return body();
     } finally {
-      select(...outer);
+      select(outer);
     }
   }
 

@@ -1,6 +1,7 @@
 /** Waiting for a GPU without blocking the event loop or tying up a thread. */
 import { setImmediate, setTimeout } from "node:timers/promises";
 import { native, type Handle } from "../native/binding.js";
+import type { Stream } from "./stream.js";
 
 /** For this long, every turn of the event loop checks. After it a timer does, which may add a millisecond. */
 const EAGER_MS = 50;
@@ -13,8 +14,8 @@ export async function poll(done: (spin: boolean) => boolean): Promise<void> {
   while (!done(false));
 }
 
-/** By device: the index of its current stream, if not the default one. */
-export const currentStreams: number[] = [];
+/** By device: the stream whose `run` is under way, with its index, which outlasts its disposal. */
+export const currentStreams: ({ stream: Stream; index: number } | undefined)[] = [];
 
 const spareEvents: Handle<"event">[][] = [];
 
@@ -28,4 +29,4 @@ export async function streamDone(device: number, stream: number): Promise<void> 
 }
 
 export const currentStreamDone = (device: number): Promise<void> =>
-  streamDone(device, currentStreams[device] ?? 0);
+  streamDone(device, currentStreams[device]?.index ?? 0);

@@ -2,9 +2,9 @@
 import { invalidArgument } from "../arguments.js";
 import { KernelError } from "../errors.js";
 import { dtypeInfo, type DType } from "../tensor/dtype.js";
-import { checkShape, formatShape, Layout } from "../tensor/layout.js";
+import { assertShape, formatShape, Layout } from "../tensor/layout.js";
 import { Tensor } from "../tensor/tensor.js";
-import { matchShape, substitute, type ShapePattern, type Sizes } from "./shape-pattern.js";
+import { hasArithmetic, matchShape, substitute, type ShapePattern, type Sizes } from "./shape-pattern.js";
 import { CPU } from "../cuda/device.js";
 import { isAllocated, isSizeDefault, type Parameter } from "./signature.js";
 import { wrongDevice } from "./values.js";
@@ -62,6 +62,8 @@ export function planTensors(
   const plan: TensorPlan = { allocations: [], copies: [], defaults: [], skipped: false };
   const sizes: Sizes = new Map();
   const layouts = new Map<string, Layout>();
+  /** Tensors whose shapes depend on sizes that a later tensor may fix. */
+  const unsettled: [Parameter, Tensor][] = [];
   parameters.forEach((parameter, index) => {
     const value = values[index];
     if (value instanceof Tensor) layouts.set(parameter.name, value.layout);
@@ -98,6 +100,8 @@ export function planTensors(
       );
     }
     checkShapeOf(parameter, tensor);
+    const pattern = patternOf(parameter);
+    if (pattern ? hasArithmetic(pattern) : parameter.like) unsettled.push([parameter, tensor]);
     if (fitsLayout(parameter, tensor.layout)) return;
     if (parameter.role !== "input") throw wrongLayout(op, parameter, tensor);
     plan.copies.push(index);
@@ -112,15 +116,15 @@ export function planTensors(
       );
     }
     const pattern = patternOf(parameter);
-    if (pattern && !matchShape(pattern, tensor.shape, new Map(sizes))) {
-      const [declared, here] = [formatShape(pattern), formatShape(substitute(pattern, sizes))];
-      const wanted = declared === here ? declared : `${declared}, here ${here}`;
-      throw new KernelError(
-        "SHAPE_MISMATCH",
-        `${label} must have shape ${wanted}, but has ${formatShape(tensor.shape)}.`,
-      );
-    }
-    if (pattern) matchShape(pattern, tensor.shape, sizes);
+    // A match that fails may have learnt sizes, which the message must not show.
+    const before = new Map(sizes);
+    if (!pattern || matchShape(pattern, tensor.shape, sizes)) return;
+    const [declared, here] = [formatShape(pattern), formatShape(substitute(pattern, before))];
+    const wanted = declared === here ? declared : `${declared}, here ${here}`;
+    throw new KernelError(
+      "SHAPE_MISMATCH",
+      `${label} must have shape ${wanted}, but has ${formatShape(tensor.shape)}.`,
+    );
   }
 
   function allocate(parameter: Parameter, index: number): void {
@@ -134,7 +138,7 @@ export function planTensors(
           `Pass that tensor yourself, as \`{ ${parameter.name}: tensor }\` after the inputs.`,
       );
     }
-    checkShape(shape);
+    assertShape(shape);
     const layout = Layout.of(parameter.onCpu ? CPU : device, dtypeInfo(dtypes[0]), shape);
     layouts.set(parameter.name, layout);
     plan.allocations.push({ index, layout });
@@ -147,11 +151,7 @@ export function planTensors(
       if (values[index] === TO_ALLOCATE) allocate(parameter, index);
       else if (values[index] !== null || !parameter.optional) check(parameter, index);
     });
-    // Again, for products whose factors only a later tensor fixed.
-    parameters.forEach((parameter, index) => {
-      const value = values[index];
-      if (value instanceof Tensor && isAllocated(parameter) === outputs) checkShapeOf(parameter, value);
-    });
+    for (const [parameter, tensor] of unsettled.splice(0)) checkShapeOf(parameter, tensor);
   }
 
   parameters.forEach(({ name, empty, default: fallback }, index) => {

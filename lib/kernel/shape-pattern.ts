@@ -12,6 +12,10 @@ export type Sizes = Map<string, number | Shape>;
 const TERM = /^(\*|\.\.\.\w*|\w+(\*\w+)*(\/[1-9]\d*)?)$/;
 const isRest = (term: unknown) => typeof term === "string" && term.startsWith("...");
 
+/** Whether a product or a quotient is among the terms. Matching those may have to wait for another shape's names. */
+export const hasArithmetic = (pattern: ShapePattern): boolean =>
+  pattern.some((term) => typeof term === "string" && /.[*/]/.test(term));
+
 export function isShapePattern(value: unknown): value is ShapePattern {
   const isTerm = (term: unknown) =>
     (typeof term === "string" || typeof term === "number") && TERM.test(String(term));

@@ -14,7 +14,7 @@ export const sameShape = (a: Shape, b: Shape): boolean =>
 
 export const countElements = (shape: Shape): number => shape.reduce((count, size) => count * size, 1);
 
-export function checkShape(shape: unknown): asserts shape is Shape {
+export function assertShape(shape: unknown): asserts shape is Shape {
   const isSize = (size: unknown) => Number.isSafeInteger(size) && (size as number) >= 0;
   if (
     !Array.isArray(shape) ||

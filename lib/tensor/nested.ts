@@ -1,7 +1,7 @@
 import { invalidArgument } from "../arguments.js";
 import { KernelError } from "../errors.js";
 import { dtypeInfo, dtypeOfArray, type DTypeInfo, type TypedArray } from "./dtype.js";
-import { checkShape, countElements, formatShape, MAX_DIMENSIONS, type Shape } from "./layout.js";
+import { assertShape, countElements, formatShape, MAX_DIMENSIONS, type Shape } from "./layout.js";
 
 type Scalar = number | bigint | boolean;
 export type NestedArray = Scalar | TypedArray | readonly NestedArray[];
@@ -39,7 +39,7 @@ export function flatten(
     shape.push(first.length);
     rowType = dtypeOfArray(first);
   }
-  checkShape(shape);
+  assertShape(shape);
   const natural = typeof first === "bigint" ? "int64" : typeof first === "boolean" ? "bool" : "float32";
   const dtype = wanted ?? rowType ?? dtypeInfo(natural);
   // Through float64, so that a small float is rounded once.

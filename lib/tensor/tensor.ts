@@ -6,7 +6,7 @@ import { hooks, native, type Handle } from "../native/binding.js";
 import * as frame from "../native/frame.js";
 import { dtypeInfo, dtypeOfArray, dtypeOfKey, type DType, type DTypeInfo, type TypedArray } from "./dtype.js";
 import { formatTensor } from "./format.js";
-import { checkShape, countElements, formatShape, Layout, sameShape, type Shape } from "./layout.js";
+import { assertShape, countElements, formatShape, Layout, sameShape, type Shape } from "./layout.js";
 import { flatten, type NestedArray } from "./nested.js";
 import { addToScope } from "./scope.js";
 import { Storage } from "./storage.js";
@@ -26,7 +26,7 @@ const TENSOR_OPTIONS = ["dtype", "device"];
 const FROM_OPTIONS = [...TENSOR_OPTIONS, "shape"];
 
 function newLayout(shape: Shape, { dtype = "float32", device }: TensorOptions): Layout {
-  checkShape(shape);
+  assertShape(shape);
   return Layout.of(resolveDevice(device), dtypeInfo(dtype), shape);
 }
 
@@ -48,7 +48,7 @@ export class Tensor implements Disposable {
     const array = data as TypedArray;
     const source = own ? { array, shape: [array.length], dtype: wanted ?? own } : flatten(data, wanted);
     const { shape = source.shape } = options;
-    checkShape(shape);
+    assertShape(shape);
     checkLength(shape, source.array);
     const layout = Layout.of(resolveDevice(options.device), source.dtype, shape);
     return Tensor.build(layout, (tensor) => copyFromArray(tensor, source.array));
@@ -357,7 +357,7 @@ hooks.tensor = (device, dtype, shape, strides, byteOffset) => {
   const storage = Storage.take();
   storage.misalignment = native().adopt(storage.slot);
   try {
-    checkShape(shape);
+    assertShape(shape);
     return new Tensor(storage, Layout.of(device, dtypeOfKey(dtype), shape, strides), byteOffset);
   } catch (error) {
     native().release(storage.slot);

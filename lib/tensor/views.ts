@@ -2,7 +2,7 @@
 import { invalidArgument } from "../arguments.js";
 import { KernelError } from "../errors.js";
 import type { DTypeInfo } from "./dtype.js";
-import { checkShape, countElements, formatShape, Layout, type Shape } from "./layout.js";
+import { assertShape, countElements, formatShape, Layout, type Shape } from "./layout.js";
 
 /** A layout, and how many bytes further into the storage it starts. */
 export type View = readonly [layout: Layout, byteShift: number];
@@ -70,7 +70,7 @@ export function select(layout: Layout, dimension: number, index: number): View {
 export function resolveShape(layout: Layout, wanted: Shape): Shape {
   const unknown = Array.isArray(wanted) ? wanted.indexOf(-1) : -1;
   const known = unknown < 0 ? wanted : wanted.with(unknown, 1);
-  checkShape(known);
+  assertShape(known);
   const shape = unknown < 0 ? known : known.with(unknown, Math.floor(layout.numel / countElements(known)));
   if (countElements(shape) !== layout.numel) {
     const from = `${formatShape(layout.shape)} (${layout.numel} elements)`;

@@ -1,25 +1,13 @@
 """PyTorch's side of calls.ts: the same work, timed the same way, in microseconds."""
 
 import json
-import statistics
 import sys
-import time
 
 import torch
+from timing import microseconds
 
 CALLS = 20_000
 GRAPH_KERNELS = 100
-
-
-def microseconds(count, step, rounds=5):
-    times = []
-    for _ in range(rounds + 1):
-        start = time.perf_counter()
-        for _ in range(count):
-            step()
-        torch.cuda.synchronize()
-        times.append((time.perf_counter() - start) * 1e6 / count)
-    return statistics.median(times[1:])
 
 
 def round_trip(size, count):

@@ -3,9 +3,9 @@
 import json
 import statistics
 import sys
-import time
 
 import torch
+from timing import microseconds
 
 CALLS, GRAPH_CALLS, LAUNCHES, ROUNDS = map(int, sys.argv[1:5])
 
@@ -19,14 +19,7 @@ def load(path, name):
 
 
 def call_time(call, calls_each=1):
-    times = []
-    for _ in range(ROUNDS + 1):
-        start = time.perf_counter()
-        for _ in range(CALLS // calls_each):
-            call()
-        torch.cuda.synchronize()
-        times.append((time.perf_counter() - start) * 1e6 / CALLS)
-    return statistics.median(times[1:])
+    return microseconds(CALLS // calls_each, call, ROUNDS) / calls_each
 
 
 def device_time(call):
