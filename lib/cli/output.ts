@@ -1,4 +1,6 @@
+import { writeFile } from "node:fs/promises";
 import type { SingleBar } from "cli-progress";
+import { reportingErrors } from "../hub/failures.js";
 import type { Progress } from "../hub/types.js";
 import type { VariantDecision } from "../variants/choose.js";
 
@@ -15,6 +17,18 @@ export function printable(text: string): string {
 /** Prints a command's result on stdout: `result` under `--json`, otherwise the lines. */
 export function printResult(flags: OutputFlags, result: unknown, lines: string | readonly string[]): void {
   console.log(flags.json ? JSON.stringify(result, null, 2) : printable([lines].flat().join("\n")));
+}
+
+/** Also writes `result` to a file, if there is one. Under `--json`, a failure to write it is the one document on stdout. */
+export async function printAndSave(
+  flags: OutputFlags,
+  result: unknown,
+  lines: string[],
+  file?: string,
+): Promise<void> {
+  if (!flags.json) printResult(flags, result, lines);
+  if (file) await reportingErrors(() => writeFile(file, `${JSON.stringify(result, null, 2)}\n`));
+  if (flags.json) printResult(flags, result, lines);
 }
 
 /** Pads each column but the last to one width. */

@@ -56,6 +56,12 @@ function redirectTarget(response: Response, from: URL): URL | undefined {
   );
 }
 
+/** fetch says only that it failed, or was cancelled. What a socket or a proxy said is further in. */
+function rootCauseOf(error: unknown): unknown {
+  const inner: unknown = error instanceof AggregateError ? error.errors[0] : (error as Error).cause;
+  return inner ? rootCauseOf(inner) : error;
+}
+
 /** Reads a body into memory, or gives `undefined` as soon as it passes `limit` bytes. */
 export async function collect(body: AsyncIterable<Uint8Array>, limit: number): Promise<Buffer | undefined> {
   const chunks: Uint8Array[] = [];
@@ -83,10 +89,9 @@ export async function exchange<T>(request: Exchange, consume: (reply: Reply) => 
     } catch (cause) {
       signal?.throwIfAborted();
       if (cause instanceof KernelError) throw cause;
-      const { cause: inner = cause } = cause as { cause?: unknown };
       const reason = controller.signal.aborted
         ? `timed out after ${timeoutMs / 1000} s of silence`
-        : messageOf(inner instanceof AggregateError ? inner.errors[0] : inner);
+        : messageOf(rootCauseOf(cause));
       const advice = getProxyForUrl(url.href) ? "Check the proxy." : "Behind a proxy, set HTTPS_PROXY.";
       throw new KernelError("HUB_UNAVAILABLE", `${displayUrl(url)} cannot be read: ${reason}. ${advice}`, {
         cause,

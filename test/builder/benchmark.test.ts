@@ -1,6 +1,8 @@
+import { join } from "node:path";
 import { expect, test } from "vitest";
 import { describeEachDevice } from "../support/gpu.js";
-import { fail, succeed } from "./helpers.js";
+import { scratchFolder } from "../support/hub/index.js";
+import { cli, fail, readJson, succeed } from "./helpers.js";
 
 describeEachDevice("benchmark", (device) => {
   const command = ["benchmark", "builtin:add-one", "--backend", device, "--iterations", "5"];
@@ -14,6 +16,19 @@ describeEachDevice("benchmark", (device) => {
       expect(gpu?.min > 0).toBe(device !== "cpu");
     },
   );
+
+  test("saves the result that it prints, over an older file", async () => {
+    const folder = await scratchFolder({ "the result.json": "older".repeat(1000) });
+    const result = await succeed(folder, [...command, "float32:8", "--output", "the result.json"]);
+    expect(readJson(folder, "the result.json")).toEqual(result);
+  });
+
+  test("still prints a table that cannot be saved, and under --json only the error", async () => {
+    const args = [...command, "float32:8", "--output", join("no", "folder.json")];
+    const folder = await scratchFolder();
+    expect(await cli(folder, args)).toMatchObject({ code: 1, stdout: expect.stringContaining("a call") });
+    expect(await fail(folder, args)).toMatchObject({ code: "IO_ERROR" });
+  });
 
   test("says what is wrong with an op or an argument", async () => {
     const [op, text, dtype] = await Promise.all(

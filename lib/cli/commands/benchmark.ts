@@ -1,8 +1,6 @@
-import { writeFile } from "node:fs/promises";
 import type { Command } from "commander";
 import type { Timing } from "../../builder/benchmark.js";
 import { KernelError } from "../../errors.js";
-import { reportingErrors } from "../../hub/failures.js";
 import type { Selector } from "../../hub/types.js";
 import type { Kernel } from "../../kernel/kernel.js";
 import { parseCount } from "../count-option.js";
@@ -13,7 +11,7 @@ import {
   selectorOf,
   trustOption,
 } from "../hub-options.js";
-import { type OutputFlags, printResult, table, withTransferProgress } from "../output.js";
+import { type OutputFlags, printAndSave, table, withTransferProgress } from "../output.js";
 
 interface Flags extends OutputFlags, Selector {
   op?: string;
@@ -79,9 +77,7 @@ async function benchmark(source: string, texts: string[], flags: Flags): Promise
     ...(measured.gpu ? [["on the GPU", describe(measured.gpu)]] : []),
     ["tensor bytes", `${gigabytesPerSecond.toFixed(1)} GB/s`],
   ];
-  printResult(flags, result, table(rows));
-  if (flags.output)
-    await reportingErrors(() => writeFile(flags.output!, `${JSON.stringify(result, null, 2)}\n`));
+  await printAndSave(flags, result, table(rows), flags.output);
 }
 
 export default (command: Command) =>

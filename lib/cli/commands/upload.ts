@@ -1,13 +1,11 @@
 import { existsSync } from "node:fs";
-import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import type { Command } from "commander";
 import { KernelError } from "../../errors.js";
-import { reportingErrors } from "../../hub/failures.js";
 import type { RepoType } from "../../hub/types.js";
 import type { UploadResult } from "../../hub/upload.js";
 import { repoTypeOption } from "../hub-options.js";
-import { type OutputFlags, printResult, withTransferProgress } from "../output.js";
+import { type OutputFlags, printAndSave, withTransferProgress } from "../output.js";
 
 interface Flags extends OutputFlags {
   repoId?: string;
@@ -46,9 +44,7 @@ async function upload(project: string, flags: Flags): Promise<void> {
   const result = await withTransferProgress((onProgress) =>
     uploadKernel(project, { ...options, onProgress: flags.quiet ? undefined : onProgress }),
   );
-  printResult(flags, result, summary(result));
-  if (flags.outputJson)
-    await reportingErrors(() => writeFile(flags.outputJson!, `${JSON.stringify(result, null, 2)}\n`));
+  await printAndSave(flags, result, summary(result), flags.outputJson);
 }
 
 export default (command: Command) =>
