@@ -155,14 +155,23 @@ function encodeHeader(tensors: [string, Tensor][], metadata: Record<string, stri
   return header;
 }
 
-async function writeTensor(file: FileHandle, tensor: Tensor, chunk: Uint8Array): Promise<void> {
-  using packed = tensor.contiguous();
-  using flat = packed.reshape([tensor.numel]);
-  using bytes = flat.bitcast("uint8");
-  for (let start = 0; start < bytes.numel; start += chunk.length) {
-    using part = bytes.slice(0, start, start + chunk.length);
-    await file.writeFile(await part.readInto(chunk.subarray(0, part.numel)));
+/** Small tensors share a write, and large ones take several. */
+async function writeTensors(file: FileHandle, tensors: Tensor[]): Promise<void> {
+  const chunk = new Uint8Array(SAVE_CHUNK_BYTES);
+  let filled = 0;
+  for (const tensor of tensors) {
+    using packed = tensor.contiguous();
+    using flat = packed.reshape([tensor.numel]);
+    using bytes = flat.bitcast("uint8");
+    for (let start = 0; start < bytes.numel;) {
+      using part = bytes.slice(0, start, start + chunk.length - filled);
+      await part.readInto(chunk.subarray(filled, filled + part.numel));
+      start += part.numel;
+      filled = (filled + part.numel) % chunk.length;
+      if (filled === 0) await file.writeFile(chunk);
+    }
   }
+  await file.writeFile(chunk.subarray(0, filled));
 }
 
 /** Writes tensors, which must not change until this resolves. A file at `path` is replaced only on success. */
@@ -198,8 +207,10 @@ export async function saveSafetensors(
     const file = await open(temporary, "wx");
     try {
       await file.writeFile(encodeHeader(views, metadata));
-      const chunk = new Uint8Array(SAVE_CHUNK_BYTES);
-      for (const [, view] of views) await writeTensor(file, view, chunk);
+      await writeTensors(
+        file,
+        views.map(([, view]) => view),
+      );
     } finally {
       await file.close();
     }
