@@ -17,7 +17,10 @@ const NOT_TOGETHER = [
 type Axes = [number, number, number];
 
 function axesOf(name: string, tensor: Tensor, offsets: string, packed: boolean): Axes {
-  if (tensor.shape.length === (packed ? 3 : 4)) return tensor.shape.slice(-3) as Axes;
+  // Not with `slice`, which is slow on a frozen array.
+  const { shape } = tensor;
+  const first = packed ? 0 : 1;
+  if (shape.length === first + 3) return [shape[first]!, shape[first + 1]!, shape[first + 2]!];
   const needed = packed
     ? `shape [rows, heads, dim], since ${offsets} is given`
     : `shape [batch, seq, heads, dim] (or [rows, heads, dim] with ${offsets})`;

@@ -120,13 +120,15 @@ class DeclaredOp {
       if (!this.#hasTensorLists || plan.device === this.#deviceOf(values)) return plan;
     }
     const device = this.#deviceOf(values);
-    const tensors = planTensors(this.name, this.parameters, values, device);
-    const plan = {
-      ...tensors,
-      key: keyed.map((index) => keyOf(values[index])),
+    // Spreading the object would take as long as planning.
+    const { allocations, copies, defaults, skipped } = planTensors(
+      this.name,
+      this.parameters,
+      values,
       device,
-      call: this.native.bind(device),
-    };
+    );
+    const key = keyed.map((index) => keyOf(values[index]));
+    const plan = { allocations, copies, defaults, skipped, key, device, call: this.native.bind(device) };
     if (this.#plans.unshift(plan) > MAX_PLANS) this.#plans.pop();
     return plan;
   }

@@ -21,11 +21,12 @@ export const labelOf = (op: string, { name }: Parameter): string => `Argument "$
 
 function fitsLayout({ layout = "contiguous", align = 1 }: Parameter, tensor: Layout): boolean {
   const { shape, strides, dtype } = tensor;
+  const last = shape.length - 1;
   if (layout === "contiguous" || tensor.isContiguous) return tensor.isContiguous;
-  if (layout === "rows" && shape.at(-1) !== 1 && strides.at(-1) !== 1) return false;
-  return strides
-    .slice(0, -1)
-    .every((stride, dim) => shape[dim] === 1 || (stride * dtype.bytes) % align === 0);
+  if (layout === "rows" && shape[last] !== 1 && strides[last] !== 1) return false;
+  for (let dim = 0; dim < last; dim++)
+    if (shape[dim] !== 1 && (strides[dim]! * dtype.bytes) % align !== 0) return false;
+  return true;
 }
 
 export function wrongLayout(op: string, parameter: Parameter, tensor: Tensor): KernelError {
@@ -75,7 +76,8 @@ export function planTensors(
 
   const allowedDTypes = ({ dtype, dtypeOf, like }: Parameter): readonly DType[] | undefined => {
     const model = layouts.get(dtypeOf ?? (dtype ? undefined : like) ?? "");
-    const allowed = [model?.dtype.name ?? [], dtype ?? []].flat();
+    const listed = typeof dtype === "string" ? [dtype] : (dtype ?? []);
+    const allowed = model ? [model.dtype.name, ...listed] : listed;
     return allowed.length > 0 ? allowed : undefined;
   };
   const patternOf = ({ shape, like }: Parameter): ShapePattern | undefined =>
@@ -100,8 +102,8 @@ export function planTensors(
       );
     }
     checkShapeOf(parameter, tensor);
-    const pattern = patternOf(parameter);
-    if (pattern ? hasArithmetic(pattern) : parameter.like) unsettled.push([parameter, tensor]);
+    const { shape, like } = parameter;
+    if (shape ? hasArithmetic(shape) : like && !layouts.has(like)) unsettled.push([parameter, tensor]);
     if (fitsLayout(parameter, tensor.layout)) return;
     if (parameter.role !== "input") throw wrongLayout(op, parameter, tensor);
     plan.copies.push(index);
@@ -116,9 +118,10 @@ export function planTensors(
       );
     }
     const pattern = patternOf(parameter);
-    // A match that fails may have learnt sizes, which the message must not show.
-    const before = new Map(sizes);
-    if (!pattern || matchShape(pattern, tensor.shape, sizes)) return;
+    const known = sizes.size;
+    if (!pattern || pattern === tensor.shape || matchShape(pattern, tensor.shape, sizes)) return;
+    // The match may have learnt sizes before it failed, which the message must not show.
+    const before = new Map([...sizes].slice(0, known));
     const [declared, here] = [formatShape(pattern), formatShape(substitute(pattern, before))];
     const wanted = declared === here ? declared : `${declared}, here ${here}`;
     throw new KernelError(

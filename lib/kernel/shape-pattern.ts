@@ -22,15 +22,28 @@ export function isShapePattern(value: unknown): value is ShapePattern {
   return Array.isArray(value) && value.every(isTerm) && value.filter(isRest).length <= 1;
 }
 
+/** Terms come from signatures, so there are few. */
+const parsedTerms = new Map<string, { factors: (number | string)[]; divisor: string | undefined }>();
+
+function parseTerm(term: string) {
+  let parsed = parsedTerms.get(term);
+  if (!parsed) {
+    const [product, divisor] = term.split("/");
+    const factors = product!.split("*").map((factor) => (/^\d+$/.test(factor) ? Number(factor) : factor));
+    parsedTerms.set(term, (parsed = { factors, divisor }));
+  }
+  return parsed;
+}
+
 /** The product of a term's known factors, and the names of the others. */
-function factorize(term: number | string, sizes: Sizes): { known: number; unknown: string[] } {
+function factorize(term: string, sizes: Sizes): { known: number; unknown: string[] } {
   let known = 1;
   const unknown: string[] = [];
-  const [product, divisor] = String(term).split("/");
-  for (const factor of product!.split("*")) {
-    const size = /^\d+$/.test(factor) ? Number(factor) : sizes.get(factor);
+  const { factors, divisor } = parseTerm(term);
+  for (const factor of factors) {
+    const size = typeof factor === "number" ? factor : sizes.get(factor);
     if (typeof size === "number") known *= size;
-    else unknown.push(factor);
+    else unknown.push(factor as string);
   }
   if (divisor === undefined) return { known, unknown };
   // A quotient does not tell what was divided, so no name is learnt from it.
@@ -40,6 +53,7 @@ function factorize(term: number | string, sizes: Sizes): { known: number; unknow
 }
 
 function matchTerm(term: number | string, size: number, sizes: Sizes): boolean {
+  if (typeof term === "number") return term === size;
   if (term === "*") return true;
   const { known, unknown } = factorize(term, sizes);
   if (unknown.length === 0 || known === 0) return size === known;
@@ -65,10 +79,14 @@ export function matchShape(pattern: ShapePattern, shape: Shape, sizes: Sizes): b
 
 /** The pattern with what is known filled in: a shape, if that is everything. */
 export function substitute(pattern: ShapePattern, sizes: Sizes): (number | string)[] {
-  return pattern.flatMap<number | string>((term) => {
-    if (isRest(term)) return sizes.get(term as string) ?? term;
-    if (term === "*") return term;
-    const { known, unknown } = factorize(term, sizes);
-    return unknown.length === 0 ? known : term;
-  });
+  const filled: (number | string)[] = [];
+  for (const term of pattern) {
+    if (typeof term === "number" || term === "*") filled.push(term);
+    else if (isRest(term)) filled.push(...((sizes.get(term) as Shape | undefined) ?? [term]));
+    else {
+      const { known, unknown } = factorize(term, sizes);
+      filled.push(unknown.length === 0 ? known : term);
+    }
+  }
+  return filled;
 }

@@ -64,7 +64,7 @@ export class Layout {
   /** The bytes touched, relative to the first element; `end` is exclusive. */
   readonly span: { readonly start: number; readonly end: number };
   /** As the frame carries it. */
-  readonly encoded: Float64Array;
+  readonly encoded: readonly number[];
 
   private constructor(
     readonly device: number,
@@ -73,19 +73,24 @@ export class Layout {
     strides: Shape | undefined,
   ) {
     const packed = contiguousStrides(shape);
+    const steps = strides ?? packed;
     this.shape = Object.freeze([...shape]);
-    this.strides = Object.freeze([...(strides ?? packed)]);
+    this.strides = Object.freeze([...steps]);
     this.numel = countElements(shape);
     this.bytes = this.numel * dtype.bytes;
-    if (![this.bytes, ...this.strides].every(Number.isSafeInteger)) {
-      throw new KernelError("OUT_OF_MEMORY", `No device can hold a tensor of shape ${formatShape(shape)}.`);
+    let [isSafe, isPacked, start, end] = [Number.isSafeInteger(this.bytes), true, 0, dtype.bytes];
+    for (let i = 0; i < shape.length; i++) {
+      const reach = (shape[i]! - 1) * steps[i]! * dtype.bytes;
+      start += Math.min(reach, 0);
+      end += Math.max(reach, 0);
+      isSafe &&= Number.isSafeInteger(steps[i]);
+      isPacked &&= shape[i] === 1 || steps[i] === packed[i];
     }
-    this.isContiguous =
-      this.numel === 0 || shape.every((size, i) => size === 1 || this.strides[i] === packed[i]);
-    const reach = (pick: (a: number, b: number) => number) =>
-      shape.reduce((sum, size, i) => sum + pick(0, (size - 1) * this.strides[i]!), 0) * dtype.bytes;
-    this.span = { start: reach(Math.min), end: reach(Math.max) + dtype.bytes };
-    this.encoded = Float64Array.of(dtype.key, shape.length, ...shape, ...this.strides);
+    if (!isSafe)
+      throw new KernelError("OUT_OF_MEMORY", `No device can hold a tensor of shape ${formatShape(shape)}.`);
+    this.isContiguous = this.numel === 0 || isPacked;
+    this.span = { start, end };
+    this.encoded = [dtype.key, shape.length].concat(shape, steps);
   }
 
   /** The contiguous layout of this shape. */
