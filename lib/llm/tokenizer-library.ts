@@ -1,6 +1,7 @@
 /** The tokenizer library, with its slowest steps replaced. The tokens stay the same. */
 import * as tokenizers from "@huggingface/tokenizers";
 import * as v from "valibot";
+import { isPlainObject } from "../arguments.js";
 import { Merger, type Merge } from "./bpe.js";
 
 // What is used of the library, whose own declarations do not resolve under `NodeNext`.
@@ -24,6 +25,9 @@ export interface Library {
   pre_tokenizer: Split | null;
   model: {
     tokens_to_ids: Map<string, number>;
+    vocab: string[];
+    unk_token: string;
+    unk_token_id: number | undefined;
     bpe(word: string): string[];
     encode(words: string[]): string[];
   };
@@ -41,6 +45,7 @@ const LONGEST_CACHED_WORD = 12;
 const NoMark = v.nullish(v.literal(""));
 const PlainBpe = v.object({
   type: v.literal("BPE"),
+  vocab: v.custom<Record<string, number>>(isPlainObject),
   merges: v.custom<Merge[]>(Array.isArray),
   continuing_subword_prefix: NoMark,
   end_of_word_suffix: NoMark,
@@ -51,7 +56,8 @@ export function openLibrary(definition: Record<string, unknown>, config: object)
   const { model } = definition;
   if (!v.is(PlainBpe, model)) return new Implementation(definition, config);
 
-  const library = new Implementation({ ...definition, model: { ...model, merges: [] } }, config);
+  const library = new Implementation({ ...definition, model: { ...model, vocab: {}, merges: [] } }, config);
+  setVocabulary(library, model.vocab);
   const merger = new Merger(library.model.tokens_to_ids, model.merges);
   library.model.bpe = (word) => merger.split(word);
   const spell = deferSpelling(library);
@@ -59,6 +65,17 @@ export function openLibrary(definition: Record<string, unknown>, config: object)
   const tokensOf = remembering((word) => encode(spell(word)));
   library.model.encode = (words) => flatMap(words, tokensOf);
   return library;
+}
+
+/** In half the library's time. It has only the added tokens so far, and those come out on top. */
+function setVocabulary({ model }: Library, vocabulary: Record<string, number>): void {
+  const added = model.tokens_to_ids;
+  model.tokens_to_ids = new Map();
+  model.vocab = [];
+  const add = (id: number, token: string) => model.tokens_to_ids.set((model.vocab[id] = token), id);
+  for (const token in vocabulary) add(vocabulary[token]!, token);
+  model.unk_token_id = model.tokens_to_ids.get(model.unk_token);
+  added.forEach(add);
 }
 
 /**

@@ -49,7 +49,7 @@ test.each([
     const { vocab, pairs, joined } = train(picks);
     const model = { type: "BPE", vocab, merges: asPairs ? pairs : joined, ...options };
     const definition = {
-      added_tokens: [],
+      added_tokens: [{ id: 500, content: "b1" }],
       normalizer: null,
       pre_tokenizer,
       post_processor: null,
@@ -57,6 +57,7 @@ test.each([
       model,
     };
     const [ours, theirs] = [openLibrary(definition, {}), new Original(definition, {})];
+    expect(ours.get_vocab()).toEqual(theirs.get_vocab());
     for (const text of texts) expect(ours.encode(text, {}).ids).toEqual(theirs.encode(text).ids);
   });
   fc.assert(property, { seed: 1, numRuns: 60 });
