@@ -89,6 +89,12 @@ const smallOut = Tensor.empty([1024]);
 const allocating = await microseconds(CALLS, () => addOne.run(small).dispose());
 const undisposed = await microseconds(CALLS, () => void addOne.run(small));
 const outputGiven = await microseconds(CALLS, () => addOne.ops.add_one(smallOut, small));
+let calls = 0;
+const newShapes = await microseconds(CALLS, () => {
+  const part = small.slice(0, 0, 1 + (calls++ % 1000));
+  addOne.run(part).dispose();
+  part.dispose();
+});
 const graph = captureGraph(() => {
   for (let i = 0; i < GRAPH_KERNELS; i++) addOne.run(small).dispose();
 });
@@ -104,6 +110,7 @@ const streaming = await microseconds(20, () => addOne.run(large).dispose());
 const cast = await microseconds(20, () => large.to("bfloat16").dispose());
 const transposed = matrix.transpose();
 const transpose = await microseconds(3, () => transposed.contiguous().dispose());
+const fill = await microseconds(20, () => large.fill(2));
 const stall = await longestStall(large.slice(0, 0, (256 * MIB) / 4));
 
 const FIRST_RESULT = `
@@ -114,7 +121,8 @@ const TORCH_FIRST_RESULT = "import torch; print((torch.ones(1024).cuda() + 1).cp
 const start = await timeFirstResult(5, process.execPath, "--input-type=module", "--eval", FIRST_RESULT);
 const cachedLoad = await timeCachedLoad();
 
-type Timing = "allocating" | "outputGiven" | "replay" | "streaming" | "cast" | "transpose";
+type Timing =
+  "allocating" | "outputGiven" | "newShapes" | "fill" | "replay" | "streaming" | "cast" | "transpose";
 const torch = await runPeer<Record<Timing, number> & { roundTrips: number[] }>(
   "calls.py",
   JSON.stringify(ROUND_TRIPS),
@@ -138,6 +146,7 @@ report("PyTorch", [
   },
   { work: "... output left to the collector", unit: "µs", ours: undisposed, peer: torch.allocating },
   { work: "... output given", unit: "µs", ours: outputGiven, peer: torch.outputGiven },
+  { work: "Slice and run, a new shape each call", unit: "µs", ours: newShapes, peer: torch.newShapes },
   { work: "Graph replay, a kernel", unit: "µs", ours: replay, peer: torch.replay, bound: 1.1 },
   ...ROUND_TRIPS.map(([bytes], i) => ({
     work: `Array in, add one, array out: ${bytes.toLocaleString("en")} bytes`,
@@ -149,6 +158,7 @@ report("PyTorch", [
   { ...bandwidth("Add one over 1 GiB", 2 * GIB, streaming, torch.streaming), speedup: 1 },
   bandwidth("Cast 1 GiB to bfloat16", 1.5 * GIB, cast, torch.cast),
   bandwidth("Transpose 1 GiB", 2 * GIB, transpose, torch.transpose),
+  bandwidth("Fill 1 GiB", GIB, fill, torch.fill),
   { work: "Process start to first result", unit: "ms", ours: start, peer: torchStart, speedup: 7 },
   { work: "getKernel, pinned and cached", unit: "ms", ours: cachedLoad, bound: 10 },
   { work: "Longest event-loop stall in a 256 MiB read", unit: "ms", ours: stall, bound: 5 },

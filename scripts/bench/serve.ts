@@ -1,6 +1,7 @@
 // `npm run bench -- serve [folder]`: one chat through the `openai` client and through `model.chat`, in turns.
 import { loadModel } from "node-kernels/llm";
 import pMap from "p-map";
+import { defaultMaxBody } from "../../lib/serve/limits.js";
 import { median, report, requireGpu, type Row } from "./harness.js";
 import { startServerProcess } from "./support/server-process.js";
 
@@ -72,6 +73,20 @@ async function crowdRate(chat: Chat): Promise<number> {
   return (CLIENTS * CROWD_TOKENS * 1000) / (performance.now() - start);
 }
 
+/** The longest wait between two pieces of a stream, while the server takes in a prompt near its limit of bytes. */
+async function longestPause(): Promise<number> {
+  const large = [{ role: "user" as const, content: "=".repeat(defaultMaxBody(model.maxContext) - 1000) }];
+  let [last, longest] = [0, 0];
+  let other: Promise<unknown> | undefined;
+  await overHttp(8 * TOKENS, () => {
+    other ??= server.client.chat.completions.create({ model: server.model, messages: large, max_tokens: 1 });
+    const now = performance.now();
+    [last, longest] = [now, last && Math.max(longest, now - last)];
+  });
+  await other;
+  return longest;
+}
+
 try {
   // Also warms both up.
   await crowdRate(overHttp);
@@ -97,6 +112,7 @@ try {
     { work: "The same, from the request on", ...figures("whole"), ...rate, speedup: TARGET },
     { work: "First token", ...figures("first"), unit: "ms" },
     { work: `${CLIENTS} clients at once, ${CROWD_TOKENS} tokens each`, ...crowd, ...rate },
+    { work: "Longest pause while a large prompt is taken in", ours: await longestPause(), unit: "ms" },
   ];
   report("Without HTTP", rows);
 } finally {

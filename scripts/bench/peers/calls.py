@@ -1,5 +1,6 @@
 """PyTorch's side of calls.ts: the same work, timed the same way, in microseconds."""
 
+import itertools
 import json
 import sys
 
@@ -17,9 +18,11 @@ def round_trip(size, count):
 
 small = torch.randn(1024, device="cuda")
 out = torch.empty_like(small)
+lengths = itertools.cycle(range(1, 1001))
 figures = {
     "allocating": microseconds(CALLS, lambda: small + 1),
     "outputGiven": microseconds(CALLS, lambda: torch.add(small, 1, out=out)),
+    "newShapes": microseconds(CALLS, lambda: small[: next(lengths)] + 1, rounds=3),
 }
 
 graph = torch.cuda.CUDAGraph()
@@ -34,4 +37,5 @@ transposed = large.view(16384, -1).t()
 figures["streaming"] = microseconds(20, lambda: large + 1, rounds=9)
 figures["cast"] = microseconds(20, lambda: large.to(torch.bfloat16))
 figures["transpose"] = microseconds(3, transposed.contiguous)
+figures["fill"] = microseconds(20, lambda: large.fill_(2))
 print(json.dumps(figures))
