@@ -8,6 +8,8 @@
 #include <mutex>
 #include <thread>
 
+#include "stream.h"
+
 namespace nk {
 
 namespace {
@@ -32,7 +34,7 @@ struct Job {
   std::atomic<size_t> next{0};
   std::atomic<bool> failed{false};
   std::exception_ptr error{};
-  size_t helpersInside = 0;
+  std::atomic<size_t> helpersInside = 0;
 };
 
 // Shared by all environments. Its threads start on demand and sleep between copies until the process ends.
@@ -45,6 +47,8 @@ class Pool {
     lock.unlock();
     invited_.notify_all();
     job.run();
+    // The helpers are nearly done, and waking this thread again would take longer.
+    spinUntil([&] { return job.helpersInside == 0; });
     lock.lock();
     std::erase(invitations_, &job);
     left_.wait(lock, [&] { return job.helpersInside == 0; });

@@ -7,9 +7,14 @@
 #include <cerrno>
 #include <csignal>
 #include <cstdlib>
+#include <cstring>
 #include <system_error>
 
 #include "failure.h"
+
+#ifdef __x86_64__
+#include <emmintrin.h>
+#endif
 
 namespace nk::system {
 
@@ -60,6 +65,18 @@ void preferHugePages(void* memory, size_t bytes) { advise(memory, bytes, 2 << 20
 void prepareForWriting(void* memory, size_t bytes) {
   constexpr int kPopulateWrite = 23;  // MADV_POPULATE_WRITE, which the oldest supported glibc does not define
   if (bytes >= 32 << 10) advise(memory, bytes, getpagesize(), kPopulateWrite);
+}
+
+void copyPastCaches(char* target, const char* source, size_t bytes) {
+  size_t done = 0;
+#ifdef __x86_64__
+  for (; done + sizeof(__m128i) <= bytes; done += sizeof(__m128i)) {
+    _mm_stream_si128(reinterpret_cast<__m128i*>(target + done),
+                     _mm_loadu_si128(reinterpret_cast<const __m128i*>(source + done)));
+  }
+  _mm_sfence();
+#endif
+  std::memcpy(target + done, source + done, bytes - done);
 }
 
 void readFile(int descriptor, int64_t position, void* target, size_t bytes) {

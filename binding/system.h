@@ -23,6 +23,9 @@ void release(void* memory);
 void preferHugePages(void* memory, size_t bytes);
 // Faults a range in at once, which is several times quicker than page by page. Changes no contents.
 void prepareForWriting(void* memory, size_t bytes);
+// A memcpy for data that a GPU reads next, which is slower from the processor's caches than from memory.
+// `target` is aligned to 16 bytes.
+void copyPastCaches(char* target, const char* source, size_t bytes);
 
 // Reads exactly `bytes`, or throws.
 void readFile(int descriptor, int64_t position, void* target, size_t bytes);

@@ -49,7 +49,7 @@ void upload(const TensorView& tensor, const char* host) {
   if (bytes > kSmallBytes) {
     buffer = device.staging.take(bytes);
     forEachChunk(bytes, [&](size_t offset, size_t count) {
-      std::memcpy(buffer->data + offset, host + offset, count);
+      system::copyPastCaches(buffer->data + offset, host + offset, count);
     });
     host = buffer->data;
   }
@@ -151,7 +151,8 @@ void defineTransfers(Exports& exports) {
       read.buffer->holdFor(stream);
       throw;
     }
-    system::prepareForWriting(host, read.bytes);
+    forEachChunk(read.bytes,
+                 [&](size_t offset, size_t count) { system::prepareForWriting(host + offset, count); });
     if (read.flaggedSoon()) {
       std::memcpy(host, read.data, read.bytes);
       return Napi::Value();
@@ -164,7 +165,9 @@ void defineTransfers(Exports& exports) {
   exports.define("finishStagedRead", [](Runtime&, Arguments info) {
     auto& read = fromHandle<StagedRead>(info[0]);
     if (!(info[2].ToBoolean() ? read.buffer->idle.doneSoon() : read.buffer->idle.done())) return false;
-    std::memcpy(hostData(info[1]), read.data, read.bytes);
+    char* host = hostData(info[1]);
+    forEachChunk(read.bytes,
+                 [&](size_t offset, size_t count) { std::memcpy(host + offset, read.data + offset, count); });
     return true;
   });
 

@@ -8,8 +8,13 @@ import { arrayDType, dtypeOfArray, type DTypeInfo, type TypedArray } from "./dty
 import { keep } from "./scope.js";
 import { checkLength, Tensor } from "./tensor.js";
 
-/** The most that is copied on the event loop's own thread in a read: about 0.3 ms. */
-const MAX_FOREGROUND_BYTES = 512 * 1024;
+/** A read of up to this much is always finished on the event loop's own thread. */
+const SMALL_BYTES = 512 * 1024;
+/** From a GPU, so is one of up to this much, which takes that thread and its helpers about 0.3 ms. */
+const MAX_FOREGROUND_BYTES = 4 * 1024 * 1024;
+/** Each of those holds pinned memory, so a burst of them is read in the background past this total. */
+const MAX_STAGED_BYTES = 8 * 1024 * 1024;
+let stagedBytes = 0;
 
 const isPacked = (tensor: Tensor, dtype: DTypeInfo) => tensor.isContiguous && tensor.layout.dtype === dtype;
 
@@ -99,17 +104,21 @@ export async function readIntoArray(
 /** Gives nothing if the read is already complete. `isPrivate` says that no one else can write the tensor. */
 function startRead(tensor: Tensor, destination: () => TypedArray, isPrivate: boolean): Promise<void> | void {
   const { bytes, device } = tensor.layout;
-  const isLarge = bytes > MAX_FOREGROUND_BYTES;
   tensor.beginFrame(false);
   if (bytes === 0) return;
   if (device === CPU)
-    return isLarge ? native().readInBackground(destination()) : native().readBlocking(destination());
-  if (isLarge) return readLarge(tensor, destination(), isPrivate);
+    return bytes > SMALL_BYTES
+      ? native().readInBackground(destination())
+      : native().readBlocking(destination());
+  const fits = bytes <= MAX_FOREGROUND_BYTES && stagedBytes + bytes <= MAX_STAGED_BYTES;
+  if (!fits && bytes > SMALL_BYTES) return readLarge(tensor, destination(), isPrivate);
   const read = native().startStagedRead(destination);
   if (!read) return;
-  return poll((spin) => native().finishStagedRead(read, destination(), spin)).finally(() =>
-    native().dispose(read),
-  );
+  stagedBytes += bytes;
+  return poll((spin) => native().finishStagedRead(read, destination(), spin)).finally(() => {
+    stagedBytes -= bytes;
+    native().dispose(read);
+  });
 }
 
 /** The copy takes place outside the stream, so it reads a snapshot that later work cannot change. */

@@ -2,6 +2,7 @@ import { inspect } from "node:util";
 import fc from "fast-check";
 import { Tensor } from "node-kernels";
 import { describe, expect, test } from "vitest";
+import { DTYPES } from "../../lib/tensor/dtype.js";
 import { expectFailure, expectSameBytes, range, valuesOf } from "../support/expect.js";
 import { describeEachDevice, describeGpu } from "../support/gpu.js";
 
@@ -172,7 +173,7 @@ describeEachDevice("values", (device) => {
     },
   );
 
-  test.each([100, 50_000, 3_000_000])(
+  test.each([100, 50_000, 700_001, 3_000_000])(
     "a read of %i values is not disturbed by what comes after it",
     async (length) => {
       const tensor = Tensor.from(range(length), { device });
@@ -182,6 +183,48 @@ describeEachDevice("values", (device) => {
       Tensor.zeros([length], { device });
       expectSameBytes(await first, range(length));
       expectSameBytes(await second, new Float32Array(length).fill(7));
+    },
+  );
+
+  test("each of a burst of reads gets its own values", async () => {
+    const tensor = Tensor.empty([700_001], { device });
+    const arrays = await Promise.all(Array.from({ length: 8 }, (_, i) => tensor.fill(i).toArray()));
+    arrays.forEach((array, i) => expectSameBytes(array, new Float32Array(700_001).fill(i)));
+  });
+
+  test("fill gives what a cast does, in every dtype and at any alignment, and touches nothing else", async () => {
+    const value = fc.constantFrom(1, -2.7, 300.5, 1e30, -0);
+    const property = fc.asyncProperty(
+      fc.constantFrom(...DTYPES.keys()),
+      value,
+      fc.constantFrom(0, 1, 2, 4, 16),
+      fc.constantFrom(1, 6, 16, 32),
+      async (dtype, value, start, count) => {
+        const filled = Tensor.zeros([2, 48], { dtype, device });
+        filled.slice(1, start, start + count).fill(value);
+        const wanted = Float64Array.from(range(96), (i) =>
+          i % 48 >= start && i % 48 < start + count ? value : 0,
+        );
+        expectSameBytes(await filled.toArray(), await Tensor.from(wanted, { dtype, device }).toArray());
+      },
+    );
+    await fc.assert(property, { seed: 1, numRuns: 200 });
+  });
+
+  test.each([0, 1])(
+    "a long run of odd length from element %i is filled, copied and cast to its end",
+    async (start) => {
+      const count = 2 ** 21 + 7;
+      const values = new Float32Array(count + 2).map((_, i) => i % 251);
+      const run = (tensor) => tensor.slice(0, start, start + count);
+      const source = Tensor.from(values, { device });
+      for (const dtype of ["float32", "bfloat16", "float16", "uint8"])
+        expectSameBytes(
+          await run(source).to(dtype).clone().readInto(new Float32Array(count)),
+          values.slice(start, start + count),
+        );
+      run(source).fill(-1);
+      expectSameBytes(await source.toArray(), values.fill(-1, start, start + count));
     },
   );
 
