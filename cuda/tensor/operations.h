@@ -30,27 +30,27 @@ struct Cast : Move<Word> {
   Type to, from;
 };
 
-template <class Word>
-struct alignas(4 * sizeof(Word)) Four {
-  Word words[4];
+template <class Word, int Count>
+struct alignas(Count * sizeof(Word)) Several {
+  Word words[Count];
 };
 
-// The casts that models make all the time: four elements at once, with the types known at compile time.
-template <class ToWord, Type To, class FromWord, Type From>
-struct WideCast : Move<Four<FromWord>> {
-  NK_ANYWHERE void store(int64_t offset, Four<FromWord> source) const {
-    Four<ToWord> result;
-    for (int i = 0; i < 4; ++i) convert(To, result.words, i, From, source.words[i]);
-    at<Four<ToWord>>(this->target, offset) = result;
+// The casts that models make all the time: `Count` elements at once, with the types known at compile time.
+template <class ToWord, Type To, class FromWord, Type From, int Count>
+struct CommonCast : Move<Several<FromWord, Count>> {
+  NK_ANYWHERE void store(int64_t offset, Several<FromWord, Count> source) const {
+    Several<ToWord, Count> result;
+    for (int i = 0; i < Count; ++i) convert(To, result.words, i, From, source.words[i]);
+    at<Several<ToWord, Count>>(this->target, offset) = result;
   }
 };
 
+template <class Word>
 struct Fill {
-  NK_ANYWHERE double load(int64_t, int64_t) const { return value; }
-  NK_ANYWHERE void store(int64_t offset, double) const { tensor::store(type, target, offset, value); }
+  NK_ANYWHERE Word load(int64_t, int64_t) const { return word; }
+  NK_ANYWHERE void store(int64_t offset, Word) const { at<Word>(target, offset) = word; }
   void* target;
-  Type type;
-  double value;
+  Word word;
 };
 
 // One thread adds up each result, which suits a few terms: the heads of a group, say.
@@ -120,7 +120,35 @@ inline bool group(Walk& walk, const DLTensor& target, const DLTensor& source, in
   return true;
 }
 
-void copy(const DLTensor& target, const DLTensor& source) {
+// Groups elements of one dtype as far as it can, and calls use(Word{}) with a type of a group's size.
+template <class Use>
+void withWidestWord(Walk& walk, const DLTensor& target, const DLTensor& source, Use use) {
+  int bytes = target.dtype.bits / 8;
+  for (int grouped = 1; bytes < 16 && group(walk, target, source, 2, grouped); grouped *= 2) bytes *= 2;
+  bytes == 16 ? use(Bytes16{}) : withWord(bytes, use);
+}
+
+// Calls use(target, source). A long contiguous run comes in two parts, so that a few elements left over at
+// its end do not keep the rest from being grouped.
+template <class Use>
+void withEvenParts(const DLTensor& target, const DLTensor& source, Use use) {
+  constexpr int64_t kLargestGroup = 16, kWorthTwoLaunches = 1 << 21;
+  Walk walk(target, source);
+  int64_t rest = walk.count % kLargestGroup, unit = 1;
+  bool contiguous = walk.ndim == 1 && walk.strides[0].target == 1 && walk.strides[0].source == 1;
+  if (!contiguous || rest == 0 || walk.count < kWorthTwoLaunches) return use(target, source);
+  auto usePart = [&](int64_t start, int64_t count) {
+    auto partOf = [&](const DLTensor& whole) {
+      void* data = static_cast<char*>(whole.data) + start * (whole.dtype.bits / 8);
+      return DLTensor{data, whole.device, 1, whole.dtype, &count, &unit, 0};
+    };
+    use(partOf(target), partOf(source));
+  };
+  usePart(0, walk.count - rest);
+  usePart(walk.count - rest, rest);
+}
+
+inline void copyPart(const DLTensor& target, const DLTensor& source) {
   Walk walk(target, source);
   Type to = typeOf(target), from = typeOf(source);
   auto run = [&](auto element) {
@@ -128,24 +156,34 @@ void copy(const DLTensor& target, const DLTensor& source) {
     element.source = source.data;
     forEach(walk, target, element);
   };
-  if (to == from) {
-    int bytes = target.dtype.bits / 8;
-    for (int grouped = 1; bytes < 16 && group(walk, target, source, 2, grouped); grouped *= 2) bytes *= 2;
-    if (bytes == 16) return run(Move<Bytes16>{});
-    return withWord(bytes, [&](auto word) { run(Move<decltype(word)>{}); });
-  }
-  auto wide = [&](Type wantedTo, Type wantedFrom) {
-    return to == wantedTo && from == wantedFrom && group(walk, target, source, 4);
+  if (to == from)
+    return withWidestWord(walk, target, source, [&](auto word) { run(Move<decltype(word)>{}); });
+  auto common = [&]<class ToWord, Type To, class FromWord, Type From>(
+                    CommonCast<ToWord, To, FromWord, From, 1> single) {
+    if (to != To || from != From) return false;
+    group(walk, target, source, 4) ? run(CommonCast<ToWord, To, FromWord, From, 4>{}) : run(single);
+    return true;
   };
-  if (wide(kFloat16, kFloat32)) return run(WideCast<__half, kFloat16, uint32_t, kFloat32>{});
-  if (wide(kBfloat16, kFloat32)) return run(WideCast<__nv_bfloat16, kBfloat16, uint32_t, kFloat32>{});
-  if (wide(kFloat32, kFloat16)) return run(WideCast<float, kFloat32, uint16_t, kFloat16>{});
-  if (wide(kFloat32, kBfloat16)) return run(WideCast<float, kFloat32, uint16_t, kBfloat16>{});
+  if (common(CommonCast<__half, kFloat16, uint32_t, kFloat32, 1>{})) return;
+  if (common(CommonCast<__nv_bfloat16, kBfloat16, uint32_t, kFloat32, 1>{})) return;
+  if (common(CommonCast<float, kFloat32, uint16_t, kFloat16, 1>{})) return;
+  if (common(CommonCast<float, kFloat32, uint16_t, kBfloat16, 1>{})) return;
   withWord(source.dtype.bits / 8, [&](auto word) { run(Cast<decltype(word)>{{}, to, from}); });
 }
 
+void copy(const DLTensor& target, const DLTensor& source) { withEvenParts(target, source, copyPart); }
+
 void fill(const DLTensor& target, double value) {
-  forEach(Walk(target, target), target, Fill{target.data, typeOf(target), value});
+  alignas(Bytes16) unsigned char pattern[sizeof(Bytes16)];
+  for (size_t i = 0; i < sizeof pattern * 8 / target.dtype.bits; ++i)
+    store(typeOf(target), pattern, i, value);
+  withEvenParts(target, target, [&](const DLTensor& part, const DLTensor&) {
+    Walk walk(part, part);
+    withWidestWord(walk, part, part, [&](auto word) {
+      memcpy(&word, pattern, sizeof word);
+      forEach(walk, part, Fill<decltype(word)>{part.data, word});
+    });
+  });
 }
 
 void sum(const DLTensor& target, const DLTensor& source) {

@@ -31,6 +31,7 @@ struct Walk {
   // Of the element with this row-major number. Index is uint32_t when it can be: GPUs divide those faster.
   template <class Index>
   NK_ANYWHERE Offsets offsets(Index number) const {
+    if (ndim == 1) return {int64_t(number) * strides[0].target, int64_t(number) * strides[0].source};
     Offsets result{0, 0};
     for (int i = 0; i < ndim; ++i) {
       Index outer = i + 1 < ndim ? number / static_cast<Index>(shape[i]) : 0;
