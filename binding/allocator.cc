@@ -8,8 +8,9 @@
 namespace nk {
 
 size_t Allocator::sizeClass(size_t bytes) {
+  constexpr size_t kLargestStep = 8 << 20;
   size_t step = 512;
-  while (step * 32 <= bytes) step *= 2;
+  while (step * 32 <= bytes && step < kLargestStep) step *= 2;
   return std::max((bytes + step - 1) & -step, step);
 }
 

@@ -13,7 +13,7 @@ class Stream;
 // cached.
 class Allocator {
  public:
-  // Sixteen sizes per power of two, so rounding wastes under 6.25% (or 512 bytes).
+  // At least sixteen sizes per power of two, so rounding wastes under 6.25% (or 512 bytes), and under 8 MiB.
   static size_t sizeClass(size_t bytes);
 
   // `bytes` is a size class. Both give null when they have no block.
