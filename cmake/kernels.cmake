@@ -35,14 +35,17 @@ function(nk_compile_cuda objects_variable flavour)
     string(MAKE_C_IDENTIFIER "${source}" module)
     cmake_path(GET object PARENT_PATH folder)
     file(MAKE_DIRECTORY "${PROJECT_BINARY_DIR}/${folder}")
+    # The top of that file says why.
+    string(COMPARE NOTEQUAL "${source}" cuda/megakernel/decode.cu may_fuse)
     add_custom_command(OUTPUT "${object}" DEPENDS "${source}" "${NK_NVCC}" DEPFILE "${object}.d"
       COMMAND ${CMAKE_CUDA_COMPILER_LAUNCHER} "${NK_NVCC}" ${NK_NVCC_FLAGS} -ccbin "${CMAKE_CXX_COMPILER}"
         -std=c++20 -O3 -DNDEBUG --expt-relaxed-constexpr -Xfatbin=-compress-all ${ARGN}
+        $<$<NOT:${may_fuse}>:-fmad=false>
         -Xcompiler=-fPIC,-fvisibility=hidden "-I${root}/cuda" -isystem tvm-ffi
         -DNK_MODULE_NAME=nk_${module} -include "${root}/cmake/module-name.cuh"
         "-Xcudafe=--orig_src_path_name=${source}"
         -MD -MF "${object}.d" -c "${root}/${source}" -o "${object}"
-      COMMENT "Building ${source} for ${flavour}" VERBATIM)
+      COMMENT "Building ${source} for ${flavour}" VERBATIM COMMAND_EXPAND_LISTS)
     list(APPEND objects "${PROJECT_BINARY_DIR}/${object}")
   endforeach()
   set(${objects_variable} ${objects} PARENT_SCOPE)

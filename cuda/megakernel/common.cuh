@@ -89,7 +89,7 @@ template <int Count>
 __device__ __forceinline__ float dot(const Floats<Count>& a, const Floats<Count>& b) {
   float sum = a[0] * b[0];
 #pragma unroll
-  for (int i = 1; i < Count; ++i) sum += a[i] * b[i];
+  for (int i = 1; i < Count; ++i) sum = fmaf(a[i], b[i], sum);
   return sum;
 }
 

@@ -7,14 +7,16 @@
 //
 // A second instantiation verifies a draft, four tokens to a step. It ends at the first wrong guess, so the
 // writer still knows every position in advance. Each token's arithmetic is that of a plain step, in the same
-// order.
+// order, and this file is compiled with -fmad=false so that the compiler cannot fuse it in different ways.
 #include <algorithm>
 #include <utility>
 
 #include "decode_attention.cuh"
 #include "decode_delta.cuh"
+#include "decode_draw.cuh"
+#include "decode_head.cuh"
 #include "decode_product.cuh"
-#include "decode_sampler.cuh"
+#include "decode_residual.cuh"
 
 namespace nk::megakernel {
 namespace {
@@ -35,9 +37,11 @@ __device__ __forceinline__ void stream_steps(RingWriter ring, const DecodePlan& 
   for (int step = 0; step < plan.steps && !ring.closed(); ++step) {
     const char* weights = plan.weights;
     const char* cache = plan.cache;
-    for (int index = 0; index < plan.products_per_step(); ++index) {
-      const Stage stage = plan.stage(index);
-      const int in_flight = stage == kHead ? kHeadBytesInFlight : kLayerBytesInFlight;
+    for (int index = plan.first_product(); index < plan.end_product() + 2; ++index) {
+      const Stage stage =
+          index < plan.end_product() ? plan.stage(index) : Stage(kHead + index - plan.end_product());
+      if (stage >= kHead) weights = stage == kHead ? plan.head : plan.compact_head;
+      const int in_flight = stage >= kHead ? kHeadBytesInFlight : kLayerBytesInFlight;
       if (stage == kAttentionOut) {
         // The ring can hold more than a whole step of a tiny model.
         ring.wait_until([&] { return shared.cached_steps >= step; });
@@ -45,70 +49,82 @@ __device__ __forceinline__ void stream_steps(RingWriter ring, const DecodePlan& 
         stream_cache(ring, plan, cache, plan.position + (step + 1) * Tokens - 1, in_flight);
         cache += 2 * half_cache_bytes(plan.shape.attention);
       }
-      const Product product = plan.products[stage];
-      stream_product(ring, plan, product, weights, in_flight);
-      weights += product.bytes();
+      stream_product(ring, plan, stage, weights, in_flight);
+      weights += plan.products[stage].bytes();
     }
   }
   ring.settle();
 }
 
-/// Samples and reports a step's results, leaving the last in `token`. Returns whether the launch goes on.
-template <int Tokens>
-__device__ __forceinline__ bool report_step(Worker<Tokens>& worker, Sampler<Tokens>& sampler, int interrupt,
-                                            int& token) {
+/// Runs the head, and reports a step's results, leaving the last in `token`. Returns how many there are if
+/// they end the launch, and otherwise 0.
+template <typename T, int Tokens>
+__device__ __forceinline__ int finish_step(Worker<Tokens>& worker, GridReducer<Tokens>& grid, int& token) {
   const DecodePlan& plan = worker.plan;
+  const bool reports = blockIdx.x == 0 && threadIdx.x == 0;
+  const int interrupt = reports ? plan.mailbox[0] : 0;
+  if (plan.hidden) keep_hidden(worker);
+  uint64_t likeliest[Tokens];
+  spread_own(worker, Head<T, Tokens>(worker).run(grid), likeliest);
+  if (interrupt == kAbort) likeliest[0] = candidate(INFINITY, kAborted);
+  const bool is_asked_to_pause = grid.max(likeliest, interrupt == kPause);
 #pragma unroll 1
   for (int index = 0; index < Tokens; ++index) {
-    token = sampler.sample(index, interrupt);
-    const int result = worker.position - plan.position + index;
-    const bool pauses = Tokens == 1 && token >= 0 && sampler.pauses();
-    if (blockIdx.x == 0 && threadIdx.x == 0) plan.mailbox[1 + result] = pauses ? token | kPausedFlag : token;
+    uint64_t best = likeliest[0];
+#pragma unroll
+    for (int i = 1; i < Tokens; ++i) best = i == index ? likeliest[i] : best;
+    // Unless ptxas can see that a warp takes every branch around a sync together, it gives up the uniform
+    // registers in the whole kernel, which costs 6%. The SASS then has BRA.DIV in it.
+    token = warp_uniform(token_of(best));
+    if (token >= 0 && plan.sampling.truncates())
+      token = warp_uniform(Draw(worker, grid, index).run(score_of(best)));
+    if (threadIdx.x == 0 && token >= 0 && owns_token(plan, token) && !plan.shape.is_predictor)
+      plan.seen[token] = 1;
+    const int result = worker.taken() + index;
+    const bool pauses = Tokens == 1 && token >= 0 && is_asked_to_pause;
+    if (reports) plan.mailbox[1 + result] = pauses ? token | kPausedFlag : token;
     if (__any_sync(kAllLanes, pauses || token < 0 || token == plan.sampling.stop_tokens[worker.lane]))
-      return false;
-    if (Tokens > 1 && (result == kMaxDraft || token != worker.drafted(index + 1))) return false;
+      return index + 1;
+    if (result + 1 == plan.steps * Tokens || (Tokens > 1 && token != worker.drafted(index + 1)))
+      return index + 1;
   }
-  return true;
+  return 0;
 }
 
 template <typename T, int Tokens>
 __device__ __forceinline__ void run_steps(Worker<Tokens>& worker) {
   const DecodePlan& plan = worker.plan;
-  const bool reports = blockIdx.x == 0 && threadIdx.x == 0;
-  Sampler<Tokens> sampler(worker);
+  GridReducer<Tokens> grid(worker);
   int token = plan.tokens[0];
-  for (int step = 0; step < plan.steps; ++step, worker.position += Tokens) {
+  int last_results = 0;
+  for (int step = 0;; ++step, worker.position += Tokens) {
     worker.constants = plan.constants + plan.shape.attention.head_size / 2;
-    worker.state = plan.state;
+    worker.delta_layer = 0;
     worker.cache = plan.cache;
     worker.tag = next_tag(worker.tag);
     sync_workers();  // the sampler's shared memory is attention's from here on
-    publish_embedding<T>(worker, Tokens == 1 ? token : worker.drafted(worker.own_token()));
+    publish_inputs<T>(worker, Tokens == 1 ? token : worker.drafted(worker.own_token()));
     worker.clock.lap(kEmbedLap);
 
-    int interrupt = 0;
 #pragma unroll 1
-    for (int index = 0; index < plan.products_per_step(); ++index) {
+    for (int index = plan.first_product(); index < plan.end_product(); ++index) {
       const Stage stage = plan.stage(index);
       if (stage == kDeltaOut) run_delta(worker);
       if (stage == kAttentionOut) run_attention<T>(worker);
-      if (stage == kHead) {
-        Ring::fence_global_writes();
-        sync_workers();
-        if (threadIdx.x == 0) worker.shared().cached_steps = step + 1;
-        if (reports) interrupt = plan.mailbox[0];
-      }
       run_product<T>(worker, stage);
       worker.constants += plan.products[stage].constants;
       if (stage == kDown) worker.tag = next_tag(worker.tag);
     }
 
+    Ring::fence_global_writes();
     sync_workers();
-    const bool goes_on = report_step(worker, sampler, interrupt, token);
+    if (threadIdx.x == 0) worker.shared().cached_steps = step + 1;
+    last_results = finish_step<T>(worker, grid, token);
     worker.clock.lap(kSampleLap);
-    if (!goes_on) break;
+    if (last_results > 0) break;
   }
   worker.ring.close();
+  if constexpr (Tokens > 1) settle_state(worker, last_results);
   worker.clock.report(plan.steps);
 }
 
@@ -148,12 +164,22 @@ void plan_exchanges(DecodePlan& plan) {
       2 * attention.head_size);
   set(kUp, 2 * shape.mlp, hidden, before_mlp, activated, -1, hidden);
   set(kDown, hidden, shape.mlp, activated, before_mixer, before_mlp, 0);
-  set(kHead, shape.vocabulary, hidden, before_mixer, -1, -1, hidden);
+  const int joined = place(hidden);
+  set(kJoinToken, hidden, hidden, place(hidden), joined, -1, hidden);
+  set(kJoinHidden, hidden, hidden, place(hidden), before_mixer, joined, hidden);
+  set(kHead, shape.vocabulary - plan.screened_rows, hidden, before_mixer, -1, -1, 0);
+  set(kScreen, plan.screened_rows / 2, hidden, before_mixer, -1, -1, 0);
   plan.partial_outputs = place(attention.width() * kMaxSplits);
   plan.partial_sums = place(attention.query_heads * kMaxSplits * 2);
-  plan.candidates = place(2 * kMaxBlocks * 2);
+  plan.entries = place(kEntryWords);
   plan.histograms = place(2 * kBins * 2);
   plan.token_words = words;
+  plan.delta_layers = std::count(shape.is_delta, shape.is_delta + shape.layers, true);
+}
+
+int64_t scratch_bytes(const DecodePlan& plan, int tokens) {
+  const int64_t journals = tokens > 1 ? int64_t{plan.delta_layers} * Journal::words(plan.shape.delta) : 0;
+  return (int64_t{tokens} * plan.token_words + journals) * sizeof(uint32_t);
 }
 
 template <int Tokens>
@@ -188,8 +214,6 @@ void plan_heads(DecodePlan& plan, int tokens) {
 template <typename T, int Tokens>
 cudaError_t launch_decode(const DeviceTraits& device, DecodePlan plan, cudaStream_t stream) {
   plan_exchanges(plan);
-  plan.state_floats = std::count(plan.shape.is_delta, plan.shape.is_delta + plan.shape.layers, true) *
-                      plan.shape.delta.state_floats();
   if (const cudaError_t error = plan_ring<Tokens>(plan, device)) return error;
   const int shared_bytes = plan.ring_offset + plan.slots * kSlotStride;
 
@@ -200,7 +224,7 @@ cudaError_t launch_decode(const DeviceTraits& device, DecodePlan plan, cudaStrea
   if (!error)
     error = cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, kernel, kThreads, shared_bytes);
   if (!error && resident == 0) error = cudaErrorLaunchOutOfResources;
-  if (!error) error = cudaMemsetAsync(plan.scratch, 0, Tokens * plan.token_words * sizeof(uint32_t), stream);
+  if (!error) error = cudaMemsetAsync(plan.scratch, 0, scratch_bytes(plan, Tokens), stream);
   if (error) return error;
   plan.blocks = Divisor(std::min(resident * device.multiprocessors, kMaxBlocks));
   plan_heads(plan, Tokens);
@@ -216,9 +240,9 @@ bool has_bfloat16() { return NK_SM >= 80; }
 cudaError_t decode_sizes(const ModelShape& shape, DecodeSizes* sizes) {
   DecodePlan plan{{shape}};
   plan_exchanges(plan);
-  *sizes = {.constants = shape.attention.head_size / 2 * 4,
-            .scratch = kVerifyTokens * int64_t{4} * plan.token_words};
-  for (int index = 0; index < plan.products_per_step(); ++index) {
+  *sizes = {.constants = (shape.attention.head_size / 2 + shape.hidden) * 4,
+            .scratch = scratch_bytes(plan, kVerifyTokens)};
+  for (int index = plan.first_product(); index < plan.end_product(); ++index) {
     const Stage stage = plan.stage(index);
     sizes->weights += plan.products[stage].bytes();
     sizes->constants += plan.products[stage].constants * 4;

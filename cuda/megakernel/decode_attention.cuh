@@ -110,21 +110,28 @@ class AttentionShare {
       store_elements(
           reinterpret_cast<T*>(half < 0 ? shared_.queries[i] : shared_.newest[token][half]) + column, values);
       if (half < 0) continue;
+      if (Tokens > 1 && half == 1) {
+        const auto stored =
+            load_elements<kLaneValues>(reinterpret_cast<T*>(shared_.newest[token][half]) + column);
+        shared_.overflows[token] = __any_sync(kAllLanes, dot(stored, {}) != 0);
+      }
       T* rows = reinterpret_cast<T*>(worker_.cache) + (half * shape.kv_heads + kv_head) * shape.head_stride();
       store_elements(rows + int64_t{position} * (HeadSize + kRowPadding) + column, values);
     }
   }
 
   /// Adds the step's tokens from `first_row` on, which may lie across two tiles, and clears the values after
-  /// them: they may be NaN, and 0 x NaN is not 0.
+  /// them: they may be NaN, and 0 x NaN is not 0. For the same reason a guess whose values overflow would
+  /// spoil the tokens before it. It gets zeros, and keys of NaN that spoil only those who attend to it.
   __device__ __forceinline__ void complete_tile(uint32_t keys, uint32_t values, int first_row) {
     constexpr int kChunks = HeadSize / kChunkColumns;
     static_assert(Tokens * 2 * kChunks <= kWorkers);
     const int token = threadIdx.x / (2 * kChunks), row = first_row + token;
     if (token < Tokens && row >= 0 && row < kKeys) {
       const int half = threadIdx.x / kChunks % 2, chunk = threadIdx.x % kChunks;
-      shared_at<uint4>((half ? values : keys) + row * kRowBytes + chunk * 16) =
-          reinterpret_cast<const uint4*>(shared_.newest[token][half])[chunk];
+      uint4 words = reinterpret_cast<const uint4*>(shared_.newest[token][half])[chunk];
+      if (Tokens > 1 && shared_.overflows[token]) words = {half ? 0 : ~0u};
+      shared_at<uint4>((half ? values : keys) + row * kRowBytes + chunk * 16) = words;
     }
 #pragma unroll 1
     for (int at = (first_row + Tokens) * kRowBytes + threadIdx.x * 16; at < kKeys * kRowBytes;

@@ -25,7 +25,20 @@ inline constexpr int kMaxSplits = 3 * kWarpSize;
 inline constexpr int kBins = kWorkers;
 
 /// A step is a run of matrix-vector products. The mixers run just before the products that read them.
-enum Stage { kDeltaIn, kAttentionIn, kDeltaOut, kAttentionOut, kUp, kDown, kHead, kStages };
+/// Only a predictor has the two joins. `kHead` takes the rows of the LM head that `kScreen` leaves.
+enum Stage {
+  kDeltaIn,
+  kAttentionIn,
+  kDeltaOut,
+  kAttentionOut,
+  kUp,
+  kDown,
+  kJoinToken,
+  kJoinHidden,
+  kHead,
+  kScreen,
+  kStages
+};
 
 struct Product {
   int groups, columns;
@@ -37,29 +50,54 @@ struct Product {
   __host__ __device__ int64_t bytes() const { return int64_t{groups} * kGroupRows * columns * 2; }
 };
 
+/// A block's groups of a product.
+struct Share {
+  int first, stride, count;
+
+  __device__ __forceinline__ int group(int index) const { return first + index * stride; }
+  template <int GroupRows = kGroupRows>
+  __device__ __forceinline__ int row(int index) const {
+    return group(index / unsigned{GroupRows}) * GroupRows + index % unsigned{GroupRows};
+  }
+};
+
 struct DecodePlan : DecodeArguments {
   Product products[kStages];
   /// Offsets in the scratch buffer.
-  int partial_outputs, partial_sums, candidates, histograms;
-  /// From one token of a step to the next: in the scratch buffer, the snapshots and the input vectors.
-  int token_words, state_floats, input_bytes;
+  int partial_outputs, partial_sums, entries, histograms;
+  /// From one token of a step to the next: in the scratch buffer and the input vectors.
+  int token_words, input_bytes;
+  int delta_layers;
   Divisor blocks;
   int ring_offset, slots;
   /// The query heads of a KV head form teams, and a team's keys are dealt out to `splits` blocks.
   int team_heads, splits;
   Divisor teams, team_count_per_kv_head, value_heads_per_key_head;
 
-  __host__ __device__ int products_per_step() const { return 4 * shape.layers + 1; }
+  /// The products before the head's are numbered from the first layer's.
+  __host__ __device__ int first_product() const { return shape.is_predictor ? -2 : 0; }
+  __host__ __device__ int end_product() const { return 4 * shape.layers; }
 
   __host__ __device__ Stage stage(int index) const {
+    if (index < 0) return Stage(kHead + index);
     const int layer = index / 4, part = index % 4;
-    if (layer == shape.layers) return kHead;
     return Stage(part < 2 ? 2 * part + !shape.is_delta[layer] : part + 2);
   }
 
-  /// Where the share of `block` starts among a product's groups.
-  __device__ __forceinline__ int first_group(const Product& product, int block) const {
-    return blocks.quotient(product.groups * block);
+  __device__ __forceinline__ int first_screened_row() const { return products[kHead].groups * kGroupRows; }
+  __device__ __forceinline__ float* logits_of(int token) const {
+    return logits + token * (first_screened_row() + screened_rows);
+  }
+
+  /// A block takes a run of a layer's rows.
+  __device__ __forceinline__ Share share(Stage stage) const {
+    const int groups = products[stage].groups, first = blocks.quotient(groups * blockIdx.x);
+    return {first, 1, blocks.quotient(groups * (blockIdx.x + 1)) - first};
+  }
+  /// The head's rows are dealt out in turn, since likely tokens are neighbours.
+  __device__ __forceinline__ Share dealt_share(Stage stage) const {
+    return {int(blockIdx.x), blocks.value,
+            blocks.quotient(products[stage].groups + blocks.value - 1 - blockIdx.x)};
   }
 };
 
@@ -73,17 +111,26 @@ struct AttentionShared {
   uint16_t queries[kMaxTeamQueries][kMaxHeadSize + kRowPadding];
   uint16_t newest[Tokens][2][kMaxHeadSize];
   float scores[2][kMaxTeamQueries][kMaxTileKeys + 8];
+  /// Whether a token's values are not all finite.
+  bool overflows[Tokens];
 };
 
+template <int Tokens>
 struct SamplerShared {
-  uint64_t of_warps[2][kWorkerWarps];
+  uint64_t of_warps[2][Tokens][kWorkerWarps];
+  alignas(16) uint32_t of_blocks[Tokens][kMaxBlocks];
+  /// A bit for each group of rows that screening has not ruled out.
+  uint32_t candidates[2][kWorkerWarps];
   uint32_t bins[2][kBins];
   uint64_t weight_before;
   int chosen_bin;
-  bool takes_whole_bin, pauses;
+  bool takes_whole_bin, flagged;
 };
 
-/// Each warp's part of each row's sum, and in the extra row of the input's sum of squares.
+/// The sums of squares of a product's input, before its norm and as it is multiplied.
+inline constexpr int kSquaresRow = kBatchRows, kOperandSquaresRow = kBatchRows + 1;
+
+/// Each warp's part of each row's sum.
 template <int Tokens>
 struct PartialSums {
   /// The padding gives each lane its own bank.
@@ -101,7 +148,7 @@ struct PartialSums {
 /// One token's are few enough to lie so that a row takes two loads.
 template <>
 struct PartialSums<1> {
-  Floats<kWorkerWarps> parts[kBatchRows + 1];
+  Floats<kWorkerWarps> parts[kOperandSquaresRow + 1];
 
   __device__ __forceinline__ float& part(int row, int, int warp) { return parts[row][warp]; }
   __device__ __forceinline__ Floats<kWorkerWarps> all(int row, int) { return parts[row]; }
@@ -113,10 +160,34 @@ struct alignas(128) DecodeShared {
   PartialSums<Tokens> sums[2];
   union alignas(16) {
     AttentionShared<Tokens> attention;
-    SamplerShared sampler;
+    SamplerShared<Tokens> sampler;
   };
   /// How many steps' keys and values are in the cache.
   volatile int cached_steps;
+};
+
+/// What a DeltaNet layer notes of a step that verifies, so that its state can end at any of the step's
+/// tokens. The layers' journals follow the tokens' copies of the scratch buffer.
+struct Journal {
+  const DeltaShape& shape;
+  uint32_t* start;
+
+  __host__ __device__ static int words(const DeltaShape& shape) {
+    return kVerifyTokens * (shape.channels() + 2 * shape.width() + shape.value_row());
+  }
+  /// The inputs of a channel's convolution that the step's tokens pushed out of its history.
+  __device__ __forceinline__ float* dropped_inputs(int channel) const {
+    return reinterpret_cast<float*>(start) + channel * kVerifyTokens;
+  }
+  /// For each token: the changes of two columns, and the decay.
+  __device__ __forceinline__ Floats<4>* changes(int column) const {
+    return reinterpret_cast<Floats<4>*>(dropped_inputs(shape.channels() + 2 * column));
+  }
+  /// Other blocks read these, so they are tagged, and steps take two copies in turn.
+  __device__ __forceinline__ uint32_t* keys(int step, int token) const {
+    return start + kVerifyTokens * (shape.channels() + 2 * shape.width()) +
+           (step % 2 * kVerifyTokens + token) * shape.key_heads * kDeltaHeadSize;
+  }
 };
 
 __device__ __forceinline__ void sync_workers() { named_barrier_sync(1, kWorkers); }
@@ -134,7 +205,8 @@ struct Worker {
   /// Which of each pair of buffers in shared memory is next. One sync then separates a use from the next.
   int side;
   const float* constants;
-  float* state;
+  /// How many DeltaNet layers the step has been through.
+  int delta_layer;
   char* cache;
   StageClock clock;
 
@@ -147,18 +219,19 @@ struct Worker {
   __device__ __forceinline__ uint32_t* scratch(int offset, int token = 0) const {
     return plan.scratch + (offset + token * plan.token_words);
   }
-  /// Where this layer's state goes after `token`.
-  __device__ __forceinline__ float* state_after(int token) const {
-    return token == Tokens - 1 ? state
-                               : plan.snapshots + (state - plan.state) + int64_t{token} * plan.state_floats;
+  __device__ __forceinline__ float* state() const {
+    return plan.state + int64_t{delta_layer} * plan.shape.delta.state_floats();
+  }
+  __device__ __forceinline__ Journal journal() const {
+    return {plan.shape.delta, scratch(delta_layer * Journal::words(plan.shape.delta), kVerifyTokens)};
   }
   /// Wherever threads share out rows, neighbours take the tokens of one row.
   __device__ __forceinline__ int own_token() const { return threadIdx.x % Tokens; }
   __device__ __forceinline__ int own_row() const { return threadIdx.x / Tokens; }
+  /// How many tokens the launch has taken before this step.
+  __device__ __forceinline__ int taken() const { return position - plan.position; }
   /// The step's input at `token`, when it verifies.
-  __device__ __forceinline__ int drafted(int token) const {
-    return plan.tokens[position - plan.position + token];
-  }
+  __device__ __forceinline__ int drafted(int token) const { return plan.tokens[taken() + token]; }
 };
 
 }  // namespace nk::megakernel

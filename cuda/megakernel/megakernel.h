@@ -9,6 +9,9 @@
 //   attention: queries, keys, values, then gates if it has them; rotary pairs are neighbours
 //   DeltaNet:  queries, keys, values, output gates, then (write strength, decay) for each value head
 // and those of the MLP's alternate between gate and up.
+//
+// The compact copy of the LM head is a tiled matrix too, with half as many rows: of every 16 rows of the
+// head, the first 8 are the low bytes of a group's elements, and the other 8 its high bytes.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -23,6 +26,8 @@ inline constexpr int kMaxStopTokens = 32;
 /// The tokens of a step that verifies a draft: one that is known, and three guesses.
 inline constexpr int kVerifyTokens = 4;
 inline constexpr int kMaxDraft = 32 * kVerifyTokens - 1;
+/// The rows of the LM head in one group of its compact copy.
+inline constexpr int kCompactRows = 16;
 inline constexpr int kDeltaHeadSize = 128;
 /// Elements after each row of the KV cache, which spread a column over the banks of shared memory.
 inline constexpr int kRowPadding = 8;
@@ -78,6 +83,14 @@ struct ModelShape {
   AttentionShape attention;
   DeltaShape delta;
   bool is_delta[kMaxLayers];
+  /// Whether this is a multi-token prediction head. Its input at position p is the model's token at p + 1,
+  /// joined with the model's hidden state at p.
+  bool is_predictor;
+};
+
+/// A row of the LM head is `scale` times its row in the compact copy plus an error no longer than `radius`.
+struct alignas(8) RowBound {
+  float scale, radius;
 };
 
 struct Sampling {
@@ -90,6 +103,9 @@ struct Sampling {
   uint64_t seed;
   /// Padded with -1.
   int stop_tokens[kMaxStopTokens];
+
+  /// Whether a draw is from only the likeliest tokens. If not, the head adds its noise to the logits.
+  __host__ __device__ bool truncates() const { return temperature > 0 && (top_k > 0 || top_p < 1); }
 };
 
 /// What a step reports in place of a token.
@@ -101,22 +117,29 @@ enum Interrupt { kAbort = 1, kPause = 2 };
 inline constexpr int kPausedFlag = 1 << 30;
 
 /// With a draft, a step takes `kVerifyTokens` tokens, and the launch ends at the first result that differs
-/// from the draft. The results are those of plain steps, bit for bit.
+/// from the draft. The results, and the state after the last, are those of plain steps, bit for bit.
 struct DecodeArguments {
   ModelShape shape;
   Sampling sampling;
-  /// The matrices in the order of their use, ending with the LM head.
+  /// The layers' matrices in the order of their use.
   const char* weights;
+  const char* head;
+  /// A compact copy of the head's last `screened_rows`, and a bound for every row.
+  const char* compact_head;
+  const RowBound* bounds;
+  int screened_rows;
   const char* embedding;
   /// The rotary frequencies, then the norms and DeltaNet constants in the order of their use.
   const float* constants;
   float* state;
-  /// For verifying: copies of `state` after each token of the last step but its last.
-  float* snapshots;
   char* cache;
   uint32_t* scratch;
-  /// A row for each token of the last step, after the repetition penalty.
+  /// A row for each token of the last step, after the repetition penalty and with any noise. Screened ones
+  /// that cannot be chosen are only upper bounds.
   float* logits;
+  /// Unless null, gets a row for each token: its residual stream times the last norm's weights. A predictor
+  /// starts each step from the first row, and leaves its own there.
+  float* hidden;
   /// Nonzero for tokens that the repetition penalty applies to.
   uint8_t* seen;
   /// Host memory. The host may set word 0 to an Interrupt. Result i, a token or an Outcome, goes to word i
@@ -151,9 +174,11 @@ cudaError_t decode_sizes(const ModelShape& shape, DecodeSizes* sizes);
 cudaError_t decode(Target target, const DecodeArguments& arguments);
 
 /// Writes source[r][c] to row `rows[first_row + r]` and column `columns[c]` of tiled `weights`. A null map
-/// changes nothing.
+/// changes nothing, and a negative place is skipped.
 cudaError_t pack(Target target, Matrix weights, Matrix source, Element source_element, const int* rows,
                  int first_row, const int* columns);
+/// Makes the compact copy of tiled `weights`, and the bounds of their rows.
+cudaError_t compact(Target target, void* copy, RowBound* bounds, Matrix weights);
 cudaError_t embed(Target target, Matrix out, Matrix embedding, const int* tokens);
 cudaError_t normalize(Target target, Matrix out, const float* x, const float* weight, Norm norm);
 /// Multiplies `x` by the transpose of tiled `weights`.

@@ -76,7 +76,8 @@ ModelShape parse_shape(const String& text) {
                    {attention["queryHeads"], attention["kvHeads"], attention["headSize"],
                     attention["context"], attention["norm"].norm(), attention["scale"], attention["gated"]},
                    {delta["keyHeads"], delta["valueHeads"], delta["norm"].norm()},
-                   {}};
+                   {},
+                   false};
   const auto divides = [](int divisor, int value) {
     return divisor > 0 && value > 0 && value % divisor == 0;
   };
@@ -118,13 +119,13 @@ Sampling parse_sampling(const String& text) {
   return sampling;
 }
 
-/// For decoding and for a prefill of `tokens`; -1 if the model is too wide for this device.
+/// For a prefill of `tokens`, or with none for decoding; -1 if the model is too wide for this device.
 int64_t scratch_bytes_op(TensorView, String shape, int tokens) {
   DecodeSizes sizes;
   const cudaError_t error = decode_sizes(shape_of(shape), &sizes);
   if (error == cudaErrorLaunchOutOfResources) return -1;
   check(error);
-  return std::max(sizes.scratch, delta_scratch_bytes(shape_of(shape).delta, tokens));
+  return tokens > 0 ? delta_scratch_bytes(shape_of(shape).delta, tokens) : sizes.scratch;
 }
 
 bool can_verify_op(TensorView, String shape) {
@@ -133,32 +134,56 @@ bool can_verify_op(TensorView, String shape) {
   return sizes.can_verify;
 }
 
-/// `tokens_text` is a JSON list: one token, or with a draft `kVerifyTokens` for each step.
-void decode_op(TensorView mailbox, TensorView logits, TensorView seen, TensorView state, TensorView snapshots,
-               TensorView cache, TensorView scratch, TensorView weights, TensorView embedding,
-               TensorView constants, String shape_text, String sampling_text, String tokens_text,
-               int position, int steps) {
-  const ModelShape& shape = shape_of(shape_text);
-  const Sampling sampling = parse_sampling(sampling_text);
+/// The one layer of a model's multi-token prediction head, which chooses among the first `vocabulary` tokens.
+ModelShape predictor_of(ModelShape shape, int vocabulary) {
+  NK_REQUIRE(vocabulary > 0 && vocabulary <= shape.vocabulary);
+  shape.layers = 1;
+  shape.is_delta[0] = false;
+  shape.vocabulary = vocabulary;
+  shape.is_predictor = true;
+  return shape;
+}
+
+/// `tokens_text` is a JSON list: one token, or with a draft `kVerifyTokens` for each step. The workspace
+/// ends with the compact head. A `predicted_vocabulary` other than 0 runs a
+/// predictor.
+void decode_op(TensorView mailbox, TensorView logits, TensorView seen, TensorView state, TensorView workspace,
+               TensorView cache, TensorView scratch, Optional<TensorView> hidden, TensorView weights,
+               TensorView head, TensorView bounds, TensorView embedding, TensorView constants,
+               String shape_text, String sampling_text, String tokens_text, int position, int steps,
+               int screened_rows, int predicted_vocabulary) {
+  const ModelShape& model = shape_of(shape_text);
+  const ModelShape shape = predicted_vocabulary ? predictor_of(model, predicted_vocabulary) : model;
+  Sampling sampling = parse_sampling(sampling_text);
+  if (sampling.top_k >= shape.vocabulary) sampling.top_k = 0;
   const auto tokens = json::Parse(tokens_text).cast<json::Array>();
   DecodeSizes sizes;
   check(decode_sizes(shape, &sizes));
   const bool verifies = tokens.size() != 1;
   const int64_t width = verifies ? kVerifyTokens : 1, results = steps * width;
   NK_REQUIRE(!verifies || (int64_t(tokens.size()) == results && results <= 1 + kMaxDraft));
-  NK_REQUIRE(sampling.top_k <= shape.vocabulary);
+  NK_REQUIRE(!shape.is_predictor || (hidden.has_value() && !verifies));
   NK_REQUIRE(position >= 0 && steps > 0 && position + results <= shape.attention.context);
-  const int64_t rows = (shape.vocabulary + 7) / 8 * 8;
+  const int64_t rows = (model.vocabulary + 7) / 8 * 8, compact_bytes = int64_t{screened_rows} * shape.hidden;
+  NK_REQUIRE(screened_rows >= 0 && screened_rows <= rows && screened_rows % kCompactRows == 0);
+  NK_REQUIRE(screened_rows == 0 || (!shape.is_predictor && (!sampling.truncates() || sampling.top_k > 0)));
+  NK_REQUIRE(workspace.size(0) % 16 == 0);
+  const int64_t hidden_bytes = (shape.is_predictor ? 1 : results) * shape.hidden * 4;
   DecodeArguments arguments{shape,
                             sampling,
                             data_of<char>(weights, sizes.weights),
+                            data_of<char>(head, rows * shape.hidden * 2),
+                            data_of<char>(workspace, compact_bytes) + workspace.size(0) - compact_bytes,
+                            data_of<RowBound>(bounds, rows * sizeof(RowBound)),
+                            screened_rows,
                             data_of<char>(embedding, rows * shape.hidden * 2),
                             data_of<float>(constants, sizes.constants),
                             data_of<float>(state, sizes.state),
-                            data_of<float>(snapshots, (width - 1) * sizes.state),
+
                             data_of<char>(cache, sizes.cache),
                             data_of<uint32_t>(scratch, sizes.scratch),
                             data_of<float>(logits, width * rows * 4),
+                            hidden ? data_of<float>(hidden.value(), hidden_bytes) : nullptr,
                             data_of<uint8_t>(seen, rows),
                             data_of<int>(mailbox, (results + 1) * 4),
                             position,
@@ -167,7 +192,7 @@ void decode_op(TensorView mailbox, TensorView logits, TensorView seen, TensorVie
                             {}};
   for (size_t i = 0; i < tokens.size(); ++i) {
     const int token = arguments.tokens[i] = tokens[i].cast<int>();
-    NK_REQUIRE(token >= 0 && token < shape.vocabulary);
+    NK_REQUIRE(token >= 0 && token < model.vocabulary);
   }
   check(decode(target_of(weights), arguments));
 }
@@ -178,6 +203,12 @@ void pack_op(TensorView weights, TensorView source, int first_row, Optional<Tens
   check(pack(target_of(weights), tiled_matrix_of(weights), matrix_of(source), element_of(source),
              rows ? data_of<int>(rows.value(), (first_row + source.size(0)) * 4) : nullptr, first_row,
              columns ? data_of<int>(columns.value()) : nullptr));
+}
+
+void compact_op(TensorView copy, TensorView bounds, TensorView weights) {
+  NK_REQUIRE(weights.size(0) % kCompactRows == 0);
+  check(
+      compact(target_of(weights), data_of<void>(copy), data_of<RowBound>(bounds), tiled_matrix_of(weights)));
 }
 
 void embed_op(TensorView out, TensorView embedding, TensorView tokens) {
@@ -231,6 +262,7 @@ TVM_FFI_DLL_EXPORT_TYPED_FUNC(llm_scratch_bytes, scratch_bytes_op);
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(llm_can_verify, can_verify_op);
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(llm_decode, decode_op);
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(llm_pack, pack_op);
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(llm_compact, compact_op);
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(llm_embed, embed_op);
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(llm_normalize, normalize_op);
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(llm_project, project_op<Epilogue::kStore>);

@@ -27,6 +27,54 @@ __global__ void pack_kernel(Matrix weights, Matrix source, Element element, cons
   }
 }
 
+/// A block takes a group of the copy, and each warp two of its rows.
+template <typename T>
+__global__ void compact_kernel(uint16_t* copy, RowBound* bounds, Matrix weights) {
+  follow_earlier_kernels();
+  const int warp = warp_index(), first_row = blockIdx.x * kCompactRows + warp;
+  const auto load = [&](int byte, int column) {
+    return load_elements<kChunkColumns>(static_cast<const T*>(weights.data) +
+                                        tiled_index(first_row + byte * kGroupRows, column, weights.columns));
+  };
+  const int first_column = lane_index() * kChunkColumns;
+  float largest[2] = {};
+#pragma unroll 4
+  for (int column = first_column; column < weights.columns; column += kWarpSize * kChunkColumns) {
+#pragma unroll
+    for (int byte = 0; byte < 2; ++byte) {
+      for (const float value : load(byte, column).values) largest[byte] = fmaxf(largest[byte], fabsf(value));
+    }
+  }
+  const float scales[] = {warp_max(largest[0]) / INT8_MAX, warp_max(largest[1]) / INT8_MAX};
+  // For each of the two rows, the sums of the squares of the errors and of the values.
+  float squares[4] = {};
+  for (int column = first_column; column < weights.columns; column += kWarpSize * kChunkColumns) {
+    Run<uint16_t, kChunkColumns> elements{};
+#pragma unroll
+    for (int byte = 0; byte < 2; ++byte) {
+      const auto values = load(byte, column) * (scales[byte] > 0 ? 1 / scales[byte] : 0);
+#pragma unroll
+      for (int i = 0; i < kChunkColumns; ++i) {
+        const float rounded = rintf(values[i]), error = values[i] - rounded;
+        elements[i] |= (int(rounded) & 0xff) << 8 * byte;
+        squares[byte] += error * error;
+      }
+      squares[2 + byte] += dot(values, values);
+    }
+    const int row = blockIdx.x * kGroupRows + warp;
+    *reinterpret_cast<decltype(elements)*>(copy + tiled_index(row, column, weights.columns)) = elements;
+  }
+  warp_sums(squares);
+  // Covers the rounding of both products, and of the bound itself: no sum has a chain of more than
+  // columns / 14 + 20 additions, each off by at most 2^-23.
+  const float rounding = (weights.columns + 1024) * 0x1p-24f;
+#pragma unroll
+  for (int byte = 0; byte < 2; ++byte) {
+    bounds[first_row + byte * kGroupRows] = {scales[byte],
+                                             sqrtf(squares[byte]) + rounding * sqrtf(squares[2 + byte])};
+  }
+}
+
 template <typename T>
 __global__ void embed_kernel(Matrix out, Matrix embedding, const int* tokens) {
   follow_earlier_kernels();
@@ -104,6 +152,13 @@ cudaError_t pack(Target target, Matrix weights, Matrix source, Element source_el
   return dispatch(target, [&]<typename T>(T, const DeviceTraits& device) {
     return launch<pack_kernel<T>>(device, block_per_row(source), target.stream, weights, source,
                                   source_element, rows, first_row, columns);
+  });
+}
+
+cudaError_t compact(Target target, void* copy, RowBound* bounds, Matrix weights) {
+  return dispatch(target, [&]<typename T>(T, const DeviceTraits& device) {
+    return launch<compact_kernel<T>>(device, {dim3(weights.rows / kCompactRows), kGroupRows * kWarpSize},
+                                     target.stream, static_cast<uint16_t*>(copy), bounds, weights);
   });
 }
 

@@ -8,11 +8,12 @@ namespace nk::megakernel {
 
 /// Counters 2s and 2s + 1 are the wait for the input of product s and the product itself. These follow.
 enum Lap {
-  kDeltaWait = 14,
+  kDeltaWait = 20,
   kDeltaLap,
   kAttentionWait,
   kAttentionLap,
   kMergeLap,
+  kRecheckLap,
   kSampleLap,
   kEmbedLap,
   kLaps

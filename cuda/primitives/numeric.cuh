@@ -44,6 +44,17 @@ __device__ __forceinline__ float2 unpack_pair(uint32_t pair) {
   }
 }
 
+/// Bytes 0 and 2 of a word, which are signed, as a pair of T.
+template <typename T>
+__device__ __forceinline__ uint32_t widen_low_bytes(uint32_t word) {
+  using Pair = std::conditional_t<kIsBFloat16<T>, __nv_bfloat162, __half2>;
+  // 128 and 1,024 have a last place of 1. So seven bits set in either add to it, and an eighth adds 128.
+  constexpr uint32_t kBase = kIsBFloat16<T> ? 0x43004300 : 0x64006400;
+  const uint32_t rest = (word & 0x007f007f) | kBase, sign = (word & 0x00800080) | kBase;
+  const Pair pair = __hsub2(reinterpret_cast<const Pair&>(rest), reinterpret_cast<const Pair&>(sign));
+  return reinterpret_cast<const uint32_t&>(pair);
+}
+
 /// One instruction, within 2 ulp; subnormal results become zero.
 __device__ __forceinline__ float fast_exp2(float x) {
   float y;

@@ -8,7 +8,8 @@ import { isSafePath } from "../hub/cache-layout.js";
 import { formatShape, sameShape } from "../tensor/layout.js";
 import { readSafetensorsHeader, type SafetensorsEntry } from "../tensor/safetensors.js";
 import { FILES, readJson } from "./files.js";
-import { EMBEDDING, LM_HEAD, type Source } from "./layout.js";
+import { EMBEDDING, LM_HEAD, PREDICTOR } from "./layout.js";
+import type { Source } from "./mixers.js";
 import { SOURCE_DTYPES } from "./ops.js";
 
 /** What the names of the language model's tensors start with, in checkpoints with and without other towers. */
@@ -61,27 +62,37 @@ export class Checkpoint {
     for (const [name, entry] of entries) this.#tensors.set(name, { ...entry, descriptor: file.fd });
   }
 
+  has(source: Source): boolean {
+    return !(this.#lookUp(source) instanceof KernelError);
+  }
+
   /** The tensor for a source, which must be there with the right shape. */
-  find({ name, shape }: Source): StoredTensor {
+  find(source: Source): StoredTensor {
+    const found = this.#lookUp(source);
+    if (found instanceof KernelError) throw found;
+    return found;
+  }
+
+  #lookUp({ name, shape }: Source): StoredTensor | KernelError {
     const prefix = PREFIXES.find((candidate) => this.#tensors.has(candidate + EMBEDDING)) ?? PREFIXES[0]!;
-    const fullName = name === LM_HEAD ? name : prefix + name;
+    const fullName = name === LM_HEAD || name.startsWith(PREDICTOR) ? name : prefix + name;
     const tensor = this.#tensors.get(fullName);
     const subject = `The checkpoint in ${this.folder}`;
     if (!tensor) {
-      throw new KernelError(
+      return new KernelError(
         "INVALID_FILE",
         `${subject} has no tensor "${fullName}", which its config calls for.`,
       );
     }
     if (!SOURCE_DTYPES.includes(tensor.dtype.name)) {
-      throw new KernelError(
+      return new KernelError(
         "UNSUPPORTED_MODEL",
         `${subject} has "${fullName}" as ${tensor.dtype.name}, but node-kernels runs only ` +
           `${SOURCE_DTYPES.join(", ")} weights. Use a model that is not quantised.`,
       );
     }
     if (!sameShape(tensor.shape, shape)) {
-      throw new KernelError(
+      return new KernelError(
         "INVALID_FILE",
         `${subject} has "${fullName}" with shape ${formatShape(tensor.shape)}, but its config calls for ${formatShape(shape)}.`,
       );

@@ -24,6 +24,8 @@ export interface ModelConfig {
   /** What the weights of a norm are added to. */
   readonly normOffset: number;
   readonly tied: boolean;
+  /** Whether checkpoints of the family can have a multi-token prediction head. */
+  readonly mayPredict: boolean;
   /** For each layer: Gated DeltaNet, or attention. */
   readonly isDelta: readonly boolean[];
   readonly attention: {
@@ -184,6 +186,7 @@ export async function readConfig(folder: string): Promise<ModelConfig> {
     epsilon: text.rms_norm_eps,
     normOffset: family.hybrid ? 1 : 0,
     tied: outer.tie_word_embeddings ?? text.tie_word_embeddings ?? false,
+    mayPredict: !!family.hybrid,
     isDelta,
     attention: {
       queryHeads,

@@ -3,7 +3,8 @@ import { setImmediate, setTimeout } from "node:timers/promises";
 import { currentStreamDone } from "../cuda/wait.js";
 import { mappedTensor } from "../tensor/memory.js";
 import type { Tensor } from "../tensor/tensor.js";
-import { carve, type DeviceMemory } from "./memory.js";
+import { canScreen, prepareCompactHead } from "./compact-head.js";
+import { MAX_RESULTS, viewOf, type DeviceMemory } from "./memory.js";
 import type { Ops } from "./ops.js";
 import type { Sampling } from "./options.js";
 import { VERIFY_TOKENS } from "./speculation.js";
@@ -17,7 +18,6 @@ const PAUSED_FLAG = 1 << 30;
 
 /** A launch reads at most this much, about a second's worth on the slowest GPU, so that others get their turn. */
 const LAUNCH_BYTES = 250e9;
-const MAX_STEPS = 256;
 /** This close to either end of a launch, waiting for a timer would show in the speed. */
 const EAGER_STEPS = 8;
 
@@ -25,44 +25,54 @@ export interface Launch {
   /** Of the first token to be fed. */
   readonly position: number;
   readonly sampling: Sampling;
+  /** Whether every logit is wanted, and not just the token. */
+  readonly keepsLogits?: boolean;
   /** Gets each token or outcome, and must not throw. The last is a stop token or an outcome, if one comes. */
   readonly onResult: (token: number) => void;
+}
+
+/** What differs between the model and its predictor. */
+interface Network {
+  readonly weights: Tensor;
+  readonly constants: Tensor;
+  readonly cache: Tensor;
+  readonly hidden: Tensor | undefined;
 }
 
 export class Decoder {
   /** The most steps in a launch. */
   readonly maxSteps: number;
   readonly #mailbox: Int32Array;
-  readonly #tensors: Tensor[];
-  /** The DeltaNet state after each token of a verifying step but the last. */
-  readonly #snapshots: Tensor[];
+  readonly #mailboxTensor: Tensor;
+  readonly #head: Tensor;
+  readonly #embedding: Tensor;
+  readonly #model: Network;
+  readonly #predictor: Network | undefined;
+  #lastResults = 0;
+  /** Whether the last launch was the predictor's. */
+  hasPredicted = false;
 
   constructor(
     private readonly ops: Ops,
     private readonly memory: DeviceMemory,
   ) {
     const { layout, device } = memory.plan;
-    const { logits, seen, state, workspace, cache, scratch, weights, constants } = memory;
-    const { tensor, buffer } = mappedTensor([1 + MAX_STEPS], "int32", device);
-    const embedding = memory.own(memory.matrix(layout.embedding));
-    this.#tensors = [
-      memory.own(tensor),
-      logits,
-      seen,
-      state,
-      workspace,
-      cache,
-      scratch,
-      weights,
-      embedding,
-      constants,
-    ];
-    this.#snapshots = Array.from({ length: state.numel > 0 ? VERIFY_TOKENS - 1 : 0 }, (_, index) =>
-      memory.own(carve(workspace, 4 * index * state.numel, "float32", [state.numel])),
-    );
+    const { cache, weights, constants, hidden } = memory;
+    const { predictor } = layout;
+    const { tensor, buffer } = mappedTensor([1 + MAX_RESULTS], "int32", device);
+    this.#mailboxTensor = memory.own(tensor);
+    this.#head = memory.own(memory.matrix(layout.head));
+    this.#embedding = memory.own(memory.matrix(layout.embedding));
+    this.#model = { weights, constants, cache, hidden: predictor && hidden };
+    this.#predictor = predictor && {
+      weights: memory.own(weights.slice(0, predictor.token.matrix.offset)),
+      constants: memory.own(constants.slice(0, predictor.frequencies.offset)),
+      cache: memory.own(viewOf(cache, predictor.layer.memory)),
+      hidden,
+    };
     this.#mailbox = new Int32Array(buffer);
     this.maxSteps = Math.min(
-      MAX_STEPS,
+      MAX_RESULTS,
       Math.ceil(LAUNCH_BYTES / (weights.layout.bytes + cache.layout.bytes)),
     );
   }
@@ -76,7 +86,8 @@ export class Decoder {
   async run(launch: Launch, token: number, steps: number, wantsPause: () => boolean): Promise<void> {
     const mailbox = this.#mailbox;
     let asked = 0;
-    await this.#launch(launch, [token], steps, (results) => {
+    this.#enqueueModel(launch, [token], steps);
+    this.#lastResults = await this.#receive(launch, [token], steps, (results) => {
       if (results > asked && wantsPause()) Atomics.compareExchange(mailbox, 0, 0, PAUSE);
       asked = results;
       return mailbox[0] === PAUSE || Math.min(results, steps - results) <= EAGER_STEPS;
@@ -86,31 +97,56 @@ export class Decoder {
   /** Feeds `token` and `draft` for as long as the results agree with the draft. Gives the number of results. */
   async verify(launch: Launch, token: number, draft: readonly number[]): Promise<number> {
     const steps = (1 + draft.length) / VERIFY_TOKENS;
-    const results = await this.#launch(launch, [token, ...draft], steps, () => true);
-    // The cache needs no such care: its rows past the accepted tokens are written again before they are read.
-    const snapshot = this.#snapshots[(results - 1) % VERIFY_TOKENS];
-    if (snapshot) this.memory.state.copyFrom(snapshot);
-    return results;
+    const tokens = [token, ...draft];
+    this.#enqueueModel(launch, tokens, steps);
+    // Rows of the cache past the accepted tokens are written again before they are read.
+    return (this.#lastResults = await this.#receive(launch, tokens, steps, () => true));
+  }
+
+  /**
+   * Runs the predictor for `steps`, among the first `vocabulary` tokens. It starts from `token`, which was the
+   * last result of the model's last launch.
+   */
+  async predict(launch: Launch, token: number, steps: number, vocabulary: number): Promise<void> {
+    using hidden = this.memory.hidden.slice(
+      0,
+      (this.#lastResults - 1) * this.memory.plan.layout.shape.hidden,
+    );
+    this.#enqueue({ ...this.#predictor!, hidden }, launch, [token], steps, 0, vocabulary);
+    await this.#receive(launch, [token], steps, () => true);
+  }
+
+  #enqueueModel(launch: Launch, tokens: readonly number[], steps: number): void {
+    const screens = !launch.keepsLogits && canScreen(launch.sampling, this.memory.plan);
+    const screenedRows = screens ? prepareCompactHead(this.ops, this.memory, steps) : 0;
+    this.#enqueue(this.#model, launch, tokens, steps, screenedRows, 0);
+  }
+
+  #enqueue(
+    { weights, constants, cache, hidden }: Network,
+    { position, sampling }: Launch,
+    tokens: readonly number[],
+    steps: number,
+    screenedRows: number,
+    predictedVocabulary: number,
+  ): void {
+    const { logits, seen, state, workspace, scratch, bounds, plan } = this.memory;
+    const written = [this.#mailboxTensor, logits, seen, state, workspace, cache, scratch, hidden];
+    const read = [weights, this.#head, bounds, this.#embedding, constants];
+    const texts = [plan.layout.shapeJson, JSON.stringify(sampling), JSON.stringify(tokens)];
+    this.hasPredicted = predictedVocabulary > 0;
+    this.#mailbox.fill(PENDING)[0] = 0;
+    this.ops.llm_decode(...written, ...read, ...texts, position, steps, screenedRows, predictedVocabulary);
   }
 
   /** `onCaughtUp` is called while the next result is awaited, and says whether it may well be the last. */
-  async #launch(
-    { position, sampling, onResult }: Launch,
+  async #receive(
+    { sampling, onResult }: Launch,
     tokens: readonly number[],
     steps: number,
     onCaughtUp: (results: number) => boolean,
   ): Promise<number> {
     const mailbox = this.#mailbox;
-    mailbox.fill(PENDING)[0] = 0;
-    const { shapeJson } = this.memory.plan.layout;
-    this.ops.llm_decode(
-      ...this.#tensors,
-      shapeJson,
-      JSON.stringify(sampling),
-      JSON.stringify(tokens),
-      position,
-      steps,
-    );
     let failed = false;
     const done = currentStreamDone(this.memory.weights.layout.device);
     done.catch(() => (failed = true));

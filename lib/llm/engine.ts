@@ -2,13 +2,15 @@
 import type { RunAttention } from "../attention/attention.js";
 import { currentStreamDone } from "../cuda/wait.js";
 import { KernelError } from "../errors.js";
-import { Decoder, NOT_FINITE } from "./decoder.js";
-import { roundUp } from "./layout.js";
+import { Decoder, NOT_FINITE, type Launch } from "./decoder.js";
 import { CHUNK_MULTIPLE, type DeviceMemory } from "./memory.js";
+import { roundUp } from "./mixers.js";
 import type { Ops } from "./ops.js";
 import { GREEDY, type Sampling } from "./options.js";
+import { Predictor } from "./predictor.js";
 import { Prefill } from "./prefill.js";
-import { VERIFY_TOKENS, type Speculation } from "./speculation.js";
+import { PromptLookup } from "./prompt-lookup.js";
+import { Speculation, VERIFY_TOKENS, type Drafter } from "./speculation.js";
 
 export interface Request {
   readonly prompt: Int32Array;
@@ -53,13 +55,21 @@ export class Engine {
     return reused;
   }
 
+  /** For one answer. Undefined where the GPU cannot verify drafts. */
+  speculation(prompt: Int32Array, sampling: Sampling): Speculation | undefined {
+    const { layout, canVerify } = this.memory.plan;
+    const drafters: Drafter[] = [new PromptLookup()];
+    if (layout.predictor) drafters.push(new Predictor(this.#decoder, layout, sampling));
+    return canVerify ? new Speculation(drafters, prompt) : undefined;
+  }
+
   /** Follows `prepare`. Gives `onToken`, which must not throw, up to `count` tokens. */
   async decode(
     { prompt, signal }: Request,
     count: number,
     sampling: Sampling,
     onToken: (token: number) => void,
-    speculation?: Speculation,
+    { speculation, keepsLogits }: { speculation?: Speculation; keepsLogits?: boolean },
   ): Promise<void> {
     if (sampling.repetitionPenalty !== 1) {
       const seen = new Uint8Array(this.memory.seen.numel);
@@ -67,11 +77,15 @@ export class Engine {
       this.memory.seen.copyFrom(seen);
     }
     const history = this.#history;
+    const { maxSteps } = this.#decoder;
     const end = history.length + count;
     let next = prompt.at(-1)!;
+    let ended = false;
+    const goesOn = () => !ended && history.length < end && !signal.aborted;
     const onResult = (token: number) => {
       history.push(next);
       next = token;
+      ended = token < 0 || sampling.stopTokens.includes(token);
       if (token < 0 || signal.aborted) return;
       speculation?.add(token);
       onToken(token);
@@ -79,21 +93,19 @@ export class Engine {
     const interrupt = () => this.#decoder.interrupt();
     signal.addEventListener("abort", interrupt);
     try {
-      // The first launch is plain, so that the drafter reads the prompt while the kernel runs.
-      let draft: number[] = [];
-      do {
-        signal.throwIfAborted();
-        const launch = { position: history.length, sampling, onResult };
-        const { maxSteps } = this.#decoder;
-        if (draft.length > 0) {
-          const results = await this.#decoder.verify(launch, next, draft);
-          speculation?.record(results);
-        } else {
-          const steps = Math.min(maxSteps, end - history.length);
-          await this.#decoder.run(launch, next, steps, () => speculation?.wantsPause() ?? false);
-        }
-        draft = speculation?.draft(Math.min(maxSteps * VERIFY_TOKENS, end - history.length)) ?? [];
-      } while (history.length < end && next >= 0 && !sampling.stopTokens.includes(next));
+      // The first launch is plain, so that prompt lookup reads the prompt while the kernel runs.
+      let draft: readonly number[] = [];
+      while (goesOn()) {
+        const position = history.length;
+        const launch = { position, sampling, keepsLogits, onResult };
+        if (draft.length > 0) speculation!.record(await this.#verify(launch, next, draft));
+        else await this.#run(launch, next, Math.min(maxSteps, end - position), speculation);
+        const room = Math.min(maxSteps * VERIFY_TOKENS, end - history.length);
+        draft = speculation && goesOn() ? await speculation.draft(room) : [];
+        // A predictor that has just run has taken in the last result itself.
+        if (!this.#decoder.hasPredicted)
+          this.#prefill.follow([next], position, history.length - 1 - position);
+      }
     } finally {
       signal.removeEventListener("abort", interrupt);
     }
@@ -112,9 +124,27 @@ export class Engine {
 
   async logits(request: Request): Promise<Float32Array> {
     await this.prepare(request);
-    await this.decode(request, 1, GREEDY, () => undefined);
+    await this.decode(request, 1, GREEDY, () => undefined, { keepsLogits: true });
     using logits = this.memory.logits.slice(0, 0, this.memory.plan.layout.shape.vocabulary);
     return await logits.readInto(new Float32Array(logits.numel));
+  }
+
+  // These two also give a predictor all of their results but the last.
+
+  async #run(launch: Launch, token: number, steps: number, speculation?: Speculation): Promise<void> {
+    await this.#decoder.run(launch, token, steps, () => speculation?.wantsPause() ?? false);
+    this.#prefill.follow(this.#history.slice(launch.position + 1), launch.position);
+  }
+
+  async #verify(launch: Launch, token: number, draft: readonly number[]): Promise<number> {
+    const results = this.#decoder.verify(launch, token, draft);
+    try {
+      // Those that stand will be the guesses, so there is no need to wait for them.
+      this.#prefill.follow(draft, launch.position);
+    } finally {
+      await results;
+    }
+    return results;
   }
 
   get #isRecurrent(): boolean {
@@ -145,7 +175,7 @@ export class Engine {
       signal.throwIfAborted();
       const chunk = prompt.subarray(history.length, Math.min(end, history.length + length));
       try {
-        this.#prefill.run(chunk, history.length);
+        this.#prefill.run(prompt.subarray(history.length, history.length + chunk.length + 1), history.length);
       } catch (error) {
         this.reset(); // some layers have taken the chunk in
         throw error;

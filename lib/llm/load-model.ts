@@ -78,7 +78,7 @@ async function load(source: string, options: LoadOptions): Promise<Model> {
   const layout = layOut(config, contextOf(config, options.maxContext));
   if (!isLocal) {
     // Gigabytes are fetched only for a model that can run here, and from the commit that the config came from.
-    await prepareGpu(layout, options.device);
+    await prepareGpu([layout], options.device);
     await download(await weightFiles(folder), basename(folder));
   }
 
@@ -87,7 +87,13 @@ async function load(source: string, options: LoadOptions): Promise<Model> {
   try {
     const [first] = sourcesOf(layout).map((tensor) => checkpoint.find(tensor));
     const tokenizer = await Tokenizer.read(folder);
-    const { ops, attend, plan } = await prepareGpu(layout, options.device);
+    // A prediction head only adds speed, so the model runs without one that is incomplete or does not fit.
+    const predicting = layOut(config, layout.shape.attention.context, true);
+    const predicts = config.mayPredict && sourcesOf(predicting).every((source) => checkpoint.has(source));
+    const { ops, attend, plan } = await prepareGpu(
+      predicts ? [predicting, layout] : [layout],
+      options.device,
+    );
     memory = new DeviceMemory(
       plan,
       plan.hasBFloat16 && first!.dtype.name !== "float16" ? "bfloat16" : "float16",
@@ -113,9 +119,9 @@ function contextOf({ maxPositions }: ModelConfig, wanted: number | undefined): n
   return wanted;
 }
 
-async function prepareGpu(layout: Layout, name: DeviceName | undefined) {
+async function prepareGpu(layouts: readonly Layout[], name: DeviceName | undefined) {
   const device = deviceName(resolveGpu(name, "A language model"));
   const { ops } = await getKernel("builtin:megakernel", { backend: device });
   const { run: attend } = await getKernel("builtin:attention", { backend: device });
-  return { ops, attend, plan: planMemory(ops, layout, device) };
+  return { ops, attend, plan: planMemory(ops, layouts, device) };
 }

@@ -2,8 +2,9 @@
 import { Tensor } from "../tensor/tensor.js";
 import { loadFromFile } from "../tensor/transfer.js";
 import type { Checkpoint } from "./checkpoint.js";
-import type { ConstantSource, IndexMap, Layout, Matrix, MatrixSource, Source } from "./layout.js";
+import type { Layout, Matrix } from "./layout.js";
 import { carve, type DeviceMemory } from "./memory.js";
+import type { ConstantSource, IndexMap, MatrixSource, Source } from "./mixers.js";
 import type { Ops } from "./ops.js";
 
 /** Reads under way at once, each into its own part of the workspace. */
@@ -58,7 +59,7 @@ export async function loadWeights(
   };
 
   const constants = new Float32Array(layout.constants.length);
-  constants.set(layout.config.attention.frequencies, layout.frequencies.offset);
+  for (const { values = [], offset } of layout.constants.regions) constants.set(values, offset);
   const loadConstant = async (offset: number, source: ConstantSource) => {
     const { dtype, shape, descriptor, position } = checkpoint.find(source);
     const { place = Number, convert = Number } = source;

@@ -6,12 +6,17 @@ import { countElements, type Shape } from "../tensor/layout.js";
 import { availableMemory, emptyCache } from "../tensor/memory.js";
 import { keep, scope } from "../tensor/scope.js";
 import { Tensor } from "../tensor/tensor.js";
-import { roundUp, type Layout, type Matrix, type Region } from "./layout.js";
+import type { Layout, Matrix, Region } from "./layout.js";
+import { roundUp } from "./mixers.js";
 import type { Ops } from "./ops.js";
 import { VERIFY_TOKENS } from "./speculation.js";
 
 /** Prefill's activations may take this share of the weights' size, which sets how long its chunks are. */
-const WORKSPACE_SHARE = 0.1;
+const PREFILL_SHARE = 0.1;
+/** The workspace grows up to this share to hold the compact copy of the LM head, if the GPU has room. */
+const WORKSPACE_SHARE = 0.13;
+/** The most results of a launch of the decode kernel. */
+export const MAX_RESULTS = 256;
 export const CHUNK_MULTIPLE = 128;
 const MIN_CHUNK = 2 * CHUNK_MULTIPLE;
 const MAX_CHUNK = 32 * CHUNK_MULTIPLE;
@@ -19,66 +24,92 @@ const MAX_CHUNK = 32 * CHUNK_MULTIPLE;
 export interface MemoryPlan {
   readonly layout: Layout;
   readonly device: DeviceName;
+  readonly multiprocessors: number;
   readonly hasBFloat16: boolean;
   /** Whether the GPU has the shared memory to verify drafts. */
   readonly canVerify: boolean;
   /** The most tokens in a chunk of prefill. */
   readonly chunk: number;
+  /** For decoding. */
   readonly scratchBytes: number;
   readonly workspaceBytes: number;
-  readonly totalBytes: number;
 }
 
 /** The widths, in 16-bit elements, of a token's activations in prefill. */
-export function activationWidths({ shape, layers }: Layout) {
+export function activationWidths({ shape, layers: own, predictor }: Layout) {
+  const layers = predictor ? [...own, predictor.layer] : own;
   return {
     residual: 2 * shape.hidden,
     normed: shape.hidden,
-    // The MLP's activations take the place of the first projection's.
-    projected: Math.max(shape.mlp, ...layers.map(({ input }) => input.rows)),
+    // The MLP's activations, and a predictor's second input, take the place of the first projection's.
+    projected: Math.max(shape.mlp, shape.hidden, ...layers.map(({ input }) => input.rows)),
     mixed: Math.max(...layers.map(({ output }) => output.columns)),
   };
 }
 
-/** Sizes a model for a GPU, and refuses one that does not fit. */
-export function planMemory(ops: Ops, layout: Layout, device: DeviceName): MemoryPlan {
-  const { name } = deviceProperties(resolveGpu(device, "A model"));
+/** The lengths of the buffers that every model has. */
+function buffersOf({ weights, constants, state, cache, head, predictor }: Layout) {
+  return {
+    weights: weights.length,
+    cache: cache.length,
+    floats: {
+      constants: constants.length,
+      state: state.length,
+      savedState: state.length,
+      logits: VERIFY_TOKENS * head.rows,
+      bounds: 2 * head.rows,
+      hidden: predictor ? MAX_RESULTS * head.columns : 0,
+    },
+    seen: head.rows,
+  };
+}
+
+function sizeUp(layout: Layout, scratchFor: (tokens: number) => number) {
+  const { weights, cache, floats, seen } = buffersOf(layout);
+  const activationBytes = 2 * sum(Object.values(activationWidths(layout)));
+  const affordable = (2 * weights * PREFILL_SHARE) / (activationBytes + scratchFor(MAX_CHUNK) / MAX_CHUNK);
+  const wanted = Math.min(MAX_CHUNK, layout.shape.attention.context, affordable - CHUNK_MULTIPLE);
+  const chunk = Math.max(MIN_CHUNK, roundUp(wanted, CHUNK_MULTIPLE));
+  const least = roundUp(chunk * activationBytes + scratchFor(chunk), 1024);
+  const roomy = roundUp(Math.min(layout.head.length, 2 * weights * WORKSPACE_SHARE), 1024);
+  const otherBytes = 2 * (weights + cache) + 4 * sum(Object.values(floats)) + seen + scratchFor(0);
+  return [Math.max(least, roomy), least].map((workspaceBytes) => {
+    return { layout, chunk, workspaceBytes, totalBytes: otherBytes + workspaceBytes };
+  });
+}
+
+const sum = (values: number[]) => values.reduce((total, value) => total + value);
+
+/** Sizes the first of a model's layouts that fits on a GPU, and refuses if none does. */
+export function planMemory(ops: Ops, layouts: readonly Layout[], device: DeviceName): MemoryPlan {
+  const { name, multiprocessors } = deviceProperties(resolveGpu(device, "A model"));
+  const { shapeJson, shape, cache } = layouts.at(-1)!;
   using probe = Tensor.empty([1], { device });
-  const scratchFor = (tokens: number) => Number(ops.llm_scratch_bytes(probe, layout.shapeJson, tokens));
-  if (scratchFor(0) < 0) {
+  const scratchFor = (tokens: number) => Number(ops.llm_scratch_bytes(probe, shapeJson, tokens));
+  const scratchBytes = scratchFor(0);
+  if (scratchBytes < 0) {
     throw new KernelError(
       "UNSUPPORTED_MODEL",
       `The model's layers are too wide for the shared memory of ${name}. Use a smaller model or a newer GPU.`,
     );
   }
-  const { weights, constants, state, cache, shape } = layout;
-  const activationBytes = 2 * Object.values(activationWidths(layout)).reduce((sum, width) => sum + width);
-  const affordable =
-    (2 * weights.length * WORKSPACE_SHARE) / (activationBytes + scratchFor(MAX_CHUNK) / MAX_CHUNK);
-  const wanted = Math.min(MAX_CHUNK, shape.attention.context, affordable - CHUNK_MULTIPLE);
-  const chunk = Math.max(MIN_CHUNK, roundUp(wanted, CHUNK_MULTIPLE));
-  const scratchBytes = scratchFor(chunk);
-  const modelBytes =
-    2 * weights.length +
-    4 * (constants.length + 2 * state.length) +
-    (4 * VERIFY_TOKENS + 1) * shape.vocabulary;
-  const workspaceBytes = Math.max(chunk * activationBytes, 4 * (VERIFY_TOKENS - 1) * state.length);
-  const totalBytes = modelBytes + 2 * cache.length + workspaceBytes + scratchBytes;
-
+  const choices = layouts.flatMap((layout) => sizeUp(layout, scratchFor));
   // A model that was dropped without `dispose` may still hold its memory.
-  if (totalBytes > availableMemory(device)) emptyCache(device);
-  if (totalBytes > availableMemory(device)) {
+  if (choices[0]!.totalBytes > availableMemory(device)) emptyCache(device);
+  const available = availableMemory(device);
+  const chosen = choices.find(({ totalBytes }) => totalBytes <= available);
+  if (!chosen) {
     const size = (bytes: number) => `${Math.ceil(bytes / 1e6).toLocaleString("en")} MB`;
     throw new KernelError(
       "OUT_OF_MEMORY",
-      `The model needs ${size(totalBytes)}, of which ${size(2 * cache.length)} are for a context of ` +
-        `${shape.attention.context} tokens, but ${name} has ${size(availableMemory(device))} free. ` +
+      `The model needs ${size(choices.at(-1)!.totalBytes)}, of which ${size(2 * cache.length)} are for a context of ` +
+        `${shape.attention.context} tokens, but ${name} has ${size(available)} free. ` +
         "Lower maxContext, or use a smaller model.",
     );
   }
   const hasBFloat16 = Boolean(ops.llm_has_bfloat16(probe));
-  const canVerify = Boolean(ops.llm_can_verify(probe, layout.shapeJson));
-  return { layout, device, hasBFloat16, canVerify, chunk, scratchBytes, workspaceBytes, totalBytes };
+  const canVerify = Boolean(ops.llm_can_verify(probe, shapeJson));
+  return { ...chosen, device, multiprocessors, hasBFloat16, canVerify, scratchBytes };
 }
 
 export const viewOf = (tensor: Tensor, { offset, length }: Region): Tensor =>
@@ -100,8 +131,17 @@ export class DeviceMemory {
   readonly logits: Tensor;
   readonly seen: Tensor;
   readonly scratch: Tensor;
-  /** Holds the checkpoint's tensors on their way in, and later prefill's activations or a draft's states. */
+  /** Of the rows of the compact head. */
+  readonly bounds: Tensor;
+  /** For a predictor: the model's last hidden state for each token of a launch. */
+  readonly hidden: Tensor;
+  /**
+   * Holds the checkpoint's tensors on their way in. Later it ends with the compact head, and its start is lent out
+   * for prefill's activations.
+   */
   readonly workspace: Tensor;
+  /** How much of the workspace has been written over since the compact head was last made whole. */
+  lentBytes = Infinity;
 
   constructor(
     readonly plan: MemoryPlan,
@@ -109,14 +149,17 @@ export class DeviceMemory {
   ) {
     const { layout, device } = plan;
     const allocate = (length: number, dtype: DType) => this.own(Tensor.empty([length], { dtype, device }));
+    const { weights, cache, floats, seen } = buffersOf(layout);
     try {
-      this.weights = allocate(layout.weights.length, dtype).fill(0);
-      this.cache = allocate(layout.cache.length, dtype);
-      this.constants = allocate(layout.constants.length, "float32");
-      this.state = allocate(layout.state.length, "float32");
-      this.savedState = allocate(layout.state.length, "float32");
-      this.logits = allocate(VERIFY_TOKENS * layout.embedding.rows, "float32");
-      this.seen = allocate(layout.embedding.rows, "uint8");
+      this.weights = allocate(weights, dtype).fill(0);
+      this.cache = allocate(cache, dtype);
+      this.constants = allocate(floats.constants, "float32");
+      this.state = allocate(floats.state, "float32");
+      this.savedState = allocate(floats.savedState, "float32");
+      this.logits = allocate(floats.logits, "float32");
+      this.bounds = allocate(floats.bounds, "float32");
+      this.hidden = allocate(floats.hidden, "float32");
+      this.seen = allocate(seen, "uint8");
       this.scratch = allocate(plan.scratchBytes, "uint8");
       this.workspace = allocate(plan.workspaceBytes, "uint8");
     } catch (error) {
@@ -129,6 +172,10 @@ export class DeviceMemory {
   own(tensor: Tensor): Tensor {
     this.#owned.push(keep(tensor));
     return tensor;
+  }
+
+  lend(bytes: number): void {
+    this.lentBytes = Math.max(this.lentBytes, bytes);
   }
 
   matrix(matrix: Matrix): Tensor {

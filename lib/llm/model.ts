@@ -6,8 +6,6 @@ import type { Engine, Request } from "./engine.js";
 import { streamOf, type Generation, type Summary, type Token } from "./generation.js";
 import { checkTokens, settingsOf, type ChatOptions, type GenerateOptions, type Settings } from "./options.js";
 import { promptTooLong } from "./prompt-limit.js";
-import { PromptLookup } from "./prompt-lookup.js";
-import { Speculation } from "./speculation.js";
 import { TextStream } from "./text-stream.js";
 import type { Message, Tokenizer } from "./tokenizer.js";
 
@@ -177,12 +175,9 @@ export class Model implements Disposable {
     };
 
     const reusedTokens = await this.#engine.prepare(request);
-    const speculation =
-      settings.speculate && this.#engine.memory.plan.canVerify
-        ? new Speculation(new PromptLookup(), prompt)
-        : undefined;
+    const speculation = settings.speculate ? this.#engine.speculation(prompt, sampling) : undefined;
     try {
-      if (count > 0) await this.#engine.decode(request, count, sampling, onToken, speculation);
+      if (count > 0) await this.#engine.decode(request, count, sampling, onToken, { speculation });
     } catch (error) {
       if (error !== STOP_STRING) throw error;
     }

@@ -18,7 +18,7 @@ export interface GenerateOptions {
   stop?: string | readonly string[];
   /** Ends the answer with any of these. By default the model's own; `[]` never stops. */
   stopTokens?: readonly number[];
-  /** Guesses ahead where the text repeats itself, which changes the speed and no token. True by default. */
+  /** Guesses ahead, which changes the speed and no token. True by default. */
   speculate?: boolean;
   signal?: AbortSignal;
 }

@@ -2,15 +2,17 @@
 import type { RunAttention } from "../attention/attention.js";
 import { scope } from "../tensor/scope.js";
 import { Tensor } from "../tensor/tensor.js";
-import { ROW_PADDING, type Layout, type Matrix, type Region } from "./layout.js";
-import { activationWidths, carve, viewOf, type DeviceMemory } from "./memory.js";
+import type { Layout, Matrix, Region } from "./layout.js";
+import { activationWidths, carve, CHUNK_MULTIPLE, viewOf, type DeviceMemory } from "./memory.js";
+import { roundUp, ROW_PADDING } from "./mixers.js";
 import type { Ops } from "./ops.js";
 
-/** A layer's views of the model's memory. */
-function layerViews(memory: DeviceMemory, layer: Layout["layers"][number]) {
+/** The model's memory as the tensors that the ops take. */
+function viewsOf(memory: DeviceMemory) {
+  const { layers, frequencies, embedding, lastNorm, predictor } = memory.plan.layout;
   const matrix = (region: Matrix) => memory.own(memory.matrix(region));
   const constants = (region: Region) => memory.own(viewOf(memory.constants, region));
-  return {
+  const layerViews = (layer: Layout["layers"][number]) => ({
     isDelta: layer.isDelta,
     inputNorm: constants(layer.inputNorm),
     input: matrix(layer.input),
@@ -20,14 +22,69 @@ function layerViews(memory: DeviceMemory, layer: Layout["layers"][number]) {
     mlpNorm: constants(layer.mlpNorm),
     up: matrix(layer.up),
     down: matrix(layer.down),
+  });
+  const join = (input: { norm: Region; matrix: Matrix }) => ({
+    norm: constants(input.norm),
+    matrix: matrix(input.matrix),
+  });
+  return {
+    layers: layers.map(layerViews),
+    frequencies: constants(frequencies),
+    embedding: matrix(embedding),
+    lastNorm: constants(lastNorm),
+    predictor: predictor && {
+      token: join(predictor.token),
+      hidden: join(predictor.hidden),
+      layer: layerViews(predictor.layer),
+    },
   };
 }
 
-type Layer = ReturnType<typeof layerViews>;
+type Views = ReturnType<typeof viewsOf>;
+type Layer = Views["layers"][number];
+type Part = keyof ReturnType<typeof activationWidths>;
+
+/** Lends out the start of the workspace, as matrices with a row for each token. */
+class Activations {
+  readonly #offsets = new Map<string, number>();
+  readonly #views = new Map<string, Tensor>();
+  #end = 0;
+
+  constructor(
+    private readonly memory: DeviceMemory,
+    readonly tokens: number,
+  ) {
+    for (const [part, width] of Object.entries(activationWidths(memory.plan.layout))) {
+      this.#offsets.set(part, this.#take(2 * width * roundUp(tokens, CHUNK_MULTIPLE)));
+    }
+  }
+
+  matrix(part: Part, width = this.memory.plan.layout.shape.hidden): Tensor {
+    const { workspace, dtype } = this.memory;
+    const key = part + width;
+    if (!this.#views.has(key)) {
+      const shape = [this.tokens, width];
+      this.#views.set(
+        key,
+        carve(workspace, this.#offsets.get(part)!, part === "residual" ? "float32" : dtype, shape),
+      );
+    }
+    return this.#views.get(key)!;
+  }
+
+  scratch(bytes: number): Tensor {
+    return carve(this.memory.workspace, this.#take(bytes), "uint8", [bytes]);
+  }
+
+  #take(bytes: number): number {
+    this.memory.lend((this.#end += bytes));
+    return this.#end - bytes;
+  }
+}
 
 export class Prefill {
   readonly #layout: Layout;
-  readonly #layers: Layer[];
+  readonly #views: Views;
 
   constructor(
     private readonly ops: Ops,
@@ -35,63 +92,81 @@ export class Prefill {
     private readonly memory: DeviceMemory,
   ) {
     this.#layout = memory.plan.layout;
-    this.#layers = this.#layout.layers.map((layer) => layerViews(memory, layer));
+    this.#views = viewsOf(memory);
   }
 
-  /** Enqueues one chunk, which starts at `position`. */
+  /** Enqueues one chunk, which starts at `position`. It is all of `tokens` but the last, which only a predictor reads. */
   run(tokens: Int32Array, position: number): void {
     const { ops, memory } = this;
-    const { shape, shapeJson, embedding } = this.#layout;
+    const { shape, shapeJson } = this.#layout;
+    const { layers, embedding, lastNorm, predictor } = this.#views;
     scope(() => {
-      const activation = this.#activations(tokens.length);
-      const residual = activation("residual", shape.hidden);
-      const normed = activation("normed", shape.hidden);
-      const activated = activation("projected", shape.mlp);
-      ops.llm_embed(residual, memory.matrix(embedding), Tensor.from(tokens, { device: memory.plan.device }));
-      for (const layer of this.#layers) {
-        const projected = activation("projected", layer.input.shape[0]!);
-        const mixed = activation("mixed", layer.output.shape[1]!);
-        ops.llm_normalize(normed, residual, layer.inputNorm, shapeJson);
-        ops.llm_project(projected, normed, layer.input);
+      const activations = new Activations(memory, tokens.length - 1);
+      const residual = activations.matrix("residual");
+      const normed = activations.matrix("normed");
+      const activated = activations.matrix("projected", shape.mlp);
+      const scratch = activations.scratch(
+        Number(ops.llm_scratch_bytes(normed, shapeJson, activations.tokens)),
+      );
+      const ids = Tensor.from(tokens, { device: memory.plan.device });
+      ops.llm_embed(residual, embedding, ids.slice(0, 0, activations.tokens));
+      for (const layer of layers) {
+        const projected = this.#project(activations, layer);
+        const mixed = activations.matrix("mixed", layer.output.shape[1]);
         if (layer.isDelta)
-          ops.llm_mix_delta(mixed, layer.memory, memory.scratch, projected, ...layer.constants, shapeJson);
+          ops.llm_mix_delta(mixed, layer.memory, scratch, projected, ...layer.constants, shapeJson);
         else this.#storeKeys(layer, projected, position);
-        // No logits come of these tokens, so the last layer's output would go nowhere.
-        if (layer === this.#layers.at(-1)) break;
+        // No logits come of these tokens, so only a predictor has any use for the last layer's output.
+        if (layer === layers.at(-1) && !predictor) return;
         if (!layer.isDelta) this.#attend(layer, mixed, projected, position);
         ops.llm_project_add(residual, mixed, layer.output);
         ops.llm_normalize(normed, residual, layer.mlpNorm, shapeJson);
         ops.llm_project_swiglu(activated, normed, layer.up);
         ops.llm_project_add(residual, activated, layer.down);
       }
+      ops.llm_normalize(normed, residual, lastNorm, shapeJson);
+      this.#fillPredictor(activations, residual.copyFrom(normed), ids.slice(0, 1), position);
     });
   }
 
-  /** Gives a part of the workspace as a matrix with a row for each token. */
-  #activations(tokens: number) {
-    const { workspace, dtype } = this.memory;
-    const widths = activationWidths(this.#layout);
-    const offsets = new Map<string, number>();
-    let offset = 0;
-    for (const [part, width] of Object.entries(widths)) {
-      offsets.set(part, offset);
-      offset += 2 * width * this.memory.plan.chunk;
-    }
-    const views = new Map<string, Tensor>();
-    return (part: keyof typeof widths, width: number): Tensor => {
-      const key = part + width;
-      if (!views.has(key)) {
-        views.set(
-          key,
-          carve(workspace, offsets.get(part)!, part === "residual" ? "float32" : dtype, [tokens, width]),
-        );
-      }
-      return views.get(key)!;
-    };
+  /** Gives a predictor, if there is one, the `results` of the launch at `position`, from its result `first` on. */
+  follow(results: readonly number[], position: number, first = 0): void {
+    if (!this.#views.predictor || results.length === 0) return;
+    const { hidden, plan } = this.memory;
+    const width = this.#layout.shape.hidden;
+    scope(() => {
+      const states = carve(hidden, first * width, "float32", [results.length, width]);
+      const ids = Tensor.from(Int32Array.from(results), { device: plan.device });
+      this.#fillPredictor(new Activations(this.memory, results.length), states, ids, position + first);
+    });
+  }
+
+  /** A predictor has one layer, so its keys and values need no attention. */
+  #fillPredictor(activations: Activations, states: Tensor, nextIds: Tensor, position: number): void {
+    const { ops } = this;
+    const { shapeJson } = this.#layout;
+    const { token, hidden, layer } = this.#views.predictor!;
+    const residual = activations.matrix("residual");
+    const [normedState, normedToken] = [activations.matrix("normed"), activations.matrix("projected")];
+    ops.llm_normalize(normedState, states, hidden.norm, shapeJson);
+    ops.llm_embed(residual, this.#views.embedding, nextIds);
+    ops.llm_normalize(normedToken, residual, token.norm, shapeJson);
+    ops.llm_project_add(residual.fill(0), normedToken, token.matrix);
+    ops.llm_project_add(residual, normedState, hidden.matrix);
+    this.#storeKeys(layer, this.#project(activations, layer), position);
+  }
+
+  /** A layer's first norm and projection. */
+  #project(activations: Activations, layer: Layer): Tensor {
+    const normed = activations.matrix("normed");
+    const projected = activations.matrix("projected", layer.input.shape[0]);
+    this.ops.llm_normalize(normed, activations.matrix("residual"), layer.inputNorm, this.#layout.shapeJson);
+    this.ops.llm_project(projected, normed, layer.input);
+    return projected;
   }
 
   #storeKeys(layer: Layer, projected: Tensor, position: number): void {
-    const frequencies = viewOf(this.memory.constants, this.#layout.frequencies);
+    const { frequencies } = this.#views;
     const { shapeJson } = this.#layout;
     this.ops.llm_prepare_attention(
       projected,

@@ -4,16 +4,27 @@
 export const VERIFY_TOKENS = 4;
 const MAX_DRAFT = 32 * VERIFY_TOKENS - 1;
 
-/** Leaving plain decoding and coming back costs one or two steps, so a draft has paid once it saves more. */
-const PAYING_TOKENS = 3;
-/** The plain tokens after a draft that did not pay. They double with each such draft in a row. */
-const MIN_REST = 16;
+// Costs and credit are in plain steps.
+const VERIFY_COST = 1.3;
+const LAUNCH_COST = 0.5;
+const FIRST_CREDIT = 2;
+const MAX_CREDIT = 8;
+/** The tokens that a drafter sits out once its credit is spent. They double until a draft pays. */
+const MIN_REST = 8;
 const MAX_REST = 128;
 
-/** A source of guesses for one answer. */
+export interface Draft {
+  readonly guesses: readonly number[];
+  /** The time that making it took, in plain steps. */
+  readonly cost: number;
+}
+
+/** A source of guesses for one answer. `tokens` is the text so far, which only grows from call to call. */
 export interface Drafter {
-  /** Up to `count` tokens that may follow `tokens`, which only grows from call to call. */
-  propose(tokens: readonly number[], count: number): number[];
+  /** Asked while the kernel runs, so it must be quick and leave the GPU alone. */
+  hasGuess(tokens: readonly number[]): boolean;
+  /** Up to `count` tokens that may follow. */
+  propose(tokens: readonly number[], count: number): Draft | Promise<Draft>;
 }
 
 export interface DraftCounts {
@@ -22,18 +33,40 @@ export interface DraftCounts {
   readonly acceptedTokens: number;
 }
 
+/** The time that a drafter has saved lately, which it may spend on wrong guesses. */
+class Account {
+  #credit = FIRST_CREDIT;
+  #rest = 0;
+  #restsUntil = 0;
+
+  constructor(readonly drafter: Drafter) {}
+
+  isReady(tokens: readonly number[]): boolean {
+    return tokens.length >= this.#restsUntil && this.drafter.hasGuess(tokens);
+  }
+
+  book(saved: number, position: number): void {
+    this.#credit = Math.min(MAX_CREDIT, this.#credit + saved);
+    if (saved > 0) this.#rest = 0;
+    if (this.#credit >= 0) return;
+    this.#credit = 0;
+    this.#rest = Math.min(MAX_REST, Math.max(MIN_REST, 2 * this.#rest));
+    this.#restsUntil = position + this.#rest;
+  }
+}
+
 export class Speculation implements DraftCounts {
   draftedTokens = 0;
   acceptedTokens = 0;
   readonly #tokens: number[];
-  #rest = 0;
-  #restsUntil = 0;
-  #pausing = false;
+  readonly #accounts: Account[];
+  /** Who made the launch pause, and who made the last draft. */
+  #pausing: Account | undefined;
+  #last: { account: Account; cost: number } | undefined;
 
-  constructor(
-    private readonly drafter: Drafter,
-    prompt: Int32Array,
-  ) {
+  /** Earlier drafters go first. */
+  constructor(drafters: readonly Drafter[], prompt: Int32Array) {
+    this.#accounts = drafters.map((drafter) => new Account(drafter));
     this.#tokens = [...prompt];
   }
 
@@ -43,16 +76,21 @@ export class Speculation implements DraftCounts {
 
   /** Whether plain decoding should make way for a draft. */
   wantsPause(): boolean {
-    return (this.#pausing ||= this.#propose(VERIFY_TOKENS).length > 0);
+    return (this.#pausing ??= this.#ready()) !== undefined;
   }
 
-  /** Guesses for a launch of at most `room` results, or none. */
-  draft(room: number): number[] {
-    const draft = this.#propose(room);
-    // The kernel ran on for a token or more, and the draft may be gone.
-    if (this.#pausing && draft.length === 0) this.record(0);
-    this.#pausing = false;
-    return draft;
+  /** Guesses for a launch of at most `room` results, or none. With the last known token, they fill whole steps. */
+  async draft(room: number): Promise<readonly number[]> {
+    const account = room >= VERIFY_TOKENS ? this.#ready() : undefined;
+    // The kernel ran on for a token or more, and the guess may be gone.
+    if (!account) this.#pausing?.book(-LAUNCH_COST, this.#tokens.length);
+    this.#pausing = undefined;
+    if (!account) return [];
+    const { guesses, cost } = await account.drafter.propose(this.#tokens, Math.min(MAX_DRAFT, room - 1));
+    this.#last = { account, cost };
+    const steps = Math.floor((1 + guesses.length) / VERIFY_TOKENS);
+    if (steps === 0) this.record(0);
+    return guesses.slice(0, Math.max(0, steps * VERIFY_TOKENS - 1));
   }
 
   /** Follows the launch of a draft. */
@@ -60,15 +98,11 @@ export class Speculation implements DraftCounts {
     const steps = Math.ceil(results / VERIFY_TOKENS);
     this.draftedTokens += steps * (VERIFY_TOKENS - 1);
     this.acceptedTokens += results - steps;
-    this.#rest =
-      results - steps >= PAYING_TOKENS ? 0 : Math.min(MAX_REST, Math.max(MIN_REST, 2 * this.#rest));
-    this.#restsUntil = this.#tokens.length + this.#rest;
+    const { account, cost } = this.#last!;
+    account.book(results - steps * VERIFY_COST - LAUNCH_COST - cost, this.#tokens.length);
   }
 
-  /** With the last known token, the guesses fill whole steps. */
-  #propose(room: number): number[] {
-    if (room < VERIFY_TOKENS || this.#tokens.length < this.#restsUntil) return [];
-    const draft = this.drafter.propose(this.#tokens, Math.min(MAX_DRAFT, room - 1));
-    return draft.slice(0, Math.max(0, draft.length - ((draft.length + 1) % VERIFY_TOKENS)));
+  #ready(): Account | undefined {
+    return this.#accounts.find((account) => account.isReady(this.#tokens));
   }
 }

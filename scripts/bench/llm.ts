@@ -79,8 +79,8 @@ async function benchmark(name: Name): Promise<Row[]> {
     rows.push({ work, ours, unit, ...TARGETS[work], ...rest });
   };
   const config = await readConfig(folder);
-  const bytesAt = (context: number) => {
-    const { weights, cache, state } = layOut(config, context);
+  const bytesAt = (context: number, withPredictor = false) => {
+    const { weights, cache, state } = layOut(config, context, withPredictor);
     // A step reads the state and writes it, and memory holds it and a saved copy.
     return 2 * (weights.length + cache.length) + 8 * state.length;
   };
@@ -104,7 +104,8 @@ async function benchmark(name: Name): Promise<Row[]> {
   }
   add(
     "memory over weights and cache",
-    100 * ((memoryStats().liveBytes + memoryStats().cachedBytes) / bytesAt(maxContext) - 1),
+    100 *
+      ((memoryStats().liveBytes + memoryStats().cachedBytes) / bytesAt(maxContext, config.mayPredict) - 1),
     "%",
     { bound: 15 },
   );

@@ -1,6 +1,7 @@
 // `npm run bench -- speculation`: the cost of a step that verifies, on random weights, and the gain on the trained
 // chat model in the folder NODE_KERNELS_TEST_MODEL. With that set, the argument `trained` leaves the first out.
 import { loadModel, type Generation, type Model } from "node-kernels/llm";
+import { Predictor } from "../../lib/llm/predictor.js";
 import { PromptLookup } from "../../lib/llm/prompt-lookup.js";
 import { VERIFY_TOKENS } from "../../lib/llm/speculation.js";
 import { median, report, requireGpu, type Row } from "./harness.js";
@@ -9,6 +10,7 @@ import { randomTokens } from "./support/random-model.js";
 import { FREE_TASKS, REPEATING_TASKS } from "./support/tasks.js";
 
 const ROUNDS = 3;
+const STEP_TOKENS = 256;
 
 /** Times the tokens after the first, without drafts and with them in turn. */
 async function compare(model: Model, generate: (speculate: boolean) => Generation) {
@@ -27,26 +29,40 @@ async function compare(model: Model, generate: (speculate: boolean) => Generatio
   return { ...timed[ROUNDS >> 1]!.drafted, plainMs: median(timed.map(({ plain }) => plain.generateMs)) };
 }
 
-/** Replaces the drafter for good, so it comes last. */
+const predict = Reflect.get(Predictor.prototype, "propose");
+
+/**
+ * Times steps whose guesses are all right, which it arranges by replacing the drafters for good. With a
+ * `predictedVocabulary`, the prediction head runs before each step, among that many tokens.
+ */
 async function stepCost(
   name: Parameters<typeof folderOfShape>[0],
   length: number,
-  bound?: number,
+  { bound, predictedVocabulary }: { bound?: number; predictedVocabulary?: number } = {},
 ): Promise<Row> {
-  using model = await loadModel(await folderOfShape(name), { maxContext: length + 256 });
-  const options = { maxTokens: 256, stopTokens: [], speculate: false };
+  using model = await loadModel(await folderOfShape(name), { maxContext: length + STEP_TOKENS });
+  const options = { maxTokens: STEP_TOKENS, stopTokens: [], speculate: false };
   const prompt = randomTokens(length, model.vocabularySize);
   const text = [...prompt];
   for await (const { id } of model.generate(prompt, options)) text.push(id);
-  // Drafts that are always right make nearly every step one that verifies.
-  PromptLookup.prototype.propose = (tokens, count) => text.slice(tokens.length, tokens.length + count);
+  const truth = ({ length }: readonly number[], count: number) => ({
+    guesses: text.slice(length, length + count),
+    cost: 0,
+  });
+  PromptLookup.prototype.hasGuess = () => !predictedVocabulary;
+  PromptLookup.prototype.propose = truth;
+  Predictor.prototype.propose = async function (tokens) {
+    await predict.call(this, Array<number>(tokens.length).fill(predictedVocabulary! - 1));
+    return truth(tokens, VERIFY_TOKENS - 1);
+  };
   const result = await compare(model, (speculate) => model.generate(prompt, { ...options, speculate }));
   const plainStep = result.plainMs / (result.generatedTokens - 1);
   const steps = result.draftedTokens / (VERIFY_TOKENS - 1);
   const plainSteps = result.generatedTokens - 1 - result.acceptedTokens - steps;
   const ours = (result.generateMs / plainStep - plainSteps) / steps;
+  const drafting = predictedVocabulary ? `, predicted among ${predictedVocabulary}` : "";
   return {
-    work: `${name}: a step of ${VERIFY_TOKENS} tokens after ${length}`,
+    work: `${name}: a step of ${VERIFY_TOKENS} tokens after ${length}${drafting}`,
     ours,
     unit: "plain steps",
     bound,
@@ -79,8 +95,10 @@ const rows = trained ? await gains(trained) : [];
 if (!trained) console.log("Set NODE_KERNELS_TEST_MODEL for the rows that need trained weights.");
 if (process.argv[2] !== "trained") {
   rows.push(
-    await stepCost("Qwen3.5-0.8B", 520, 1.3),
+    await stepCost("Qwen3.5-0.8B", 520, { bound: 1.3 }),
     await stepCost("Qwen3.5-0.8B", 8192),
+    await stepCost("Qwen3.5-0.8B", 520, { predictedVocabulary: 32_768 }),
+    await stepCost("Qwen3.5-0.8B", 520, { predictedVocabulary: 248_320 }),
     await stepCost("SmolLM2-135M", 520),
   );
 }

@@ -104,9 +104,9 @@ export const CASES = [
   },
 ];
 
-/** Runs reference.py on the last `positions` of `tokens`. Results are kept under build/, by `identity`. */
-export async function referenceFor(folder: string, identity: unknown, tokens: number[], positions: number) {
-  const request = JSON.stringify({ tokens, positions });
+/** Runs reference.py, which says what is `wanted`. Results are kept under build/, by `identity`. */
+export async function referenceFor(folder: string, identity: unknown, tokens: number[], wanted: object) {
+  const request = JSON.stringify({ tokens, ...wanted });
   const script = join(projectRoot, "test/llm/reference.py");
   const key = createHash("sha256").update(JSON.stringify([identity, request, readFileSync(script, "utf8")]));
   const output = join(projectRoot, "build/llm-references", key.digest("hex").slice(0, 16));
@@ -124,7 +124,7 @@ export async function prepareCase(folder: string, { config, prompt, dtype, shard
   await writeRandomModel(folder, config, { dtype, shards });
   const generator = readFileSync(join(projectRoot, "scripts/bench/support/random-model.ts"), "utf8");
   const tokens = randomTokens(prompt + STEPS, (config.text_config ?? config).vocab_size);
-  return referenceFor(folder, [config, dtype, generator], tokens, STEPS + 1);
+  return referenceFor(folder, [config, dtype, generator], tokens, { positions: STEPS + 1 });
 }
 
 export const hasTransformers = () =>

@@ -5,6 +5,7 @@ import { loadModel } from "node-kernels/llm";
 import { describe, expect, test } from "vitest";
 import { readConfig } from "../../lib/llm/config.js";
 import { layOut } from "../../lib/llm/layout.js";
+import { sourcesOf } from "../../lib/llm/load-weights.js";
 import { settingsOf } from "../../lib/llm/options.js";
 import { llama, MODEL_SHAPES } from "../../scripts/bench/support/model-shapes.js";
 import { writeRandomModel } from "../../scripts/bench/support/random-model.js";
@@ -55,10 +56,13 @@ describe("config.json", () => {
     expect((await readConfig(path)).stopTokens).toEqual([5, 6, 7]);
   });
 
-  test("of Qwen3.5-0.8B accounts for the parameters of its language model", async () => {
-    const { weights, constants } = layOut(await readConfig(withConfig(MODEL_SHAPES["Qwen3.5-0.8B"])), 1);
-    const sources = [...weights.regions, ...constants.regions].flatMap((region) => region.sources);
-    expect(sources.reduce((sum, { shape }) => sum + shape.reduce((a, b) => a * b), 0)).toBe(752_393_024);
+  test("of Qwen3.5-0.8B accounts for the parameters of its language model and prediction head", async () => {
+    const config = await readConfig(withConfig(MODEL_SHAPES["Qwen3.5-0.8B"]));
+    const count = (sources) => sources.reduce((sum, { shape }) => sum + shape.reduce((a, b) => a * b), 0);
+    expect(count(sourcesOf(layOut(config, 1)))).toBe(752_393_024);
+    const named = new Map(sourcesOf(layOut(config, 1, true)).map((source) => [source.name, source]));
+    const predictor = [...named.values()].filter(({ name }) => name.startsWith("mtp."));
+    expect([predictor.length, count(predictor)]).toEqual([15, 20_452_864]);
   });
 });
 

@@ -57,7 +57,9 @@ describeGpu("a trained model", () => {
         const options = { maxTokens: STEPS, stopTokens: [], temperature: 0.7, topP: 0.9, seed: 1 };
         const { ids, text } = await collect(model.generate(prompt, options));
         const tokens = [...prompt, ...ids];
-        const { logits, bfloat16Errors } = await referenceFor(folder, randomUUID(), tokens, STEPS + 1);
+        const { logits, bfloat16Errors } = await referenceFor(folder, randomUUID(), tokens, {
+          positions: STEPS + 1,
+        });
         model.reset();
         const errors = [];
         for (let step = 0; step <= STEPS; step++) {

@@ -1,5 +1,5 @@
 import { loadModel } from "node-kernels/llm";
-import { afterAll, beforeAll, expect, test } from "vitest";
+import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { writeRandomModel } from "../../scripts/bench/support/random-model.js";
 import { describeGpu } from "../support/gpu.js";
 import { collect, tinyLlama, useFolders } from "./models.js";
@@ -19,6 +19,12 @@ function probabilities(logits: Float32Array, { temperature = 1, topK = Infinity,
 }
 
 describeGpu("sampling", () => {
+  describe("with the likeliest tokens scattered", () => testDistributions(0));
+  // More of them than a block's shortlist holds.
+  describe("with seven of the likeliest tokens side by side", () => testDistributions(7));
+});
+
+function testDistributions(neighbours: number) {
   const folder = useFolders();
   let model, logits;
   beforeAll(async () => {
@@ -28,6 +34,8 @@ describeGpu("sampling", () => {
         const key = `model.${name}.weight`;
         tensors[key] = tensors[key].clone().fill(name === "embed_tokens" ? 1 : 0);
       }
+      const head = (tensors["lm_head.weight"] = tensors["lm_head.weight"].clone());
+      for (let row = 0; row < neighbours; row++) head.select(0, 800 + row).fill(0.05 + row / 1000);
     };
     const path = await writeRandomModel(
       folder(),
@@ -65,4 +73,4 @@ describeGpu("sampling", () => {
     }
     expect(statistic).toBeLessThan(cells + 5 * Math.sqrt(2 * cells));
   });
-});
+}

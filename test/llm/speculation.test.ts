@@ -1,6 +1,7 @@
 import fc from "fast-check";
 import { loadModel } from "node-kernels/llm";
 import { afterAll, afterEach, beforeAll, describe, expect, test, vi } from "vitest";
+import * as compactHead from "../../lib/llm/compact-head.js";
 import { Decoder } from "../../lib/llm/decoder.js";
 import { PromptLookup } from "../../lib/llm/prompt-lookup.js";
 import { Speculation } from "../../lib/llm/speculation.js";
@@ -10,7 +11,8 @@ import { CASES } from "./cases.js";
 import { collect, failure, tinyHybrid, useFolders } from "./models.js";
 
 describe("prompt lookup", () => {
-  const propose = (tokens: number[], count: number) => new PromptLookup().propose(tokens, count);
+  const propose = (tokens: number[], count: number, lookup = new PromptLookup()) =>
+    lookup.hasGuess(tokens) ? lookup.propose(tokens, count).guesses : [];
 
   test("continues the longest match, and past the end of the text", () => {
     expect(propose([9, 1, 2, 3, 4, 5, 8, 1, 2, 3, 4, 6, 9, 1, 2, 3, 4], 2)).toEqual([5, 8]);
@@ -18,16 +20,24 @@ describe("prompt lookup", () => {
     expect(propose([0, 0, 0], 3)).toEqual([]);
   });
 
+  test("takes a copy up again one token after an edit", () => {
+    const [lookup, text] = [new PromptLookup(), [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 1, 2, 3]];
+    expect(propose(text, 5, lookup)).toEqual([4, 5, 6, 7, 8]);
+    text.push(4, 5, 6, 50, 51);
+    expect(propose(text, 2, lookup)).toEqual([]);
+    text.push(9);
+    expect(propose(text, 2, lookup)).toEqual([10, 11]);
+    expect(propose(text, 2)).toEqual([]);
+  });
+
   test("guesses just when the last three tokens have come before, however the text arrived", () => {
     const property = fc.property(fc.array(fc.nat(2), { maxLength: 80, size: "max" }), (text) => {
       const lookup = new PromptLookup();
       for (let length = 1; length <= text.length; length++) {
         const tokens = text.slice(0, length);
-        const draft = lookup.propose(tokens, 1);
-        expect(draft).toEqual(propose(tokens, 1));
-        const end = tokens.slice(-3).join("");
+        const [draft, end] = [propose(tokens, 1), tokens.slice(-3).join("")];
+        expect(lookup.hasGuess(tokens)).toBe(tokens.slice(0, -1).join("").includes(end));
         if (draft.length > 0) expect(tokens.join("")).toContain(end + draft[0]);
-        else expect(tokens.slice(0, -1).join("")).not.toContain(end);
       }
     });
     fc.assert(property, { seed: 1, numRuns: 30 });
@@ -35,48 +45,85 @@ describe("prompt lookup", () => {
 });
 
 describe("speculation", () => {
-  const eager = () => new Speculation({ propose: (_, count) => Array(count).fill(1) }, Int32Array.of(1));
+  const always = (token: number, cost = 0) => ({
+    hasGuess: () => true,
+    propose: (_, count) => ({ guesses: Array(count).fill(token), cost }),
+  });
+  const speculate = (...drafters) => new Speculation(drafters, Int32Array.of(1));
 
-  test("drafts whole steps that fit", () => {
-    expect([0, 3, 4, 7, 8, 1000].map((room) => eager().draft(room).length)).toEqual([0, 0, 3, 3, 7, 127]);
+  /** The plain tokens that go before each draft, given how many results each has. */
+  async function restsBefore(speculation: Speculation, outcomes: number[]) {
+    const rests = [];
+    for (const results of outcomes) {
+      let rest = 0;
+      for (; (await speculation.draft(4)).length === 0; rest++) speculation.add(1);
+      rests.push(rest);
+      speculation.record(results);
+    }
+    return rests;
+  }
+
+  test("drafts whole steps that fit", async () => {
+    const drafts = await Promise.all([0, 3, 4, 7, 8, 1000].map((room) => speculate(always(1)).draft(room)));
+    expect(drafts.map(({ length }) => length)).toEqual([0, 0, 3, 3, 7, 127]);
   });
 
-  test("rests longer after each draft that does not pay, and not after one that does", () => {
-    const speculation = eager();
-    const rests = [1, 3, 1, 1, 1, 6, 1].map((results) => {
-      speculation.record(results);
-      let rest = 0;
-      for (; speculation.draft(4).length === 0; rest++) speculation.add(1);
-      return rest;
-    });
-    expect(rests).toEqual([16, 32, 64, 128, 128, 0, 16]);
-    expect(speculation).toMatchObject({ draftedTokens: 24, acceptedTokens: 6 });
+  test("rests ever longer once wrong guesses have spent what right ones saved", async () => {
+    const speculation = speculate(always(1));
+    expect(await restsBefore(speculation, Array(9).fill(1))).toEqual([0, 0, 0, 8, 16, 32, 64, 128, 128]);
+    expect(await restsBefore(speculation, [4, 1, 1, 1, 1])).toEqual([128, 0, 0, 0, 8]);
+    expect(speculation).toMatchObject({ draftedTokens: 42, acceptedTokens: 3 });
+  });
+
+  test("counts the cost of making a draft, and turns to the next drafter meanwhile", async () => {
+    const speculation = speculate(always(1, 5), always(2));
+    expect(await speculation.draft(4)).toEqual([1, 1, 1]);
+    speculation.record(4);
+    expect(await speculation.draft(4)).toEqual([2, 2, 2]);
   });
 });
 
+const { canScreen } = compactHead;
 const runPlainly = Decoder.prototype.run;
 const ANSWER = 300;
-/** Every place in a step, and past the end of a draft. No two short drafts in a row, so that rests are short. */
+/** Every place in a step, and past the end of a draft. */
 const WRONG_GUESSES = [4, 5, 0, 6, 1, 7, 2, 3, 70, 12, 200];
 const SAMPLED = { temperature: 1, seed: 3 };
 
 /** Drafts `text`, with a wrong guess at irregular places. */
-function draftFrom(text: number[]) {
+function draftFrom(text: number[], spoil = (token: number) => Number(token === 0)) {
+  // Even a small head is screened, so that its rows are chosen for four tokens at once.
+  vi.spyOn(compactHead, "canScreen").mockImplementation((sampling, plan) =>
+    canScreen(sampling, { ...plan, layout: { head: { length: Infinity } } }),
+  );
   // A tiny model may finish a long launch before it can be paused.
   vi.spyOn(Decoder.prototype, "run").mockImplementation(function (launch, token, steps, wantsPause) {
     return runPlainly.call(this, launch, token, Math.min(steps, 20), wantsPause);
   });
   let launches = 0;
+  vi.spyOn(PromptLookup.prototype, "hasGuess").mockReturnValue(true);
   vi.spyOn(PromptLookup.prototype, "propose").mockImplementation((tokens, count) => {
     const draft = text.slice(tokens.length, tokens.length + count);
-    const wrong = count > 3 ? WRONG_GUESSES[launches++ % WRONG_GUESSES.length] : count;
-    return draft.map((token, index) => (index === wrong ? Number(token === 0) : token));
+    const wrong = WRONG_GUESSES[launches++ % WRONG_GUESSES.length];
+    return { guesses: draft.map((token, index) => (index === wrong ? spoil(token) : token)), cost: 0 };
   });
 }
 
 describeGpu("speculative decoding", () => {
   const folder = useFolders();
   afterEach(() => vi.restoreAllMocks());
+
+  test("goes on after a wrong guess whose values are not finite", async () => {
+    const [embedding, bad] = ["model.language_model.embed_tokens.weight", 299];
+    const edit = (tensors) => (tensors[embedding] = tensors[embedding].clone()).select(0, bad).fill(Infinity);
+    using model = await loadModel(await writeRandomModel(folder(), tinyHybrid(), { edit, dtype: "float16" }));
+    const options = { ...SAMPLED, maxTokens: 100, stopTokens: [bad] };
+    const plain = await collect(model.generate([1], { ...options, speculate: false }));
+    draftFrom([1, ...plain.ids], () => bad);
+    const drafted = await collect(model.generate([1], options));
+    expect(drafted.ids).toEqual(plain.ids);
+    expect(drafted.draftedTokens).toBeGreaterThan(drafted.acceptedTokens + 6);
+  });
 
   const tiny = { name: "a tiny hybrid", prompt: 40, config: tinyHybrid() };
   describe.each([tiny, ...CASES.filter(({ name }) => /small|0\.8B|4B/.test(name))])(

@@ -42,6 +42,7 @@ export function qwen35(changes: Partial<TextConfig> = {}): Config {
     linear_key_head_dim: 128,
     linear_value_head_dim: 128,
     linear_conv_kernel_dim: 4,
+    mtp_num_hidden_layers: 1,
     max_position_embeddings: 262144,
     rope_parameters: {
       rope_type: "default",

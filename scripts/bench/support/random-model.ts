@@ -61,12 +61,20 @@ function recipesOf(config: Config): Record<string, Recipe> {
     [`${prefix}embed_tokens.weight`]: matrix(text.vocab_size),
     [`${prefix}norm.weight`]: norm(hidden),
     ...(!config.tie_word_embeddings && { "lm_head.weight": matrix(text.vocab_size) }),
-    ...(hybrid && { "mtp.fc.weight": matrix(hidden, 2 * hidden) }),
   };
-  for (let layer = 0; layer < text.num_hidden_layers; layer++) {
-    const mixer = text.layer_types?.[layer] === "linear_attention" ? delta : attention;
-    for (const [name, recipe] of Object.entries({ ...common, ...mixer }))
-      recipes[`${prefix}layers.${layer}.${name}`] = recipe;
+  const addLayer = (name: string, mixer: Record<string, Recipe>) => {
+    for (const [part, recipe] of Object.entries({ ...common, ...mixer })) recipes[`${name}.${part}`] = recipe;
+  };
+  for (let layer = 0; layer < text.num_hidden_layers; layer++)
+    addLayer(
+      `${prefix}layers.${layer}`,
+      text.layer_types?.[layer] === "linear_attention" ? delta : attention,
+    );
+  if (text.mtp_num_hidden_layers) {
+    recipes["mtp.fc.weight"] = matrix(hidden, 2 * hidden);
+    for (const name of ["pre_fc_norm_embedding", "pre_fc_norm_hidden", "norm"])
+      recipes[`mtp.${name}.weight`] = norm(hidden);
+    addLayer("mtp.layers.0", attention);
   }
   return recipes;
 }
