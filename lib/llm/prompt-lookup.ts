@@ -1,7 +1,9 @@
 import type { Draft, Drafter } from "./speculation.js";
 
-/** A draft needs the last this many tokens to have come before. */
+/** A draft needs the last this many tokens to have come before, or fewer for a while after a copy. */
+const FIRST_MATCH = 5;
 const MIN_MATCH = 3;
+const COPYING_TOKENS = 64;
 /** These bound the work for each token. */
 const MAX_MATCH = 32;
 const MAX_CANDIDATES = 16;
@@ -38,14 +40,15 @@ export class PromptLookup implements Drafter {
   #find(tokens: readonly number[]): number {
     this.#index(tokens);
     this.#noteBreak(tokens);
-    let [source, best] = [0, MIN_MATCH - 1];
+    const sinceCopy = tokens.length - this.#broken.at;
+    let [source, best] = [0, (sinceCopy <= COPYING_TOKENS ? MIN_MATCH : FIRST_MATCH) - 1];
     const consider = (end: number, bonus: number) => {
       let length = 0;
       while (length < MAX_MATCH && tokens[end - 1 - length] === tokens[tokens.length - 1 - length]) length++;
       if (length + bonus > best) [source, best] = [end, length + bonus];
     };
     // Just after an edit, and near it, one token is match enough.
-    if (tokens.length - this.#broken.at <= MAX_EDIT) {
+    if (sinceCopy <= MAX_EDIT) {
       const limit = Math.min(tokens.length, this.#broken.source + MAX_EDIT);
       for (let end = this.#broken.source; end < limit; end++) consider(end, MIN_MATCH - 1);
     }

@@ -7,6 +7,7 @@ const MAX_DRAFT = 32 * VERIFY_TOKENS - 1;
 // Costs and credit are in plain steps.
 const VERIFY_COST = 1.3;
 const LAUNCH_COST = 0.5;
+const PAUSE_COST = 1;
 const FIRST_CREDIT = 2;
 const MAX_CREDIT = 8;
 /** The tokens that a drafter sits out once its credit is spent. They double until a draft pays. */
@@ -83,7 +84,7 @@ export class Speculation implements DraftCounts {
   async draft(room: number): Promise<readonly number[]> {
     const account = room >= VERIFY_TOKENS ? this.#ready() : undefined;
     // The kernel ran on for a token or more, and the guess may be gone.
-    if (!account) this.#pausing?.book(-LAUNCH_COST, this.#tokens.length);
+    if (!account) this.#pausing?.book(-PAUSE_COST, this.#tokens.length);
     this.#pausing = undefined;
     if (!account) return [];
     const { guesses, cost } = await account.drafter.propose(this.#tokens, Math.min(MAX_DRAFT, room - 1));

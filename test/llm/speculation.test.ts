@@ -15,27 +15,27 @@ describe("prompt lookup", () => {
     lookup.hasGuess(tokens) ? lookup.propose(tokens, count).guesses : [];
 
   test("continues the longest match, and past the end of the text", () => {
-    expect(propose([9, 1, 2, 3, 4, 5, 8, 1, 2, 3, 4, 6, 9, 1, 2, 3, 4], 2)).toEqual([5, 8]);
-    expect(propose([1, 2, 1, 2, 1, 2], 5)).toEqual([1, 2, 1, 2, 1]);
-    expect(propose([0, 0, 0], 3)).toEqual([]);
+    expect(propose([9, 0, 1, 2, 3, 4, 5, 8, 0, 1, 2, 3, 4, 6, 9, 0, 1, 2, 3, 4], 2)).toEqual([5, 8]);
+    expect(propose([1, 2, 1, 2, 1, 2, 1, 2], 5)).toEqual([1, 2, 1, 2, 1]);
+    expect(propose([0, 0, 0, 0, 0], 3)).toEqual([]);
   });
 
   test("takes a copy up again one token after an edit", () => {
-    const [lookup, text] = [new PromptLookup(), [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 1, 2, 3]];
-    expect(propose(text, 5, lookup)).toEqual([4, 5, 6, 7, 8]);
-    text.push(4, 5, 6, 50, 51);
+    const [lookup, text] = [new PromptLookup(), [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 1, 2, 3, 4, 5]];
+    expect(propose(text, 5, lookup)).toEqual([6, 7, 8, 9, 10]);
+    text.push(6, 7, 8, 50, 51);
     expect(propose(text, 2, lookup)).toEqual([]);
-    text.push(9);
-    expect(propose(text, 2, lookup)).toEqual([10, 11]);
+    text.push(11);
+    expect(propose(text, 2, lookup)).toEqual([12, 13]);
     expect(propose(text, 2)).toEqual([]);
   });
 
-  test("guesses just when the last three tokens have come before, however the text arrived", () => {
-    const property = fc.property(fc.array(fc.nat(2), { maxLength: 80, size: "max" }), (text) => {
+  test("first guesses just when the last five tokens have come before, however the text arrived", () => {
+    const property = fc.property(fc.array(fc.nat(1), { maxLength: 40, size: "max" }), (text) => {
       const lookup = new PromptLookup();
       for (let length = 1; length <= text.length; length++) {
         const tokens = text.slice(0, length);
-        const [draft, end] = [propose(tokens, 1), tokens.slice(-3).join("")];
+        const [draft, end] = [propose(tokens, 1), tokens.slice(-5).join("")];
         expect(lookup.hasGuess(tokens)).toBe(tokens.slice(0, -1).join("").includes(end));
         if (draft.length > 0) expect(tokens.join("")).toContain(end + draft[0]);
       }
