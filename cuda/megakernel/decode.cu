@@ -26,8 +26,7 @@ static_assert(kMaxStopTokens == kWarpSize);
 constexpr int kThreads = kWorkers + kWriterWarps * kWarpSize;
 
 // How much each block asks of memory at once. Workers' polls queue behind it, so more is slower wherever they
-// hand over: on an H100 a step of Qwen3.5-0.8B takes 560 us with two pieces under way, 615 with three and 633
-// with four.
+// hand over: on an H100 a step of Qwen3.5-0.8B is a tenth slower with three pieces under way than with two.
 constexpr int kLayerBytesInFlight = 32 << 10;
 constexpr int kHeadBytesInFlight = 64 << 10;
 
@@ -182,6 +181,9 @@ int64_t scratch_bytes(const DecodePlan& plan, int tokens) {
   return (int64_t{tokens} * plan.token_words + journals) * sizeof(uint32_t);
 }
 
+// The 64 KiB of sm_75 have just enough room for layers 8,192 wide, such as those of Llama-3.2-1B.
+static_assert(sizeof(DecodeShared<1>) + 8192 * 2 + 2 * kSlotStride <= 64 << 10);
+
 template <int Tokens>
 cudaError_t plan_ring(DecodePlan& plan, const DeviceTraits& device) {
   int widest = 0;
@@ -211,6 +213,23 @@ void plan_heads(DecodePlan& plan, int tokens) {
   if (delta.key_heads > 0) plan.value_heads_per_key_head = Divisor(delta.value_heads / delta.key_heads);
 }
 
+/// The last answer is kept, since a draft makes a launch of every few tokens.
+template <auto Kernel>
+cudaError_t count_resident_blocks(const DeviceTraits& device, int shared_bytes, int* blocks) {
+  thread_local std::pair<int, int> question{-1, 0};
+  thread_local int resident = 0;
+  if (question != std::pair{device.ordinal, shared_bytes}) {
+    cudaError_t error = cudaFuncSetAttribute(Kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                             device.shared_bytes_per_block);
+    if (!error)
+      error = cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, Kernel, kThreads, shared_bytes);
+    if (error) return error;
+    question = {device.ordinal, shared_bytes};
+  }
+  *blocks = resident * device.multiprocessors;
+  return resident > 0 ? cudaSuccess : cudaErrorLaunchOutOfResources;
+}
+
 template <typename T, int Tokens>
 cudaError_t launch_decode(const DeviceTraits& device, DecodePlan plan, cudaStream_t stream) {
   plan_exchanges(plan);
@@ -218,15 +237,11 @@ cudaError_t launch_decode(const DeviceTraits& device, DecodePlan plan, cudaStrea
   const int shared_bytes = plan.ring_offset + plan.slots * kSlotStride;
 
   const auto kernel = decode_kernel<T, Tokens>;
-  int resident = 0;
-  cudaError_t error = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                           device.shared_bytes_per_block);
-  if (!error)
-    error = cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, kernel, kThreads, shared_bytes);
-  if (!error && resident == 0) error = cudaErrorLaunchOutOfResources;
+  int blocks = 0;
+  cudaError_t error = count_resident_blocks<decode_kernel<T, Tokens>>(device, shared_bytes, &blocks);
   if (!error) error = cudaMemsetAsync(plan.scratch, 0, scratch_bytes(plan, Tokens), stream);
   if (error) return error;
-  plan.blocks = Divisor(std::min(resident * device.multiprocessors, kMaxBlocks));
+  plan.blocks = Divisor(std::min(blocks, kMaxBlocks));
   plan_heads(plan, Tokens);
   // A cooperative launch starts only when all blocks fit at once, so waiting for another block is safe.
   void* arguments[] = {&plan};

@@ -24,10 +24,10 @@ class Head {
   __device__ __forceinline__ uint64_t run(GridReducer<Tokens>& grid) {
     scale_ = receive_input<T, Input::kNormed>(worker_, plan_.products[kHead]);
     store_squares(worker_, kSquaresRow, scale_.sum_of_squares);
-    store_squares(worker_, kOperandSquaresRow, operand_squares());
+    store_squares(worker_, kOperandRow, operand_squares());
     sync_workers();
     factor_ = norm_factor(worker_);
-    length_ = sqrtf(total(worker_, kOperandSquaresRow));
+    length_ = sqrtf(total(worker_, kOperandRow));
     worker_.side ^= 1;
     worker_.clock.lap(2 * kHead);
     multiply_rows();
@@ -45,7 +45,9 @@ class Head {
   }
 
  private:
-  /// The sampler takes logits this close for a tie, which top-k keeps.
+  /// Before the first batch, any row of the sums is free.
+  static constexpr int kOperandRow = 0;
+  /// A draw takes logits this close for a tie, which top-k keeps.
   static constexpr float kTieMargin = 0x1p-16f;
 
   /// This warp's part of the squared length of x, for this thread's token.

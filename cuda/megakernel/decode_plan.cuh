@@ -127,8 +127,8 @@ struct SamplerShared {
   bool takes_whole_bin, flagged;
 };
 
-/// The sums of squares of a product's input, before its norm and as it is multiplied.
-inline constexpr int kSquaresRow = kBatchRows, kOperandSquaresRow = kBatchRows + 1;
+/// The extra row is the input's sum of squares.
+inline constexpr int kSquaresRow = kBatchRows;
 
 /// Each warp's part of each row's sum.
 template <int Tokens>
@@ -148,7 +148,7 @@ struct PartialSums {
 /// One token's are few enough to lie so that a row takes two loads.
 template <>
 struct PartialSums<1> {
-  Floats<kWorkerWarps> parts[kOperandSquaresRow + 1];
+  Floats<kWorkerWarps> parts[kSquaresRow + 1];
 
   __device__ __forceinline__ float& part(int row, int, int warp) { return parts[row][warp]; }
   __device__ __forceinline__ Floats<kWorkerWarps> all(int row, int) { return parts[row]; }
