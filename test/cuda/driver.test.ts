@@ -109,7 +109,7 @@ describe("memory and streams", () => {
     );
     expect(error).toMatchObject({
       code: "OUT_OF_MEMORY",
-      message: expect.stringMatching(/608 MiB on cuda:0.*of 1024 MiB are free/),
+      message: expect.stringMatching(/600 MiB on cuda:0.*of 1024 MiB are free/),
     });
     expect(after).toBe(900);
   });
