@@ -41,6 +41,10 @@ class EchoEngine {
     this.#history = [];
   }
 
+  speculation() {
+    return undefined;
+  }
+
   async prepare({ prompt }) {
     const reused = prompt.findIndex(
       (id, index) => id !== this.#history[index] || index === prompt.length - 1,
