@@ -15,6 +15,8 @@ import { VERIFY_TOKENS } from "./speculation.js";
 const PREFILL_SHARE = 0.1;
 /** The workspace grows up to this share to hold the compact copy of the LM head, if the GPU has room. */
 const WORKSPACE_SHARE = 0.13;
+/** What only adds speed must leave this free, for the rounding of allocations and for attention's own. */
+const SPARE_BYTES = 128e6;
 /** The most results of a launch of the decode kernel. */
 export const MAX_RESULTS = 256;
 export const CHUNK_MULTIPLE = 128;
@@ -93,22 +95,24 @@ export function planMemory(ops: Ops, layouts: readonly Layout[], device: DeviceN
       `The model's layers are too wide for the shared memory of ${name}. Use a smaller model or a newer GPU.`,
     );
   }
-  const choices = layouts.flatMap((layout) => sizeUp(layout, scratchFor));
+  const canVerify = Boolean(ops.llm_can_verify(probe, shapeJson));
+  const choices = layouts
+    .filter(({ predictor }) => canVerify || !predictor)
+    .flatMap((layout) => sizeUp(layout, scratchFor));
   // A model that was dropped without `dispose` may still hold its memory.
-  if (choices[0]!.totalBytes > availableMemory(device)) emptyCache(device);
+  if (choices[0]!.totalBytes + SPARE_BYTES > availableMemory(device)) emptyCache(device);
   const available = availableMemory(device);
-  const chosen = choices.find(({ totalBytes }) => totalBytes <= available);
-  if (!chosen) {
+  const chosen = choices.find(({ totalBytes }) => totalBytes + SPARE_BYTES <= available) ?? choices.at(-1)!;
+  if (chosen.totalBytes > available) {
     const size = (bytes: number) => `${Math.ceil(bytes / 1e6).toLocaleString("en")} MB`;
     throw new KernelError(
       "OUT_OF_MEMORY",
-      `The model needs ${size(choices.at(-1)!.totalBytes)}, of which ${size(2 * cache.length)} are for a context of ` +
+      `The model needs ${size(chosen.totalBytes)}, of which ${size(2 * cache.length)} are for a context of ` +
         `${shape.attention.context} tokens, but ${name} has ${size(available)} free. ` +
         "Lower maxContext, or use a smaller model.",
     );
   }
   const hasBFloat16 = Boolean(ops.llm_has_bfloat16(probe));
-  const canVerify = Boolean(ops.llm_can_verify(probe, shapeJson));
   return { ...chosen, device, multiprocessors, hasBFloat16, canVerify, scratchBytes };
 }
 
