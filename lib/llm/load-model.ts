@@ -88,8 +88,8 @@ async function load(source: string, options: LoadOptions): Promise<Model> {
     const [first] = sourcesOf(layout).map((tensor) => checkpoint.find(tensor));
     const tokenizer = await Tokenizer.read(folder);
     // A prediction head only adds speed, so the model runs without one that is incomplete or does not fit.
-    const predicting = layOut(config, layout.shape.attention.context, true);
-    const predicts = config.mayPredict && sourcesOf(predicting).every((source) => checkpoint.has(source));
+    const predicting = config.mayPredict && layOut(config, layout.shape.attention.context, true);
+    const predicts = predicting && sourcesOf(predicting).every((source) => checkpoint.has(source));
     const { ops, attend, plan } = await prepareGpu(
       predicts ? [predicting, layout] : [layout],
       options.device,
