@@ -1,7 +1,7 @@
 // Where things are in the cache that is shared with Python's huggingface_hub, and which names may reach it.
-import { homedir } from "node:os";
 import { join, resolve } from "node:path";
 import { KernelError } from "../errors.js";
+import { requireHomeFolder } from "../home.js";
 import type { RepoType, Selector } from "./types.js";
 
 /** Kernels that predate the `kernel` type live in model repos. */
@@ -12,17 +12,19 @@ export const RECORDS = "node-kernels/1";
 
 /** The first of these variables that is set, as an absolute path with `~` and `$VAR` expanded. */
 export function pathVariable(...names: string[]): string | undefined {
-  const value = names.map((name) => process.env[name]).find(Boolean);
-  const expanded = value
-    ?.replace(/^~(?=$|\/)/, homedir)
-    .replace(/\$(?:(\w+)|\{(\w+)\})/g, (text, a?: string, b?: string) => process.env[a ?? b!] ?? text);
-  return expanded && resolve(expanded);
+  const name = names.find((each) => process.env[each]);
+  if (!name) return undefined;
+  const expanded = process.env[name]!.replace(/^~(?=$|\/)/, () => requireHomeFolder(name)).replace(
+    /\$(?:(\w+)|\{(\w+)\})/g,
+    (text, a?: string, b?: string) => process.env[a ?? b!] ?? text,
+  );
+  return resolve(expanded);
 }
 
 export function hfHome(): string {
   return (
     pathVariable("HF_HOME") ??
-    join(pathVariable("XDG_CACHE_HOME") ?? join(homedir(), ".cache"), "huggingface")
+    join(pathVariable("XDG_CACHE_HOME") ?? join(requireHomeFolder("HF_HOME"), ".cache"), "huggingface")
   );
 }
 

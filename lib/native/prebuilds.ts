@@ -22,23 +22,19 @@ export function tvmFfiRuntimePath(): string {
   return join(prebuildRoot(), "libtvm_ffi.so");
 }
 
-function missing(what: string, cause?: unknown): KernelError {
+function missing(what: string): KernelError {
   const fix = Object.hasOwn(toolchain.platforms, hostPlatform)
     ? "Reinstall node-kernels or, in a checkout, run `npm run build`."
     : `node-kernels runs on ${Object.keys(toolchain.platforms).join(" and ")}.`;
-  return new KernelError("NO_PREBUILD", `${prebuildRoot()} has no ${what}. ${fix}`, { cause });
+  return new KernelError("NO_PREBUILD", `${prebuildRoot()} has no ${what}. ${fix}`);
 }
 
+/** The path depends on the process's platform and processor alone, never on the environment. */
 export function loadCoreAddon(): unknown {
-  const require = createRequire(import.meta.url);
-  let path: string;
+  const path = join(prebuildRoot(), "node-kernels.node");
+  if (!existsSync(path)) throw missing(`core addon for ${hostPlatform}`);
   try {
-    path = (require("node-gyp-build") as { resolve(directory: string): string }).resolve(packageRoot);
-  } catch (cause) {
-    throw missing(`core addon for ${hostPlatform}`, cause);
-  }
-  try {
-    return require(path);
+    return createRequire(import.meta.url)(path);
   } catch (cause) {
     const { header } = process.report.getReport() as { header: { glibcVersionRuntime?: string } };
     const found = header.glibcVersionRuntime ? `glibc ${header.glibcVersionRuntime}` : "no glibc";

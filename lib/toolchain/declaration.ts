@@ -1,6 +1,7 @@
-import { readFileSync } from "node:fs";
-import { join } from "node:path";
+import { existsSync, readFileSync } from "node:fs";
+import { join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
+import { KernelError } from "../errors.js";
 import type { Version } from "../variants/host.js";
 
 /** Pinned packages that are installed together into one folder. */
@@ -52,8 +53,21 @@ export interface Declaration {
   readonly packages: Readonly<Record<string, PackageSet>>;
 }
 
+function findPackageRoot(): string {
+  // In a bundle, this URL names the bundle, or is missing (CommonJS output).
+  const url = import.meta.url as string | undefined;
+  const root = url?.startsWith("file:") && resolve(fileURLToPath(url), "../../..");
+  if (root && existsSync(join(root, "toolchain.json"))) return root;
+  throw new KernelError(
+    "NO_PREBUILD",
+    "node-kernels cannot find its own files, so it has probably been bundled. Mark it external " +
+      "(esbuild: --external:node-kernels; webpack: externals; Next.js: serverExternalPackages), " +
+      "and install it beside the bundle.",
+  );
+}
+
 /** The folder that holds this package's `package.json`. */
-export const packageRoot = fileURLToPath(new URL("../..", import.meta.url)).replace(/[\\/]$/, "");
+export const packageRoot = findPackageRoot();
 
 export const toolchain = JSON.parse(readFileSync(join(packageRoot, "toolchain.json"), "utf8")) as Declaration;
 

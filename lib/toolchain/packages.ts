@@ -2,10 +2,10 @@ import { execFile } from "node:child_process";
 import { createHash } from "node:crypto";
 import { existsSync, statSync } from "node:fs";
 import { mkdir, mkdtemp, readdir, rename, rm, symlink } from "node:fs/promises";
-import { homedir } from "node:os";
 import { dirname, join, resolve } from "node:path";
 import { promisify } from "node:util";
 import { KernelError, messageOf } from "../errors.js";
+import { requireHomeFolder } from "../home.js";
 import { hostPlatform, toolchain, type PackageSet, type Platform } from "./declaration.js";
 
 export interface FetchOptions {
@@ -19,7 +19,9 @@ export interface FetchOptions {
 /** Where fetched tools are kept, for all projects of this user. */
 export function toolchainDirectory(): string {
   const { NODE_KERNELS_TOOLCHAIN_DIR: chosen, XDG_CACHE_HOME: caches } = process.env;
-  return resolve(chosen || join(caches || join(homedir(), ".cache"), "node-kernels", "toolchain"));
+  if (chosen) return resolve(chosen);
+  const parent = caches || join(requireHomeFolder("NODE_KERNELS_TOOLCHAIN_DIR"), ".cache");
+  return resolve(parent, "node-kernels", "toolchain");
 }
 
 export function declared<T>(what: string, table: Readonly<Record<string, T>>, name: string): T {

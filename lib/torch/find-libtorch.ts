@@ -1,8 +1,8 @@
 import { existsSync, readdirSync, readFileSync, realpathSync, statSync } from "node:fs";
-import { homedir } from "node:os";
 import { basename, delimiter, dirname, join, resolve } from "node:path";
 import { invalidArgument } from "../arguments.js";
 import { KernelError } from "../errors.js";
+import { homeFolder } from "../home.js";
 import type { Host, Version } from "../variants/host.js";
 
 type Libtorch = NonNullable<Host["libtorch"]>;
@@ -58,7 +58,8 @@ function activePythonRoots(): string[] {
   if (existsSync(join(prefix, "pyvenv.cfg"))) return packageRoots(prefix);
   const name = /^python3\.\d+/.exec(basename(realpathSync(python)))?.[0];
   // A system Python in /usr has pip's packages in /usr/local.
-  return [join(homedir(), ".local"), join(prefix, "local"), prefix].flatMap((each) =>
+  const home = homeFolder();
+  return [...(home ? [join(home, ".local")] : []), join(prefix, "local"), prefix].flatMap((each) =>
     packageRoots(each, name),
   );
 }
