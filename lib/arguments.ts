@@ -37,3 +37,25 @@ export function checkOptions(caller: string, options: unknown, known: readonly s
     }
   }
 }
+
+/** What an option must be: the words that complete "must be …" in an error, and the test. */
+export type Rule = readonly [expected: string, holds: (value: unknown) => boolean];
+
+export const numberIn = (low: number, high: number): Rule => [
+  `a number from ${low} to ${high}`,
+  (value) => typeof value === "number" && value >= low && value <= high,
+];
+
+export const wholeFrom = (low: number): Rule => [
+  `a whole number from ${low} up`,
+  (value) => Number.isSafeInteger(value) && (value as number) >= low,
+];
+
+/** Refuses unknown options, and any that breaks its rule. An undefined option counts as left out. */
+export function checkRules(caller: string, options: unknown, rules: Readonly<Record<string, Rule>>): void {
+  checkOptions(caller, options, Object.keys(rules));
+  for (const [name, value] of Object.entries(options as object)) {
+    const [expected, holds] = rules[name]!;
+    if (value !== undefined && !holds(value)) throw invalidArgument(name, expected, value);
+  }
+}

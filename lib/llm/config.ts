@@ -3,6 +3,7 @@ import { join } from "node:path";
 import * as v from "valibot";
 import { checkShape } from "../document.js";
 import { KernelError } from "../errors.js";
+import { isSafePath } from "../hub/cache-layout.js";
 import { FILES, readJson } from "./files.js";
 import { ROPE_TYPES, RopeSchema, ropeFrequencies } from "./rope.js";
 
@@ -23,7 +24,10 @@ export interface ModelConfig {
   readonly epsilon: number;
   /** What the weights of a norm are added to. */
   readonly normOffset: number;
+  /** Whether the LM head shares the embedding matrix. The checkpoint has the last word: see `tieEmbeddings`. */
   readonly tied: boolean;
+  /** The safetensors file or shard index that the config names, if it names one. */
+  readonly weightsFile: string | undefined;
   /** Whether checkpoints of the family can have a multi-token prediction head. */
   readonly mayPredict: boolean;
   /** For each layer: Gated DeltaNet, or attention. */
@@ -70,6 +74,13 @@ const stopTokens = v.nullish(v.union([v.number(), v.array(v.number())]), []);
 const OuterSchema = v.looseObject({
   model_type: v.string(),
   text_config: v.nullish(v.looseObject({})),
+  transformers_weights: v.nullish(
+    v.pipe(
+      v.string(),
+      v.check(isSafePath, "Expected a path inside the folder"),
+      v.regex(/\.safetensors(\.index\.json)?$/, "Expected a safetensors file or its index"),
+    ),
+  ),
   tie_word_embeddings: flag,
   eos_token_id: stopTokens,
 });
@@ -185,7 +196,9 @@ export async function readConfig(folder: string): Promise<ModelConfig> {
     maxPositions,
     epsilon: text.rms_norm_eps,
     normOffset: family.hybrid ? 1 : 0,
-    tied: outer.tie_word_embeddings ?? text.tie_word_embeddings ?? false,
+    // `transformers` reads the outer flag for a multimodal model, and the inner one for its text part alone.
+    tied: !!(outer.tie_word_embeddings || text.tie_word_embeddings),
+    weightsFile: outer.transformers_weights ?? undefined,
     mayPredict: !!family.hybrid,
     isDelta,
     attention: {

@@ -1,5 +1,5 @@
 export type { Generation, Summary, Token } from "./generation.js";
-export { loadModel, type LoadOptions } from "./load-model.js";
+export { loadModel } from "./load-model.js";
 export type { Model, Prompt } from "./model.js";
-export type { ChatOptions, GenerateOptions } from "./options.js";
+export type { ChatOptions, GenerateOptions, LoadOptions } from "./options.js";
 export type { Message, Tokenizer } from "./tokenizer.js";

@@ -1,34 +1,17 @@
-import { existsSync } from "node:fs";
-import { basename } from "node:path";
-import { invalidArgument } from "../arguments.js";
+import { checkRules, invalidArgument } from "../arguments.js";
 import { deviceName, resolveGpu, type DeviceName } from "../cuda/device.js";
-import { KernelError } from "../errors.js";
-import { isRepoId } from "../hub/cache-layout.js";
 import { reportingErrors } from "../hub/failures.js";
-import type { Progress } from "../hub/types.js";
 import { getKernel } from "../kernel/get-kernel.js";
-import { Checkpoint, weightFiles } from "./checkpoint.js";
-import { readConfig, type ModelConfig } from "./config.js";
+import { Checkpoint } from "./checkpoint.js";
+import type { ModelConfig } from "./config.js";
 import { Engine } from "./engine.js";
-import { FILES } from "./files.js";
+import { findModel } from "./find-model.js";
 import { layOut, type Layout } from "./layout.js";
 import { loadWeights, sourcesOf } from "./load-weights.js";
 import { DeviceMemory, planMemory } from "./memory.js";
 import { Model } from "./model.js";
-import { checkRules, SIGNAL, wholeFrom } from "./options.js";
+import { LOAD_RULES, type LoadOptions } from "./options.js";
 import { Tokenizer } from "./tokenizer.js";
-
-export interface LoadOptions {
-  /** The most tokens of prompt and answer. Its memory is taken at once. By default 16,384, or the model's limit. */
-  maxContext?: number;
-  /** By default the first GPU. */
-  device?: DeviceName;
-  /** A branch, tag or commit on the Hub; `main` by default. */
-  revision?: string;
-  signal?: AbortSignal;
-  /** Reports any download, and then the phase `load` as the weights move to the GPU. */
-  onProgress?: (progress: Progress) => void;
-}
 
 const DEFAULT_CONTEXT = 16_384;
 /** Positions stay whole numbers in float32. */
@@ -38,57 +21,29 @@ const MAX_CONTEXT = 2 ** 24;
 export async function loadModel(repoOrFolder: string, options: LoadOptions = {}): Promise<Model> {
   if (typeof repoOrFolder !== "string")
     throw invalidArgument("The first argument of loadModel", "a string", repoOrFolder);
-  checkRules("loadModel", options, {
-    maxContext: wholeFrom(1),
-    device: ['"cuda" or "cuda:N"', (value) => typeof value === "string"],
-    revision: ["a string", (value) => typeof value === "string"],
-    signal: SIGNAL,
-    onProgress: ["a function", (value) => typeof value === "function"],
-  });
+  checkRules("loadModel", options, LOAD_RULES);
   return reportingErrors(() => load(repoOrFolder, options), options.signal);
 }
 
 async function load(source: string, options: LoadOptions): Promise<Model> {
   const { signal, onProgress } = options;
-  const isLocal = existsSync(source);
-  if (!isLocal && !isRepoId(source)) {
-    throw new KernelError(
-      "NOT_FOUND",
-      `"${String(source)}" is neither a folder nor a Hub repo of the form owner/name.`,
-    );
-  }
-  if (isLocal && options.revision !== undefined) {
-    throw new KernelError(
-      "INVALID_ARGUMENT",
-      `${source} is a folder, which has no revision. Leave the option out.`,
-    );
-  }
-  const download = async (files: string[], revision?: string) => {
-    const { downloadModelFiles } = await import("../hub/model.js");
-    return downloadModelFiles(source, {
-      revision,
-      signal,
-      onProgress,
-      include: (path) => files.includes(path),
-    });
-  };
-
-  const folder = isLocal ? source : await download(Object.values(FILES), options.revision);
-  const config = await readConfig(folder);
-  const layout = layOut(config, contextOf(config, options.maxContext));
-  if (!isLocal) {
-    // Gigabytes are fetched only for a model that can run here, and from the commit that the config came from.
-    await prepareGpu([layout], options.device);
-    await download(await weightFiles(folder), basename(folder));
-  }
-
-  const checkpoint = await Checkpoint.open(folder);
+  const {
+    folder,
+    config: declared,
+    weights,
+  } = await findModel(source, options, (config) =>
+    prepareGpu([layOut(config, contextOf(config, options.maxContext))], options.device),
+  );
+  const context = contextOf(declared, options.maxContext);
+  const checkpoint = await Checkpoint.open(folder, weights);
   let memory: DeviceMemory | undefined;
   try {
+    const config = { ...declared, tied: await checkpoint.tieEmbeddings(declared) };
+    const layout = layOut(config, context);
     const [first] = sourcesOf(layout).map((tensor) => checkpoint.find(tensor));
     const tokenizer = await Tokenizer.read(folder);
     // A prediction head only adds speed, so the model runs without one that is incomplete or does not fit.
-    const predicting = config.mayPredict && layOut(config, layout.shape.attention.context, true);
+    const predicting = config.mayPredict && layOut(config, context, true);
     const predicts = predicting && sourcesOf(predicting).every((source) => checkpoint.has(source));
     const { ops, attend, plan } = await prepareGpu(
       predicts ? [predicting, layout] : [layout],

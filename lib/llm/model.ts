@@ -5,7 +5,7 @@ import type { DType } from "../tensor/dtype.js";
 import type { Engine, Request } from "./engine.js";
 import { streamOf, type Generation, type Summary, type Token } from "./generation.js";
 import { checkTokens, settingsOf, type ChatOptions, type GenerateOptions, type Settings } from "./options.js";
-import { promptTooLong } from "./prompt-limit.js";
+import { withinLimit } from "./prompt-limit.js";
 import { TextStream } from "./text-stream.js";
 import type { Message, Tokenizer } from "./tokenizer.js";
 
@@ -104,8 +104,7 @@ export class Model implements Disposable {
   #tokensOf(prompt: Prompt): Int32Array {
     if (typeof prompt === "string")
       prompt = this.#tokenizerFor("a prompt of text").encode(prompt, this.maxContext);
-    if (prompt?.length > this.maxContext) throw promptTooLong(`${prompt.length} tokens`, this.maxContext);
-    const tokens = checkTokens("prompt", prompt, this.vocabularySize);
+    const tokens = checkTokens("prompt", withinLimit(this.maxContext, prompt), this.vocabularySize);
     if (tokens.length === 0)
       throw new KernelError("INVALID_ARGUMENT", "The prompt is empty. It needs at least one token.");
     return tokens;
@@ -166,7 +165,7 @@ export class Model implements Disposable {
       last = performance.now();
       if (++generatedTokens === 1) first = last;
       stopped = sampling.stopTokens.includes(id);
-      let piece = stopped ? "" : (text?.push(id) ?? "");
+      let piece = text?.push(id, stopped) ?? "";
       if (stopped || generatedTokens === count) piece += text?.end() ?? "";
       emit({ id, text: piece });
       if (!text?.stopped) return;

@@ -1,5 +1,19 @@
-/** The options of `generate` and `chat`, checked and with their defaults. */
-import { checkOptions, invalidArgument, isPlainObject } from "../arguments.js";
+/** The options of `loadModel`, `generate` and `chat`. The server and the commands check theirs by these rules too. */
+import { checkRules, invalidArgument, isPlainObject, numberIn, wholeFrom, type Rule } from "../arguments.js";
+import type { DeviceName } from "../cuda/device.js";
+import type { Progress } from "../hub/types.js";
+
+export interface LoadOptions {
+  /** The most tokens of prompt and answer. Its memory is taken at once. By default 16,384, or the model's limit. */
+  maxContext?: number;
+  /** By default the first GPU. */
+  device?: DeviceName;
+  /** A branch, tag or commit on the Hub; `main` by default. */
+  revision?: string;
+  signal?: AbortSignal;
+  /** Reports any download, and then the phase `load` as the weights move to the GPU. */
+  onProgress?: (progress: Progress) => void;
+}
 
 export interface GenerateOptions {
   /** By default, until a stop token or the end of the context. */
@@ -59,19 +73,17 @@ const MAX_STOP_TOKENS = 32;
 /** Below this, dividing by the temperature only magnifies rounding. */
 const MIN_TEMPERATURE = 1e-5;
 
-type Rule = readonly [expected: string, holds: (value: unknown) => boolean];
+const SIGNAL: Rule = ["an AbortSignal", (value) => value instanceof AbortSignal];
 
-const numberIn = (low: number, high: number): Rule => [
-  `a number from ${low} to ${high}`,
-  (value) => typeof value === "number" && value >= low && value <= high,
-];
-export const wholeFrom = (low: number): Rule => [
-  `a whole number from ${low} up`,
-  (value) => Number.isSafeInteger(value) && (value as number) >= low,
-];
-export const SIGNAL: Rule = ["an AbortSignal", (value) => value instanceof AbortSignal];
+export const LOAD_RULES: Record<keyof LoadOptions, Rule> = {
+  maxContext: wholeFrom(1),
+  device: ['"cuda" or "cuda:N"', (value) => typeof value === "string"],
+  revision: ["a string", (value) => typeof value === "string"],
+  signal: SIGNAL,
+  onProgress: ["a function", (value) => typeof value === "function"],
+};
 
-const GENERATE_RULES: Record<keyof GenerateOptions, Rule> = {
+export const GENERATE_RULES: Record<keyof GenerateOptions, Rule> = {
   maxTokens: [wholeFrom(0)[0], (value) => value === Infinity || wholeFrom(0)[1](value)],
   temperature: numberIn(0, 1000),
   topK: wholeFrom(0),
@@ -93,14 +105,6 @@ const RULES = {
   generate: GENERATE_RULES,
   chat: { ...GENERATE_RULES, templateVariables: ["an object", isPlainObject] as Rule },
 };
-
-export function checkRules(caller: string, options: unknown, rules: Record<string, Rule>): void {
-  checkOptions(caller, options, Object.keys(rules));
-  for (const [name, value] of Object.entries(options as object)) {
-    const [expected, holds] = rules[name]!;
-    if (value !== undefined && !holds(value)) throw invalidArgument(name, expected, value);
-  }
-}
 
 /** `name` must be a list of token ids. */
 export function checkTokens(name: string, tokens: unknown, vocabulary: number): Int32Array {

@@ -1,29 +1,73 @@
-/** Turns tokens into text as they come, holding back half a character or the start of a stop string. */
+/** Turns tokens into text as they arrive, holding back an unfinished character or the start of a stop string. */
 import type { Tokenizer } from "./tokenizer.js";
 
-/** Enough to hold a character that is spelt a byte at a time, and what comes before it. */
+/** Tokens decoded together: enough for a character that is spelt a byte at a time, and for what comes before it. */
 const WINDOW = 6;
 const REPLACEMENT = "\ufffd";
+
+/** Searches a stream for stop strings. Positions count the characters of the answer's visible text. */
+class StopFinder {
+  /** Where the first stop string starts, once one is complete. */
+  found = Infinity;
+  /** The end of the stream that may yet become a stop string, and the position of each of its characters. */
+  #tail = "";
+  #positions: number[] = [];
+
+  constructor(private readonly stops: readonly string[]) {}
+
+  /** Where a stop string may have started. Text from there on is held back. */
+  get suspected(): number {
+    return this.#positions[0] ?? Infinity;
+  }
+
+  /** Adds text that starts at `position`. Text that is not visible, a control token's spelling, takes no room. */
+  push(added: string, position: number, isVisible: boolean): void {
+    const { stops } = this;
+    if (stops.length === 0) return;
+    const text = this.#tail + added;
+    for (let i = 0; i < added.length; i++) this.#positions.push(isVisible ? position + i : position);
+    for (const stop of stops)
+      this.found = Math.min(this.found, this.#positions[text.indexOf(stop)] ?? Infinity);
+    let start = 0;
+    while (start < text.length && !stops.some((stop) => stop.startsWith(text.slice(start)))) start++;
+    this.#tail = text.slice(start);
+    this.#positions.splice(0, start);
+  }
+}
 
 export class TextStream {
   /** Whether a stop string has come. The text ends just before it. */
   stopped = false;
   /** The latest tokens. A token's text depends on those before it. */
   readonly #window: number[];
+  /** Ordinary stop strings see only the visible text, so that "user" does not match inside `<|user|>`. */
+  readonly #inText: StopFinder;
+  /** Stop strings that spell out a control token see control tokens too. */
+  readonly #withControlTokens: StopFinder;
+  #released = 0;
   #held = "";
 
   constructor(
     private readonly tokenizer: Tokenizer,
     prompt: ArrayLike<number>,
-    private readonly stops: readonly string[],
+    stops: readonly string[],
   ) {
     const last = Array.prototype.slice.call(prompt, -WINDOW) as number[];
     this.#window = last.filter((id) => tokenizer.isText(id));
+    const hasControlToken = (stop: string) =>
+      [...tokenizer.controlTokens.values()].some((spelling) => stop.includes(spelling));
+    this.#inText = new StopFinder(stops);
+    this.#withControlTokens = new StopFinder(stops.filter(hasControlToken));
   }
 
-  /** The text that is certain once `id` has come. */
-  push(id: number): string {
-    if (!this.tokenizer.isText(id)) return "";
+  /** The text that is certain once `id` has come. Control tokens and stop tokens have no text of their own. */
+  push(id: number, isStopToken = false): string {
+    const spelling = this.tokenizer.controlTokens.get(id);
+    if (spelling !== undefined) {
+      this.#withControlTokens.push(spelling, this.#released + this.#held.length, false);
+      return this.#release("", false);
+    }
+    if (isStopToken || !this.tokenizer.isText(id)) return "";
     const before = this.#wholeCharacters();
     this.#window.push(id);
     const added = this.#wholeCharacters().slice(before.length);
@@ -37,21 +81,22 @@ export class TextStream {
     return this.#release(this.tokenizer.decode(this.#window).endsWith(REPLACEMENT) ? REPLACEMENT : "", true);
   }
 
-  /** The bytes of an unfinished character decode to one replacement character. */
+  /** The window's text without an unfinished last character, which decodes to one replacement character. */
   #wholeCharacters(): string {
     const text = this.tokenizer.decode(this.#window);
     return text.endsWith(REPLACEMENT) ? text.slice(0, -1) : text;
   }
 
   #release(added: string, isLast: boolean): string {
+    const [plain, control] = [this.#inText, this.#withControlTokens];
+    for (const finder of [plain, control]) finder.push(added, this.#released + this.#held.length, true);
+    const found = Math.min(plain.found, control.found);
+    this.stopped = found < Infinity;
+    const end = this.stopped || isLast ? found : Math.min(plain.suspected, control.suspected);
     const text = this.#held + added;
-    let end = Math.min(...this.stops.map((stop) => text.indexOf(stop)).filter((index) => index >= 0));
-    this.stopped = end < Infinity;
-    if (!this.stopped && !isLast) {
-      end = 0;
-      while (end < text.length && !this.stops.some((stop) => stop.startsWith(text.slice(end)))) end++;
-    }
-    this.#held = text.slice(end);
-    return text.slice(0, end);
+    const certain = text.slice(0, end - this.#released);
+    this.#held = text.slice(certain.length);
+    this.#released += certain.length;
+    return certain;
   }
 }

@@ -115,6 +115,11 @@ export class Tokenizer {
     return !this.#controlTokens.has(id) && this.#library.id_to_token(id) !== undefined;
   }
 
+  /** @internal The control tokens' spellings, by id. */
+  get controlTokens(): ReadonlyMap<number, string> {
+    return this.#controlTokens;
+  }
+
   /** The text of those tokens that stand for any. */
   decode(ids: Iterable<number>): string {
     const kept = [...ids].filter((id) => this.isText(id));

@@ -1,5 +1,5 @@
 /** How the two completion endpoints differ: what they ask of the model, and how they spell its answer. */
-import { promptTooLong } from "../llm/prompt-limit.js";
+import { withinLimit } from "../llm/prompt-limit.js";
 import type { Tokenizer } from "../llm/tokenizer.js";
 import { ApiError } from "./api-error.js";
 import { ChatRequest, parseRequest, TextRequest, type CommonRequest } from "./requests.js";
@@ -55,8 +55,8 @@ const TEXT: Endpoint<TextRequest> = {
   chunkObject: "text_completion",
   parse: (body) => parseRequest(TextRequest, body),
   promptOf({ prompt, max_tokens: maxTokens = DEFAULT_TEXT_TOKENS }, tokenizer, maxContext) {
-    const ids = typeof prompt === "string" ? tokenizer.encode(prompt, maxContext) : prompt;
-    if (ids.length > maxContext) throw promptTooLong(`${ids.length} tokens`, maxContext);
+    const ids =
+      typeof prompt === "string" ? tokenizer.encode(prompt, maxContext) : withinLimit(maxContext, prompt);
     return { ids, stable: Infinity, maxTokens };
   },
   whole: (text) => ({ text }),

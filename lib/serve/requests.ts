@@ -1,14 +1,24 @@
 /** The bodies of the two completion endpoints. A field that is not listed here is refused. */
 import { isDeepStrictEqual } from "node:util";
 import * as v from "valibot";
-import { isPlainObject } from "../arguments.js";
+import { isPlainObject, numberIn, wholeFrom, type Rule } from "../arguments.js";
 import { parseDocument } from "../document.js";
-import type { GenerateOptions } from "../llm/index.js";
+import { GENERATE_RULES, type GenerateOptions } from "../llm/options.js";
 import { ApiError } from "./api-error.js";
 
 // Every token is compared with every stop string.
 const MAX_STOPS = 32;
 const MAX_STOP_LENGTH = 256;
+
+/** Where the API allows other values than the library does. `optionsOf` maps them to the library's. */
+const API_RULES = {
+  temperature: numberIn(0, 2),
+  // -1, like 0, is no limit.
+  topK: wholeFrom(-1),
+  // Seeds have 64 bits.
+  seed: [GENERATE_RULES.seed[0], Number.isInteger] as Rule,
+};
+const RULES = { ...GENERATE_RULES, ...API_RULES };
 
 const UNSUPPORTED = "is not supported";
 
@@ -27,30 +37,18 @@ function only(...values: unknown[]) {
   return v.optional(v.custom(isOff, `${UNSUPPORTED}, except as ${spellings.join(" or ")}`));
 }
 
-const numberIn = (low: number, high: number) =>
-  v.optional(
-    v.custom<number>(
-      (value) => typeof value === "number" && value >= low && value <= high,
-      `must be a number from ${low} to ${high}`,
-    ),
-  );
-const wholeFrom = (low: number) =>
-  v.optional(
-    v.custom<number>(
-      (value) => Number.isSafeInteger(value) && (value as number) >= low,
-      `must be a whole number from ${low} up`,
-    ),
-  );
+/** An optional number that follows a rule. */
+const numeric = ([expected, holds]: Rule) => v.optional(v.custom<number>(holds, `must be ${expected}`));
 const Text = v.string("must be a string");
 const Flag = v.boolean("must be true or false");
 const Stop = v.pipe(v.string(), v.nonEmpty(), v.maxLength(MAX_STOP_LENGTH));
 
 const COMMON = {
   model: Text,
-  max_tokens: wholeFrom(0),
-  temperature: numberIn(0, 2),
-  top_p: numberIn(0, 1),
-  seed: v.optional(v.custom<number>(Number.isInteger, "must be a whole number")),
+  max_tokens: numeric(RULES.maxTokens),
+  temperature: numeric(RULES.temperature),
+  top_p: numeric(RULES.topP),
+  seed: numeric(RULES.seed),
   stop: v.optional(
     v.message(
       v.union([Stop, v.pipe(v.array(Stop), v.maxLength(MAX_STOPS))]),
@@ -63,8 +61,8 @@ const COMMON = {
   safety_identifier: v.optional(Text),
   prompt_cache_key: v.optional(Text),
   // These three are spelt as in vLLM.
-  top_k: wholeFrom(-1),
-  repetition_penalty: numberIn(0.001, 1000),
+  top_k: numeric(RULES.topK),
+  repetition_penalty: numeric(RULES.repetitionPenalty),
   ignore_eos: v.optional(Flag),
   n: only(1),
   frequency_penalty: only(0),
@@ -106,7 +104,7 @@ const Message = v.pipe(
 export const ChatRequest = fields({
   ...COMMON,
   messages: v.pipe(v.array(Message, "must be a list"), v.nonEmpty("must not be empty")),
-  max_completion_tokens: wholeFrom(0),
+  max_completion_tokens: numeric(RULES.maxTokens),
   // Switches only: a template could build control tokens out of strings.
   chat_template_kwargs: v.optional(v.record(v.string(), Flag, "must be an object")),
   logprobs: only(false),
@@ -151,7 +149,7 @@ export function parseRequest<Schema extends v.GenericSchema>(schema: Schema, bod
   throw new ApiError(400, code, `${param ? `"${param}"` : "The body"} ${issue.message}.`, param);
 }
 
-/** With the API's defaults, where the library's differ. */
+/** The library's options for a request, with the API's defaults where they differ. */
 export function optionsOf(request: CommonRequest): GenerateOptions {
   const { temperature = 1, top_k = 0, seed } = request;
   return {
@@ -159,7 +157,6 @@ export function optionsOf(request: CommonRequest): GenerateOptions {
     topP: request.top_p,
     topK: Math.max(top_k, 0),
     repetitionPenalty: request.repetition_penalty,
-    // The API's seeds have 64 bits.
     seed: seed && seed % Number.MAX_SAFE_INTEGER,
     stop: request.stop,
     stopTokens: request.ignore_eos ? [] : undefined,

@@ -11,6 +11,7 @@ import { llama, MODEL_SHAPES } from "../../scripts/bench/support/model-shapes.js
 import { writeRandomModel } from "../../scripts/bench/support/random-model.js";
 import { hasGpu } from "../support/gpu.js";
 import { useHub } from "../support/hub/index.js";
+import { runNode } from "../support/process.js";
 import { collect, failure, tinyHybrid, tinyLlama, useFolders } from "./models.js";
 
 const folder = useFolders();
@@ -165,4 +166,13 @@ describe("the options of generate", () => {
       expect.objectContaining(failure("INVALID_ARGUMENT", Object.keys(options)[0])),
     );
   });
+});
+
+test.each([
+  [["generate", "./none", "Hi", "--top-p", "2"], /--top-p.*from 0 to 1/],
+  [["generate", "./none", "Hi", "--max-tokens", ""], /--max-tokens.*whole number/],
+  [["serve", "./none", "--max-context", "0"], /--max-context.*from 1 up/],
+])("the command refuses %j by the library's rule, before it loads a model", async (args, message) => {
+  const { code, stderr } = await runNode(["dist/cli/main.js", ...args]);
+  expect([code === 0, stderr]).toEqual([false, expect.stringMatching(message)]);
 });

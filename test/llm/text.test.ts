@@ -50,6 +50,18 @@ describe("streamed text", () => {
     });
     fc.assert(property, SEEDED);
   });
+
+  test.each([
+    ["<|start|>", "a\nb\n"],
+    ["\n<|start|>", "a\nb"],
+    ["<|start|>user", "a\nb\n"],
+    ["<|start|>assistant", "a\nb\nuserc"],
+    ["r<|end|>c", "a\nb\nuse"],
+    ["start", "a\nb\nuserc"],
+    ["\nuser", "a\nb"],
+  ])("with control tokens, and the stop string %j, is %j", (stop, expected) => {
+    expect(stream(tokenizer.encode("a\nb\n<|start|>user<|end|>c"), [stop]).join("")).toBe(expected);
+  });
 });
 
 test("a long run of combining marks is normalized in pieces, and loses none", async () => {

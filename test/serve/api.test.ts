@@ -138,6 +138,8 @@ describe("an answer", () => {
     [{ stop: ["tx", "o t"] }, "one tw", "stop"],
     [{ stop: "three!" }, "one two three", "stop"],
     [{ ignore_eos: true, max_tokens: 17 }, "one two threeone", "length"],
+    [{ ignore_eos: true, stop: "<|end|>" }, "one two three", "stop"],
+    [{ stop: " three<|end|>" }, "one two", "stop"],
   ])("ends as %j asks", async (fields, content, finish_reason) => {
     const { chat } = await serveScripted();
     expect((await chat("one two three", fields)).choices).toMatchObject([

@@ -1,5 +1,6 @@
 import type { Command } from "commander";
-import type { GenerateOptions, LoadOptions } from "../../llm/index.js";
+import { GENERATE_RULES as RULES, type GenerateOptions, type LoadOptions } from "../../llm/options.js";
+import { addLoadFlags, checkFlag, numberBy } from "../model-options.js";
 import { type OutputFlags, printResult, withTransferProgress } from "../output.js";
 
 interface Flags extends OutputFlags, GenerateOptions, LoadOptions {
@@ -40,7 +41,7 @@ async function generate(source: string, prompt: string, flags: Flags): Promise<v
 }
 
 export default (command: Command) =>
-  command
+  addLoadFlags(command)
     .description("run a language model on a prompt")
     .argument("<model>", "a Hub repo as owner/name, or a folder")
     .argument("<prompt>", "the user's message")
@@ -50,18 +51,23 @@ export default (command: Command) =>
         .createOption("--raw", "continue the prompt as it stands, with no chat template")
         .conflicts("system"),
     )
-    .option("--max-tokens <count>", "the most tokens to generate", Number, 1024)
-    .option("--temperature <number>", "0 takes the likeliest token", Number)
-    .option("--top-k <count>", "draw from this many of the likeliest tokens", Number)
-    .option("--top-p <share>", "draw from the likeliest tokens that have this much probability", Number)
-    .option("--repetition-penalty <factor>", "above 1, discourages tokens that have come before", Number)
-    .option("--seed <integer>", "makes sampling repeatable", Number)
+    .option("--max-tokens <count>", "the most tokens to generate", numberBy(RULES.maxTokens), 1024)
+    .option("--temperature <number>", "0 takes the likeliest token", numberBy(RULES.temperature))
+    .option("--top-k <count>", "draw from this many of the likeliest tokens", numberBy(RULES.topK))
+    .option(
+      "--top-p <share>",
+      "draw from the likeliest tokens that have this much probability",
+      numberBy(RULES.topP),
+    )
+    .option(
+      "--repetition-penalty <factor>",
+      "above 1, discourages tokens that have come before",
+      numberBy(RULES.repetitionPenalty),
+    )
+    .option("--seed <integer>", "makes sampling repeatable", numberBy(RULES.seed))
     .option("--stop <text>", "end before this text; may be repeated", (text, earlier: string[] = []) => [
       ...earlier,
-      text,
+      checkFlag(RULES.stop, text),
     ])
-    .option("--no-speculate", "do not guess ahead where the text repeats itself")
-    .option("--max-context <tokens>", "the most tokens of prompt and answer", Number)
-    .option("--device <name>", "cuda:N")
-    .option("--revision <name>", "a branch, tag or commit on the Hub")
+    .option("--no-speculate", "turn off speculative decoding")
     .action(generate);

@@ -7,6 +7,7 @@ import { type Access, checkAccess } from "../../serve/access.js";
 import type { Limits } from "../../serve/limits.js";
 import { parseCount } from "../count-option.js";
 import { parseWholeNumber } from "../hub-options.js";
+import { addLoadFlags } from "../model-options.js";
 import { type OutputFlags, printResult, withTransferProgress } from "../output.js";
 
 interface Flags extends OutputFlags, LoadOptions, Access, Limits {
@@ -42,7 +43,7 @@ async function serve(source: string, flags: Flags): Promise<void> {
 }
 
 export default (command: Command) =>
-  command
+  addLoadFlags(command)
     .description("serve a language model over the OpenAI API")
     .argument("<model>", "a Hub repo as owner/name, or a folder")
     .option("--host <address>", "where to listen; anywhere but on loopback needs an API key", "127.0.0.1")
@@ -56,7 +57,4 @@ export default (command: Command) =>
     .option("--name <name>", "what requests call the model (default: the repo, or the folder's name)")
     .option("--max-queue <count>", "the most requests that may wait", parseWholeNumber, 128)
     .option("--max-body <bytes>", "the largest request (default: 32 for each token of context)", parseCount)
-    .option("--max-context <tokens>", "the most tokens of prompt and answer", Number)
-    .option("--device <name>", "cuda:N")
-    .option("--revision <name>", "a branch, tag or commit on the Hub")
     .action(serve);

@@ -1,0 +1,67 @@
+/** Finds a model's files in a folder, or fetches them from the Hub. */
+import { existsSync } from "node:fs";
+import { basename, join } from "node:path";
+import { KernelError } from "../errors.js";
+import { isRepoId } from "../hub/cache-layout.js";
+import { checkpointEntry, weightFiles } from "./checkpoint.js";
+import { readConfig, type ModelConfig } from "./config.js";
+import { FILES } from "./files.js";
+import type { LoadOptions } from "./options.js";
+
+export interface FoundModel {
+  readonly folder: string;
+  readonly config: ModelConfig;
+  /** The safetensors files, relative to the folder. */
+  readonly weights: readonly string[];
+}
+
+/** `beforeDownload` may throw, to save fetching the weights of a model that cannot run. */
+export async function findModel(
+  source: string,
+  options: LoadOptions,
+  beforeDownload: (config: ModelConfig) => Promise<unknown>,
+): Promise<FoundModel> {
+  if (!existsSync(source)) return fetchModel(source, options, beforeDownload);
+  if (options.revision !== undefined) {
+    throw new KernelError(
+      "INVALID_ARGUMENT",
+      `${source} is a folder, which has no revision. Leave the option out.`,
+    );
+  }
+  const config = await readConfig(source);
+  const entry = checkpointEntry(config, (name) => existsSync(join(source, name)));
+  return { folder: source, config, weights: await weightFiles(source, entry) };
+}
+
+async function fetchModel(
+  repo: string,
+  { revision, signal, onProgress }: LoadOptions,
+  beforeDownload: (config: ModelConfig) => Promise<unknown>,
+): Promise<FoundModel> {
+  if (!isRepoId(repo)) {
+    throw new KernelError(
+      "NOT_FOUND",
+      `"${String(repo)}" is neither a folder nor a Hub repo of the form owner/name.`,
+    );
+  }
+  const { downloadModelFiles } = await import("../hub/model.js");
+  const inRepo = new Set<string>();
+  const download = (files: readonly string[], revision?: string) => {
+    const include = (path: string) => {
+      inRepo.add(path);
+      return files.includes(path);
+    };
+    return downloadModelFiles(repo, { revision, signal, onProgress, include });
+  };
+
+  const folder = await download(Object.values(FILES), revision);
+  const config = await readConfig(folder);
+  await beforeDownload(config);
+  // The weights come from the commit that the config came from.
+  const commit = basename(folder);
+  const entry = checkpointEntry(config, (name) => inRepo.has(name));
+  if (config.weightsFile) await download([entry], commit);
+  const weights = await weightFiles(folder, entry);
+  await download(weights, commit);
+  return { folder, config, weights };
+}
