@@ -1,8 +1,9 @@
 // Decides whether a repo is read from the Hub or from the cache.
-import { KernelError } from "../errors.js";
+import { KernelError, messageOf } from "../errors.js";
 import { KERNEL_REPO_TYPES } from "./cache-layout.js";
 import { CachedRepo } from "./cached-repo.js";
-import { hasCode, ignoring, reportingErrors, warn } from "./failures.js";
+import { hasCode, ignoring, isSystemError, reportingErrors, warn } from "./failures.js";
+import { httpFailureOf, isBadToken } from "./http-errors.js";
 import type { Target } from "./lockfile.js";
 import type { Repo } from "./repo.js";
 import { isOffline } from "./settings.js";
@@ -37,8 +38,8 @@ export async function hubOpener(
 }
 
 /**
- * Runs `task` on the cache when offline, and for a commit that is there; otherwise on the Hub,
- * going back to the cache as soon as the Hub fails.
+ * Runs `task` on the cache when offline, or when the commit is pinned and cached. Otherwise runs it on the Hub,
+ * and falls back to the cache if the Hub fails, the login has expired, or the cache cannot be written.
  */
 export function withRepoAccess<T>(
   access: Access,
@@ -65,11 +66,16 @@ export function withRepoAccess<T>(
     try {
       return await fromHub(true);
     } catch (error) {
-      // A captive portal or a broken mirror is as good as no Hub.
-      if (!hasCode(error, "HUB_UNAVAILABLE", "HUB_ERROR")) throw error;
+      // HUB_ERROR covers captive portals and broken mirrors. A system error is a read-only or full cache.
+      const hubFailed = hasCode(error, "HUB_UNAVAILABLE", "HUB_ERROR");
+      if (!hubFailed && !isSystemError(error) && !isBadToken(httpFailureOf(error))) throw error;
+      signal?.throwIfAborted();
       const cached = await fromCache().catch(cacheMiss);
-      if (cached === undefined) return fromHub(false);
-      warn(`Using the cached copy of ${repo}, which may be out of date: ${error.message}`);
+      if (cached === undefined) {
+        if (hubFailed) return fromHub(false);
+        throw error;
+      }
+      warn(`Using the cached copy of ${repo}, which may be out of date: ${messageOf(error)}`);
       return cached;
     }
   }, signal);

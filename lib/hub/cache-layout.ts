@@ -14,7 +14,8 @@ export const RECORDS = "node-kernels/1";
 export function pathVariable(...names: string[]): string | undefined {
   const name = names.find((each) => process.env[each]);
   if (!name) return undefined;
-  const expanded = process.env[name]!.replace(/^~(?=$|\/)/, () => requireHomeFolder(name)).replace(
+  const path = process.env[name]!.replace(/^~(?=$|\/)/, () => requireHomeFolder(name));
+  const expanded = path.replace(
     /\$(?:(\w+)|\{(\w+)\})/g,
     (text, a?: string, b?: string) => process.env[a ?? b!] ?? text,
   );

@@ -2,8 +2,8 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type * as v from "valibot";
 import { parseDocument } from "../document.js";
 import { KernelError } from "../errors.js";
-import { hasCode, warn } from "./failures.js";
-import { displayUrl, httpFailureOf } from "./http-errors.js";
+import { hasCode, isSystemError, warn } from "./failures.js";
+import { displayUrl, httpFailureOf, isBadToken } from "./http-errors.js";
 import { accessToken, endpoint, isOffline, isSet, timeoutMs } from "./settings.js";
 import { collect, exchange, type Exchange, type Reply } from "./transport.js";
 import type { RepoType, TransferOptions } from "./types.js";
@@ -28,7 +28,9 @@ type Request = Pick<Exchange, "method" | "headers" | "body">;
 /** Talks to the Hub as the environment configures it, with retries. */
 export class HubClient {
   readonly endpoint = endpoint();
-  readonly #auth: Exchange["auth"];
+  #auth: Exchange["auth"];
+  /** The Hub's rejection of the token, if it has rejected it. Reads have then gone on without the token. */
+  tokenRejection?: KernelError;
 
   constructor(readonly options: ClientOptions = {}) {
     if (isOffline())
@@ -75,25 +77,35 @@ export class HubClient {
   stream<T>(url: URL, offset: number, consume: (reply: Reply) => Promise<T>): Promise<T> {
     const headers = { "accept-encoding": "identity", ...(offset > 0 && { range: `bytes=${offset}-` }) };
     const timeout = timeoutMs("HF_HUB_DOWNLOAD_TIMEOUT");
-    return exchange(
-      { url, headers, auth: this.#auth, timeoutMs: timeout, signal: this.options.signal },
-      consume,
-    );
+    return this.#exchange({ url, headers, timeoutMs: timeout }, consume);
+  }
+
+  /** The Hub answers 401 to a bad token even for a public repo, so such a read is repeated without the token. */
+  async #exchange<T>(request: Exchange, consume: (reply: Reply) => Promise<T>): Promise<T> {
+    const { authenticated, signal } = this.options;
+    const auth = this.#auth;
+    const send = (auth: Exchange["auth"]) => exchange({ ...request, auth, signal }, consume);
+    try {
+      return await send(auth).catch((error: unknown) => {
+        const failure = httpFailureOf(error);
+        if (!auth || authenticated || failure?.status !== 401) throw error;
+        if (isBadToken(failure)) {
+          this.#auth = undefined;
+          this.tokenRejection = error as KernelError;
+          warn(`The Hub rejected the token (${failure.text}), so reads go on without it. Log in again.`);
+        }
+        return send(undefined);
+      });
+    } catch (error) {
+      // A gated repo refuses anonymous reads, and the token is then what the user has to fix.
+      throw (hasCode(error, "ACCESS_DENIED") && this.tokenRejection) || error;
+    }
   }
 
   #call(url: URL, { method = "GET", headers, body }: Request = {}): Promise<Reply & { bytes: Buffer }> {
     const timeout = method === "GET" ? timeoutMs("HF_HUB_ETAG_TIMEOUT") : WRITE_TIMEOUT_MS;
-    const request = {
-      url,
-      method,
-      headers,
-      body,
-      auth: this.#auth,
-      timeoutMs: timeout,
-      signal: this.options.signal,
-    };
     const attempt = () =>
-      exchange(request, async (reply) => {
+      this.#exchange({ url, method, headers, body, timeoutMs: timeout }, async (reply) => {
         const bytes = await collect(reply.body, MAX_REPLY_BYTES);
         if (!bytes)
           throw new KernelError("HUB_ERROR", `${displayUrl(url)} sent over ${MAX_REPLY_BYTES} bytes.`);
@@ -144,7 +156,7 @@ export class HubClient {
     try {
       return await task(hub, { hubUrl: this.endpoint, fetch });
     } catch (cause) {
-      if (cause instanceof KernelError || !(cause instanceof Error) || "syscall" in cause) throw cause;
+      if (cause instanceof KernelError || !(cause instanceof Error) || isSystemError(cause)) throw cause;
       throw new KernelError("HUB_ERROR", `${this.endpoint} sent an unexpected reply: ${cause.message}`, {
         cause,
       });

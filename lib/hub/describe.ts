@@ -8,7 +8,7 @@ import { checkRequest } from "./cache-layout.js";
 import { variantsOf, versionsOf } from "./checkout.js";
 import { ignoring } from "./failures.js";
 import { inspectKernel } from "./install.js";
-import { projectPins } from "./lockfile.js";
+import { projectPins } from "./project-pins.js";
 import type { RepoType, Selector } from "./types.js";
 
 export interface KernelDescription {

@@ -1,16 +1,18 @@
-// Brings one file into `blobs/`. It is hashed as it arrives and gets its name only once the hash is right.
+// Downloads one file into `blobs/`. Each download creates a temporary file that nothing else writes to, hashes
+// exactly the bytes that it puts there, and renames the file to the blob's name only if the hash is right. So a
+// blob is never seen incomplete or unchecked, whatever other processes do and whether or not the lock works.
 import { type Hash, randomUUID } from "node:crypto";
-import { constants } from "node:fs";
-import { type FileHandle, mkdir, open, readdir, rename, rm } from "node:fs/promises";
+import { constants, statSync } from "node:fs";
+import { copyFile, type FileHandle, mkdir, open, readdir, rename, rm, stat } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { KernelError } from "../errors.js";
+import { formatStamp } from "../files.js";
 import { hashFile } from "../variants/digest.js";
 import { RECORDS } from "./cache-layout.js";
 import type { HubClient } from "./client.js";
 import { withLock } from "./download-lock.js";
 import { hasCode } from "./failures.js";
 import { displayUrl, httpFailureOf } from "./http-errors.js";
-import { stampOf } from "./receipt.js";
 import { type RepoCache, startHash } from "./repo-cache.js";
 import type { Reply } from "./transport.js";
 import type { RepoFile } from "./types.js";
@@ -29,7 +31,7 @@ export interface BlobSource {
   onBytes?: (loaded: number) => void;
 }
 
-/** A temporary file with the hash of what it holds. */
+/** A temporary file, and the running hash of its contents. */
 class PartialBlob {
   #hash: Hash;
   size = 0;
@@ -60,7 +62,7 @@ class PartialBlob {
   async #write(chunks: Uint8Array[], position: number): Promise<void> {
     let { bytesWritten } = await this.handle.writev(chunks, position);
     const length = chunks.reduce((sum, chunk) => sum + chunk.length, 0);
-    // A short write means a full disk, which only the next write reports.
+    // On a full disk a write comes back short, and only the next write fails with ENOSPC.
     while (bytesWritten < length) {
       const rest = Buffer.concat(chunks).subarray(bytesWritten);
       bytesWritten += (await this.handle.write(rest, 0, rest.length, position + bytesWritten)).bytesWritten;
@@ -78,7 +80,7 @@ class PartialBlob {
       await writing;
       if (batch.length === 0) return;
       writing = this.#write(batch, flushed);
-      writing.catch(() => undefined); // Reported by the next flush.
+      writing.catch(() => undefined); // The next flush reports the failure.
       [batch, flushed] = [[], this.size];
     };
     try {
@@ -103,7 +105,7 @@ class PartialBlob {
     throw new KernelError("HUB_UNAVAILABLE", `The download of ${displayUrl(this.source.url)} ${fault}.`);
   }
 
-  /** Fetches the bytes that are missing and checks the whole. */
+  /** Fetches the missing bytes, and checks the hash of the whole file. */
   async complete(): Promise<void> {
     const { client, url, file } = this.source;
     const fetchRest = async () => {
@@ -115,24 +117,36 @@ class PartialBlob {
   }
 }
 
-/** Takes over what an earlier process left of this blob. Of several takers, the rename lets one succeed. */
-async function adoptLeftover(file: RepoFile, path: string): Promise<void> {
+/**
+ * Copies the longest partial download of `file` to `path`, and deletes all of them. Renaming it would be cheaper,
+ * but its writer may be alive, and would go on writing through its open handle.
+ */
+async function copyLeftover(file: RepoFile, path: string): Promise<boolean> {
   const folder = dirname(path);
-  const leftover = (await readdir(folder)).find(
-    (name) => name.startsWith(file.oid) && name.endsWith(PARTIAL_SUFFIX),
+  const leftovers = (await readdir(folder))
+    .filter((name) => name.startsWith(file.oid) && name.endsWith(PARTIAL_SUFFIX))
+    .map((name) => join(folder, name));
+  const sizeOf = (leftover: string) => statSync(leftover, { throwIfNoEntry: false })?.size ?? 0;
+  const [longest] = leftovers.sort((a, b) => sizeOf(b) - sizeOf(a));
+  if (!longest) return false;
+  // If the copy fails, for lack of permission or of space, the download starts from byte 0.
+  const copied = await copyFile(longest, path, constants.COPYFILE_FICLONE).then(
+    () => true,
+    () => rm(path, { force: true }).then(() => false),
   );
-  if (leftover) await rename(join(folder, leftover), path).catch(() => undefined);
+  for (const leftover of leftovers) await rm(leftover, { force: true }).catch(() => undefined);
+  return copied;
 }
 
-async function fill(source: BlobSource, path: string): Promise<void> {
+async function fill(source: BlobSource, path: string, resume: boolean): Promise<void> {
   const resumable = source.file.size >= RESUMABLE_BYTES;
-  if (resumable) await adoptLeftover(source.file, path);
+  const resumed = resumable && resume && (await copyLeftover(source.file, path));
   const handle = await open(path, constants.O_WRONLY | constants.O_CREAT);
   const partial = new PartialBlob(source, handle);
   try {
-    if (resumable) await partial.resumeFrom(path);
+    if (resumed) await partial.resumeFrom(path);
     await partial.complete().catch(async (error: unknown) => {
-      // The fault may lie in the resumed part or have been a passing one, so the file gets one fresh start.
+      // The resumed part may be corrupt, or the fault may be transient, so try once more from byte 0.
       if (!hasCode(error, "INTEGRITY") && httpFailureOf(error)?.status !== 416) throw error;
       await partial.reset();
       await partial.complete();
@@ -145,18 +159,36 @@ async function fill(source: BlobSource, path: string): Promise<void> {
   }
 }
 
+/** Renames a checked file to its blob's name. False if another process has deleted it as a leftover. */
+async function publish(cache: RepoCache, file: RepoFile, path: string): Promise<boolean> {
+  const blob = cache.blob(file);
+  try {
+    const { ino, mtimeNs } = await stat(path, { bigint: true });
+    await rename(path, blob);
+    // huggingface_hub checks no hash, and may have replaced the blob again already.
+    const now = await stat(blob, { bigint: true });
+    if (now.ino !== ino || now.mtimeNs !== mtimeNs) return await cache.holds(blob, file);
+    await cache.markVerified(file, formatStamp(now));
+    return true;
+  } catch (error) {
+    if ((error as NodeJS.ErrnoException).code === "ENOENT") return false;
+    throw error;
+  }
+}
+
 export async function downloadBlob(cache: RepoCache, source: BlobSource): Promise<void> {
   const { file, client } = source;
   const blob = cache.blob(file);
-  const download = async () => {
-    if (await cache.holds(blob, file)) return;
+  const download = async (resume: boolean) => {
+    if (await cache.holds(blob, file)) return true;
     const path = `${blob}.${randomUUID()}${PARTIAL_SUFFIX}`;
     await mkdir(dirname(blob), { recursive: true });
-    await fill(source, path);
-    if (!stampOf(path)) return download(); // This process was paused for so long that another took over.
-    await rename(path, blob);
-    await cache.markVerified(file, stampOf(blob)!);
+    await fill(source, path, resume);
+    return publish(cache, file, path);
   };
-  await withLock(join(cache.folder, RECORDS, `${file.oid}.lock`), download, client.options.signal);
+  const lock = join(cache.folder, RECORDS, `${file.oid}.lock`);
+  // Only the first attempt resumes. Otherwise two live downloads could keep deleting each other's files.
+  let resume = true;
+  while (!(await withLock(lock, () => download(resume), client.options.signal))) resume = false;
   source.onBytes?.(file.size);
 }

@@ -12,6 +12,11 @@ export function ignoring(...codes: ErrorCode[]): (error: unknown) => undefined {
   };
 }
 
+/** Whether a system call failed, as with `EACCES` or `ENOSPC`. */
+export function isSystemError(error: unknown): boolean {
+  return error instanceof Error && "syscall" in error;
+}
+
 export function abortError(signal: AbortSignal): KernelError {
   return new KernelError("ABORTED", "The transfer was aborted.", { cause: signal.reason });
 }
@@ -23,7 +28,7 @@ export async function reportingErrors<T>(task: () => Promise<T>, signal?: AbortS
     return await task();
   } catch (cause) {
     if (signal?.aborted) throw abortError(signal);
-    if (!(cause instanceof Error && "syscall" in cause)) throw cause;
+    if (!isSystemError(cause)) throw cause;
     const message = `${messageOf(cause)}. Check the path, its permissions and the free space.`;
     throw new KernelError("IO_ERROR", message, { cause });
   }

@@ -40,14 +40,21 @@ function textOf(response: Response, body: string): string {
   return (String(text).trim() || response.statusText).replace(/\p{Cc}+/gu, " ").slice(0, 300);
 }
 
-function classify({ status, errorCode, text }: HttpFailure): [ErrorCode, advice: string] {
+/** Whether the Hub rejected the token itself. Only the message tells that from the 401 for a missing repo. */
+export function isBadToken(failure: HttpFailure | undefined): boolean {
+  const pattern = /invalid (credentials|(user |access )?token)|token verification failed|expired|revoked/i;
+  return failure?.status === 401 && pattern.test(failure.text);
+}
+
+function classify(failure: HttpFailure): [ErrorCode, advice: string] {
+  const { status, errorCode } = failure;
   if (status === 429)
     return ["HUB_UNAVAILABLE", "Setting HF_TOKEN raises the limit; a locked kernel makes no request."];
   if (status === 408 || status >= 500) return ["HUB_UNAVAILABLE", ""];
   if (errorCode === "GatedRepo")
     return ["ACCESS_DENIED", "Ask for access on the repo's page, and set HF_TOKEN."];
-  if (status === 401 && /invalid (credentials|user token)|expired/i.test(text)) {
-    return ["ACCESS_DENIED", "The token is not valid: check HF_TOKEN or the token file."];
+  if (isBadToken(failure)) {
+    return ["ACCESS_DENIED", "The token is not valid or has expired: log in again, or check HF_TOKEN."];
   }
   // The Hub answers 401 for a missing repo too, so as not to reveal which private ones exist.
   if (status === 401 || status === 404) return ["NOT_FOUND", ""];

@@ -1,6 +1,7 @@
 // The full path of a load: find the commit, choose a variant, fetch and check it, and leave a receipt.
 import { join, posix } from "node:path";
 import { KernelError } from "../errors.js";
+import { stampOf } from "../files.js";
 import { type Choice, chooseVariant, decideVariants, type VariantDecision } from "../variants/choose.js";
 import { checkDigest, listFiles } from "../variants/digest.js";
 import type { Host } from "../variants/host.js";
@@ -21,7 +22,7 @@ import {
 } from "./checkout.js";
 import { hasCode, warn } from "./failures.js";
 import { applyPins, type Pin } from "./lockfile.js";
-import { hostKey, type Receipt, receiptPath, redeemReceipt, stampOf } from "./receipt.js";
+import { hostKey, type Receipt, receiptPath, redeemReceipt } from "./receipt.js";
 import { isLfs, RepoCache } from "./repo-cache.js";
 import type { ResolvedKernel, ResolveOptions, Selector } from "./types.js";
 

@@ -7,13 +7,13 @@ import { parse as parseToml } from "smol-toml";
 import * as v from "valibot";
 import { parseDocument } from "../document.js";
 import { KernelError } from "../errors.js";
+import { replaceFile } from "../files.js";
 import { METADATA_FILE, parseMetadata, versionNumber } from "../variants/metadata.js";
 import { hubOpener } from "./access.js";
 import { checkRequest } from "./cache-layout.js";
 import { type Checkout, checkOut } from "./checkout.js";
 import { ignoring, reportingErrors } from "./failures.js";
 import { formatLockfile, LOCKFILE, type Pin } from "./lockfile.js";
-import { replaceFile } from "./repo-cache.js";
 import type { ResolveOptions, Selector } from "./types.js";
 
 type Dependency = Selector & { repo: string };

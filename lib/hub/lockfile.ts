@@ -1,6 +1,5 @@
 // Reads `kernels.lock`. This is on the path of every load, so it checks the shape without a schema library.
-import { existsSync, readFileSync } from "node:fs";
-import { dirname, join } from "node:path";
+import { readFileSync } from "node:fs";
 import { KernelError, messageOf } from "../errors.js";
 import { checkRequest, isCommit } from "./cache-layout.js";
 import type { Selector } from "./types.js";
@@ -52,23 +51,6 @@ export function formatLockfile(pins: readonly Pin[]): string {
     lock: { commit },
   }));
   return `${JSON.stringify(entries, null, 2)}\n`;
-}
-
-function nearestLockfile(directory: string): string | undefined {
-  const path = join(directory, LOCKFILE);
-  if (existsSync(path)) return path;
-  return dirname(directory) === directory ? undefined : nearestLockfile(dirname(directory));
-}
-
-/**
- * The pins of the program's own project, so that a service started from another folder keeps them.
- * Under a test runner or another installed tool, the project is that of the working directory.
- */
-export function projectPins(): Pin[] {
-  const script = process.argv[1];
-  const own = script && !script.includes("node_modules") ? nearestLockfile(dirname(script)) : undefined;
-  const path = own ?? nearestLockfile(process.cwd());
-  return path ? readLockfile(path) : [];
 }
 
 /** Adds the commit to a selector that is one, or that `pins` holds to one. An empty selector takes any pin. */

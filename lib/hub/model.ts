@@ -1,17 +1,42 @@
+// Downloads files of a model repo into the cache, each checked against its hash.
 import { inBackground } from "./background.js";
 import { checkRequest } from "./cache-layout.js";
+import type { ModelSnapshot, NextBatch } from "./install-model.js";
 import type { TransferOptions } from "./types.js";
 
 export interface ModelDownloadOptions extends TransferOptions {
   /** A branch, tag or commit; `main` by default. */
   revision?: string;
-  /** Picks the files to fetch, by their path in the repo. */
-  include: (path: string) => boolean;
 }
 
-/** Brings chosen files of a model repo into the cache, each checked by its hash, and returns the snapshot's folder. */
-export async function downloadModelFiles(repo: string, options: ModelDownloadOptions): Promise<string> {
+/**
+ * A generator of the paths to download. Each batch is in the snapshot's folder before the generator resumes, so
+ * it can read a config to choose the weights. It is started again if the download falls back to a cached commit.
+ */
+export type DownloadPlan = (
+  snapshot: ModelSnapshot,
+) => Iterator<readonly string[], void> | AsyncIterator<readonly string[], void>;
+
+/** Downloads what `plan` asks for, all from one commit, and returns the snapshot's folder. */
+export async function downloadModel(
+  repo: string,
+  plan: DownloadPlan,
+  options: ModelDownloadOptions = {},
+): Promise<string> {
   const { revision = "main" } = options;
   checkRequest(repo, { revision });
-  return inBackground("installModel", [repo, revision], options);
+  let batches: ReturnType<DownloadPlan>;
+  const nextBatch: NextBatch = async (snapshot) => {
+    if (snapshot) batches = plan(snapshot);
+    return (await batches.next()).value ?? undefined;
+  };
+  return inBackground("installModel", [repo, revision], options, { nextBatch });
+}
+
+/** `downloadModel` for files that can be chosen by their paths alone. */
+export function downloadModelFiles(
+  repo: string,
+  options: ModelDownloadOptions & { include: (path: string) => boolean },
+): Promise<string> {
+  return downloadModel(repo, ({ paths }) => [paths.filter(options.include)].values(), options);
 }

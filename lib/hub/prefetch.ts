@@ -6,7 +6,8 @@ import { checkRequest } from "./cache-layout.js";
 import { checkOut, describeCheckout, recordRefs, variantsOf } from "./checkout.js";
 import { ignoring } from "./failures.js";
 import { installKernel, installVariant } from "./install.js";
-import { type Pin, projectPins } from "./lockfile.js";
+import type { Pin } from "./lockfile.js";
+import { projectPins } from "./project-pins.js";
 import type { ResolveOptions } from "./types.js";
 
 /** The variant that a machine would load, the ones named, or all. */

@@ -1,7 +1,8 @@
 // A receipt remembers a finished load: the variant chosen for a machine, and the state in which its files
 // passed their checks. While that state holds, the load is repeated from a few `stat` calls.
-import { existsSync, readFileSync, statSync } from "node:fs";
+import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
+import { stampOf } from "../files.js";
 import type { Host } from "../variants/host.js";
 import { KERNEL_REPO_TYPES, RECORDS, repoFolder } from "./cache-layout.js";
 import type { ResolvedKernel } from "./types.js";
@@ -12,12 +13,6 @@ export const TRUST_RECORD = `${RECORDS}/trusted`;
 export interface Receipt extends Pick<ResolvedKernel, "variant" | "metadata"> {
   /** The stamp of each file and folder, by its path in the variant. A folder's shows added files. */
   stamps: [path: string, stamp: string | undefined][];
-}
-
-/** Changes with every write to a file: no program can set the change time back. */
-export function stampOf(path: string): string | undefined {
-  const stats = statSync(path, { bigint: true, throwIfNoEntry: false });
-  return stats && `${stats.size}-${stats.ino}-${stats.mtimeNs}-${stats.ctimeNs}`;
 }
 
 /** A file name that differs between any two machines for which the choice of variant may differ. */

@@ -71,11 +71,13 @@ export class RemoteRepo extends Repo {
         if (!hasCode(error, "NOT_FOUND")) throw error;
       }
     }
+    const absence = `${client.endpoint} has no ${types.join(" or ")} repo ${name}`;
+    if (client.tokenRejection) {
+      const { message, cause } = client.tokenRejection;
+      throw new KernelError("ACCESS_DENIED", `${absence} that is public. ${message}`, { cause });
+    }
     const access = client.hasToken ? "the token needs access to it" : "set HF_TOKEN";
-    throw new KernelError(
-      "NOT_FOUND",
-      `${client.endpoint} has no ${types.join(" or ")} repo ${name}. Check the spelling; if it is private, ${access}.`,
-    );
+    throw new KernelError("NOT_FOUND", `${absence}. Check the spelling; if it is private, ${access}.`);
   }
 
   async #get<Schema extends v.GenericSchema>(path: string, schema: Schema): Promise<v.InferOutput<Schema>> {
@@ -138,9 +140,12 @@ export class RemoteRepo extends Repo {
         if (entry.type === "directory") {
           if (!recursive) folders.add(entry.path.slice(prefix.length));
         } else if (entry.lfs?.oid.startsWith("*")) {
-          throw new KernelError(
-            "ACCESS_DENIED",
-            `${this.name} is gated. Ask for access on its page, and set HF_TOKEN.`,
+          throw (
+            this.client.tokenRejection ??
+            new KernelError(
+              "ACCESS_DENIED",
+              `${this.name} is gated. Ask for access on its page, and set HF_TOKEN.`,
+            )
           );
         } else {
           files.set(entry.path, { path: entry.path, size: entry.size, oid: entry.lfs?.oid ?? entry.oid });

@@ -1,10 +1,10 @@
-import { createHash, type Hash, randomUUID } from "node:crypto";
+import { createHash, type Hash } from "node:crypto";
 import { existsSync } from "node:fs";
-import { copyFile, mkdir, readFile, rename, rm, symlink, writeFile } from "node:fs/promises";
+import { copyFile, mkdir, readFile, rm, symlink, writeFile } from "node:fs/promises";
 import { dirname, join, relative } from "node:path";
+import { replaceFile, stampOf } from "../files.js";
 import { hashFile } from "../variants/digest.js";
 import { isCommit, RECORDS, repoFolder } from "./cache-layout.js";
-import { stampOf } from "./receipt.js";
 import { isSet } from "./settings.js";
 import type { RepoFile, RepoType } from "./types.js";
 
@@ -15,26 +15,6 @@ export function isLfs(file: RepoFile): boolean {
 /** A hash that gives `file.oid` once it has been fed the file's bytes. */
 export function startHash(file: RepoFile): Hash {
   return isLfs(file) ? createHash("sha256") : createHash("sha1").update(`blob ${file.size}\0`);
-}
-
-/**
- * Makes `path` appear whole or not at all, whoever else is writing it.
- * The temporary name is in `scratch`, where a killed process's leftover does no harm.
- */
-export async function replaceFile(
-  path: string,
-  create: (temporary: string) => Promise<void>,
-  scratch = dirname(path),
-): Promise<void> {
-  const temporary = join(scratch, `.${randomUUID()}.tmp`);
-  await Promise.all([scratch, dirname(path)].map((folder) => mkdir(folder, { recursive: true })));
-  try {
-    await create(temporary);
-    await rename(temporary, path);
-  } catch (error) {
-    await rm(temporary, { force: true });
-    throw error;
-  }
 }
 
 /** One repo's folder in the cache: `blobs/`, `snapshots/` and `refs/` as Python keeps them, and our records. */

@@ -3,7 +3,8 @@ import { KernelError } from "../errors.js";
 import type { VariantDecision } from "../variants/choose.js";
 import type { Host } from "../variants/host.js";
 import { checkRequest } from "./cache-layout.js";
-import { applyPins, projectPins } from "./lockfile.js";
+import { applyPins } from "./lockfile.js";
+import { projectPins } from "./project-pins.js";
 import { redeemReceipt } from "./receipt.js";
 import type { ResolvedKernel, ResolveOptions } from "./types.js";
 
@@ -62,6 +63,7 @@ export async function listKernelVariants(
   checkRequest(repo, options);
   const local = localOverride(repo);
   if (local) return (await import("./local.js")).listLocalVariants(local, host);
+  const pins = projectPins();
   const { inBackground } = await import("./background.js");
-  return inBackground("listHubVariants", [repo, host, plainOptions(options), projectPins()], options);
+  return inBackground("listHubVariants", [repo, host, plainOptions(options), pins], options);
 }

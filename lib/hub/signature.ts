@@ -1,11 +1,13 @@
 // Checks a variant's digest, and the Sigstore signature over the metadata that holds it.
 import { existsSync } from "node:fs";
-import { readFile } from "node:fs/promises";
+import { mkdtemp, readFile, rm } from "node:fs/promises";
+import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { bundleFromJSON } from "@sigstore/bundle";
 import { TrustedRoot } from "@sigstore/protobuf-specs";
 import { type Signer, toSignedEntity, toTrustMaterial, Verifier } from "@sigstore/verify";
 import { KernelError, messageOf } from "../errors.js";
+import { homeFolder } from "../home.js";
 import { checkDigest } from "../variants/digest.js";
 import { METADATA_FILE, parseMetadata, SIGNATURE_FILE } from "../variants/metadata.js";
 import { hasCode } from "./failures.js";
@@ -13,24 +15,35 @@ import { isOffline } from "./settings.js";
 
 export const GITHUB_ISSUER = "https://token.actions.githubusercontent.com";
 
-/** Who may have signed: any of `identities` (an address or a workflow's URL), as vouched for by `issuer`. */
-export interface SignerPolicy {
+/** An accepted signer. */
+export interface TrustedSigner {
+  /** The OIDC issuer that vouches for `identity`. */
   issuer: string;
-  identities: readonly string[];
-  /** The repository whose code the workflow ran on. Any repository can call another's reusable workflow. */
+  /** An e-mail address, or a workflow's URL. */
+  identity: string;
+  /** The repository that the workflow ran for. It is checked because any repository can call a reusable workflow. */
   sourceRepository?: string;
 }
 
-const COMMUNITY = "https://github.com/huggingface/kernels-community";
+function githubWorkflows(repository: string, workflows: readonly string[]): TrustedSigner[] {
+  const sourceRepository = `https://github.com/${repository}`;
+  return workflows.map((workflow) => ({
+    issuer: GITHUB_ISSUER,
+    identity: `${sourceRepository}/.github/workflows/${workflow}.yaml@refs/heads/main`,
+    sourceRepository,
+  }));
+}
 
-/** The workflows that Python's `kernels` accepts. */
-export const COMMUNITY_POLICY: SignerPolicy = {
-  issuer: GITHUB_ISSUER,
-  identities: ["build", "build-mac", "build-windows", "sign-old-builds"].map(
-    (workflow) => `${COMMUNITY}/.github/workflows/${workflow}.yaml@refs/heads/main`,
-  ),
-  sourceRepository: COMMUNITY,
-};
+/** The workflows that Python's `kernels` 0.19 accepts by default. */
+export const COMMUNITY_SIGNERS: readonly TrustedSigner[] = [
+  ...githubWorkflows("huggingface/kernels-community", [
+    "build",
+    "build-mac",
+    "build-windows",
+    "sign-old-builds",
+  ]),
+  ...githubWorkflows("huggingface/kernels-community-rs", ["build"]),
+];
 
 /** Fulcio's certificate extension for the source repository; its value is a DER string. */
 const SOURCE_REPOSITORY_OID = "1.3.6.1.4.1.57264.1.12";
@@ -42,13 +55,21 @@ export interface Verdict {
   detail?: string;
 }
 
+async function fetchTrustedRoot(): Promise<TrustedRoot> {
+  const { getTrustedRoot } = await import("@sigstore/tuf");
+  // The library keeps its cache in the home folder unless it is given another.
+  if (homeFolder()) return getTrustedRoot();
+  const cachePath = await mkdtemp(join(tmpdir(), "sigstore-"));
+  return getTrustedRoot({ cachePath }).finally(() => rm(cachePath, { recursive: true, force: true }));
+}
+
 /** A verifier with the keys in a `trusted_root.json`, or else with the current ones of the public Sigstore. */
 export async function loadVerifier(trustedRoot?: string): Promise<Verifier> {
   try {
     if (!trustedRoot && isOffline()) throw new Error("HF_HUB_OFFLINE is set");
     const root = trustedRoot
       ? TrustedRoot.fromJSON(JSON.parse(new TextDecoder().decode(await readFile(trustedRoot))))
-      : await (await import("@sigstore/tuf")).getTrustedRoot();
+      : await fetchTrustedRoot();
     return new Verifier(toTrustMaterial(root));
   } catch (cause) {
     if (trustedRoot)
@@ -60,17 +81,18 @@ export async function loadVerifier(trustedRoot?: string): Promise<Verifier> {
   }
 }
 
-async function checkSigner({ identity }: Signer, policy: SignerPolicy): Promise<string> {
+async function checkSigner({ identity }: Signer, accepted: readonly TrustedSigner[]): Promise<string> {
   const { subjectAlternativeName: name = "", extensions, oids } = identity ?? {};
-  if (!policy.identities.includes(name) || extensions?.issuer !== policy.issuer) {
+  const signer = accepted.find((each) => each.identity === name && each.issuer === extensions?.issuer);
+  if (!signer) {
     throw new Error(`it is by ${name} (${extensions?.issuer}), who is not an accepted signer`);
   }
-  if (policy.sourceRepository) {
+  if (signer.sourceRepository) {
     const { ASN1Obj } = await import("@sigstore/core");
     const value = oids?.find(({ oid }) => oid?.id.join(".") === SOURCE_REPOSITORY_OID)?.value;
     const source = value && ASN1Obj.parseBuffer(Buffer.from(value)).value.toString();
-    if (source !== policy.sourceRepository)
-      throw new Error(`it is of a build from ${source}, not ${policy.sourceRepository}`);
+    if (source !== signer.sourceRepository)
+      throw new Error(`it is of a build from ${source}, not ${signer.sourceRepository}`);
   }
   return name;
 }
@@ -78,7 +100,7 @@ async function checkSigner({ identity }: Signer, policy: SignerPolicy): Promise<
 /** `verifier` is called only for a variant that is signed. */
 export async function verifyVariant(
   directory: string,
-  policy: SignerPolicy,
+  accepted: readonly TrustedSigner[],
   verifier: () => Promise<Verifier>,
 ): Promise<Verdict> {
   const [metadataPath, signaturePath] = [join(directory, METADATA_FILE), join(directory, SIGNATURE_FILE)];
@@ -92,7 +114,7 @@ export async function verifyVariant(
       const bundle = bundleFromJSON(JSON.parse(await readFile(signaturePath, "utf8")));
       // For an attestation the library checks the envelope, and never looks at `bytes`.
       if (bundle.content.$case !== "messageSignature") throw new Error("it is not over a file");
-      signer = await checkSigner(keys.verify(toSignedEntity(bundle, bytes)), policy);
+      signer = await checkSigner(keys.verify(toSignedEntity(bundle, bytes)), accepted);
     } catch (error) {
       return { status: "failed", detail: `The signature is refused: ${messageOf(error)}` };
     }

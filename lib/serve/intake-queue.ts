@@ -1,54 +1,43 @@
-/** Keeps large requests off the main thread, which has every client's stream to write and the GPU to feed. */
-import { once } from "node:events";
-import { Worker } from "node:worker_threads";
+/** Parses and tokenizes large requests on a worker thread, so the main thread keeps streaming and feeding the GPU. */
 import { KernelError } from "../errors.js";
+import { Thread } from "../thread.js";
 import { ApiError } from "./api-error.js";
 import type { EndpointName } from "./endpoints.js";
-import type { FromWorker, ToWorker, WorkerData } from "./intake-worker.js";
+import type { Jobs, WorkerData } from "./intake-worker.js";
 import { takeIn, type Job, type Served } from "./intake.js";
 
-/** A thread cannot start from TypeScript, so this names the built file from `lib/` as well as from `dist/`. */
-const WORKER_FILE = new URL("../../dist/serve/intake-worker.js", import.meta.url);
-/** A body of up to this many bytes takes a few milliseconds at worst, and so does not wait behind a large one. */
+/** A body of up to this many bytes takes a few milliseconds at worst, so it skips the queue and the thread. */
 const SMALL_BODY = 2048;
 
 export class IntakeQueue {
-  #worker: Worker | undefined;
+  readonly #thread: Thread<Jobs>;
   #last: Promise<unknown> = Promise.resolve();
 
-  constructor(private readonly served: Served) {}
-
-  /** Starts the thread unless it runs. Reading a large tokenizer takes it about a second. */
-  start(): Worker {
-    if (this.#worker) return this.#worker;
-    const { tokenizer, ...rest } = this.served;
+  constructor(private readonly served: Served) {
+    const { tokenizer, ...rest } = served;
     const workerData: WorkerData = { ...rest, folder: tokenizer.folder };
-    // The process's flags may be ones that a thread refuses.
-    this.#worker = new Worker(WORKER_FILE, { workerData, execArgv: [] });
-    // The request under way fails with the error, and the next starts another thread.
-    return this.#worker.on("error", () => (this.#worker = undefined));
+    this.#thread = new Thread("serve/intake-worker.js", { workerData });
   }
 
-  async close(): Promise<void> {
-    await this.#worker?.terminate();
+  /** Starts the thread ahead of the first request, because it takes about a second to read a large tokenizer. */
+  start(): void {
+    this.#thread.start();
+  }
+
+  close(): Promise<void> {
+    return this.#thread.close();
   }
 
   async takeIn(endpoint: EndpointName, body: Uint8Array, signal: AbortSignal): Promise<Job> {
     if (body.length <= SMALL_BODY) return takeIn(this.served, endpoint, body);
-    // Requests wait here and not at the thread, so that one whose client has gone costs nothing.
-    const job = this.#last.then(() => {
+    // The thread gets one request at a time, so a queued request whose client has gone is never tokenized.
+    const job = this.#last.then(async () => {
       if (signal.aborted) throw new KernelError("ABORTED", "The client has gone.");
-      return this.#onThread([endpoint, body]);
+      const reply = await this.#thread.run("takeIn", [endpoint, body]);
+      if ("refusal" in reply) throw new ApiError(...reply.refusal);
+      return reply.job;
     });
     this.#last = Promise.allSettled([job]).then(() => undefined);
     return job;
-  }
-
-  async #onThread(message: ToWorker): Promise<Job> {
-    const worker = this.start();
-    worker.postMessage(message);
-    const [reply] = (await once(worker, "message")) as [FromWorker];
-    if ("job" in reply) return reply.job;
-    throw "refusal" in reply ? new ApiError(...reply.refusal) : reply.failure;
   }
 }

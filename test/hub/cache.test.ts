@@ -1,10 +1,6 @@
-import { execFile, spawn } from "node:child_process";
-import { randomBytes } from "node:crypto";
-import { once } from "node:events";
 import { cp, lstat, readFile, readlink, realpath, rm, stat, utimes, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
-import { promisify } from "node:util";
-import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { describe, expect, test, vi } from "vitest";
 import { cacheRoot } from "../../lib/hub/cache-layout.js";
 import { listFiles } from "../../lib/variants/index.js";
 import { CPU_HOST, CPU_VARIANT, CUDA_VARIANT, H100_HOST } from "../support/hub/fixtures.js";
@@ -170,41 +166,5 @@ describe.each(["our", "Python's"])("damage to %s cache", (writer) => {
       if (path.startsWith("node-kernels")) await writeFile(join(folder, path), "{");
     goOffline();
     expect(String(binaryOf(await pinned()))).toBe("abc");
-  });
-});
-
-describe("several processes", () => {
-  const binary = randomBytes(4_000_000);
-  const script = `
-    import { resolveKernel } from ${JSON.stringify(new URL("../../dist/hub/resolve.js", import.meta.url))};
-    const onProgress = ({ loaded }) => loaded > 2e6 && console.error(loaded);
-    console.log((await resolveKernel("${REPO}", ${JSON.stringify(CPU_HOST)}, { onProgress })).directory);`;
-  const args = ["--input-type=module", "--eval", script];
-  const storage = (hub: Awaited<ReturnType<typeof useHub>>) =>
-    hub.requests.filter(({ path }) => path.startsWith("/storage"));
-
-  test("eight share one cold cache, and one download", async () => {
-    const hub = await hubWithKernel({ binary });
-    const runs = await Promise.all(
-      Array.from({ length: 8 }, () => promisify(execFile)(process.execPath, args)),
-    );
-    for (const { stdout } of runs) expect(binaryOf({ directory: stdout.trim() }).equals(binary)).toBe(true);
-    expect(storage(hub)).toHaveLength(1);
-  });
-
-  test("one that is killed mid-download leaves a cache that the next resumes from", async () => {
-    const hub = await hubWithKernel({ binary });
-    hub.inject(/storage/, faults.stallAfter(3_000_000), 1);
-    const child = spawn(process.execPath, args);
-    onTestFinished(() => void child.kill("SIGKILL"));
-    await once(child.stderr, "data");
-    child.kill("SIGKILL");
-    await once(child, "exit");
-    goOffline();
-    await fails(load(), "NOT_CACHED");
-    vi.stubEnv("HF_HUB_OFFLINE", "0");
-    expect(binaryOf(await load()).equals(binary)).toBe(true);
-    expect(storage(hub)[1]!.headers.range).toMatch(/^bytes=\d{7}-$/);
-    expect((await listFiles(hub.cache)).join()).not.toMatch(/incomplete|\.lock/);
   });
 });

@@ -4,6 +4,7 @@ import { downloadModelFiles } from "../../lib/hub/model.js";
 import { listKernelVariants, resolveLocalKernel } from "../../lib/hub/resolve.js";
 import { listFiles } from "../../lib/variants/index.js";
 import { CPU_HOST, CPU_VARIANT, CUDA_VARIANT, H100_HOST } from "../support/hub/fixtures.js";
+import { failure } from "../support/hub/http.js";
 import { scratchFolder, useHub, variantFiles } from "../support/hub/index.js";
 import { binaryOf, captureWarnings, fails, goOffline, hubWithKernel, load, REPO, workIn } from "./helpers.js";
 
@@ -304,8 +305,52 @@ test("a private repo loads with the token", async () => {
   const hub = await hubWithKernel({ binary: "private" });
   hub.repo(REPO)!.private = true;
   await fails(load(), "NOT_FOUND");
+  captureWarnings();
   vi.stubEnv("HF_TOKEN", "hf_wrong");
   await fails(load(), "ACCESS_DENIED", /token is not valid/);
   vi.stubEnv("HF_TOKEN", hub.token);
   expect(String(binaryOf(await load()))).toBe("private");
+});
+
+describe("with an expired login", () => {
+  function expire(hub: Awaited<ReturnType<typeof useHub>>, message = "OAuth token verification failed") {
+    vi.stubEnv("HF_TOKEN", hub.token);
+    hub.inject(/./, (normal, { headers }) => (headers.authorization ? failure(401, message) : normal()));
+    hub.takeRequests();
+    return captureWarnings();
+  }
+
+  test.each(["kernel", "model"] as const)(
+    "a public %s repo loads, and the token is tried once",
+    async (type) => {
+      const hub = await useHub();
+      hub.publish(REPO, variantFiles(CPU_VARIANT, { binary: "public" }), { type });
+      const warnings = expire(hub, `OAuth token verification failed (${type})`);
+      expect(String(binaryOf(await load()))).toBe("public");
+      expect(hub.requests.filter(({ headers }) => headers.authorization)).toHaveLength(1);
+      expect(warnings).toEqual([expect.stringMatching(/rejected the token.*OAuth/)]);
+    },
+  );
+
+  test("a public repo loads whatever the 401 says", async () => {
+    expire(await hubWithKernel({ binary: "public" }), "No.");
+    expect(String(binaryOf(await load()))).toBe("public");
+  });
+
+  test("a private repo loads from the cache, or else the login is blamed", async () => {
+    const hub = await hubWithKernel();
+    hub.repo(REPO)!.private = true;
+    vi.stubEnv("HF_TOKEN", hub.token);
+    const kernel = await load();
+    expire(hub);
+    expect(await load()).toEqual(kernel);
+    await fails(load({ version: 2 }), "ACCESS_DENIED", /OAuth token verification failed.*log in again/);
+  });
+
+  test("a gated repo blames the login", async () => {
+    const hub = await hubWithKernel();
+    hub.inject(/resolve/, () => failure(401, "Access is restricted", "GatedRepo"));
+    expire(hub);
+    await fails(load(), "ACCESS_DENIED", /log in again/);
+  });
 });

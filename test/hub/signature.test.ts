@@ -1,6 +1,6 @@
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { COMMUNITY_POLICY, loadVerifier, verifyVariant } from "../../lib/hub/signature.js";
+import { COMMUNITY_SIGNERS, loadVerifier, verifyVariant } from "../../lib/hub/signature.js";
 import { CPU_VARIANT } from "../support/hub/fixtures.js";
 import { scratchFolder, useHub, variantFiles } from "../support/hub/index.js";
 import type { Files } from "../support/hub/store.js";
@@ -21,7 +21,7 @@ async function verify(changes: Files) {
     ...Object.fromEntries(changed),
     "root.json": sigstore.trustedRoot,
   });
-  return verifyVariant(join(folder, "build", CPU_VARIANT), COMMUNITY_POLICY, () =>
+  return verifyVariant(join(folder, "build", CPU_VARIANT), COMMUNITY_SIGNERS, () =>
     loadVerifier(join(folder, "root.json")),
   );
 }
@@ -31,6 +31,15 @@ test("a build that the community's workflow signed is verified", async () => {
     status: "verified",
     detail: expect.stringContaining("build.yaml"),
   });
+});
+
+const RUST = {
+  identity: `${COMMUNITY}-rs/.github/workflows/build.yaml@refs/heads/main`,
+  source: `${COMMUNITY}-rs`,
+};
+
+test("so is one from the workflow of the community's Rust kernels", async () => {
+  expect(await verify(await signed(RUST))).toEqual({ status: "verified", detail: RUST.identity });
 });
 
 test("an unsigned build and one with no digest are told apart", async () => {
@@ -55,6 +64,11 @@ test.each<[string, () => Promise<Files>, RegExp]>([
   ],
   ["another issuer", () => signed({ issuer: "https://issuer.invalid" }), /accepted signer/],
   ["another repository's run", () => signed({ source: `${COMMUNITY}-fork` }), /a build from .*-fork/],
+  [
+    "one accepted repository running another's workflow",
+    () => signed({ ...RUST, source: COMMUNITY }),
+    /a build from/,
+  ],
   ["another authority", async () => signed({}, await createSigstore()), /signature is refused/],
   ["a bundle that is none", async () => ({ "metadata.json.sigstore": "{}" }), /signature is refused/],
 ])("%s fails", async (_, changes, detail) => {

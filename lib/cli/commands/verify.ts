@@ -48,12 +48,12 @@ async function variantsToVerify(
 }
 
 async function verify(source: string, version: number | undefined, flags: Flags): Promise<void> {
-  const { COMMUNITY_POLICY, GITHUB_ISSUER, loadVerifier, verifyVariant } =
+  const { COMMUNITY_SIGNERS, GITHUB_ISSUER, loadVerifier, verifyVariant } =
     await import("../../hub/signature.js");
   const { certificateIdentity: identity, certificateOidcIssuer: issuer } = flags;
   if (issuer && !identity)
     throw new KernelError("INVALID_ARGUMENT", "--certificate-oidc-issuer needs --certificate-identity.");
-  const policy = identity ? { issuer: issuer ?? GITHUB_ISSUER, identities: [identity] } : COMMUNITY_POLICY;
+  const signers = identity ? [{ issuer: issuer ?? GITHUB_ISSUER, identity }] : COMMUNITY_SIGNERS;
   let verifier: ReturnType<typeof loadVerifier> | undefined;
 
   const results = [];
@@ -62,7 +62,7 @@ async function verify(source: string, version: number | undefined, flags: Flags)
     version: version ?? flags.version,
   })) {
     const check = () =>
-      verifyVariant(directory, policy, () => (verifier ??= loadVerifier(flags.trustedRoot)));
+      verifyVariant(directory, signers, () => (verifier ??= loadVerifier(flags.trustedRoot)));
     results.push({ variant, directory, ...(await reportingErrors(check)) });
   }
   printResult(
