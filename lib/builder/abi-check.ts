@@ -1,8 +1,13 @@
+import { join } from "node:path";
 import { compareSymbolVersions, readElf } from "../elf/index.js";
+import { listFiles } from "../variants/digest.js";
+import type { VariantFolder } from "../variants/folder.js";
 
 export const ABI_POLICY = "manylinux_2_28";
+export const ABI_ADVICE =
+  "Build with the pinned compiler: run `node-kernels build` with micromamba on PATH, without --compiler.";
 
-/** The newest version in each family that every manylinux_2_28 system has, on x86-64 and on Arm. */
+/** For each system library, the newest symbol version that every manylinux_2_28 system has, on x86-64 and Arm. */
 const NEWEST_ALLOWED = [
   "GLIBC_2.28",
   "GLIBCXX_3.4.24",
@@ -42,4 +47,16 @@ export function checkAbi(path: string): AbiViolation[] {
 export function describeViolation({ version, library, allowed, symbols }: AbiViolation): string {
   const users = symbols.length > 0 ? ` for ${symbols.join(", ")}` : "";
   return `needs ${version} of ${library}${users}; ${ABI_POLICY} allows up to ${allowed}`;
+}
+
+/** The shared libraries that the policy applies to. Variants for macOS and Windows are left out. */
+export async function librariesOf({ directory, names }: VariantFolder): Promise<string[]> {
+  const libraries: string[] = [];
+  for (const name of names.filter((each) => !/-(darwin|windows)$/.test(each))) {
+    const files = (await listFiles(join(directory, name))).filter((file) =>
+      /\.(so(\.\d+)*|node)$/.test(file),
+    );
+    libraries.push(...files.map((file) => join(directory, name, file)));
+  }
+  return libraries;
 }

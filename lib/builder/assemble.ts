@@ -7,17 +7,19 @@ import { checkDigest, computeDigest, type KernelMetadata, METADATA_FILE } from "
 import { type Project, WORK_DIRECTORY } from "./project.js";
 import { provenanceOf } from "./provenance.js";
 import { pythonFiles } from "./python-package.js";
+import { formatSourceRecord, type SourceHashes, SOURCES_KEY } from "./source-record.js";
 import type { Target } from "./targets.js";
 import { renderTemplate } from "./templates.js";
 
 export type Files = ReadonlyMap<string, Uint8Array | string>;
 
-/** What the compilers made, and what is known about it. */
+/** A linked library, and the facts about it that go into the variant's metadata. */
 export interface Linked {
   readonly library: string;
   readonly ops: readonly string[];
   readonly archs: readonly string[];
   readonly signatures: Signatures | undefined;
+  readonly sources: SourceHashes;
 }
 
 export async function writeFiles(directory: string, files: Files): Promise<void> {
@@ -27,7 +29,7 @@ export async function writeFiles(directory: string, files: Files): Promise<void>
   }
 }
 
-/** Python takes two variants with one id for the same build, so the id follows from all that they hold. */
+/** Python treats variants with equal ids as one build, so the id includes a hash of the variant's contents. */
 function idOf(
   project: Project,
   target: Target,
@@ -64,7 +66,8 @@ async function stage(
   const id = idOf(project, target, description, [library, await loader(""), ...[...files].flat()]);
   await writeFiles(directory, files.set(`${id}.so`, library).set("_ops.py", await loader(id)));
   const provenance = await provenanceOf(project.directory);
-  return { id, ...description, digest: await computeDigest(directory), provenance };
+  const digest = await computeDigest(directory);
+  return { id, ...description, digest, provenance, [SOURCES_KEY]: formatSourceRecord(linked.sources) };
 }
 
 async function holds(directory: string, metadata: KernelMetadata, text: string): Promise<boolean> {
@@ -77,8 +80,8 @@ async function holds(directory: string, metadata: KernelMetadata, text: string):
 }
 
 /**
- * Puts a variant together beside `directory`, then swaps it in whole. One that is already the same is left
- * alone, and so keeps its signature.
+ * Assembles a variant in a temporary folder, then renames that to `directory`. An identical variant that is
+ * already there is left alone, so it keeps its Sigstore signature.
  */
 export async function assembleVariant(
   project: Project,

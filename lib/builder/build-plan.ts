@@ -1,11 +1,12 @@
 import { createHash } from "node:crypto";
 import { realpathSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { extname, isAbsolute, join, normalize, resolve } from "node:path";
+import { extname, isAbsolute, join, normalize, relative, resolve } from "node:path";
 import { DEFAULT_CAPABILITIES, gencodeFlags, knownCapabilities, sortCapabilities } from "./architectures.js";
 import type { KernelConfig } from "./build-config.js";
 import type { BuildStep } from "./build-step.js";
 import { checkNvccArguments, type CudaCompiler, type HostCompiler } from "./compilers.js";
+import { pathMapFlags } from "./path-map.js";
 import { checkPaths, invalidProject, type Project, WORK_DIRECTORY } from "./project.js";
 import { kernelsOf, type Target } from "./targets.js";
 
@@ -20,6 +21,8 @@ export interface Tools {
 }
 
 export interface BuildPlan {
+  /** Files that the steps need, by path relative to the project. */
+  readonly files: ReadonlyMap<string, string>;
   readonly compile: readonly BuildStep[];
   readonly link: BuildStep;
   /** The compute capabilities that the library will hold code for. */
@@ -45,15 +48,23 @@ const LINK_FLAGS = [
 
 const isCuda = (path: string) => extname(path) === ".cu";
 
-/** A path that no tool can take for an option or for a file of options. */
+/** Prefixes a path that a compiler would take for an option (`-x`) or a response file (`@x`). */
 const operand = (path: string) => (/^[-@]/.test(path) ? `./${path}` : path);
+
+/** A path inside the project is made relative, which is how `runStep` tells the project's files from others. */
+function shortPath(project: Project, path: string): string {
+  const inside = relative(project.directory, resolve(project.directory, path));
+  return inside.startsWith("..") ? normalize(path) : inside;
+}
+
+const shortHash = (text: string) => createHash("sha256").update(text).digest("hex").slice(0, 16);
 
 function componentsOf(project: Project, target: Target): Component[] {
   const kernels = kernelsOf(project, target).map(([name, config]) => ({ key: `kernel.${name}`, config }));
   return [{ key: "tvm-ffi", config: project.binding }, ...kernels];
 }
 
-/** Finds what is wrong with a variant's description before any tool is fetched for it. */
+/** Checks the paths that `build.toml` lists for a variant. This runs before any tool is downloaded. */
 export function checkSources(project: Project, target: Target): void {
   for (const { key, config } of componentsOf(project, target)) {
     checkPaths(project, `${key}.src`, config.src, "file");
@@ -91,6 +102,10 @@ export function planBuild(project: Project, target: Target, tools: Tools): Build
   const { host, cuda } = tools;
   const work = join(WORK_DIRECTORY, target.name);
   const components = componentsOf(project, target);
+  // The file is named after its contents, so that a change in them is a change in the commands.
+  const pathMap = pathMapFlags(directory, tools.dependencies);
+  const pathMapFile = join(work, `${shortHash(pathMap)}.flags`);
+  const hostFlags = [...HOST_FLAGS, `@${pathMapFile}`];
   const shared = [
     ...COMMON_FLAGS,
     `-D${target.backend.toUpperCase()}_KERNEL`,
@@ -99,28 +114,29 @@ export function planBuild(project: Project, target: Target, tools: Tools): Build
     ...tools.dependencies.map((folder) => `-I${folder}`),
   ];
 
-  // Cores that the files leave idle go to nvcc, which can compile a file's architectures at once.
+  // With fewer CUDA files than cores, nvcc uses the spare cores to compile a file's architectures in parallel.
   const cudaFiles = components.flatMap(({ config }) => config.src.filter(isCuda));
   const threads = Math.max(1, Math.floor(tools.jobs / cudaFiles.length));
   const archs: string[] = [];
   const compile = new Map<string, BuildStep>();
   for (const component of components) {
     const { src, include, "cxx-flags": cxxFlags, ...config } = component.config;
-    const flags = [...shared, ...include.map((folder) => `-I${isAbsolute(folder) ? folder : `./${folder}`}`)];
-    for (const source of src.map((path) => normalize(path))) {
-      const output = join(work, `${createHash("sha256").update(source).digest("hex").slice(0, 16)}.o`);
+    const folders = include.map((folder) => shortPath(project, folder));
+    const flags = [...shared, ...folders.map((folder) => `-I${isAbsolute(folder) ? folder : `./${folder}`}`)];
+    for (const source of src.map((path) => shortPath(project, path))) {
+      const output = join(work, `${shortHash(source)}.o`);
       const step = { action: `compile ${source}`, directory, output };
       const input = ["-c", operand(source)];
       if (cuda && isCuda(source)) {
         const capabilities = capabilitiesOf(project, component, tools, cuda);
         archs.push(...capabilities);
         const own = "cuda-flags" in config ? config["cuda-flags"] : [];
-        const hostFlags = ["-ccbin", host.path, `-Xcompiler=${HOST_FLAGS.join()}`];
-        const args = [...flags, ...hostFlags, ...gencodeFlags(capabilities), ...own, ...input];
+        const forHost = ["-ccbin", host.path, `-Xcompiler=${hostFlags.join()}`];
+        const args = [...flags, ...forHost, ...gencodeFlags(capabilities), ...own, ...input];
         checkNvccArguments([realpathSync(resolve(directory, source)), tmpdir(), ...args]);
         compile.set(source, { ...step, program: cuda.path, args, tuning: [`--threads=${threads}`] });
       } else if (CXX_EXTENSIONS.includes(extname(source))) {
-        const args = [...flags, ...HOST_FLAGS, ...(cuda?.includeFlags ?? []), ...cxxFlags, ...input];
+        const args = [...flags, ...hostFlags, ...(cuda?.includeFlags ?? []), ...cxxFlags, ...input];
         compile.set(source, { ...step, program: host.path, args });
       }
     }
@@ -138,5 +154,6 @@ export function planBuild(project: Project, target: Target, tools: Tools): Build
     inputs: objects,
     output: join(work, "library.so"),
   };
-  return { compile: [...compile.values()], link, archs: sortCapabilities(archs) };
+  const files = new Map([[pathMapFile, pathMap]]);
+  return { files, compile: [...compile.values()], link, archs: sortCapabilities(archs) };
 }

@@ -2,30 +2,40 @@ import { execFile } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import { statSync } from "node:fs";
 import { mkdir, readFile, rename, rm, writeFile } from "node:fs/promises";
-import { dirname, resolve } from "node:path";
+import { dirname, isAbsolute, normalize, resolve } from "node:path";
 import { promisify } from "node:util";
 import { KernelError, messageOf } from "../errors.js";
+import { stampOf } from "../files.js";
+import { hashSources, type SourceHashes } from "./source-record.js";
 
 /** One run of a compiler or linker that makes one file. */
 export interface BuildStep {
-  /** What is being done, to follow "Could not": `compile relu.cu`. */
+  /** A phrase for progress lines and errors, such as `compile relu.cu`. */
   readonly action: string;
   readonly directory: string;
   readonly program: string;
   readonly args: readonly string[];
-  /** Arguments that cannot change the output, so a change in them is no reason to run again. */
+  /** Arguments that do not affect the output, such as a thread count. Changing them causes no rebuild. */
   readonly tuning?: readonly string[];
   /** Relative to `directory`. */
   readonly output: string;
-  /** The files that the step reads. Without them, the compiler is asked which ones it read. */
+  /** The files that the step reads. If left out, they come from the compiler's `-MD` output. */
   readonly inputs?: readonly string[];
 }
 
-/** What an output was made from. A record of another format only costs a rebuild. */
+/** Saved beside an output, to tell whether it is up to date. A record of another format causes a rebuild. */
 interface StepRecord {
-  readonly format: 1;
+  readonly format: 2;
   readonly command: string;
   readonly stamps: Record<string, string | undefined>;
+  readonly sources: SourceHashes;
+}
+
+export interface StepResult {
+  /** The tool's warnings. Undefined if the output was up to date, so that the tool did not run. */
+  readonly log?: string;
+  /** The project's files that the compiler read, as it read them. */
+  readonly sources: SourceHashes;
 }
 
 /** Compilers take further options and search paths from these. */
@@ -37,15 +47,7 @@ const COMPILER_VARIABLES = [
   "NVCC_APPEND_FLAGS",
 ];
 
-const statusOf = (path: string) => statSync(path, { throwIfNoEntry: false });
-
-/** The change time moves on every write, even one that restores an older modification time. */
-function stampOf(path: string): string | undefined {
-  const status = statusOf(path);
-  return status && `${status.size} ${status.ctimeMs}`;
-}
-
-/** The prerequisites of the one rule that `-MD` writes, in make's quoting. */
+/** The prerequisites in the Makefile rule that `-MD` writes, with make's escapes undone. */
 export function parseDependencies(rule: string): string[] {
   const words = rule.replaceAll("\\\n", " ").match(/(?:\\[ #]|[^ \n])+/g) ?? [];
   return words
@@ -53,16 +55,17 @@ export function parseDependencies(rule: string): string[] {
     .map((word) => word.replace(/\\([ #:])|\$(\$)/g, "$1$2"));
 }
 
-async function isCurrent(recordPath: string, command: string): Promise<boolean> {
+/** The step's record, if its command and every file that it read are unchanged. */
+async function currentRecord(recordPath: string, command: string): Promise<StepRecord | undefined> {
   try {
     const record = JSON.parse(await readFile(recordPath, "utf8")) as StepRecord;
-    return (
-      record.format === 1 &&
+    const isCurrent =
+      record.format === 2 &&
       record.command === command &&
-      Object.entries(record.stamps).every(([path, stamp]) => stampOf(path) === stamp)
-    );
+      Object.entries(record.stamps).every(([path, stamp]) => stampOf(path) === stamp);
+    return isCurrent ? record : undefined;
   } catch {
-    return false;
+    return undefined;
   }
 }
 
@@ -83,17 +86,15 @@ export async function runTool(
   }
 }
 
-/**
- * Runs a step unless its command and every file that it read are unchanged. Resolves to the tool's
- * warnings, or to undefined when nothing had to be done.
- */
-export async function runStep(step: BuildStep, onStart: () => void): Promise<string | undefined> {
+/** Runs a step, unless its output is up to date. */
+export async function runStep(step: BuildStep, onStart: () => void): Promise<StepResult> {
   const at = (path: string) => resolve(step.directory, path);
   const output = at(step.output);
   const recordPath = `${output}.json`;
   const variables = COMPILER_VARIABLES.map((name) => process.env[name]);
   const command = JSON.stringify([step.directory, step.program, step.args, variables]);
-  if (await isCurrent(recordPath, command)) return undefined;
+  const record = await currentRecord(recordPath, command);
+  if (record) return { sources: record.sources };
 
   onStart();
   await mkdir(dirname(output), { recursive: true });
@@ -110,17 +111,26 @@ export async function runStep(step: BuildStep, onStart: () => void): Promise<str
       ...(step.inputs ? [] : ["-MD", "-MF", rule]),
     ];
     const log = await runTool(step.action, step.program, args, step.directory);
-    const inputs = [
-      step.program,
-      ...(step.inputs ?? parseDependencies(await readFile(at(rule), "utf8"))),
-    ].map(at);
+    const read = step.inputs ? [] : parseDependencies(await readFile(at(rule), "utf8"));
+    const inputs = [step.program, ...(step.inputs ?? read)];
     await rename(at(partial), output);
-    // A file saved while the compiler ran may have been read before or after, so it is compiled again.
-    if (inputs.every((path) => (statusOf(path)?.ctimeMs ?? Infinity) < started + 1)) {
-      const stamps = Object.fromEntries([output, ...inputs].map((path) => [path, stampOf(path)]));
-      await writeFile(recordPath, JSON.stringify({ format: 1, command, stamps } satisfies StepRecord));
+    // The compiler is given the project's files by relative paths, and all others by absolute ones.
+    const own = read.filter((path) => !isAbsolute(path)).map((path) => normalize(path));
+    const sources = await hashSources(step.directory, own);
+    // A file that was saved while the compiler ran may have been read in either state. It gets a hash that
+    // matches nothing, and the step gets no record, so the next build runs it again.
+    const edited = inputs.filter(
+      (path) => (statSync(at(path), { throwIfNoEntry: false })?.ctimeMs ?? Infinity) >= started + 1,
+    );
+    for (const path of edited.map((each) => normalize(each))) if (own.includes(path)) sources[path] = "";
+    if (edited.length === 0) {
+      const stamps = Object.fromEntries([output, ...inputs.map(at)].map((path) => [path, stampOf(path)]));
+      await writeFile(
+        recordPath,
+        JSON.stringify({ format: 2, command, stamps, sources } satisfies StepRecord),
+      );
     }
-    return log;
+    return { log, sources };
   } finally {
     await Promise.all([partial, rule].map((path) => rm(at(path), { force: true })));
   }

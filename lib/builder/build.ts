@@ -1,4 +1,3 @@
-import { writeFile } from "node:fs/promises";
 import { availableParallelism } from "node:os";
 import { join } from "node:path";
 import pMap from "p-map";
@@ -11,11 +10,12 @@ import { checkCapability } from "./architectures.js";
 import { assembleVariant, writeFiles } from "./assemble.js";
 import { checkSources, planBuild, type Tools } from "./build-plan.js";
 import { type BuildStep, runStep } from "./build-step.js";
-import { renderCard } from "./card.js";
+import { buildCard } from "./card.js";
 import { cudaCompiler, hostCompiler } from "./compilers.js";
 import { dependencyFolders } from "./dependencies.js";
 import { openProject, type Project, WORK_DIRECTORY } from "./project.js";
 import { checkSignatures, readSignatures } from "./signature-file.js";
+import { hashUncompiledSources } from "./source-record.js";
 import { selectTargets, type Target } from "./targets.js";
 
 export interface BuildOptions {
@@ -26,7 +26,7 @@ export interface BuildOptions {
   /** A C++ compiler to use in place of the pinned one. */
   readonly compiler?: string;
   readonly jobs?: number;
-  /** Told, in lines for people, about each download, step and compiler warning. */
+  /** Receives a line of text for each download, build step and compiler warning. */
   readonly onProgress?: (message: string) => void;
 }
 
@@ -57,18 +57,26 @@ async function buildVariant(
   options: BuildOptions,
 ): Promise<BuiltVariant> {
   const report = (message: string) => options.onProgress?.(`${target.name}: ${message}`);
+  // Hashed before they are read, so that an edit during the build makes the variant count as stale.
+  const sources = await hashUncompiledSources(project, target.backend);
   const declared = await readSignatures(project, target);
   const jobs = options.jobs ?? availableParallelism();
   const cuda = target.cuda && (await cudaCompiler(target.cuda, options));
-  const { compile, link, archs } = planBuild(project, target, {
+  const { files, compile, link, archs } = planBuild(project, target, {
     ...tools,
     jobs,
     cuda,
     capabilities: options.capabilities,
   });
 
+  await writeFiles(project.directory, files);
   const run = async (step: BuildStep, index: number) => {
-    const log = await runStep(step, () => report(`[${index + 1}/${compile.length + 1}] ${step.action}`));
+    const { log, sources: read } = await runStep(step, () =>
+      report(`[${index + 1}/${compile.length + 1}] ${step.action}`),
+    );
+    // If two steps read different states of one header, neither hash describes the library.
+    for (const [path, hash] of Object.entries(read))
+      sources[path] = (sources[path] ?? hash) === hash ? hash : "";
     if (log) options.onProgress?.(log);
     return log !== undefined;
   };
@@ -81,7 +89,7 @@ async function buildVariant(
   for (const violation of checkAbi(library)) warn(`${target.name} ${describeViolation(violation)}.`);
 
   const directory = join(project.directory, "build", target.name);
-  const linked = { library, ops, archs, signatures: declared?.data };
+  const linked = { library, ops, archs, signatures: declared?.data, sources };
   const { metadata, changed } = await assembleVariant(project, target, linked, directory);
   const compiled = ran.filter(Boolean).length;
   return { variant: target.name, directory, id: metadata.id, ops, archs, compiled, changed };
@@ -117,8 +125,7 @@ export async function buildProject(path: string, options: BuildOptions = {}): Pr
   for (const [target, folders] of dependencies) {
     built.push(await buildVariant(project, target, { host, dependencies: folders }, options));
   }
-  const card = await renderCard(project, [...new Set(built.flatMap(({ ops }) => ops))]);
-  if (card !== undefined) await writeFile(join(project.directory, "build", "CARD.md"), card);
+  await buildCard(project, [...new Set(built.flatMap(({ ops }) => ops))]);
   await warnOfOlderBuilds(project, built);
   return built;
 }

@@ -1,14 +1,17 @@
 import { existsSync } from "node:fs";
+import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { KernelError, messageOf } from "../errors.js";
 import { readProjectFile } from "./build-config.js";
-import type { Project } from "./project.js";
+import { type Project, WORK_DIRECTORY } from "./project.js";
 import { pythonDirectory } from "./python-package.js";
 import { render } from "./templates.js";
 
+const CARD = "CARD.md";
+
 const captures = (text: string, pattern: RegExp) => [...text.matchAll(pattern)].map(([, name = ""]) => name);
 
-/** What the project's own Python package offers, where it has one with an `__all__` list. */
+/** The functions and layers that the project's Python package exports, if it has an `__all__` list. */
 async function pythonNames(project: Project): Promise<{ functions: string[]; layers: string[] } | undefined> {
   const read = (name: string) => readProjectFile(join(pythonDirectory(project), name));
   const list = (await read("__init__.py"))?.match(/^__all__\s*=\s*\[([^\]]*)\]/m)?.[1];
@@ -24,10 +27,7 @@ async function pythonNames(project: Project): Promise<{ functions: string[]; lay
 }
 
 /** The project's `CARD.md`, a Jinja template, filled in with kernel-builder's variables and with `ops`. */
-export async function renderCard(project: Project, ops: readonly string[]): Promise<string | undefined> {
-  const path = join(project.directory, "CARD.md");
-  const template = await readProjectFile(path);
-  if (template === undefined) return undefined;
+async function renderCard(project: Project, template: string, ops: readonly string[]): Promise<string> {
   const { name, version, license, upstream, source, hub } = project.general;
   const values = {
     repo_id: hub["repo-id"] ?? name,
@@ -44,8 +44,23 @@ export async function renderCard(project: Project, ops: readonly string[]): Prom
   } catch (error) {
     throw new KernelError(
       "INVALID_PROJECT",
-      `${path} is not a valid Jinja template: ${messageOf(error)}. Write a literal {{ as {{ "{{" }}.`,
+      `${join(project.directory, CARD)} is not a valid Jinja template: ${messageOf(error)}. Write a literal {{ as {{ "{{" }}.`,
       { cause: error },
     );
   }
+}
+
+/** Renders the project's card, if it has one, into `build/`. A copy of the template is kept for `isCardStale`. */
+export async function buildCard(project: Project, ops: readonly string[]): Promise<void> {
+  const template = await readProjectFile(join(project.directory, CARD));
+  if (template === undefined) return;
+  await writeFile(join(project.directory, "build", CARD), await renderCard(project, template, ops));
+  await writeFile(join(project.directory, WORK_DIRECTORY, CARD), template);
+}
+
+/** Whether the project's `CARD.md` was edited after the last build in this folder. */
+export async function isCardStale(directory: string): Promise<boolean> {
+  const built = await readProjectFile(join(directory, WORK_DIRECTORY, CARD));
+  const current = await readProjectFile(join(directory, CARD));
+  return built !== undefined && current !== undefined && built !== current;
 }

@@ -9,23 +9,28 @@ export function pythonDirectory(project: Project): string {
   return join(project.directory, "tvm-ffi-ext", project.moduleName);
 }
 
+/** The files of the project's own Python package that go into a variant, relative to `pythonDirectory`. */
+export async function pythonSources(project: Project): Promise<string[]> {
+  const directory = pythonDirectory(project);
+  const extensions = ["py", ...project.binding.pyext];
+  const names = existsSync(directory) ? await readdir(directory, { recursive: true }) : [];
+  // kernel-builder leaves an `_ops.py` among the sources, which names one of its own libraries.
+  return names
+    .filter((name) => name !== "_ops.py" && extensions.some((each) => name.endsWith(`.${each}`)))
+    .sort();
+}
+
 /**
- * The files that Python's loader imports, but for `_ops.py`: the project's own package, or else one that
- * offers the library's ops as functions.
+ * A variant's Python files, except `_ops.py`: the project's own package, or else a generated `__init__.py` that
+ * offers each op as a function.
  */
 export async function pythonFiles(
   project: Project,
   ops: readonly string[],
 ): Promise<Map<string, Uint8Array | string>> {
   const files = new Map<string, Uint8Array | string>();
-  const directory = pythonDirectory(project);
-  const extensions = ["py", ...project.binding.pyext];
-  const names = existsSync(directory) ? await readdir(directory, { recursive: true }) : [];
-  for (const name of names.sort()) {
-    // kernel-builder leaves an `_ops.py` among the sources, which names one of its own libraries.
-    if (name === "_ops.py" || !extensions.some((extension) => name.endsWith(`.${extension}`))) continue;
-    files.set(name, await readFile(join(directory, name)));
-  }
+  for (const name of await pythonSources(project))
+    files.set(name, await readFile(join(pythonDirectory(project), name)));
   if (!files.has("__init__.py")) {
     files.set("__init__.py", await renderTemplate("python/__init__.py", { functions: ops }));
   }

@@ -13,8 +13,11 @@ export interface SignatureFile {
   readonly data: Signatures;
 }
 
+/** The files that may hold a back end's signatures. The first that exists is used. */
+export const signatureFileNames = (backend: string) => [`signature.${backend}.json`, "signature.json"];
+
 export async function readSignatures(project: Project, target: Target): Promise<SignatureFile | undefined> {
-  for (const name of [`signature.${target.backend}.json`, "signature.json"]) {
+  for (const name of signatureFileNames(target.backend)) {
     const path = join(project.directory, name);
     const text = await readProjectFile(path);
     if (text === undefined) continue;

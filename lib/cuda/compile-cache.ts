@@ -1,8 +1,9 @@
-import { createHash, randomUUID } from "node:crypto";
-import { mkdir, readFile, rename, rm, writeFile } from "node:fs/promises";
+import { createHash } from "node:crypto";
+import { readFile, writeFile } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
 import { promisify } from "node:util";
 import { gunzip, gzip } from "node:zlib";
+import { replaceFile } from "../files.js";
 import { toolchainDirectory } from "../toolchain/packages.js";
 import type { CompilerFacts } from "./module.js";
 
@@ -22,13 +23,13 @@ const FORMAT = 1;
 
 const sha256 = (text: string) => createHash("sha256").update(text).digest("hex");
 
-/** An include's target, or nothing in its place when a macro computes it. */
+/** Matches `#include` and `__has_include`. The group is the file's name, and is unset when a macro supplies it. */
 const INCLUDE =
   /(?:#(?:[ \t]|\/\*.*?\*\/)*include(?:_next)?\b|__has_include\s*\()[ \t]*(?:["<]([^">\n]+)[">])?/g;
 
 /**
- * The hash of every file of the user's that the program could include, whichever way its conditions fall.
- * NVRTC does not tell which ones it read. Undefined when they cannot be known.
+ * The hashes of the user's headers that the program could include, ignoring `#if`. NVRTC does not report which
+ * files it read. Undefined when a macro names a header, because the set is then unknown.
  */
 async function includedFiles({ source, headers, includeDirs }: Sources): Promise<string[] | undefined> {
   const seen = new Set<string>();
@@ -51,13 +52,26 @@ async function includedFiles({ source, headers, includeDirs }: Sources): Promise
   return hashes;
 }
 
-async function entryPath(sources: Sources, settings: unknown): Promise<string | undefined> {
-  const files = await includedFiles(sources);
-  const directory = process.env.NODE_KERNELS_COMPILE_CACHE || join(toolchainDirectory(), "compiled");
-  return files && resolve(directory, `${sha256(JSON.stringify([FORMAT, sources, settings, files]))}.json.gz`);
+/** Undefined for a user with no home folder who has named no other, and so compiles without a cache. */
+function cacheDirectory(): string | undefined {
+  try {
+    return process.env.NODE_KERNELS_COMPILE_CACHE || join(toolchainDirectory(), "compiled");
+  } catch {
+    return undefined;
+  }
 }
 
-// Entries are gzipped for its checksum as much as for their size: a damaged one is a miss.
+async function entryPath(sources: Sources, settings: unknown): Promise<string | undefined> {
+  const files = await includedFiles(sources);
+  const directory = cacheDirectory();
+  return (
+    files &&
+    directory &&
+    resolve(directory, `${sha256(JSON.stringify([FORMAT, sources, settings, files]))}.json.gz`)
+  );
+}
+
+// gzip also gives each entry a checksum, so a damaged entry counts as a cache miss.
 async function readEntry(path: string): Promise<Compiled | undefined> {
   try {
     const entry = JSON.parse(String(await promisify(gunzip)(await readFile(path)))) as CompilerFacts & {
@@ -70,16 +84,10 @@ async function readEntry(path: string): Promise<Compiled | undefined> {
 }
 
 async function writeEntry(path: string, compiled: Compiled): Promise<void> {
-  const partial = `${path}.${randomUUID()}`;
   const text = JSON.stringify({ format: FORMAT, ...compiled, image: compiled.image.toString("base64") });
-  try {
-    await mkdir(dirname(path), { recursive: true });
-    await writeFile(partial, await promisify(gzip)(text));
-    await rename(partial, path);
-  } catch {
-    // A read-only or full disk costs only the next compilation.
-    await rm(partial, { force: true }).catch(() => undefined);
-  }
+  const bytes = await promisify(gzip)(text);
+  // On a read-only or full disk, the program is simply compiled again next time.
+  await replaceFile(path, (temporary) => writeFile(temporary, bytes)).catch(() => undefined);
 }
 
 /** The stored result for these sources and settings, or else that of `compile`, which is then stored. */
@@ -92,7 +100,7 @@ export async function withCache(
   const stored = path && (await readEntry(path));
   if (stored) return stored;
   const compiled = await compile();
-  // A header that was saved meanwhile changes the key, and the result may belong to either.
+  // If a header was edited during the compilation, the result may match either version, so it is not stored.
   if (path && path === (await entryPath(sources, settings))) await writeEntry(path, compiled);
   return compiled;
 }

@@ -1,16 +1,16 @@
 import { resolve } from "node:path";
 import { checkOptions, invalidArgument, isPlainObject } from "../arguments.js";
-import { KernelError } from "../errors.js";
+import { KernelError, messageOf } from "../errors.js";
 import { toolchain } from "../toolchain/declaration.js";
 import { type Compiled, withCache } from "./compile-cache.js";
-import { chooseNvrtc, runNvrtc } from "./compile-nvrtc.js";
+import { chooseNvrtc, type Nvrtc, runNvrtc } from "./compile-nvrtc.js";
 import type { CompileOptions } from "./compile.js";
 import { deviceProperties, driverVersion, resolveGpu } from "./device.js";
 import { moduleBinding, type NvrtcRequest } from "./module-binding.js";
 import { Module } from "./module.js";
 
 const OPTIONS = ["names", "flags", "headers", "includeDirs", "arch", "device", "onProgress"];
-/** Flags that would change the target or read files behind the cache's back, and the option to use for each. */
+/** Flags that would change the target, or read files that the cache's key misses; and what to use instead. */
 const RESERVED_FLAGS = [
   [/^\s*(-I|--?include-path)/, "the includeDirs option"],
   [/^\s*(-include|--?pre-include|-use-pch|--use-pch)/, "an #include line"],
@@ -60,8 +60,9 @@ function architecturesOf({ arch, device }: CompileOptions): string[] {
 }
 
 /**
- * The symbol of an `extern "C"` kernel says nothing of its parameters, but that of a template instantiated
- * with its type does. This fails for a kernel inside a namespace; then sizes alone are checked.
+ * Finds the parameter types of `extern "C"` kernels, whose symbols are not mangled. It instantiates a template
+ * with each kernel's type, and demangles that symbol. This fails for a kernel inside a namespace, and launches
+ * then check only the parameters' sizes.
  */
 async function probeParameters(request: NvrtcRequest, ptx: string): Promise<Compiled["parameters"]> {
   const symbols = [...ptx.matchAll(/^(?:\.\w+ )?\.entry (?!_Z)(\w+)/gm)].map(([, symbol = ""]) => symbol);
@@ -94,6 +95,25 @@ async function compileFor([arch, ...others]: string[], base: NvrtcRequest): Prom
   };
 }
 
+/** An NVRTC without CUDA's headers compiles what it can, so that only a program that needs them causes a download. */
+async function findingHeaders(
+  nvrtc: Nvrtc,
+  compileWith: (nvrtc: Nvrtc) => Promise<Compiled>,
+): Promise<Compiled> {
+  try {
+    return await compileWith(nvrtc);
+  } catch (error) {
+    if (!nvrtc.withHeaders || !/(cannot|could not) open source file/.test(messageOf(error))) throw error;
+    try {
+      return await compileWith(nvrtc.withHeaders());
+    } catch (cause) {
+      if (!(cause instanceof KernelError) || cause.code === "COMPILE_FAILED") throw cause;
+      const message = `${messageOf(error)}\nThe installed NVRTC has none of CUDA's headers. ${cause.message}`;
+      throw new KernelError("COMPILE_FAILED", message, { cause });
+    }
+  }
+}
+
 export async function compileModule(text: string, options: CompileOptions): Promise<Module> {
   checkOptions("compile", options, OPTIONS);
   const source = textOf("The source", text);
@@ -104,17 +124,19 @@ export async function compileModule(text: string, options: CompileOptions): Prom
   const architectures = architecturesOf(options);
   const nvrtc = chooseNvrtc(driverVersion());
 
-  const settings = [nvrtc.identity, architectures, flags, names];
-  const { image, ...facts } = await withCache({ source, headers, includeDirs }, settings, async () =>
+  const compileWith = async (compiler: Nvrtc) =>
     compileFor(architectures, {
-      libraries: await nvrtc.libraries({ onProgress: options.onProgress }),
+      libraries: await compiler.libraries({ onProgress: options.onProgress }),
       source,
       fileName: "source.cu",
       headerNames: Object.keys(headers),
       headers: Object.values(headers),
-      flags: [...flags, ...includeDirs.map((folder) => `--include-path=${folder}`), ...nvrtc.flags],
+      flags: [...flags, ...includeDirs.map((folder) => `--include-path=${folder}`), ...compiler.flags],
       names,
-    }),
+    });
+  const settings = [nvrtc.identity, architectures, flags, names];
+  const { image, ...facts } = await withCache({ source, headers, includeDirs }, settings, () =>
+    findingHeaders(nvrtc, compileWith),
   );
   return new Module(image, options.device, facts);
 }

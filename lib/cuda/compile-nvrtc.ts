@@ -8,11 +8,13 @@ import { moduleBinding, type NvrtcRequest, type NvrtcResult } from "./module-bin
 
 /** A copy of NVRTC, which need not be on this machine yet. */
 export interface Nvrtc {
-  /** Differs between copies that could compile differently. */
+  /** Part of the compile cache's key. It differs between copies that could give different code. */
   readonly identity: string;
   /** What every compilation needs, such as where CUDA's headers are. */
   readonly flags: readonly string[];
-  /** Fetches it if need be, and gives its libraries in the order to open them. */
+  /** Set if CUDA's headers are not installed with this copy: gives a copy that has them. */
+  readonly withHeaders?: () => Nvrtc;
+  /** Downloads this copy if necessary, and gives its libraries in the order to open them. */
   libraries(options: FetchOptions): Promise<string[]>;
 }
 
@@ -22,16 +24,18 @@ const PINNED_FOLDERS: Record<number, readonly [string, ...string[]]> = {
   12: ["nvidia/cuda_nvrtc", "nvidia/cuda_runtime", "nvidia/cuda_cccl"],
 };
 
-/** From this version on, NVRTC starts the driver in order to keep a second cache there, unless told not to. */
+/** From this version on, NVRTC initialises the driver to use the driver's own cache, unless given `--no-cache`. */
 const FIRST_WITH_CACHE: Version = [12, 9];
 
+const includeFolders = (roots: readonly string[]) =>
+  roots.flatMap((root) => [join(root, "include"), join(root, "include", "cccl")]);
+
 function flagsFor(version: Version, roots: readonly string[]): string[] {
-  const folders = roots.flatMap((root) => [join(root, "include"), join(root, "include", "cccl")]);
-  const flags = folders.map((folder) => `--include-path=${folder}`);
+  const flags = includeFolders(roots).map((folder) => `--include-path=${folder}`);
   return compareVersions(version, FIRST_WITH_CACHE) < 0 ? flags : [...flags, "--no-cache"];
 }
 
-/** NVRTC looks for its built-ins by name alone, so they must be open before it runs. */
+/** NVRTC opens `libnvrtc-builtins` by its bare name, so that library comes first and is already loaded by then. */
 function librariesIn(folder: string, major: number): { paths: string[]; minor: number } | undefined {
   const nvrtc = join(folder, `libnvrtc.so.${major}`);
   const pattern = new RegExp(`^libnvrtc-builtins\\.so\\.${major}\\.(\\d+)$`);
@@ -43,19 +47,34 @@ function librariesIn(folder: string, major: number): { paths: string[]; minor: n
   return builtins ? { paths: [join(folder, builtins[0]), nvrtc], minor: Number(builtins[1]) } : undefined;
 }
 
-function installedNvrtc(oldest: Version): Nvrtc | undefined {
-  for (const root of [process.env.CUDA_HOME, "/usr/local/cuda"]) {
+/** One header each from the CUDA runtime and from CCCL, which are packaged separately. */
+const PROBED_HEADERS = ["cuda_fp16.h", "cuda/std/cstdint"];
+
+/** The folders whose `include` may have a toolkit's headers. conda keeps them only under `targets`. */
+function headerRoots(root: string): string[] {
+  const targets = join(root, "targets");
+  if (existsSync(join(root, "include", PROBED_HEADERS[0]!)) || !existsSync(targets)) return [root];
+  return [root, ...readdirSync(targets).map((name) => join(targets, name))];
+}
+
+/** NVIDIA's runtime container images have NVRTC and no headers. Such a copy falls back on `pinned`. */
+function installedNvrtcs(oldest: Version, pinned: () => Nvrtc): Nvrtc[] {
+  return [process.env.CUDA_HOME, "/usr/local/cuda"].flatMap((root) => {
     const found =
       root && (librariesIn(join(root, "lib64"), oldest[0]) ?? librariesIn(join(root, "lib"), oldest[0]));
-    if (!found || found.minor < oldest[1]) continue;
-    const identity = found.paths.map((path) => `${path} ${statSync(path).size}`).join();
+    if (!found || found.minor < oldest[1]) return [];
+    const roots = headerRoots(root);
+    const hasHeaders = PROBED_HEADERS.every((header) =>
+      includeFolders(roots).some((folder) => existsSync(join(folder, header))),
+    );
     return {
-      identity,
-      flags: flagsFor([oldest[0], found.minor], [root]),
+      identity:
+        found.paths.map((path) => `${path} ${statSync(path).size}`).join() + (hasHeaders ? "" : " bare"),
+      flags: flagsFor([oldest[0], found.minor], roots),
+      withHeaders: hasHeaders ? undefined : pinned,
       libraries: () => Promise.resolve(found.paths),
     };
-  }
-  return undefined;
+  });
 }
 
 function pinnedNvrtc(version: Version): Nvrtc {
@@ -78,7 +97,7 @@ function pinnedNvrtc(version: Version): Nvrtc {
   };
 }
 
-/** The toolkit's NVRTC, or else the pinned one, of the newest major version whose code the driver runs. */
+/** An installed NVRTC whose code the driver can run, preferably one with headers; or else the pinned one. */
 export function chooseNvrtc(driver: Version | undefined): Nvrtc {
   const versions = toolchain.cuda
     .map(({ version }) => version)
@@ -90,7 +109,8 @@ export function chooseNvrtc(driver: Version | undefined): Nvrtc {
       `This driver, for CUDA ${driver?.join(".")}, is too old to compile for. Upgrade it.`,
     );
   }
-  return versions.map(installedNvrtc).find(Boolean) ?? pinnedNvrtc(newest);
+  const installed = versions.flatMap((version) => installedNvrtcs(version, () => pinnedNvrtc(newest)));
+  return installed.find((nvrtc) => !nvrtc.withHeaders) ?? installed[0] ?? pinnedNvrtc(newest);
 }
 
 export function runNvrtc(request: NvrtcRequest): Promise<NvrtcResult> {

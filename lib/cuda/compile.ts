@@ -13,7 +13,7 @@ export interface CompileOptions {
   /** `"sm_90a"` for a cubin, `"compute_80"` for PTX; by default the device's. With it, no GPU is needed. */
   readonly arch?: string;
   readonly device?: DeviceName;
-  /** Told, in a line for people, when NVRTC has to be fetched. */
+  /** Receives a line of text when NVRTC has to be downloaded. */
   readonly onProgress?: (message: string) => void;
 }
 

@@ -36,9 +36,21 @@ function typeOf({ type, list, optional }: ValueType, names: typeof ARGUMENT_TYPE
   return (list ? array : item) + (optional && item !== "unknown" ? " | null" : "");
 }
 
+function resultType(values: readonly ValueType[] | undefined): string {
+  if (!values) return "unknown";
+  return values.length === 0 ? "void" : tuple(values.map((value) => typeOf(value, RESULT_TYPES)));
+}
+
+/** Follows `pick` in op.ts: a signature's `result` indexes several values or one list, and leaves any other value. */
+function runResultType(values: readonly ValueType[] | undefined, index: number | undefined): string {
+  if (index === undefined || !values?.length) return resultType(values);
+  if (values.length === 1) return resultType([{ ...values[0], list: false }]);
+  return values[index] ? resultType([values[index]]) : "undefined";
+}
+
 const isRequired = (parameter: Parameter) => !parameter.optional && parameter.default === undefined;
 
-/** The leading required arguments with the others by name; and, where that differs, all by position. */
+/** Up to two overloads: every argument by position, and the leading required ones followed by an object of the rest. */
 function overloads(
   positional: readonly Parameter[],
   namedOnly: readonly Parameter[],
@@ -63,24 +75,22 @@ function overloads(
   const named =
     fields.length > 0 ? [`named${rest.some(isRequired) ? "" : "?"}: { ${fields.join("; ")} }`] : [];
   const lists = [[...byPosition.slice(0, leading), ...named], ...(rest.length > 0 ? [byPosition] : [])];
-  // The last overload is the one that `getKernel(repo).run` takes on.
+  // TypeScript infers from the last overload, so that one types `getKernel(repo).run`.
   return lists.reverse().map((list) => `(${list.join(", ")}): ${result}`);
 }
 
 function opMembers(name: string, op: Omit<NativeOp, "bind">, signature?: Signature): string[] | undefined {
   const parameters = mergeParameters(name, op.parameters, signature);
   if (!parameters) return undefined;
-  const results = op.returns?.map((type) => typeOf(type, RESULT_TYPES));
-  const returned = !results ? "unknown" : results.length === 0 ? "void" : tuple(results);
-  const members = overloads(parameters, [], returned);
+  const members = overloads(parameters, [], resultType(op.returns));
   if (!hasRun(op, signature)) return members;
 
-  const outputs = parameters.filter(({ role }) => role === "output").map(() => "Tensor");
-  const picked = (index: number) =>
-    results?.length === 1 ? results[0]!.replace(/\[\]$/, "") : results?.[index];
-  const result = signature?.result === undefined ? returned : (picked(signature.result) ?? "unknown");
+  const outputs = parameters
+    .filter(({ role }) => role === "output")
+    .map((): ValueType => ({ type: "tensor" }));
+  const result = runResultType(outputs.length > 0 ? outputs : op.returns, signature?.result);
   const inputs = parameters.filter((parameter) => !isAllocated(parameter));
-  const run = overloads(inputs, parameters.filter(isAllocated), outputs.length > 0 ? tuple(outputs) : result);
+  const run = overloads(inputs, parameters.filter(isAllocated), result);
   return [...members, ...run.map((overload) => `run${overload}`)];
 }
 

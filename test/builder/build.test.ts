@@ -1,9 +1,12 @@
 import { execFileSync } from "node:child_process";
-import { cpSync, existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { cpSync, existsSync, readFileSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { getLocalKernel } from "node-kernels";
 import { describe, expect, test } from "vitest";
-import { scratchFolder } from "../support/hub/index.js";
+import { checkBeforeUpload } from "../../lib/builder/upload-checks.js";
+import { toolchainDirectory } from "../../lib/toolchain/packages.js";
+import { useSignedInHub } from "../hub/helpers.js";
+import { scratchFolder, variantFiles } from "../support/hub/index.js";
 import { buildFixture, hasMicromamba } from "../support/native.js";
 import { cli, CPU_VARIANT, cudaVariant, edit, fail, readJson, snapshot, succeed } from "./helpers.js";
 
@@ -208,23 +211,114 @@ describe("build", () => {
   });
 });
 
+describe("a built library names none of the author's folders", () => {
+  // __FILE__ is used in host and in device code, in a header that is found by an absolute path.
+  const HEADER = `#define BASE 40
+    const char* volatile where = __FILE__;
+    #ifdef __CUDACC__
+    __global__ void name(const char** out) { *out = __FILE__; }
+    #endif`;
+
+  test.each([CPU_VARIANT, cudaVariant()])("%s", async (variant) => {
+    const home = join(await scratchFolder({ "a, private=home/headers/where.h": HEADER }), "a, private=home");
+    symlinkSync(home, `${home}-link`);
+    const folder = await scratchFolder({
+      ...PROJECT,
+      "in clude/base.h": `#include "${home}/headers/where.h"`,
+    });
+    edit(join(folder, "build.toml"), /cuda-capabilities = .*/, 'cuda-capabilities = ["8.0+PTX"]');
+    edit(join(folder, "build.toml"), '"-DEXTRA=3"', '"-DEXTRA=3", "--no-compress"');
+    const env = { HOME: `${home}-link`, NODE_KERNELS_TOOLCHAIN_DIR: toolchainDirectory() };
+    const [{ directory }] = await succeed(folder, ["build", "--variant", variant], env);
+    const text = Object.values(snapshot(directory)).join();
+    expect(text.includes("home/headers/where.h")).toBe(true);
+    expect(text.match(/.{0,40}(private=home|\/hub .{2,3}-).{0,40}/)?.[0]).toBeUndefined();
+    expect(Object.keys(readJson(directory, "metadata.json")["node-kernels-sources"].files)).toContain(
+      "in clude/base.h",
+    );
+  });
+});
+
+describe("upload", () => {
+  const UPLOAD = ["upload", ...(hasMicromamba ? [] : ["--skip-abi-check"])];
+
+  test("refuses a build that is older than any of its sources, before any request", async () => {
+    const hub = await useSignedInHub();
+    const original = await scratchFolder(PROJECT);
+    await build(original);
+    // A copy has new time stamps and the same contents.
+    const folder = join(await scratchFolder(), "copy");
+    cpSync(original, folder, { recursive: true });
+    const changes: [path: string, text: string | undefined][] = [
+      ["-my é/answer.cpp", "int answer() { return 1; }"],
+      ["in clude/base.h", undefined],
+      ["build.toml", PROJECT["build.toml"].replace("version = 3", "version = 4")],
+      ["signature.cpu.json", "{}"],
+      ["tvm-ffi-ext/the_answer/added.py", ""],
+      ["CARD.md", "new"],
+    ];
+    const write = (path: string, text?: string) =>
+      text === undefined ? rmSync(join(folder, path)) : writeFileSync(join(folder, path), text);
+    for (const [path, text] of changes) {
+      write(path, text);
+      await expect(checkBeforeUpload(join(folder, "build", CPU_VARIANT), {})).rejects.toMatchObject({
+        code: "INVALID_PROJECT",
+        message: expect.stringContaining(`is older than ${path}\n`),
+      });
+      write(path, PROJECT[path]);
+    }
+    edit(join(folder, "in clude/base.h"), "40", "41");
+    expect((await fail(folder, UPLOAD)).message).toContain(
+      `build/${CPU_VARIANT} is older than in clude/base.h`,
+    );
+    expect(hub.requests).toEqual([]);
+
+    await build(folder);
+    write("-my é/answer.cu", "// Only the CUDA variant reads this.");
+    edit(join(folder, "build.toml"), 'tester/the-answer"', 'tester/renamed" # Not part of the build.');
+    expect(await succeed(folder, UPLOAD)).toMatchObject({ status: "uploaded", repo_id: "tester/renamed" });
+  });
+
+  test("takes a variant with no record of its sources, as 0.1.0 built them, and one with no sources", async () => {
+    await useSignedInHub();
+    const folder = await scratchFolder(PROJECT);
+    const { directory } = await build(folder);
+    const artefact = await scratchFolder({ "build.toml": PROJECT["build.toml"] });
+    cpSync(join(folder, "build"), join(artefact, "build"), { recursive: true });
+    expect(await succeed(artefact, UPLOAD)).toMatchObject({ status: "uploaded" });
+
+    const metadata = { ...readJson(directory, "metadata.json"), "node-kernels-sources": undefined };
+    writeFileSync(join(directory, "metadata.json"), JSON.stringify(metadata));
+    expect(await answer(folder)).toBe(42);
+    expect(await succeed(folder, UPLOAD)).toMatchObject({ status: "uploaded" });
+  });
+});
+
 describe("check-abi", () => {
-  test("names a symbol that is too new, and fails", async () => {
+  test("names a symbol that is too new and fails, and so does upload", async () => {
+    const hub = await useSignedInHub();
     const folder = await scratchFolder({
       "libc.c": "void old_call(void) {}\nvoid new_call(void) {}",
       "libc.map": "GLIBC_2.28 { old_call; };\nGLIBC_2.29 { new_call; };",
       "kernel.c": "void old_call(void), new_call(void);\nvoid run(void) { old_call(); new_call(); }",
-      [`build/${CPU_VARIANT}/metadata.json`]: "{}",
     });
     const libc = await buildFixture(join(folder, "libc.c"), {
       flags: [`-Wl,--version-script=${folder}/libc.map`],
     });
     const library = await buildFixture(join(folder, "kernel.c"), { flags: [libc] });
-    cpSync(library, join(folder, "build", CPU_VARIANT, "kernel.so"));
-    const { code, stdout } = await cli(folder, ["check-abi"]);
+    const project = await scratchFolder({
+      ...variantFiles(CPU_VARIANT, { binary: readFileSync(library) }),
+      ...variantFiles("torch29-metal-aarch64-darwin", { binary: "not an ELF file" }),
+    });
+    const { code, stdout } = await cli(project, ["check-abi"]);
     expect(code).toBe(1);
     expect(stdout).toMatch(/needs GLIBC_2\.29 of .* for new_call; manylinux_2_28 allows up to GLIBC_2\.28/);
     expect(stdout).not.toContain("old_call");
+
+    const upload = ["upload", "--repo-id", "tester/demo"];
+    expect((await fail(project, upload)).message).toMatch(/_demo\.so needs GLIBC_2\.29 of .* for new_call/);
+    expect(hub.requests).toEqual([]);
+    expect(await succeed(project, [...upload, "--skip-abi-check"])).toMatchObject({ status: "uploaded" });
   });
 
   test("does not pass what it could not check", async () => {

@@ -1,10 +1,19 @@
 // An author's whole loop, and then both loaders as its users. It runs against the loopback Hub, or, with
 // NODE_KERNELS_STAGING_REPO=owner/name, against the Hub of HF_ENDPOINT and HF_TOKEN, where it deletes that repo.
 import { createHash } from "node:crypto";
-import { mkdirSync, readdirSync, renameSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
+import {
+  mkdirSync,
+  readdirSync,
+  readFileSync,
+  renameSync,
+  rmSync,
+  symlinkSync,
+  writeFileSync,
+} from "node:fs";
 import { join } from "node:path";
 import { devices, driverVersion, getKernel, Tensor } from "node-kernels";
 import { expect, test, vi } from "vitest";
+import { toolchainDirectory } from "../../lib/toolchain/packages.js";
 import { describeEachDevice } from "../support/gpu.js";
 import { type LoopbackHub, scratchFolder, useHub } from "../support/hub/index.js";
 import { hasMicromamba } from "../support/native.js";
@@ -59,6 +68,8 @@ async function writeAndBuild(backend: string, variant: string): Promise<string> 
   const metadata = readJson(built.directory, "metadata.json");
   expect(metadata).toMatchObject({ version: 1, "node-kernels": { format: 1, main: "add_one" } });
   expect(metadata.backend).toEqual({ type: backend, archs });
+  const library = readFileSync(join(built.directory, `${built.id}.so`));
+  expect([toolchainDirectory(), directory].filter((path) => library.includes(path))).toEqual([]);
   if (!compiler) expect(await succeed(directory, ["check-abi"])).toMatchObject({ ok: true });
 
   const [example, tests, timing] = await Promise.all([
@@ -138,7 +149,7 @@ describeEachDevice("from init to delete", (device) => {
     const withEmptyCache = async () => vi.stubEnv("HF_HUB_CACHE", await scratchFolder());
 
     for (const type of ["kernel", "model"] as const) {
-      await succeed(project, ["upload", "--repo-type", type]);
+      await succeed(project, ["upload", "--repo-type", type, ...(compiler ? ["--skip-abi-check"] : [])]);
       if (hub) expect(hub.files(repo, "main", type)).toContain("README.md");
       if (hub && type === "kernel") await shareWithPython(hub, backend, input, expected);
 

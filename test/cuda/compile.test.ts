@@ -1,10 +1,19 @@
 // NVRTC needs no GPU when it is told the architecture, so all of this runs anywhere.
-import { readdirSync, statSync, truncateSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import {
+  existsSync,
+  mkdirSync,
+  readdirSync,
+  statSync,
+  symlinkSync,
+  truncateSync,
+  writeFileSync,
+} from "node:fs";
+import { dirname, join } from "node:path";
 import fc from "fast-check";
 import { compile, loadModule } from "node-kernels";
 import { afterEach, beforeEach, describe, expect, test, vi } from "vitest";
 import { splitParameters, splitPrototype, withoutName } from "../../lib/cuda/module-parameters.js";
+import { ensurePackages } from "../../lib/toolchain/packages.js";
 import { scratchFolder } from "../support/hub/index.js";
 import { evaluate, runScript, stubDriver } from "../support/process.js";
 
@@ -18,6 +27,44 @@ beforeEach(async () => {
   vi.stubEnv("NODE_KERNELS_COMPILE_CACHE", cache);
 });
 afterEach(() => void vi.unstubAllEnvs());
+
+describe.skipIf(existsSync("/usr/local/cuda"))("a CUDA_HOME", () => {
+  const WITH_HEADERS = "#include <cuda_bf16.h>\n#include <cuda/std/cstdint>\n";
+  const NO_DOWNLOAD = "/dev/null/toolchain";
+
+  /** A toolkit made of links to folders of the pinned one. */
+  async function toolkit(links: Record<string, string>) {
+    const [pinned, home] = [join(await ensurePackages("nvrtc13"), "nvidia/cu13"), await scratchFolder()];
+    for (const [path, target] of Object.entries(links)) {
+      mkdirSync(dirname(join(home, path)), { recursive: true });
+      symlinkSync(join(pinned, target), join(home, path));
+    }
+    vi.stubEnv("CUDA_HOME", home);
+  }
+  const compiles = async (prefix: string) =>
+    expect(await ptxOf(prefix + STORE, { flags: ["-DVALUE=1234"] })).toContain("1234");
+
+  test("with NVRTC and no headers compiles programs that include CUDA's", async () => {
+    await toolkit({ lib64: "lib" });
+    await compiles(WITH_HEADERS);
+    await expect(ptxOf('#include "mistyped.h"')).rejects.toThrow(/mistyped\.h/);
+  });
+
+  test("with no headers needs no download for a program that includes none", async () => {
+    await toolkit({ lib64: "lib" });
+    vi.stubEnv("NODE_KERNELS_TOOLCHAIN_DIR", NO_DOWNLOAD);
+    await compiles("");
+    await expect(ptxOf(WITH_HEADERS)).rejects.toThrow(
+      /cuda_bf16\.h.*none of CUDA's headers.*Could not fetch/s,
+    );
+  });
+
+  test("with conda's layout uses its own headers", async () => {
+    await toolkit({ lib: "lib", "targets/x86_64-linux/include": "include" });
+    vi.stubEnv("NODE_KERNELS_TOOLCHAIN_DIR", NO_DOWNLOAD);
+    await compiles(WITH_HEADERS);
+  });
+});
 
 describe("compile", () => {
   test("takes flags, headers, CUDA's own headers, a BOM and CRLF", async () => {

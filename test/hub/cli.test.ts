@@ -160,7 +160,8 @@ describe("upload and delete", () => {
       '\uFEFF[general]\r\nname = "demo"\r\nversion = 1\r\nlicense = "MIT"\r\nbackends = ["cpu"]\r\n';
     const project = (more: string) =>
       scratchFolder({
-        ...variantFiles(CPU_VARIANT),
+        // The binary is not a real library, and only those of Linux variants are checked.
+        ...variantFiles("tvm-ffi01-cpu-aarch64-darwin"),
         "build.toml": `${general}[tvm-ffi]\r\nsrc = []\r\n[general.hub]\r\nrepo-id = "${REPO}"\r\n${more}`,
       });
     const configured = await project('branch = "configured"');

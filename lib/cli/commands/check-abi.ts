@@ -1,24 +1,20 @@
 import { statSync } from "node:fs";
-import { join } from "node:path";
 import type { Command } from "commander";
-import { ABI_POLICY, checkAbi, describeViolation } from "../../builder/abi-check.js";
+import { ABI_ADVICE, ABI_POLICY, checkAbi, describeViolation, librariesOf } from "../../builder/abi-check.js";
 import { KernelError } from "../../errors.js";
 import { reportingErrors } from "../../hub/failures.js";
+import { findVariants } from "../../variants/folder.js";
 import { type OutputFlags, printResult } from "../output.js";
-
-const LIBRARY = /\.(so(\.\d+)*|node)$/;
 
 async function librariesIn(path: string): Promise<string[]> {
   if (statSync(path, { throwIfNoEntry: false })?.isFile()) return [path];
-  const { findVariants, listFiles } = await import("../../variants/index.js");
-  const { directory, names } = await findVariants(path);
-  const libraries: string[] = [];
-  for (const name of names) {
-    const files = await listFiles(join(directory, name));
-    libraries.push(...files.filter((file) => LIBRARY.test(file)).map((file) => join(directory, name, file)));
-  }
+  const variants = await findVariants(path);
+  const libraries = await librariesOf(variants);
   if (libraries.length > 0) return libraries;
-  throw new KernelError("NOT_FOUND", `The variants in ${directory} hold no shared library to check.`);
+  throw new KernelError(
+    "NOT_FOUND",
+    `The variants in ${variants.directory} hold no Linux shared library to check.`,
+  );
 }
 
 async function check(path: string, flags: OutputFlags): Promise<void> {
@@ -28,10 +24,7 @@ async function check(path: string, flags: OutputFlags): Promise<void> {
     `${violations.length === 0 ? "ok    " : "FAILED"}  ${library}`,
     ...violations.map((violation) => `  ${describeViolation(violation)}`),
   ]);
-  if (!ok)
-    lines.push(
-      "Build with the pinned compiler: run `node-kernels build` with micromamba on PATH, without --compiler.",
-    );
+  if (!ok) lines.push(ABI_ADVICE);
   printResult(flags, { policy: ABI_POLICY, ok, libraries }, lines);
   if (!ok) process.exitCode = 1;
 }

@@ -2,6 +2,7 @@ import { existsSync } from "node:fs";
 import { join } from "node:path";
 import type { Command } from "commander";
 import { KernelError } from "../../errors.js";
+import { reportingErrors } from "../../hub/failures.js";
 import type { RepoType } from "../../hub/types.js";
 import type { UploadResult } from "../../hub/upload.js";
 import { repoTypeOption } from "../hub-options.js";
@@ -14,6 +15,7 @@ interface Flags extends OutputFlags {
   private?: boolean;
   createPr?: boolean;
   outputJson?: string;
+  skipAbiCheck?: boolean;
   quiet?: boolean;
 }
 
@@ -39,6 +41,8 @@ async function upload(project: string, flags: Flags): Promise<void> {
       "Name the repo with --repo-id, or as repo-id under [general.hub] in build.toml.",
     );
   }
+  const { checkBeforeUpload } = await import("../../builder/upload-checks.js");
+  await reportingErrors(() => checkBeforeUpload(project, flags));
   const { uploadKernel } = await import("../../hub/upload.js");
   const options = { ...flags, repo, branch: flags.branch ?? settings.branch };
   const result = await withTransferProgress((onProgress) =>
@@ -56,6 +60,7 @@ export default (command: Command) =>
     .addOption(repoTypeOption())
     .option("--private", "create the repo as a private one, and refuse a public one")
     .option("--create-pr", "open a pull request instead of committing")
+    .option("--skip-abi-check", "publish libraries that check-abi rejects")
     .option("--output-json <file>", "also write the result to a file")
     .option("-q, --quiet", "show no progress")
     .action(upload);
