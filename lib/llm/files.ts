@@ -10,7 +10,9 @@ export const FILES = {
   generation: "generation_config.json",
   tokenizer: "tokenizer.json",
   tokenizerConfig: "tokenizer_config.json",
+  specialTokens: "special_tokens_map.json",
   template: "chat_template.jinja",
+  toolTemplate: "additional_chat_templates/tool_use.jinja",
   index: "model.safetensors.index.json",
 };
 

@@ -2,4 +2,5 @@ export type { Generation, Summary, Token } from "./generation.js";
 export { loadModel } from "./load-model.js";
 export type { Model, Prompt } from "./model.js";
 export type { ChatOptions, GenerateOptions, LoadOptions } from "./options.js";
-export type { Message, Tokenizer } from "./tokenizer.js";
+export type { Message, TextPart } from "./chat-input.js";
+export type { Tokenizer } from "./tokenizer.js";

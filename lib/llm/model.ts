@@ -2,12 +2,13 @@ import type { DeviceName } from "../cuda/device.js";
 import { currentStreamDone } from "../cuda/wait.js";
 import { KernelError } from "../errors.js";
 import type { DType } from "../tensor/dtype.js";
+import type { Message } from "./chat-input.js";
 import type { Engine, Request } from "./engine.js";
 import { streamOf, type Generation, type Summary, type Token } from "./generation.js";
 import { checkTokens, settingsOf, type ChatOptions, type GenerateOptions, type Settings } from "./options.js";
 import { withinLimit } from "./prompt-limit.js";
 import { TextStream } from "./text-stream.js";
-import type { Message, Tokenizer } from "./tokenizer.js";
+import type { Tokenizer } from "./tokenizer.js";
 
 /** Text, or token ids. */
 export type Prompt = string | ArrayLike<number> | ArrayLike<bigint>;

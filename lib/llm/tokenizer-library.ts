@@ -1,4 +1,4 @@
-/** The tokenizer library, with its slowest steps replaced. The tokens stay the same. */
+/** The tokenizer library, with its slowest steps replaced. The tokens are those of the Rust `tokenizers`. */
 import * as tokenizers from "@huggingface/tokenizers";
 import * as v from "valibot";
 import { isPlainObject } from "../arguments.js";
@@ -10,8 +10,9 @@ type Split = (text: string, options: object) => string[];
 
 interface PreTokenizer {
   config: { type: string };
-  /** Those of a sequence. */
+  /** The steps of a `Sequence`. */
   tokenizers?: PreTokenizer[];
+  pattern?: RegExp | null;
   pre_tokenize_text: Split;
 }
 
@@ -41,7 +42,7 @@ const CACHED_WORDS = 50_000;
 /** V8 keeps a longer word as a slice, which would keep its whole prompt in memory. */
 const LONGEST_CACHED_WORD = 12;
 
-/** Some older models mark the ends or the insides of words. */
+/** Some older models mark the ends or the insides of words. The library handles those unaided. */
 const NoMark = v.nullish(v.literal(""));
 const PlainBpe = v.object({
   type: v.literal("BPE"),
@@ -54,9 +55,14 @@ const PlainBpe = v.object({
 export function openLibrary(definition: Record<string, unknown>, config: object): Library {
   const Implementation = tokenizers.Tokenizer as new (definition: object, config: object) => Library;
   const { model } = definition;
-  if (!v.is(PlainBpe, model)) return new Implementation(definition, config);
+  const isPlainBpe = v.is(PlainBpe, model);
+  const library = new Implementation(
+    isPlainBpe ? { ...definition, model: { ...model, vocab: {}, merges: [] } } : definition,
+    config,
+  );
+  useUnicodeWhitespace(library.pre_tokenizer as PreTokenizer | null);
+  if (!isPlainBpe) return library;
 
-  const library = new Implementation({ ...definition, model: { ...model, vocab: {}, merges: [] } }, config);
   setVocabulary(library, model.vocab);
   const merger = new Merger(library.model.tokens_to_ids, model.merges);
   library.model.bpe = (word) => merger.split(word);
@@ -67,7 +73,18 @@ export function openLibrary(definition: Record<string, unknown>, config: object)
   return library;
 }
 
-/** In half the library's time. It has only the added tokens so far, and those come out on top. */
+/** JavaScript's `\s` takes in the byte order mark and leaves out U+0085, unlike the patterns' own dialect. */
+function useUnicodeWhitespace(step: PreTokenizer | null): void {
+  step?.tokenizers?.forEach(useUnicodeWhitespace);
+  if (!step?.pattern?.unicode) return;
+  const classes: Record<string, string> = { "\\s": "\\p{White_Space}", "\\S": "\\P{White_Space}" };
+  step.pattern = new RegExp(
+    step.pattern.source.replace(/\\./g, (escape) => classes[escape] ?? escape),
+    step.pattern.flags,
+  );
+}
+
+/** Fills in the vocabulary, in half the library's time. Added tokens, which it already has, take precedence. */
 function setVocabulary({ model }: Library, vocabulary: Record<string, number>): void {
   const added = model.tokens_to_ids;
   model.tokens_to_ids = new Map();
@@ -79,8 +96,8 @@ function setVocabulary({ model }: Library, vocabulary: Record<string, number>): 
 }
 
 /**
- * A byte-level tokenizer's last step cuts text into words, and spells each in characters that stand for its bytes.
- * This leaves the library only the cutting, and gives the spelling, which a word that is remembered does not need.
+ * A byte-level pre-tokenizer splits text into words, then maps each word's bytes to printable characters. This leaves
+ * the library only the splitting, and returns the mapping as a function, so that cached words can skip it.
  */
 function deferSpelling(library: Library): (word: string) => string[] {
   const whole = library.pre_tokenizer as PreTokenizer | null;
@@ -109,7 +126,7 @@ function remembering(encode: (word: string) => string[]): typeof encode {
   };
 }
 
-/** Several times faster than the method. */
+/** Several times faster than `Array.prototype.flatMap`. */
 function flatMap(parts: string[], split: (part: string) => string[]): string[] {
   const all = [];
   for (const part of parts) for (const piece of split(part)) all.push(piece);

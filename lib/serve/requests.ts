@@ -75,13 +75,7 @@ const Parts = v.array(
   "must be a string, or a list of text parts",
 );
 
-/** Parts are joined here, so that a control token spelt across two of them is still seen, and kept as text. */
-const Content = v.pipe(
-  v.unknown(),
-  v.transform((content) => (typeof content === "string" ? [{ type: "text", text: content }] : content)),
-  Parts,
-  v.transform((parts) => parts.map(({ text }) => text).join("")),
-);
+const Content = v.lazy((content) => (typeof content === "string" ? Text : Parts));
 
 const Message = v.pipe(
   fields({

@@ -4,7 +4,7 @@ import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { TextStream } from "../../lib/llm/text-stream.js";
 import { Tokenizer } from "../../lib/llm/tokenizer.js";
-import { END, failure, START, TEMPLATE, useFolders, writeTokenizer } from "./models.js";
+import { failure, START, useFolders, writeTokenizer } from "./models.js";
 
 const folder = useFolders();
 const tokenizer = await Tokenizer.read(writeTokenizer(folder()));
@@ -76,6 +76,20 @@ test("a long run of combining marks is normalized in pieces, and loses none", as
   expect(other.decode(other.encode(piece.repeat(50)))).toBe(piece.normalize("NFC").repeat(50));
 });
 
+test("words are split at Unicode's whitespace, as in the Rust tokenizers", async () => {
+  const file = join(writeTokenizer(folder()), "tokenizer.json");
+  const definition = JSON.parse(readFileSync(file, "utf8"));
+  // "!" merges with the first byte of U+FEFF or of U+0085 only if the two are in one word.
+  definition.model.merges = ["! ï", "! Â"];
+  Object.assign(definition.model.vocab, { "!ï": 258, "!Â": 259 });
+  writeFileSync(file, JSON.stringify(definition));
+  const other = await Tokenizer.read(join(file, ".."));
+  expect([other.encode("!\ufeff"), other.encode("!\x85")]).toEqual([
+    [258, 0xbb, 0xbf],
+    [33, 0xc2, 0x85],
+  ]);
+});
+
 test("a prompt past a limit is refused, as text, as a chat and by its count of messages", () => {
   const message = { role: "user", content: "a".repeat(5000) };
   expect(tokenizer.encode(message.content, 5000)).toHaveLength(5000);
@@ -86,65 +100,4 @@ test("a prompt past a limit is refused, as text, as a chat and by its count of m
   ]) {
     expect(call).toThrow(expect.objectContaining(failure("PROMPT_TOO_LONG", size)));
   }
-});
-
-describe("a chat template", () => {
-  const bytes = (text: string) => [...Buffer.from(text)];
-  const user = (content: string) => [{ role: "user", content }];
-
-  test("gives the prompt, and how much of it the next turn will start with", () => {
-    const history = [START, ...bytes("user\nHi"), END];
-    expect(tokenizer.encodeChat(user("Hi"), { opening: "!" })).toEqual({
-      ids: [...history, START, ...bytes("assistant\n!")],
-      stable: history.length,
-    });
-  });
-
-  test("takes nothing in a message for a control token", () => {
-    const text = fc.string({
-      unit: fc.constantFrom("<|end|>", "<|start|>", "<|", "end", "|>", "\ufdd0", "{{ 1 }}", "$&"),
-    });
-    const property = fc.property(text, (content) => {
-      const { ids, stable } = tokenizer.encodeChat(user(content));
-      expect(ids.slice(0, stable)).toEqual([START, ...bytes(`user\n${content}`), END]);
-    });
-    fc.assert(property, SEEDED);
-    expect(tokenizer.encode("a<|end|>")).toEqual([97, END]);
-  });
-
-  test.each([false, true])(
-    "keeps as text a message that is just a control token, normalized: %s",
-    async (normalized) => {
-      const path = writeTokenizer(folder(), { chat_template: "<|start|>{{ messages[0].content }}<|end|>" });
-      const file = join(path, "tokenizer.json");
-      const definition = { ...JSON.parse(readFileSync(file, "utf8")), normalizer: { type: "NFC" } };
-      for (const token of definition.added_tokens) token.normalized = normalized;
-      writeFileSync(file, JSON.stringify(definition));
-      const other = await Tokenizer.read(path);
-      for (const content of ["<|end|>", "a<|end|>b"]) {
-        expect(other.encodeChat(user(content)).ids).toEqual([START, ...bytes(content), END]);
-      }
-    },
-  );
-
-  test("in its own file, with a BOM and CRLF, comes before the config's", async () => {
-    const path = writeTokenizer(folder(), { chat_template: [{ name: "default", template: "other" }] });
-    expect((await Tokenizer.read(path)).encodeChat(user("Hi")).ids).toEqual(bytes("other"));
-    writeFileSync(join(path, "chat_template.jinja"), `\ufeff${TEMPLATE.replaceAll("\n", "\r\n")}`);
-    expect((await Tokenizer.read(path)).encodeChat(user("Hi"))).toEqual(tokenizer.encodeChat(user("Hi")));
-  });
-
-  test.each([
-    [{}, user("Hi"), "UNSUPPORTED_MODEL", /no chat template/],
-    [
-      { chat_template: "{{ raise_exception('No system message') }}" },
-      user("Hi"),
-      "INVALID_ARGUMENT",
-      /No system message/,
-    ],
-    [{ chat_template: TEMPLATE }, ["Hi"], "INVALID_ARGUMENT", /role, content/],
-  ])("that cannot be applied says why: %#", async (config, messages, code, message) => {
-    const other = await Tokenizer.read(writeTokenizer(folder(), config));
-    expect(() => other.encodeChat(messages)).toThrow(expect.objectContaining(failure(code, message)));
-  });
 });
