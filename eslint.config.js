@@ -8,6 +8,7 @@ export default defineConfig(
   js.configs.recommended,
   tseslint.configs.recommended,
   { languageOptions: { globals: globals.node } },
+  { files: ["types/*"], rules: { "@typescript-eslint/ban-ts-comment": "off" } },
   { files: ["**/*.{cjs,cts}"], rules: { "@typescript-eslint/no-require-imports": "off" } },
   {
     files: ["lib/**/*.ts", "scripts/**/*.ts", "examples/**/*.ts"],

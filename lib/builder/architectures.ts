@@ -2,7 +2,7 @@ import { KernelError } from "../errors.js";
 import { toolchain } from "../toolchain/declaration.js";
 import { CAPABILITY, describeBadCapability } from "./build-config.js";
 
-/** Code for every declared GPU, and PTX of the newest for those that come after it. */
+/** Machine code for every architecture in `toolchain.json`, plus PTX of the newest one for future GPUs. */
 export const DEFAULT_CAPABILITIES = toolchain.sm.map(
   (sm, index) => `${(sm / 10).toFixed(1)}${index === toolchain.sm.length - 1 ? "+PTX" : ""}`,
 );
@@ -16,7 +16,7 @@ function parse(capability: string): { sm: number; code: string; ptx: boolean } {
   return { sm: Number(`${major}${minor}`), code: `${major}${minor}${suffix}`, ptx: ptx !== undefined };
 }
 
-/** One list serves every toolkit, so what a toolkit does not know is left out, as kernel-builder does. */
+/** Drops the capabilities that an nvcc does not support, as kernel-builder does: one list serves all CUDA versions. */
 export function knownCapabilities(
   capabilities: readonly string[],
   architectures: readonly number[],

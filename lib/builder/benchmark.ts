@@ -8,7 +8,7 @@ import { dtypeInfo } from "../tensor/dtype.js";
 import { scope } from "../tensor/scope.js";
 import { Tensor } from "../tensor/tensor.js";
 
-/** Microseconds a call, over several rounds of calls. */
+/** Microseconds per call, over several rounds of calls. */
 export interface Timing {
   readonly median: number;
   readonly min: number;
@@ -31,7 +31,7 @@ function parseValue(text: string, device: DeviceName, seed: number): Argument {
   if (sizes !== undefined) {
     const { name, isFloat } = dtypeInfo(dtype, `The dtype of ${text}`);
     const shape = sizes.split("x").map(Number);
-    // Integers are often indices, and zero is the one that is always in range.
+    // Integer tensors often hold indices, and only zero is always in range.
     return isFloat
       ? Tensor.randn(shape, { dtype: name, device, seed })
       : Tensor.zeros(shape, { dtype: name, device });
@@ -77,13 +77,13 @@ async function timeOnGpu(calls: number, round: () => void, device: DeviceName): 
     using start = new Event({ device });
     using end = new Event({ device });
     return await timeRounds(calls, () => {
-      graph.replay(); // keeps the GPU busy while the timed one is enqueued
+      graph.replay(); // Keeps the GPU busy while the timed replay is enqueued.
       start.record();
       graph.replay();
       return start.elapsed(end.record());
     });
   } catch (error) {
-    // The calls have worked outside a graph, so this kernel does something that capture forbids.
+    // The same calls succeeded outside a graph, so the kernel does something that graph capture forbids.
     if (error instanceof KernelError && ["CAPTURE_FAILED", "KERNEL_FAILED"].includes(error.code))
       return undefined;
     throw error;

@@ -39,7 +39,7 @@ const dependencies = { "python-depends": list, "kernel-depends": v.optional(v.ar
 const general = table({
   name: v.pipe(v.string(), v.regex(KERNEL_NAME, `expected ${KERNEL_NAME_RULE}`)),
   version: natural,
-  // Files from before editions have a subset of edition 5's keys.
+  // A file with no edition is older, and its keys are a subset of edition 5's.
   edition: v.optional(v.picklist([5, 6])),
   license: v.string(),
   upstream: gitUrl,
@@ -78,7 +78,7 @@ const kernel = v.variant("backend", [
 const schema = table({
   general,
   "tvm-ffi": v.optional(table({ ...sources, pyext: list })),
-  // Not built here, but such a project's finished variants can be uploaded.
+  // node-kernels cannot build torch projects, but it can upload the variants that kernel-builder made of them.
   torch: v.optional(v.looseObject({})),
   "torch-noarch": v.optional(v.looseObject({})),
   kernel: v.optional(v.record(v.string(), kernel), {}),

@@ -37,7 +37,7 @@ interface Component {
 
 const CXX_EXTENSIONS = [".cc", ".cpp", ".cxx", ".c++"];
 const COMMON_FLAGS = ["-std=c++20", "-O3", "-DNDEBUG"];
-// Two kernels in one process must not share the statics of inline functions.
+// Without -fno-gnu-unique, two kernels in one process would share the static variables of inline functions.
 const HOST_FLAGS = ["-fPIC", "-fno-gnu-unique", "-fvisibility-inlines-hidden"];
 const LINK_FLAGS = [
   "-shared",

@@ -33,7 +33,7 @@ async function chooseCompiler(chosen: string | undefined, options: FetchOptions)
   try {
     return await ensurePortableCompiler(options);
   } catch (error) {
-    // The kernel is the same either way, and the build warns when it asks for too new a system.
+    // The system's compiler also makes a working kernel. `build` warns if that needs too new a glibc.
     if (!installed || !(error instanceof KernelError) || error.code !== "NO_TOOLCHAIN") throw error;
     options.onProgress?.(`${error.message}\nUsing ${installed} instead.`);
     return { cxx: installed, linkArguments: [] };
@@ -51,7 +51,7 @@ export async function hostCompiler(chosen: string | undefined, options: FetchOpt
   };
 }
 
-/** A variant's name promises one toolkit version, so an installed nvcc serves only when it is that one. */
+/** A variant's name states its exact CUDA version, so an installed nvcc is used only if it has that version. */
 export async function cudaCompiler(version: Version, options: FetchOptions): Promise<CudaCompiler> {
   const installed = (await installedNvccs()).find((nvcc) => nvcc.version.join() === version.join());
   const nvcc = installed ?? (await ensureNvcc(version[0], { ...options, pinned: true }));
@@ -60,7 +60,7 @@ export async function cudaCompiler(version: Version, options: FetchOptions): Pro
   const known = await runTool("start nvcc", nvcc.path, ["--list-gpu-arch"]);
   return {
     path: nvcc.path,
-    // Last, since a distribution keeps CUDA's headers among those of a newer C library.
+    // Searched last: a distribution's toolkit is in /usr/include, whose glibc headers must not hide the sysroot's.
     includeFlags: ["-idirafter", includeDir, "-idirafter", join(includeDir, "cccl")],
     // Linked statically, so that users need only the driver.
     libraries: [join(libraryDir, "libcudart_static.a"), "-ldl", "-lrt"],

@@ -13,7 +13,7 @@ export interface Project {
   readonly moduleName: string;
 }
 
-/** Objects and half-made variants live here, out of the sight of loaders and of `upload`. */
+/** The folder for object files and unfinished variants. Loaders and `upload` do not look for variants in it. */
 export const WORK_DIRECTORY = ".node-kernels";
 
 export function invalidProject(directory: string, problem: string): KernelError {
@@ -37,7 +37,7 @@ export async function openProject(path: string): Promise<Project> {
   return { directory, general, binding, kernels, moduleName: general.name.replaceAll("-", "_") };
 }
 
-/** Compilers pass over a missing include folder in silence, and a misspelt header is never compiled. */
+/** Throws for a listed path that does not exist. A compiler would not report a missing include folder or header. */
 export function checkPaths(
   project: Project,
   key: string,

@@ -1,14 +1,12 @@
 import { execFile } from "node:child_process";
-import { readFile } from "node:fs/promises";
-import { join } from "node:path";
 import { promisify } from "node:util";
-import { packageRoot } from "../toolchain/declaration.js";
+import { readPackageManifest } from "../toolchain/declaration.js";
 
 async function gitState(directory: string): Promise<{ commit: string; dirty: boolean } | undefined> {
   const git = async (...args: string[]) =>
     (await promisify(execFile)("git", args, { cwd: directory, maxBuffer: Infinity })).stdout.trim();
   try {
-    // A project that merely lies inside somebody's repository was not built from its commit.
+    // This fails for an untracked project inside some other repository, whose commit says nothing about it.
     await git("ls-files", "--error-unmatch", "build.toml");
     const changes = await git("status", "--porcelain", "--", ".", ":(exclude)build");
     return { commit: await git("rev-parse", "HEAD"), dirty: changes !== "" };
@@ -19,9 +17,6 @@ async function gitState(directory: string): Promise<{ commit: string; dirty: boo
 
 /** Which builder made a variant, and from which commit, where the project is in git. */
 export async function provenanceOf(directory: string) {
-  const { name, version } = JSON.parse(await readFile(join(packageRoot, "package.json"), "utf8")) as Record<
-    string,
-    string
-  >;
+  const { name, version } = readPackageManifest();
   return { "kernel-builder": { version: `${name} ${version}` }, kernel: await gitState(directory) };
 }

@@ -55,7 +55,7 @@ export function targetsOf(project: Project): Target[] {
   );
 }
 
-/** The variants that `wanted` names, each in full or by its back end; all of them when it is empty. */
+/** The variants that `wanted` selects, by variant name or by back end. An empty list selects all. */
 export function selectTargets(project: Project, wanted: readonly string[]): Target[] {
   const targets = targetsOf(project);
   const isCalled = (target: Target, name: string) => name === target.name || name === target.backend;

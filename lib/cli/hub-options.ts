@@ -1,4 +1,4 @@
-// Options that several of the Hub commands share.
+// Options, and parsers of option values, that several commands share.
 import { existsSync } from "node:fs";
 import { type Command, InvalidArgumentError, Option } from "commander";
 import { KernelError } from "../errors.js";
@@ -9,6 +9,12 @@ import type { Host, Version } from "../variants/host.js";
 export function parseWholeNumber(text: string): number {
   if (!/^\d{1,9}$/.test(text)) throw new InvalidArgumentError("It must be a whole number, such as 1.");
   return Number(text);
+}
+
+export function parseCount(text: string): number {
+  const count = parseWholeNumber(text);
+  if (count === 0) throw new InvalidArgumentError("It must be at least 1.");
+  return count;
 }
 
 function parseVersion(text: string): Version {
@@ -71,7 +77,7 @@ export async function hostOf({ backend, capability, cuda, cpu, libtorch }: HostF
   };
 }
 
-/** Whether an argument that may be either names a folder and not a Hub repo. */
+/** Whether an argument names a folder rather than a Hub repo. An existing folder wins, unless a version is given. */
 export function isFolderArgument(argument: string, selector: Selector): boolean {
   if (isRepoId(argument) && !existsSync(argument)) return false;
   if (selector.version === undefined && selector.revision === undefined) return true;

@@ -1,7 +1,7 @@
 #!/usr/bin/env node
 import { runCli } from "./run.js";
 
-// One line a command. Its file is loaded only when it runs, or when the help lists it.
+// A command's file is loaded only when that command runs, or when the help lists every command.
 await runCli({
   doctor: () => import("./commands/doctor.js"),
   init: () => import("./commands/init.js"),

@@ -19,7 +19,7 @@ export function printResult(flags: OutputFlags, result: unknown, lines: string |
   console.log(flags.json ? JSON.stringify(result, null, 2) : printable([lines].flat().join("\n")));
 }
 
-/** Also writes `result` to a file, if there is one. Under `--json`, a failure to write it is the one document on stdout. */
+/** Prints `result` and saves it to `file`. Under `--json` it is saved first, so stdout gets the result or the error. */
 export async function printAndSave(
   flags: OutputFlags,
   result: unknown,
@@ -43,10 +43,10 @@ export function table(rows: readonly (readonly string[])[]): string[] {
 }
 
 /** Moves the bar to `value` of `total`. A new label starts a new bar. */
-export type ShowProgress = (label: string, value: number, total: number) => void;
+type ShowProgress = (label: string, value: number, total: number) => void;
 
 /** Runs `task` with a progress bar on stderr, which is drawn only on a terminal. */
-export async function withProgressBar<T>(task: (show: ShowProgress) => Promise<T>): Promise<T> {
+async function withProgressBar<T>(task: (show: ShowProgress) => Promise<T>): Promise<T> {
   if (!process.stderr.isTTY) return task(() => undefined);
   const { default: bars } = await import("cli-progress");
   let current: { label: string; bar: SingleBar } | undefined;
@@ -83,7 +83,7 @@ export function withTransferProgress<T>(
   );
 }
 
-/** One line a variant, given best first: the one that would load, the others that could, and each refusal. */
+/** One line for each variant, best first: "chosen", "fits", or the reason why it cannot load. */
 export function variantLines(variants: readonly VariantDecision[]): string[] {
   return table(
     variants.map(({ name, reason }, index) => [`  ${name}`, reason ?? (index === 0 ? "chosen" : "fits")]),

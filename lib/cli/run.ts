@@ -1,6 +1,6 @@
-import { createRequire } from "node:module";
 import { Command, CommanderError } from "commander";
 import { KernelError } from "../errors.js";
+import { readPackageManifest } from "../toolchain/declaration.js";
 import { printable } from "./output.js";
 
 /** A command's file: its default export adds the description, arguments, options and action. */
@@ -10,7 +10,7 @@ const EXIT_FAILURE = 1;
 const EXIT_USAGE = 2;
 
 function reportFailure(error: unknown, json: boolean): number {
-  // commander has printed its message already, and ends with 0 after the help.
+  // commander has already printed its message. It also throws after --help, with the exit code 0.
   if (error instanceof CommanderError) return error.exitCode === 0 ? 0 : EXIT_USAGE;
   if (!(error instanceof KernelError)) throw error;
   if (json) console.log(JSON.stringify({ error: { code: error.code, message: error.message } }, null, 2));
@@ -19,13 +19,10 @@ function reportFailure(error: unknown, json: boolean): number {
 }
 
 export async function runCli(commands: Record<string, CommandLoader>): Promise<void> {
-  const { version, description } = createRequire(import.meta.url)("../../package.json") as Record<
-    string,
-    string
-  >;
+  const { version, description } = readPackageManifest();
   const program = new Command("node-kernels")
-    .description(description!)
-    .version(version!)
+    .description(description)
+    .version(version)
     // Leaves --version to the commands, where it means a kernel's version.
     .enablePositionalOptions()
     .showHelpAfterError("Run with --help for usage.")

@@ -9,20 +9,20 @@ import type { Repo } from "./repo.js";
 import { isOffline } from "./settings.js";
 import type { RepoType, TransferOptions } from "./types.js";
 
-/** Opens a repo at a revision, or at its list of branches. */
+/** Opens a repo, checking that it has `revision` if one is given. */
 export type OpenRepo = (name: string, revision?: string) => Promise<Repo>;
 
 export interface Access extends TransferOptions {
   repo: string;
   target: Target;
   types?: readonly RepoType[];
-  /** How to fill the cache, for the message of a miss offline. */
+  /** Advice on filling the cache, added to the `NOT_CACHED` error when offline. */
   remedy: string;
-  /** Fail when the Hub does, instead of going back to a cached copy that may be old. */
+  /** If the Hub fails, throw instead of falling back to a cached copy that may be old. */
   fresh?: boolean;
 }
 
-/** The failures of the cache that the Hub may put right. */
+/** Errors from the cache that count as a miss, because a request to the Hub may resolve them. */
 const cacheMiss = ignoring("NOT_CACHED", "NO_VARIANT", "UNTRUSTED", "INTEGRITY", "INVALID_FILE");
 
 export async function hubOpener(

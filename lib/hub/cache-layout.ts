@@ -1,4 +1,4 @@
-// Where things are in the cache that is shared with Python's huggingface_hub, and which names may reach it.
+// Paths in the cache that we share with Python's huggingface_hub, and validation of the names that go into them.
 import { join, resolve } from "node:path";
 import { KernelError } from "../errors.js";
 import { requireHomeFolder } from "../home.js";
@@ -53,7 +53,7 @@ export function isSafePath(path: string): boolean {
   return !/[\\\p{Cc}\p{Cs}]/u.test(path) && path.split("/").every((part) => !/^\.{0,2}$/.test(part));
 }
 
-/** Refuses a repo id, version or revision that could not be a URL's or a path's part. */
+/** Refuses a repo id, version or revision that is not safe to put in a URL or a path. */
 export function checkRequest(repo: string, { version, revision }: Selector = {}): void {
   const refuse = (found: unknown, needed: string) =>
     new KernelError(

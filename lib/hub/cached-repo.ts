@@ -9,7 +9,7 @@ import { RepoCache } from "./repo-cache.js";
 import { NEW_OWNER_RECORD, Repo, untrusted } from "./repo.js";
 import type { Listing, RepoFile } from "./types.js";
 
-/** The Hub's own organisation. Python keeps no record of trust, so its caches would otherwise load nothing. */
+/** Hugging Face's own organisation. It is trusted by name, because a cache that Python filled has no trust record. */
 const ALWAYS_TRUSTED = "kernels-community/";
 
 interface PythonTree {
@@ -17,7 +17,7 @@ interface PythonTree {
   files: Record<string, { size: number; blob_id: string; lfs_sha256?: string }>;
 }
 
-/** A repo as far as the cache has it, whether this package or Python put it there. Makes no request. */
+/** The cached part of a repo, whether this package or Python downloaded it. Makes no request. */
 export class CachedRepo extends Repo {
   static open(name: string, revision?: string, types = KERNEL_REPO_TYPES): CachedRepo {
     const caches = types.map((type) => new RepoCache(type, name));
@@ -73,7 +73,7 @@ export class CachedRepo extends Repo {
     }));
   }
 
-  /** With no saved listing, a link's target tells the hash. A file with no sound link counts as damaged. */
+  /** Lists a snapshot that has no saved listing. A symlink's target is the file's hash; a plain file fails its check. */
   async #walk(commit: string, folder: string): Promise<RepoFile[]> {
     const files: RepoFile[] = [];
     for (const entry of await readdir(this.cache.snapshot(commit, folder), { withFileTypes: true }).catch(
@@ -108,7 +108,7 @@ export class CachedRepo extends Repo {
       [this.cache.snapshot(commit, file.path), this.cache.blob(file)].some(existsSync);
     const absent = files.find((file) => !isThere(file));
     if (absent) throw this.missing(`copy of ${absent.path}`);
-    // To judge a variant, Python puts its metadata into the snapshot alone.
+    // Python downloads metadata.json alone when it inspects a variant, and that is not a usable copy.
     if (files.length < 2) throw this.missing("complete copy of this variant");
   }
 

@@ -1,4 +1,4 @@
-// From a repo's name and a selector to one commit, and to the variants in it.
+// Resolves a repo's name and a version or revision to one commit, and lists that commit's variants.
 import * as v from "valibot";
 import { parseDocument } from "../document.js";
 import { KernelError } from "../errors.js";
@@ -24,9 +24,9 @@ const statusSchema = v.object({
 export interface Checkout {
   repo: Repo;
   commit: string;
-  /** What named the commit. A selector that was empty has been filled in. */
+  /** The version or revision that was resolved. If the caller gave neither, this is the default that applied. */
   selector: Selector;
-  /** The branch or tag whose head the commit is, unless a pin chose it. */
+  /** The branch or tag that points at the commit. Unset if the commit came from a pin. */
   ref?: string;
   /** The checkout whose `kernel-status.toml` led here. */
   redirectedFrom?: Checkout;
@@ -35,7 +35,7 @@ export interface Checkout {
 export interface CheckoutOptions {
   open: OpenRepo;
   pins: readonly Pin[];
-  /** Set by callers that fetch no code, too. */
+  /** Skips the trust check. Callers that download no code also set this. */
   trustRemoteCode?: boolean;
 }
 
@@ -87,7 +87,7 @@ export async function beginCheckout(
   const target = applyPins(name, selector, options.pins);
   const repo = await options.open(name, target.commit ?? target.revision);
   const checkout = await findCommit(repo, target).catch(async (error: unknown) => {
-    // A repo that has moved may keep nothing but the notice on its main branch.
+    // A repo that has moved may have lost its version branches, and keep only kernel-status.toml on main.
     if (target.commit || target.version === undefined || !hasCode(error, "NOT_FOUND", "NOT_CACHED"))
       throw error;
     const main = await findCommit(repo, { revision: "main" }).catch(ignoring("NOT_FOUND", "NOT_CACHED"));
@@ -105,7 +105,7 @@ export async function followRedirect(from: Checkout, options: CheckoutOptions): 
   const { destination, revision } = redirect;
   const { version } = from.selector;
   const enter = (selector: Selector) => beginCheckout(destination, selector, options);
-  // Keeping the version keeps the API; the notice's own default is the main branch.
+  // Prefer the same version at the destination, which has the same API. The file format's default is main.
   const keepVersion = revision === undefined && version !== undefined;
   const sameVersion = keepVersion
     ? await enter({ version }).catch(ignoring("NOT_FOUND", "NOT_CACHED"))
@@ -127,11 +127,11 @@ export async function checkOut(
   return followRedirect(await beginCheckout(name, selector, options), options);
 }
 
-/** Lets a later offline load, Python's too, find the commit by its branch. Done only once the files are there. */
+/** Writes `refs/BRANCH`, by which offline loads (ours and Python's) find the commit. Call it after the download. */
 export async function recordRefs({ repo, commit, ref, selector, redirectedFrom }: Checkout): Promise<void> {
   if (redirectedFrom) await recordRefs(redirectedFrom);
   if (ref) return repo.cache.record(`refs/${ref}`, commit);
-  // A pin may be behind its branch, so it only stands in where nothing is known.
+  // A pinned commit may be older than the branch's head, so it never overwrites an existing ref.
   const pinned = selector.version === undefined ? selector.revision : `v${selector.version}`;
   if (pinned && !isCommit(pinned) && !repo.cache.has(`refs/${pinned}`))
     await repo.cache.record(`refs/${pinned}`, commit);

@@ -10,10 +10,10 @@ import type { RepoType, TransferOptions } from "./types.js";
 
 const RETRIES = 5;
 const FIRST_BACKOFF_SECONDS = 0.25;
-/** The Hub's quotas run for five minutes; a server that asks for more is not waited for. */
+/** The Hub's rate limits reset every five minutes. If a server asks for a longer wait, the request fails. */
 const MAX_WAIT_SECONDS = 310;
 const MAX_REPLY_BYTES = 32 * 1024 * 1024;
-/** The Hub is silent while it receives and checks an upload. Node's fetch ends a stalled one by itself. */
+/** In effect no time-out: the Hub sends nothing during an upload, and Node's fetch detects a stalled one itself. */
 const WRITE_TIMEOUT_MS = 24 * 60 * 60 * 1000;
 
 export interface ClientOptions extends TransferOptions {
@@ -44,7 +44,7 @@ export class HubClient {
     return this.#auth !== undefined;
   }
 
-  /** The repo's page, under which its files are served too. */
+  /** The URL of the repo's page, which is also the base of its files' URLs. */
   repoUrl(type: RepoType, name: string): string {
     return `${this.endpoint}/${type === "model" ? "" : "kernels/"}${name}`;
   }
@@ -73,7 +73,7 @@ export class HubClient {
     }
   }
 
-  /** One try at a file, from byte `offset` on. */
+  /** Requests a file from byte `offset` on. The caller does the retries. */
   stream<T>(url: URL, offset: number, consume: (reply: Reply) => Promise<T>): Promise<T> {
     const headers = { "accept-encoding": "identity", ...(offset > 0 && { range: `bytes=${offset}-` }) };
     const timeout = timeoutMs("HF_HUB_DOWNLOAD_TIMEOUT");
@@ -142,7 +142,7 @@ export class HubClient {
       const { url, status, headers: received, bytes } = await this.#call(asked, init);
       const headers = new Headers(received);
       headers.delete("x-hf-warning"); // The library would print it.
-      // The library takes a relative link to the next page for the end of the listing.
+      // The library stops paging at a relative Link header, so the link is made absolute.
       const next = /<([^>]*)>;\s*rel="?next\b/.exec(received.get("link") ?? "")?.[1];
       if (next !== undefined) {
         const { href } = new URL(next, url);

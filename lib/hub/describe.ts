@@ -16,7 +16,7 @@ export interface KernelDescription {
   source: string;
   repoType?: RepoType;
   commit?: string;
-  /** That of the best variant that has any. */
+  /** The metadata of the best-ranked variant that has a readable one. */
   metadata?: KernelMetadata;
   variants: VariantDecision[];
 }

@@ -44,7 +44,7 @@ export function warn(message: string): void {
   warned.add(message);
 }
 
-/** A thread's own warnings would reach neither the program's listeners nor its `--no-warnings`. */
+/** For worker threads, whose own warnings would miss the program's listeners and ignore its `--no-warnings`. */
 export function redirectWarnings(to: (message: string) => void): void {
   redirect = to;
 }

@@ -1,4 +1,5 @@
-// The full path of a load: find the commit, choose a variant, fetch and check it, and leave a receipt.
+// Installs a kernel: resolves the commit, chooses a variant, downloads and checks it, and saves a receipt
+// (see receipt.ts) so that the next load can skip these steps.
 import { join, posix } from "node:path";
 import { KernelError } from "../errors.js";
 import { stampOf } from "../files.js";
@@ -29,7 +30,7 @@ import type { ResolvedKernel, ResolveOptions, Selector } from "./types.js";
 /** How many other versions are looked at for the advice in a `NO_VARIANT` error. */
 const VERSIONS_TO_SUGGEST = 4;
 
-/** Fetches a variant and checks its folder. Returns the folder, and the state in which it passed. */
+/** Downloads a variant and checks its folder. Returns the folder, and the stamps of its files for the receipt. */
 export async function installVariant(checkout: Checkout, name: string, metadata?: KernelMetadata) {
   const { repo, commit } = checkout;
   const files = await variantFiles(checkout, name);
@@ -52,7 +53,7 @@ export async function installVariant(checkout: Checkout, name: string, metadata?
   return { directory, stamps };
 }
 
-/** Advice only: no other version is ever loaded unasked. */
+/** Other versions that have a variant for `host`. They are only named in an error, never loaded. */
 async function versionsThatFit({ repo, commit }: Checkout, host: Host): Promise<number[]> {
   const fitting: number[] = [];
   const others = [...(await versionsOf(repo))].filter(([, other]) => other !== commit);
@@ -92,7 +93,7 @@ async function installChoice(checkout: Checkout, host: Host): Promise<ResolvedKe
   return { repo: repo.name, directory, variant, version, revision: commit, metadata };
 }
 
-/** Where the commit is noted that a selector last gave on a machine. */
+/** The record of the commit that this version or revision last loaded for this kind of machine. */
 function lastLoadPath({ version, revision }: Selector, host: Host): string {
   return `${RECORDS}/last/${hostKey(host)}/@${encodeURIComponent(revision ?? (version === undefined ? "" : `v${version}`))}`;
 }
@@ -117,7 +118,7 @@ async function load(
   return kernel;
 }
 
-/** A branch's ref may have moved on to a commit that was fetched for another GPU, or by Python. */
+/** The offline fallback when a ref points at a commit whose cached variants are for another GPU, or for Python. */
 async function lastLoadedCommit(name: string, selector: Selector, host: Host): Promise<string | undefined> {
   const read = KERNEL_REPO_TYPES.map((type) =>
     new RepoCache(type, name).readCommit(lastLoadPath(selector, host)),

@@ -78,7 +78,7 @@ export function lockProject(
       checkRequest(dependency.repo, dependency);
       if (pins.has(keyOf(dependency))) continue;
       const checkout = await checkOut(dependency.repo, dependency, checkoutOptions);
-      // A redirect is pinned at both ends, or its destination could still move.
+      // Pin both the redirecting repo and its destination, which could otherwise change under the lockfile.
       for (const { repo, selector, commit } of [checkout.redirectedFrom ?? checkout, checkout]) {
         const pin = { repo: repo.name, ...selector, commit };
         pins.set(keyOf(pin), pin);

@@ -6,13 +6,13 @@ import type { Selector } from "./types.js";
 
 export const LOCKFILE = "kernels.lock";
 
-/** A dependency and the commit that it is held to. */
+/** A dependency and the commit that it is pinned to. */
 export interface Pin extends Selector {
   repo: string;
   commit: string;
 }
 
-/** A selector and, where it or the lockfile fixes one, its commit. */
+/** A version or revision, with its commit if that is known without asking the Hub. */
 export interface Target extends Selector {
   commit?: string;
 }
@@ -44,7 +44,7 @@ export function readLockfile(path: string): Pin[] {
   }
 }
 
-/** The shape that Python's `kernels` reads. It refuses every further key, so there is no version field. */
+/** Writes the format that Python's `kernels` reads. Python rejects unknown keys, so there is no format version. */
 export function formatLockfile(pins: readonly Pin[]): string {
   const entries = pins.map(({ repo, version, revision, commit }) => ({
     dependency: { "repo-id": repo, version, revision },
@@ -53,7 +53,7 @@ export function formatLockfile(pins: readonly Pin[]): string {
   return `${JSON.stringify(entries, null, 2)}\n`;
 }
 
-/** Adds the commit to a selector that is one, or that `pins` holds to one. An empty selector takes any pin. */
+/** Fills in the commit if the revision is a commit id or a pin matches. With no version or revision, any pin does. */
 export function applyPins(repo: string, { version, revision }: Selector, pins: readonly Pin[]): Target {
   if (isCommit(revision)) return { revision, commit: revision };
   const any = version === undefined && revision === undefined;

@@ -15,7 +15,7 @@ export interface RepoId {
   name: string;
 }
 
-/** The Hub answers a bare 403 for each of these causes. */
+/** The Hub gives the same 403 for a read-only token, a foreign owner and a missing approval. This tells them apart. */
 async function explainRefusal(
   client: HubClient,
   { type, name }: RepoId,
@@ -50,7 +50,7 @@ export async function ensureRepo(client: HubClient, repo: RepoId, isPrivate: boo
     );
   let existing = await describe().catch(ignoring("NOT_FOUND"));
   if (!existing) {
-    // Left unsaid, the visibility is the organisation's default, which may be private.
+    // Without --private, the organisation's default visibility applies, and that may be private.
     const visibility = isPrivate ? "private" : undefined;
     try {
       await client.withLibrary((hub, params) =>

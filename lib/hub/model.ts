@@ -32,11 +32,3 @@ export async function downloadModel(
   };
   return inBackground("installModel", [repo, revision], options, { nextBatch });
 }
-
-/** `downloadModel` for files that can be chosen by their paths alone. */
-export function downloadModelFiles(
-  repo: string,
-  options: ModelDownloadOptions & { include: (path: string) => boolean },
-): Promise<string> {
-  return downloadModel(repo, ({ paths }) => [paths.filter(options.include)].values(), options);
-}

@@ -1,5 +1,5 @@
-// A receipt remembers a finished load: the variant chosen for a machine, and the state in which its files
-// passed their checks. While that state holds, the load is repeated from a few `stat` calls.
+// A receipt records a finished load: the variant that was chosen for a machine, and the stamps (size, inode and
+// times) that its files had when their hashes were checked. While the stamps match, a load needs only `stat` calls.
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { stampOf } from "../files.js";
@@ -7,11 +7,11 @@ import type { Host } from "../variants/host.js";
 import { KERNEL_REPO_TYPES, RECORDS, repoFolder } from "./cache-layout.js";
 import type { ResolvedKernel } from "./types.js";
 
-/** Present while the Hub's last word was that the repo's publisher is trusted. */
+/** This file exists if the Hub marked the repo's publisher as trusted when it was last asked. */
 export const TRUST_RECORD = `${RECORDS}/trusted`;
 
 export interface Receipt extends Pick<ResolvedKernel, "variant" | "metadata"> {
-  /** The stamp of each file and folder, by its path in the variant. A folder's shows added files. */
+  /** The stamp of each file and folder, by its path in the variant. A folder's stamp reveals added files. */
   stamps: [path: string, stamp: string | undefined][];
 }
 

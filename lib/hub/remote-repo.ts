@@ -15,7 +15,7 @@ import type { Listing, RepoFile, RepoType } from "./types.js";
 const PARALLEL_DOWNLOADS = 8;
 const MAX_LISTED_ENTRIES = 200_000;
 
-// Whatever a server sends ends up in paths, so each part is held to its exact form.
+// Commit ids, hashes and file names from the server become local paths, so each is validated strictly.
 const commitId = v.custom<string>(isCommit, "not a commit id");
 const safePath = v.pipe(
   v.string(),
@@ -42,7 +42,7 @@ export class RemoteRepo extends Repo {
   #branches?: Map<string, string>;
   readonly #commits = new Map<string, string>();
   readonly #listings = new Map<string, Promise<Listing>>();
-  /** The Hub redirects a repo that was handed to another owner, who must be trusted too. */
+  /** The owners who must be trusted: the one in the repo's name, and any that the Hub redirects to after a transfer. */
   readonly #owners = new Set([this.name.split("/")[0]!]);
 
   constructor(
@@ -53,7 +53,7 @@ export class RemoteRepo extends Repo {
     super(new RepoCache(type, name));
   }
 
-  /** Finds the repo under the first of `types` that has it, by a request whose answer is needed anyway. */
+  /** Tries each repo type in turn. The probe fetches the branches or the commit, which the caller needs next anyway. */
   static async open(
     client: HubClient,
     name: string,
@@ -176,7 +176,7 @@ export class RemoteRepo extends Repo {
   }
 
   checkAvailable(): void {
-    // Whatever the Hub lists, it serves.
+    // Every listed file can be downloaded.
   }
 
   protected async fetch(commit: string, files: readonly RepoFile[], report: boolean): Promise<void> {
@@ -197,7 +197,7 @@ export class RemoteRepo extends Repo {
         counted = bytes;
         onProgress?.({ phase: "download", repo, loaded, total });
       };
-      // Downloads under way are seen to their end, so that nothing writes to the cache after the failure.
+      // Running downloads finish before a failure is thrown, so that nothing writes to the cache afterwards.
       await downloadBlob(cache, { client, url, file, onBytes }).catch((error: unknown) =>
         failures.push(error),
       );

@@ -50,7 +50,7 @@ export class RepoCache {
     return isCommit(commit) ? commit : undefined;
   }
 
-  /** Saves what spares later work. A cache that is read-only, as in an image, still loads. */
+  /** Writes a ref or one of our records. Failures are ignored, so that a read-only cache still loads. */
   async record(path: string, text: string): Promise<void> {
     if ((await this.read(path)) === text) return;
     try {
@@ -58,7 +58,7 @@ export class RepoCache {
       await mkdir(join(this.folder, "snapshots"), { recursive: true });
       await this.#replace(join(this.folder, path), (temporary) => writeFile(temporary, text));
     } catch {
-      // Whatever must be written is a blob or a link, and those report their failures.
+      // Only blobs and snapshot links are essential to this load, and writing those does throw.
     }
   }
 
@@ -70,7 +70,7 @@ export class RepoCache {
     return replaceFile(path, create, join(this.folder, RECORDS));
   }
 
-  /** Notes that the file at `path` has `file`'s hash for as long as it keeps `stamp`. */
+  /** Records that the file with this stamp has `file`'s hash, so that it need not be hashed again. */
   markVerified(file: RepoFile, stamp: string): Promise<void> {
     return this.record(`${RECORDS}/verified/${file.oid}-${stamp}`, "");
   }
@@ -85,7 +85,7 @@ export class RepoCache {
     return true;
   }
 
-  /** The path of a sound copy of `file`, if the cache has one. */
+  /** The path of a copy of `file` with the right hash, if the cache has one. */
   async find(commit: string, file: RepoFile): Promise<string | undefined> {
     for (const path of [this.snapshot(commit, file.path), this.blob(file)]) {
       if (await this.holds(path, file)) return path;
@@ -93,7 +93,7 @@ export class RepoCache {
     return undefined;
   }
 
-  /** Shows a blob in a snapshot: by a relative link, or by a copy where links cannot be made. */
+  /** Puts a blob into a snapshot, as a relative symlink, or as a copy where symlinks cannot be made. */
   async link(commit: string, file: RepoFile): Promise<void> {
     const path = this.snapshot(commit, file.path);
     if (await this.holds(path, file)) return;

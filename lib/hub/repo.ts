@@ -5,13 +5,13 @@ import { RECORDS } from "./cache-layout.js";
 import type { RepoCache } from "./repo-cache.js";
 import type { Listing, RepoFile } from "./types.js";
 
-/** Present once the Hub has redirected the repo to another owner, so its name no longer tells who publishes it. */
+/** This file exists once the Hub has redirected the repo to another owner, after which its name earns no trust. */
 export const NEW_OWNER_RECORD = `${RECORDS}/new-owner`;
 
 /** Files that are parsed, such as `metadata.json`, are read whole. */
 const MAX_DOCUMENT_BYTES = 16 * 1024 * 1024;
 
-/** A repo as the Hub has it, or as the cache remembers it. Loading is written once, against this. */
+/** A repo on the Hub (`RemoteRepo`) or in the cache (`CachedRepo`), so that one loader works online and offline. */
 export abstract class Repo {
   constructor(readonly cache: RepoCache) {}
 
@@ -24,7 +24,7 @@ export abstract class Repo {
   abstract commitOf(revision: string): Promise<string>;
   /** A folder that does not exist is empty. */
   abstract list(commit: string, folder: string, recursive: boolean): Promise<Listing>;
-  /** Throws `UNTRUSTED` unless the publisher may run code here unasked. */
+  /** Throws `UNTRUSTED` unless the repo's owner is a trusted kernel publisher. */
   abstract checkTrust(): Promise<void>;
   /** The error for a revision or file that this view of the repo lacks. */
   abstract missing(what: string): KernelError;
@@ -38,7 +38,7 @@ export abstract class Repo {
     return `${RECORDS}/listings/${commit}/${encodeURIComponent(folder)}.${recursive ? "all" : "top"}.json`;
   }
 
-  /** A small file's checked bytes. It stays out of the snapshot, where it would look like a download. */
+  /** Reads a small file, checked by its hash. It is not linked into the snapshot, where it would suggest a full variant. */
   async read(commit: string, file: RepoFile): Promise<Buffer> {
     if (file.size > MAX_DOCUMENT_BYTES) {
       const message = `${file.path} of ${this.name} has ${file.size} bytes; the limit is ${MAX_DOCUMENT_BYTES}.`;
@@ -54,7 +54,7 @@ export abstract class Repo {
     const absent: RepoFile[] = [];
     for (const file of files) if (!(await this.cache.find(commit, file))) absent.push(file);
     if (absent.length > 0) await this.fetch(commit, absent, true);
-    // Loaders know a variant by its metadata, so that appears last.
+    // Loaders treat a folder with metadata.json as a complete variant, so that file is linked last.
     const isMetadata = (file: RepoFile) => Number(file.path.endsWith(`/${METADATA_FILE}`));
     for (const file of files.toSorted((a, b) => isMetadata(a) - isMetadata(b)))
       await this.cache.link(commit, file);

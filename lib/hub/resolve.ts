@@ -1,4 +1,5 @@
-// From a kernel's name to a checked folder on disk. A pinned, cached kernel needs only the static imports here.
+// Resolves a kernel's name to a checked folder on disk. To keep start-up fast, this file statically imports only
+// what a pinned, cached kernel needs.
 import { KernelError } from "../errors.js";
 import type { VariantDecision } from "../variants/choose.js";
 import type { Host } from "../variants/host.js";
@@ -23,7 +24,7 @@ function localOverride(repo: string): string | undefined {
   return undefined;
 }
 
-/** The options that are data, and so can be sent to another thread. */
+/** The options without the signal and the callback, which cannot be sent to another thread. */
 function plainOptions({ version, revision, trustRemoteCode }: ResolveOptions): ResolveOptions {
   return { version, revision, trustRemoteCode: trustRemoteCode === true };
 }

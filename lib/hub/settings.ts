@@ -5,7 +5,7 @@ import { KernelError } from "../errors.js";
 import { hfHome, pathVariable } from "./cache-layout.js";
 
 const DEFAULT_TIMEOUT_SECONDS = 10;
-/** A longer timer would fire at once. */
+/** `setTimeout` fires immediately for a longer delay. */
 const MAX_TIMER_MS = 2 ** 31 - 1;
 
 export function isSet(name: string): boolean {

@@ -105,14 +105,14 @@ export async function verifyVariant(
 ): Promise<Verdict> {
   const [metadataPath, signaturePath] = [join(directory, METADATA_FILE), join(directory, SIGNATURE_FILE)];
   if (!existsSync(metadataPath)) return { status: "no-digest" };
-  // The bytes whose signature is checked are the very ones that are then parsed.
+  // The file is read once, so it cannot change between the signature check and the parsing.
   const bytes = await readFile(metadataPath);
   let signer: string | undefined;
   if (existsSync(signaturePath)) {
     const keys = await verifier();
     try {
       const bundle = bundleFromJSON(JSON.parse(await readFile(signaturePath, "utf8")));
-      // For an attestation the library checks the envelope, and never looks at `bytes`.
+      // For a DSSE attestation the library verifies only the envelope and ignores `bytes`, so those are refused.
       if (bundle.content.$case !== "messageSignature") throw new Error("it is not over a file");
       signer = await checkSigner(keys.verify(toSignedEntity(bundle, bytes)), accepted);
     } catch (error) {

@@ -1,4 +1,4 @@
-// One HTTP exchange: proxies, redirects, the token's reach and the time-out. Retries are the client's.
+// One HTTP request, with proxies, redirects, authorisation and a time-out. Retries are in client.ts.
 import { getProxyForUrl } from "proxy-from-env";
 import type { Dispatcher } from "undici";
 import { KernelError, messageOf } from "../errors.js";
@@ -14,7 +14,7 @@ export interface Exchange {
   body?: RequestInit["body"];
   /** The token is sent to `origin` and nowhere else. */
   auth?: { origin: string; token: string };
-  /** The longest silence that is borne, before the headers and between pieces of the body. */
+  /** The idle time-out: the longest wait for the headers, and for each chunk of the body. */
   timeoutMs: number;
   signal?: AbortSignal;
 }
@@ -56,7 +56,7 @@ function redirectTarget(response: Response, from: URL): URL | undefined {
   );
 }
 
-/** fetch says only that it failed, or was cancelled. What a socket or a proxy said is further in. */
+/** fetch's own message is only "fetch failed". The socket's or proxy's error is at the end of its `cause` chain. */
 function rootCauseOf(error: unknown): unknown {
   const inner: unknown = error instanceof AggregateError ? error.errors[0] : (error as Error).cause;
   return inner ? rootCauseOf(inner) : error;
@@ -118,7 +118,7 @@ export async function exchange<T>(request: Exchange, consume: (reply: Reply) => 
       headers.set("user-agent", "node-kernels");
       headers.delete("authorization");
       if (url.origin === auth?.origin) headers.set("authorization", `Bearer ${auth.token}`);
-      // Unless it is barred from redirecting, fetch keeps a copy of all that it sends.
+      // With any other settings, fetch keeps the whole upload in memory in case it has to follow a redirect.
       const redirects =
         body instanceof Blob
           ? ({ redirect: "error", window: null } as const)

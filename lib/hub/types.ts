@@ -2,7 +2,7 @@ import type { KernelMetadata } from "../variants/metadata.js";
 import type { Variant } from "../variants/name.js";
 
 export type Progress =
-  /** `loaded` of `total` bytes of a repo's files have been moved. */
+  /** `loaded` of `total` bytes of a repo's files have been transferred. */
   | { phase: "download" | "upload" | "load"; repo: string; loaded: number; total: number }
   /** A request failed or met the rate limit, and is sent again after `seconds`. */
   | { phase: "wait"; seconds: number; reason: string };

@@ -72,7 +72,7 @@ export async function readLocalBuild(project: string): Promise<LocalBuild> {
   return { variants: folder.names, versions: [...versions], sets, card };
 }
 
-/** What a new branch inherits from `main` but must not keep: builds of another API, and a redirect. */
+/** Deletes what a new branch inherits from `main` but must not keep: other builds, their benchmarks and a redirect. */
 export function inheritedFiles(sets: readonly FileSet[]): FileSet {
   const isBuild = (path: string) =>
     path.startsWith("build/") || isBenchmark(path) || path === "kernel-status.toml";
@@ -93,7 +93,7 @@ async function changeFor({ files, owns }: FileSet, remote: ReadonlyMap<string, R
   let unchanged = stale.length === 0;
   for (const [path, source] of files) unchanged &&= await isSame(source, remote.get(path));
   if (unchanged) return change;
-  // The whole set is sent, so that it is right whatever another upload does meanwhile. LFS skips known bytes.
+  // Every file of the set is committed, so a concurrent upload cannot leave a mix. LFS skips the files it has.
   for (const [path, source] of files) {
     change.operations.push({
       operation: "addOrUpdate",

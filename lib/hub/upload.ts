@@ -1,4 +1,4 @@
-// Publishes built variants. Wherever it is cut off, each variant on the Hub is wholly old or wholly new.
+// Publishes built variants. Each changes in one commit, so an interrupted upload never leaves half a variant.
 import { createHash } from "node:crypto";
 import type { CommitOutput } from "@huggingface/hub";
 import { KernelError } from "../errors.js";
@@ -52,7 +52,7 @@ class Publisher {
     private readonly isPullRequest: boolean,
   ) {}
 
-  /** A view of the repo that has remembered nothing yet. */
+  /** A new `RemoteRepo` each time, because an instance caches branches and commits. */
   #remote(): RemoteRepo {
     return new RemoteRepo(this.client, this.repo.type, this.repo.name);
   }
@@ -106,12 +106,12 @@ class Publisher {
   }
 
   /**
-   * A new version is put together on a branch of another name, and then appears complete. Made in place,
-   * it would for a while be the newest version while holding nothing, or the builds inherited from `main`.
+   * Uploads to a staging branch, and then creates `branch` at that commit. If `branch` were created first,
+   * loaders would meanwhile see a newest version that is empty, or that has the builds inherited from `main`.
    */
   async create(branch: string, { sets, variants }: LocalBuild): Promise<void> {
     const { client, repo } = this;
-    // Parallel uploads of other variants get other names; a repeated one takes over what it left.
+    // The name depends on the variants, so parallel uploads do not collide and a retry reuses its own branch.
     const staging = `upload-${createHash("sha256")
       .update([branch, ...variants].join())
       .digest("hex")

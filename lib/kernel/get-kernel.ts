@@ -20,9 +20,9 @@ import { parseSignatures, type Signatures } from "./signature.js";
 export interface LocalKernelOptions {
   /** What to choose a build for: the CPU, the first GPU or a given one. By default, the default device. */
   backend?: "cpu" | "cuda" | `cuda:${number}`;
-  /** Describes ops, over what the kernel says of them itself. */
+  /** Signatures for the kernel's ops. They take precedence over the ones in its metadata. */
   signatures?: Signatures;
-  /** For classic torch builds: a Python environment, its `torch` folder or a libtorch archive's. */
+  /** For classic torch builds: a Python environment, its `torch` folder, or an unpacked libtorch archive. */
   libtorch?: string;
 }
 
@@ -41,7 +41,7 @@ type KernelOf<Repo> = Repo extends keyof KnownKernels
     ? WellKnownKernels[Repo]
     : Kernel;
 
-/** A kernel on its way. `run` waits for it, then runs its main op. */
+/** A promise of a kernel. Its `run` waits for the kernel to load, then runs the main op. */
 export type KernelPromise<Loaded = Kernel> = Promise<Loaded> & {
   run: Loaded extends { run: (...inputs: infer Inputs) => infer Output }
     ? (...inputs: Inputs) => Promise<Output>
@@ -51,7 +51,7 @@ export type KernelPromise<Loaded = Kernel> = Promise<Loaded> & {
 const LOCAL_OPTIONS = ["backend", "signatures", "libtorch"];
 const OPTIONS = [...LOCAL_OPTIONS, "version", "revision", "trustRemoteCode", "signal", "onProgress"];
 
-/** A change in any of these may change what a name leads to. */
+/** These variables can change which kernel a name resolves to, so they are part of the key of `byRequest`. */
 const ENVIRONMENT = [
   "LOCAL_KERNELS",
   "KERNELS_CACHE",

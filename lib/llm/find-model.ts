@@ -1,8 +1,9 @@
 /** Finds a model's files in a folder, or fetches them from the Hub. */
 import { existsSync } from "node:fs";
-import { basename, join } from "node:path";
+import { join } from "node:path";
 import { KernelError } from "../errors.js";
 import { isRepoId } from "../hub/cache-layout.js";
+import type { DownloadPlan } from "../hub/model.js";
 import { checkpointEntry, weightFiles } from "./checkpoint.js";
 import { readConfig, type ModelConfig } from "./config.js";
 import { FILES } from "./files.js";
@@ -44,24 +45,24 @@ async function fetchModel(
       `"${String(repo)}" is neither a folder nor a Hub repo of the form owner/name.`,
     );
   }
-  const { downloadModelFiles } = await import("../hub/model.js");
-  const inRepo = new Set<string>();
-  const download = (files: readonly string[], revision?: string) => {
-    const include = (path: string) => {
-      inRepo.add(path);
-      return files.includes(path);
-    };
-    return downloadModelFiles(repo, { revision, signal, onProgress, include });
+  const { downloadModel } = await import("../hub/model.js");
+  let found!: FoundModel;
+  const plan: DownloadPlan = async function* ({ folder, paths }) {
+    const inRepo = (name: string) => paths.includes(name);
+    yield Object.values(FILES).filter(inRepo);
+    const config = await readConfig(folder);
+    await beforeDownload(config);
+    const entry = checkpointEntry(config, inRepo);
+    if (!inRepo(entry)) {
+      throw new KernelError(
+        "NOT_FOUND",
+        `${repo} has no ${entry}. The weights must be in the safetensors format.`,
+      );
+    }
+    if (config.weightsFile) yield [entry];
+    found = { folder, config, weights: await weightFiles(folder, entry) };
+    yield found.weights;
   };
-
-  const folder = await download(Object.values(FILES), revision);
-  const config = await readConfig(folder);
-  await beforeDownload(config);
-  // The weights come from the commit that the config came from.
-  const commit = basename(folder);
-  const entry = checkpointEntry(config, (name) => inRepo.has(name));
-  if (config.weightsFile) await download([entry], commit);
-  const weights = await weightFiles(folder, entry);
-  await download(weights, commit);
-  return { folder, config, weights };
+  await downloadModel(repo, plan, { revision, signal, onProgress });
+  return found;
 }

@@ -71,5 +71,17 @@ export const packageRoot = findPackageRoot();
 
 export const toolchain = JSON.parse(readFileSync(join(packageRoot, "toolchain.json"), "utf8")) as Declaration;
 
+/** This package's `package.json`. */
+export function readPackageManifest(): {
+  name: string;
+  version: string;
+  description: string;
+  files: string[];
+} {
+  return JSON.parse(readFileSync(join(packageRoot, "package.json"), "utf8")) as ReturnType<
+    typeof readPackageManifest
+  >;
+}
+
 /** This machine, as prebuild folders name it: `linux-x64`. */
 export const hostPlatform = `${process.platform}-${process.arch}`;

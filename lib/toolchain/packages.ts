@@ -11,7 +11,7 @@ import { hostPlatform, toolchain, type PackageSet, type Platform } from "./decla
 export interface FetchOptions {
   /** The platform whose packages are wanted; this machine's by default. */
   readonly platform?: string;
-  /** Told, in a line for people, when a download starts. */
+  /** Receives a line of text when a download starts. */
   readonly onProgress?: (message: string) => void;
   readonly signal?: AbortSignal;
 }
@@ -43,7 +43,7 @@ function installCommand(set: PackageSet, platform: Platform, folder: string): [s
     const flags = ["--yes", "--override-channels", "--channel", "conda-forge"];
     return ["micromamba", "create", ...flags, "--platform", platform.conda, "--prefix", folder, ...set.conda];
   }
-  // Naming the tags gives the same files whichever Python runs pip, and allows another platform's.
+  // Explicit wheel tags select the same files whichever Python runs pip, and allow cross-platform downloads.
   const glibcs = Array.from({ length: toolchain.glibc[1] - 16 }, (_, index) => `_2_${17 + index}`);
   const tags = ["2014", ...glibcs].map((glibc) => `--platform=manylinux${glibc}_${platform.cpu}`);
   const flags = ["--quiet", "--no-deps", "--no-compile", "--no-user", "--only-binary=:all:"];
@@ -74,7 +74,7 @@ export async function ensurePackages(name: string, options: FetchOptions = {}): 
   options.onProgress?.(`Fetching ${pins}`);
   let scratch: string | undefined;
   try {
-    // The folder appears by one rename, so processes may race, or be killed, without a lock.
+    // The finished folder is renamed into place, so concurrent or killed installs need no lock.
     await mkdir(dirname(folder), { recursive: true });
     await removeAbandoned(folder);
     scratch = await mkdtemp(`${folder}.partial-`);

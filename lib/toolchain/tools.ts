@@ -25,12 +25,12 @@ export interface ToolOptions extends FetchOptions {
 }
 
 /** The declared CUDA release with this major version; the newest by default. */
-export function cudaRelease(major = toolchain.cuda[0].version[0]): CudaRelease {
+function cudaRelease(major = toolchain.cuda[0].version[0]): CudaRelease {
   const releases = Object.fromEntries(toolchain.cuda.map((release) => [release.version[0], release]));
   return declared("pinned CUDA version", releases, String(major));
 }
 
-/** What a program says its version is, or nothing when it does not run. */
+/** The version that `program --version` prints, or undefined if the program does not run. */
 async function versionOf(program: string, pattern: RegExp): Promise<Version | undefined> {
   const output = await promisify(execFile)(program, ["--version"]).catch(() => undefined);
   const match = output?.stdout.match(pattern);
@@ -105,7 +105,7 @@ export async function ensureTvmFfi(options: FetchOptions = {}): Promise<Library>
 
 const oldestUsable: Record<string, Version> = { cmake: [3, 24], ninja: [1, 10] };
 
-/** The path of a program of `toolchain.json`. Only for CMake and Ninja does an installed one do. */
+/** The path of a program that `toolchain.json` pins. For CMake and Ninja, a recent installed copy is used instead. */
 export async function ensureProgram(name: string, options: ToolOptions = {}): Promise<string> {
   const oldest = options.pinned ? undefined : oldestUsable[name];
   const installed = oldest && (await which(name, { nothrow: true }));

@@ -5,7 +5,7 @@ import { releasedFlavours } from "../../lib/native/flavours.js";
 import { hostPlatform, toolchain } from "../../lib/toolchain/declaration.js";
 import { ensurePackages } from "../../lib/toolchain/packages.js";
 import { inScratchFolder, main, reportFetches } from "../shell.js";
-import { checkUsable, installConsumer, type Consumer } from "./consumer.js";
+import { checkUsable, contentFaults, installConsumer, type Consumer } from "./consumer.js";
 import { opsByFlavour, prebuildFaults } from "./inspect.js";
 import { tarballPath } from "./tarball.js";
 
@@ -54,6 +54,7 @@ await main(() =>
       const required = ["cpu", ...(complete ? releasedFlavours() : [])];
       faults.push(...(await prebuildFaults(join(prebuilds, platform), platform, required)));
     }
+    faults.push(...contentFaults(consumer));
     if (faults.length > 0) throw new Error(`The package cannot be released:\n  ${faults.join("\n  ")}`);
 
     await checkLoads(

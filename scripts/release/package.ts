@@ -1,18 +1,36 @@
 // Packs a fresh dist/ and whatever prebuilds/ holds.
-import { mkdirSync, renameSync, rmSync } from "node:fs";
+import { cpSync, existsSync, mkdirSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { packageRoot } from "../../lib/toolchain/declaration.js";
+import { packageRoot, readPackageManifest } from "../../lib/toolchain/declaration.js";
 import { buildLibrary } from "../build/library.js";
-import { capture, main } from "../shell.js";
+import { capture, inScratchFolder, main } from "../shell.js";
 import { tarballPath } from "./tarball.js";
+
+/**
+ * Copies the published files to `folder`, with a manifest that has no scripts. The checkout needs `prepare`, which
+ * builds an install from a git URL, but the tarball is already built and does not carry the scripts' sources.
+ */
+function stage(folder: string): void {
+  const manifest = readPackageManifest();
+  // npm applies the "!" entries of `files` when it packs the copy.
+  for (const path of ["README.md", "LICENSE", ...manifest.files]) {
+    if (existsSync(join(packageRoot, path)))
+      cpSync(join(packageRoot, path), join(folder, path), { recursive: true });
+  }
+  const published = { ...manifest, scripts: undefined, devDependencies: undefined };
+  writeFileSync(join(folder, "package.json"), `${JSON.stringify(published, null, 2)}\n`);
+}
 
 await main(async () => {
   // An incremental build keeps the output of sources that are gone.
   rmSync(join(packageRoot, "dist"), { recursive: true, force: true });
   await buildLibrary();
-  const folder = dirname(tarballPath);
-  mkdirSync(folder, { recursive: true });
-  const name = capture("npm", ["pack", "--silent", "--pack-destination", folder]).trim();
-  renameSync(join(folder, name), tarballPath);
+  const destination = dirname(tarballPath);
+  mkdirSync(destination, { recursive: true });
+  await inScratchFolder((folder) => {
+    stage(folder);
+    const name = capture("npm", ["pack", "--silent", "--pack-destination", destination, folder]).trim();
+    renameSync(join(destination, name), tarballPath);
+  });
   console.log(tarballPath);
 });

@@ -1,6 +1,7 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, onTestFinished, vi } from "vitest";
+import { downloadModel } from "../../lib/hub/model.js";
 import { resolveKernel, type ResolveOptions } from "../../lib/hub/resolve.js";
 import { CPU_HOST, CPU_VARIANT } from "../support/hub/fixtures.js";
 import { useHub, variantFiles } from "../support/hub/index.js";
@@ -21,6 +22,9 @@ export async function useSignedInHub() {
 
 export const load = (options: ResolveOptions = { version: 1 }, repo = REPO, host = CPU_HOST) =>
   resolveKernel(repo, host, options);
+
+export const downloadModelFiles = (repo: string, { include }: { include: (path: string) => boolean }) =>
+  downloadModel(repo, ({ paths }) => [paths.filter(include)].values());
 
 export const binaryOf = ({ directory }: { directory: string }) => readFileSync(join(directory, "_demo.so"));
 

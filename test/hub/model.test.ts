@@ -3,6 +3,8 @@ import { mkdir, rm, writeFile } from "node:fs/promises";
 import { basename, join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { downloadModel, type DownloadPlan } from "../../lib/hub/model.js";
+import { findModel } from "../../lib/llm/find-model.js";
+import { tinyLlama } from "../llm/models.js";
 import { faults, useHub } from "../support/hub/index.js";
 import { captureWarnings, fails, goOffline } from "./helpers.js";
 
@@ -60,6 +62,25 @@ describe("the old snapshot still loads offline", () => {
     goOffline();
     expect(await commitOf()).toBe(old);
   });
+});
+
+test("loadModel finds the old files offline after an update is aborted during the weights", async () => {
+  const hub = await useHub();
+  const publish = (weights: string) =>
+    hub.publish(
+      MODEL,
+      { "config.json": JSON.stringify(tinyLlama()), "model.safetensors": weights },
+      { type: "model", branch: "main" },
+    );
+  const find = (signal?: AbortSignal) => findModel(MODEL, { signal }, async () => undefined);
+  publish("old");
+  const old = await find();
+  publish("new");
+  const controller = new AbortController();
+  hub.inject(/storage/, (...args) => (controller.abort(), faults.hang(...args)));
+  await fails(find(controller.signal), "ABORTED");
+  goOffline();
+  expect(await find()).toEqual(old);
 });
 
 test("a complete update moves the ref", async () => {

@@ -3,13 +3,20 @@ import { readdir, readFile, writeFile } from "node:fs/promises";
 import { createServer, request } from "node:http";
 import { join } from "node:path";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
-import { downloadModelFiles } from "../../lib/hub/model.js";
 import type { Progress } from "../../lib/hub/types.js";
 import { listFiles } from "../../lib/variants/index.js";
 import { CPU_VARIANT } from "../support/hub/fixtures.js";
 import { listen, shutDown } from "../support/hub/http.js";
 import { faults, scratchFolder, useHub, variantFiles } from "../support/hub/index.js";
-import { binaryOf, captureWarnings, fails, hubWithKernel, load, REPO } from "./helpers.js";
+import {
+  binaryOf,
+  captureWarnings,
+  downloadModelFiles,
+  fails,
+  hubWithKernel,
+  load,
+  REPO,
+} from "./helpers.js";
 
 const binary = randomBytes(3_000_000);
 const STORAGE = /GET \/storage/;

@@ -1,12 +1,21 @@
 import { join } from "node:path";
 import { describe, expect, test, vi } from "vitest";
-import { downloadModelFiles } from "../../lib/hub/model.js";
 import { listKernelVariants, resolveLocalKernel } from "../../lib/hub/resolve.js";
 import { listFiles } from "../../lib/variants/index.js";
 import { CPU_HOST, CPU_VARIANT, CUDA_VARIANT, H100_HOST } from "../support/hub/fixtures.js";
 import { failure } from "../support/hub/http.js";
 import { scratchFolder, useHub, variantFiles } from "../support/hub/index.js";
-import { binaryOf, captureWarnings, fails, goOffline, hubWithKernel, load, REPO, workIn } from "./helpers.js";
+import {
+  binaryOf,
+  captureWarnings,
+  downloadModelFiles,
+  fails,
+  goOffline,
+  hubWithKernel,
+  load,
+  REPO,
+  workIn,
+} from "./helpers.js";
 
 describe("versions and revisions", () => {
   test("a version gives the variant's folder, the commit and all of the metadata", async () => {

@@ -3,10 +3,10 @@ import type { Timing } from "../../builder/benchmark.js";
 import { KernelError } from "../../errors.js";
 import type { Selector } from "../../hub/types.js";
 import type { Kernel } from "../../kernel/kernel.js";
-import { parseCount } from "../count-option.js";
 import {
   addSelectorOptions,
   isFolderArgument,
+  parseCount,
   parseWholeNumber,
   selectorOf,
   trustOption,

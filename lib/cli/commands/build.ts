@@ -1,6 +1,6 @@
 import type { Command } from "commander";
 import { reportingErrors } from "../../hub/failures.js";
-import { parseCount } from "../count-option.js";
+import { parseCount } from "../hub-options.js";
 import { type OutputFlags, printResult, table } from "../output.js";
 
 interface Flags extends OutputFlags {

@@ -5,8 +5,7 @@ import { type Command, InvalidArgumentError, Option } from "commander";
 import type { LoadOptions } from "../../llm/index.js";
 import { type Access, checkAccess } from "../../serve/access.js";
 import type { Limits } from "../../serve/limits.js";
-import { parseCount } from "../count-option.js";
-import { parseWholeNumber } from "../hub-options.js";
+import { parseCount, parseWholeNumber } from "../hub-options.js";
 import { addLoadFlags } from "../model-options.js";
 import { type OutputFlags, printResult, withTransferProgress } from "../output.js";
 
@@ -28,7 +27,7 @@ async function serve(source: string, flags: Flags): Promise<void> {
     revision,
     name = existsSync(source) ? basename(resolve(source)) : source,
   } = flags;
-  // Before gigabytes are fetched.
+  // Check the options before the model's weights are downloaded.
   checkAccess(flags);
   const { loadModel } = await import("../../llm/index.js");
   const { startServer } = await import("../../serve/server.js");
@@ -51,7 +50,7 @@ export default (command: Command) =>
     .addOption(
       new Option("--api-key <key>", "what clients must send as their bearer token")
         .env("NODE_KERNELS_API_KEY")
-        // A key that was read from a file may have kept its line end.
+        // A key that was read from a file may end in a newline.
         .argParser((key) => key.trim()),
     )
     .option("--name <name>", "what requests call the model (default: the repo, or the folder's name)")

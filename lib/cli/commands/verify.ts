@@ -41,7 +41,7 @@ async function variantsToVerify(
   }
   const { prefetchKernel } = await import("../../hub/prefetch.js");
   const selection = flags.allVariants ? "all" : await hostOf(flags);
-  // Nothing is run here, and verifying is how one comes to trust a publisher.
+  // Verifying runs none of the kernel's code, so the publisher need not be trusted yet.
   return withTransferProgress((onProgress) =>
     prefetchKernel(source, selection, { ...flags, trustRemoteCode: true, onProgress }),
   );

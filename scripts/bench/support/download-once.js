@@ -1,7 +1,7 @@
 // One download by the built package. Plain JavaScript, as a TypeScript loader would add to memory and stalls.
 import { statSync } from "node:fs";
 import { join } from "node:path";
-import { downloadModelFiles } from "../../../dist/hub/model.js";
+import { downloadModel } from "../../../dist/hub/model.js";
 
 const start = performance.now();
 let [last, stallMs, transferStallMs, peak, transferring] = [start, 0, 0, 0, false];
@@ -14,10 +14,7 @@ const timer = setInterval(() => {
 }, 1);
 
 const onProgress = ({ loaded }) => (transferring ||= loaded > 0);
-const folder = await downloadModelFiles(process.argv[2], {
-  include: (path) => path === "model.bin",
-  onProgress,
-});
+const folder = await downloadModel(process.argv[2], () => [["model.bin"]].values(), { onProgress });
 clearInterval(timer);
 const seconds = (performance.now() - start) / 1000;
 const bytes = statSync(join(folder, "model.bin")).size;
