@@ -23,7 +23,7 @@ export function flagOf(name: string, value: unknown = false): boolean {
   return value;
 }
 
-/** Anything past `UNLIMITED`, `Infinity` included, comes back as `UNLIMITED`. */
+/** Checks a count. Anything past `UNLIMITED`, `Infinity` included, is returned as `UNLIMITED`. */
 export function countOf(name: string, value: unknown, least = 0): number {
   if (typeof value !== "number" || Math.floor(value) !== value || value < least)
     throw invalidArgument(name, `an integer of at least ${least}`, value);

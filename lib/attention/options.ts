@@ -3,20 +3,20 @@ import type { Tensor } from "../tensor/tensor.js";
 import { countOf, flagOf, UNLIMITED } from "./checks.js";
 
 export interface AttentionOptions {
-  /** Hides later keys. The last query lines up with the last key. */
+  /** Masks each query's later keys. If the lengths differ, the last query lines up with the last key. */
   causal?: boolean;
   /** Multiplies the scores. By default, one over the square root of the head size. */
   scale?: number;
   /**
-   * A sliding window of this many keys, the query's own included (and as many ahead, unless causal).
-   * Or `[before, after]` its own, where -1 or `Infinity` is no limit.
+   * A sliding window. A number counts the query's own key and those before it; without `causal`, the window reaches as
+   * far ahead. `[before, after]` counts the keys on each side, where -1 or `Infinity` is no limit.
    */
   window?: number | readonly [before: number, after: number];
   /** Scaled scores become `softCap * tanh(score / softCap)`. Zero turns it off. */
   softCap?: number;
   /** int32 `[batch + 1]`: where each sequence starts in a packed `q` of `[rows, heads, dim]`. */
   qOffsets?: Tensor;
-  /** The same for packed `k` and `v`. */
+  /** int32 `[batch + 1]`: where each sequence starts in packed `k` and `v`. */
   kvOffsets?: Tensor;
   /** int32 `[batch]`: how many keys of each sequence are in use. */
   kvLengths?: Tensor;
@@ -24,12 +24,12 @@ export interface AttentionOptions {
   pageTable?: Tensor;
   /** bool `[batch or 1, heads or 1, query blocks, key blocks]`: the blocks to attend to. */
   blockMask?: Tensor;
-  /** Tokens along each side of a mask's block: 128, the default, or a multiple. */
+  /** The side of a `blockMask` block, in tokens: 128, the default, or a multiple of it. */
   blockSize?: number;
   out?: Tensor;
   /** Also gives each row's log-sum-exp, as float32 `[batch, heads, seq]`: in a new tensor, or in this one. */
   logSumExp?: boolean | Tensor;
-  /** `"portable"` keeps to the kernels that every GPU has. */
+  /** `"portable"` avoids the Hopper kernels, and uses those that run on every GPU. */
   path?: "auto" | "portable";
 }
 
@@ -59,7 +59,7 @@ export function reachOf({ causal, window = Infinity }: AttentionOptions): [numbe
   return [before, flagOf("causal", causal) ? 0 : after];
 }
 
-/** The kernels multiply and divide these in float32. */
+/** Checks a scale or a soft cap. The range keeps their products and quotients finite in float32. */
 export function factorOf(name: string, value: unknown): number {
   if (typeof value !== "number" || !(value >= 1e-18 && value <= 1e18))
     throw invalidArgument(name, "a positive number, from 1e-18 to 1e18", value);

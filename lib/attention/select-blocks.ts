@@ -6,9 +6,9 @@ import { blockSizeOf, checkTensor, countOf, flagOf, UNLIMITED, wrongShape } from
 export interface SelectBlocksOptions {
   /** Keeps this many of the best-scoring blocks in each row, besides the sink and local ones. */
   top?: number;
-  /** Keeps blocks that score at least this share of their row's best. For scores that are not negative. */
+  /** Keeps blocks that score at least this fraction of their row's best. The scores must not be negative. */
   threshold?: number;
-  /** How many blocks at the start are always kept. By default 1. */
+  /** Attention sinks: how many blocks at the start of each row are always kept. By default 1. */
   sink?: number;
   /** Always keeps the blocks on the diagonal, and `local - 1` on either side. By default 1. */
   local?: number;
@@ -16,7 +16,7 @@ export interface SelectBlocksOptions {
   causal?: boolean;
   /** As for attention. */
   blockSize?: number;
-  /** In tokens; they place the diagonal. Needed when the numbers of queries and keys differ. */
+  /** The query and key lengths in tokens, which locate the diagonal. Needed when the two differ. */
   qLength?: number;
   kvLength?: number;
   out?: Tensor;
@@ -40,7 +40,7 @@ export function selectBlocksOver(native: Op): RunSelectBlocks {
       throw wrongShape("scores", scores, needed);
     }
 
-    // With as many blocks each way and no lengths, it is self-attention. Anything else would be a guess.
+    // A square grid of blocks with no lengths given is taken for self-attention. Any other grid needs the lengths.
     const isSquare = qBlocks === kvBlocks && options.qLength === undefined && options.kvLength === undefined;
     const lengthOf = (name: "qLength" | "kvLength", blocks: number) => {
       const length = isSquare ? blocks * blockSize : options[name];

@@ -65,7 +65,7 @@ function checkMask(mask: Tensor, blockSize: number, batch: number, heads: number
   throw wrongShape("blockMask", mask, `shape ${needed}, for blocks of ${blockSize} tokens`);
 }
 
-/** Throws unless the shapes agree, and gives that of the log-sum-exp. */
+/** Throws unless the shapes agree, and returns the shape of the log-sum-exp. */
 export function checkShapes(q: Tensor, k: Tensor, options: AttentionOptions): Shape {
   checkCombination(options);
   const { qOffsets, kvOffsets, kvLengths, pageTable, blockMask, logSumExp } = options;

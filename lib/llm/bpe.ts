@@ -3,11 +3,11 @@
  * makes tokenizing a prompt slower than running it, and is most of the time that a large vocabulary takes to load.
  */
 
-/** A pair of spellings, or the two joined by a space. An earlier merge goes first. */
+/** A pair of tokens, or the two joined by a space. A merge's rank is its index, and lower ranks apply first. */
 export type Merge = string | readonly [string, string];
 
 const NONE = -1;
-/** More than any string's length. A queued merge is `rank * PLACES + place`, so that the least is the next. */
+/** More than any string's length. The heap holds merges as `rank * PLACES + position`, so its minimum applies next. */
 const PLACES = 2 ** 30;
 
 /** Finds a merge's rank by its pair of ids, with open addressing. */
@@ -62,7 +62,7 @@ function popLeast(heap: number[]): number {
 
 export class Merger {
   readonly #ranks: PairTable;
-  /** The id that each merge makes, looked up when it is first made. */
+  /** The id of each merge's result, looked up on first use. */
   readonly #results: Int32Array;
 
   constructor(
@@ -81,7 +81,7 @@ export class Merger {
 
   /** A word's tokens. A character that the vocabulary lacks stays on its own. */
   split(word: string): string[] {
-    // The pieces are a linked list, and each is known by the place in the word where it starts.
+    // The word's pieces form a linked list, indexed by the position where each starts.
     const { length } = word;
     const ids = new Array<number>(length + 1).fill(NONE);
     const next = new Array<number>(length + 1).fill(length);

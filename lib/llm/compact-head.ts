@@ -1,6 +1,7 @@
 /**
- * Keeps the one-byte copy of the LM head that decoding screens with. It takes the end of the workspace, so it
- * covers as many of the head's last rows as fit there, and those that were written over are made again.
+ * Maintains the compact LM head: a copy with one byte per weight, which decoding reads first to rule out most tokens
+ * ("screening"). It lies at the end of the workspace and covers as many of the head's last rows as fit. Prefill may
+ * overwrite part of it, and that part is then rebuilt.
  */
 import { scope } from "../tensor/scope.js";
 import { carve, type DeviceMemory, type MemoryPlan } from "./memory.js";
@@ -9,15 +10,21 @@ import type { Sampling } from "./options.js";
 
 /** kCompactRows in cuda/megakernel/megakernel.h. */
 const GROUP_ROWS = 16;
-/** Making a row moves three times the bytes that screening it saves in a step. */
+/** Rebuilding a row moves three times the bytes that it saves per decode step, so a shorter launch does not rebuild. */
 const PAYING_STEPS = 4;
 
-/** Reading a head of fewer weights takes no longer than screening's extra exchange between blocks. */
+/** A smaller LM head is read in less time than screening's extra exchange between thread blocks takes. */
 const MIN_WEIGHTS = 40e6;
-/** Top-k cannot tell apart logits 64 or more under the largest. Up to this temperature no such token is ever drawn. */
+/**
+ * The kernel's top-k cannot rank logits that are 64 or more below the maximum. Up to this temperature, such a token is
+ * never sampled anyway.
+ */
 const MAX_TOP_K_TEMPERATURE = 2;
 
-/** Top-p alone needs nearly every logit, and top-k rules out few rows unless the kernel has far more than k blocks. */
+/**
+ * Whether screening helps. Top-p without top-k needs nearly every logit, and with top-k, screening rules out few rows
+ * unless the kernel has far more than k thread blocks.
+ */
 export function canScreen(
   { temperature, topK, topP }: Sampling,
   { layout, multiprocessors }: MemoryPlan,
@@ -27,7 +34,7 @@ export function canScreen(
   return topK === 0 ? topP === 1 : 2 * topK <= multiprocessors && temperature <= MAX_TOP_K_TEMPERATURE;
 }
 
-/** Gives how many rows a launch of `steps` can screen. */
+/** Rebuilds overwritten rows if a launch of `steps` repays it, and returns how many rows can be screened. */
 export function prepareCompactHead(ops: Ops, memory: DeviceMemory, steps: number): number {
   const { head } = memory.plan.layout;
   const rowsAfter = (offset: number) => {

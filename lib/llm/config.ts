@@ -7,7 +7,7 @@ import { isSafePath } from "../hub/cache-layout.js";
 import { FILES, readJson } from "./files.js";
 import { ROPE_TYPES, RopeSchema, ropeFrequencies } from "./rope.js";
 
-// The first four are those of cuda/megakernel.
+// The first four limits are those of cuda/megakernel.
 const MAX_LAYERS = 250;
 const MAX_VOCABULARY = 2 ** 20;
 export const DELTA_HEAD_SIZE = 128;
@@ -22,7 +22,7 @@ export interface ModelConfig {
   readonly vocabulary: number;
   readonly maxPositions: number;
   readonly epsilon: number;
-  /** What the weights of a norm are added to. */
+  /** Added to each RMSNorm weight. Qwen3.5 stores those as offsets from 1. */
   readonly normOffset: number;
   /** Whether the LM head shares the embedding matrix. The checkpoint has the last word: see `tieEmbeddings`. */
   readonly tied: boolean;
@@ -38,7 +38,7 @@ export interface ModelConfig {
     readonly headSize: number;
     readonly normed: boolean;
     readonly gated: boolean;
-    /** One for each rotated pair of a head. */
+    /** RoPE frequencies: one for each rotated pair of a head's dimensions. */
     readonly frequencies: readonly number[];
   };
   readonly delta: {

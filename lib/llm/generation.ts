@@ -3,7 +3,7 @@ import type { DraftCounts } from "./speculation.js";
 
 export interface Token {
   readonly id: number;
-  /** What can be shown now. Empty for a control token, for half a character, and with no tokenizer. */
+  /** The text that can be shown now. Empty for a control token, for part of a character, and with no tokenizer. */
   readonly text: string;
 }
 
@@ -11,10 +11,10 @@ export interface Summary extends DraftCounts {
   /** A stop token or string, `maxTokens`, or a full context. */
   readonly reason: "stop" | "length" | "context";
   readonly promptTokens: number;
-  /** Those of the prompt's tokens that an earlier call had already taken in. */
+  /** How many of the prompt's tokens were still in the KV cache from an earlier call, and so skipped prefill. */
   readonly reusedTokens: number;
   readonly generatedTokens: number;
-  /** From the call's turn on the GPU to its first token, and from that to its last. */
+  /** The time to the first token, without any wait in the queue; and the time from the first token to the last. */
   readonly promptMs: number;
   readonly generateMs: number;
 }
@@ -25,7 +25,7 @@ export interface Generation extends AsyncIterableIterator<Token> {
   readonly summary: Summary | undefined;
 }
 
-/** Makes an answer, giving `emit` each token, until it is done or `cancelled`. */
+/** Generates an answer and passes each token to `emit`, until it is done or `cancelled`. */
 export type Producer = (emit: (token: Token) => void, cancelled: AbortSignal) => Promise<Summary>;
 
 /**

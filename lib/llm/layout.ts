@@ -12,10 +12,10 @@ import {
 
 export const LM_HEAD = "lm_head.weight";
 export const EMBEDDING = "embed_tokens.weight";
-/** What the names of the multi-token prediction head's tensors start with. */
+/** The name prefix of the multi-token prediction (MTP) head's tensors. The code calls that head the predictor. */
 export const PREDICTOR = "mtp.";
 
-/** A run of elements in one of the model's large tensors. */
+/** A range of elements in one of the model's flat device buffers. */
 export interface Region {
   readonly offset: number;
   readonly length: number;
@@ -29,7 +29,7 @@ export interface Matrix extends Region {
 
 export interface Constants extends Region {
   readonly sources: readonly ConstantSource[];
-  /** Those that come from the config. */
+  /** Values that are computed from the config instead of read from the checkpoint. */
   readonly values?: readonly number[];
 }
 
@@ -67,7 +67,8 @@ function kernelShape(config: ModelConfig, context: number) {
     delta: {
       keyHeads: delta.keyHeads,
       valueHeads: delta.valueHeads,
-      // Leaving out the queries' scale keeps a head's output clear of float16's smallest numbers.
+      // The kernels skip the queries' 1/sqrt(keySize) scale, which keeps a head's output from underflowing float16. The
+      // RMSNorm that follows cancels the scale, provided that its epsilon is scaled to match.
       norm: { size: delta.valueSize, epsilon: epsilon * delta.keySize },
     },
   };
@@ -120,7 +121,7 @@ export function layOut(config: ModelConfig, context: number, withPredictor = fal
     };
   };
   const addPredictor = () => {
-    // The checkpoint has one matrix for the two inputs side by side.
+    // The checkpoint's `fc` acts on the token embedding and the hidden state concatenated. Each half is a matrix here.
     const join = (name: string, half: number) => ({
       norm: norm(`${PREDICTOR}pre_fc_norm_${name}.weight`),
       matrix: matrix(PREDICTOR, shape.hidden, shape.hidden, [

@@ -1,10 +1,10 @@
-/** Where the checkpoint's tensors go within an attention layer, and within a DeltaNet layer. */
+/** Where a checkpoint's tensors go within a layer's token mixer: attention, or Gated DeltaNet. */
 import { CONVOLUTION_TAPS, DELTA_HEAD_SIZE, type ModelConfig } from "./config.js";
 
-/** Elements after each row of the KV cache. */
+/** Padding elements after each row of the KV cache. */
 export const ROW_PADDING = 8;
 
-/** From an index in the checkpoint's tensor to one in ours, or to -1 for none. */
+/** Maps an index in the checkpoint's tensor to its index on the device, or to -1 to drop it. */
 export type IndexMap = (index: number) => number;
 
 export interface Source {
@@ -25,7 +25,7 @@ export interface ConstantSource extends Source {
 
 export const roundUp = (value: number, multiple: number): number => Math.ceil(value / multiple) * multiple;
 
-/** Spreads heads of `size` out to `padded`, from `first` on. */
+/** Maps consecutive heads of `size` elements to slots of `padded` elements, starting at index `first`. */
 export function spread(
   size: number,
   padded: number,
@@ -37,7 +37,7 @@ export function spread(
 
 /** What a layer has between its input norm and its MLP. */
 interface Mixer {
-  /** Of the first projection's result, and of the second one's input. */
+  /** The output width of the input projection. `width` is the input width of the output projection. */
   readonly rows: number;
   readonly width: number;
   readonly input: readonly MatrixSource[];
@@ -58,7 +58,7 @@ export function attentionMixer(
     index < 2 * pairs ? 2 * (index % pairs) + Math.floor(index / pairs) : index;
   const width = queryHeads * padded;
   const gateRow = width + 2 * kvHeads * padded;
-  // The checkpoint follows each head's queries with its gates.
+  // In the checkpoint's q_proj, each head's query rows are followed by its output-gate rows.
   const stride = gated ? 2 * headSize : headSize;
   const queries = spread(stride, padded, 0, (index) =>
     index < headSize ? pairUp(index) : gateRow + index - headSize,

@@ -4,7 +4,10 @@ import type { DeviceName } from "../cuda/device.js";
 import type { Progress } from "../hub/types.js";
 
 export interface LoadOptions {
-  /** The most tokens of prompt and answer. Its memory is taken at once. By default 16,384, or the model's limit. */
+  /**
+   * The most tokens of prompt and answer. The KV cache for them is allocated at load. By default 16,384, or the model's
+   * limit if that is less.
+   */
   maxContext?: number;
   /** By default the first GPU. */
   device?: DeviceName;
@@ -32,7 +35,7 @@ export interface GenerateOptions {
   stop?: string | readonly string[];
   /** Ends the answer with any of these. By default the model's own; `[]` never stops. */
   stopTokens?: readonly number[];
-  /** Guesses ahead, which changes the speed and no token. True by default. */
+  /** Uses speculative decoding, which changes the speed but never a token. True by default. */
   speculate?: boolean;
   signal?: AbortSignal;
 }
@@ -42,7 +45,7 @@ export interface ChatOptions extends GenerateOptions {
   templateVariables?: Record<string, unknown>;
 }
 
-/** As the decode kernel takes it. */
+/** Sampling settings, as the decode kernel takes them. */
 export interface Sampling {
   readonly temperature: number;
   readonly topK: number;
@@ -106,7 +109,7 @@ const RULES = {
   chat: { ...GENERATE_RULES, templateVariables: ["an object", isPlainObject] as Rule },
 };
 
-/** `name` must be a list of token ids. */
+/** Checks a list of token ids. `name` is what errors call it. */
 export function checkTokens(name: string, tokens: unknown, vocabulary: number): Int32Array {
   if (!Array.isArray(tokens) && !(ArrayBuffer.isView(tokens) && "length" in tokens)) {
     throw invalidArgument(name, "a list of token ids", tokens);

@@ -3,14 +3,17 @@ import type { Layout } from "./layout.js";
 import type { Sampling } from "./options.js";
 import { VERIFY_TOKENS, type Draft, type Drafter } from "./speculation.js";
 
-/** Tokenizers give common tokens low ids. So a guess reads the LM head only as far as nearly all recent ones. */
+/**
+ * Tokenizers give common tokens low ids. So drafting reads only the first rows of the LM head: enough to cover
+ * `RECENT_SHARE` of the recent tokens, and at least this many.
+ */
 const MIN_VOCABULARY = 32_768;
 const RECENT_TOKENS = 64;
 const RECENT_SHARE = 0.95;
-/** Of the launches around a draft, in plain steps. */
+/** The launch overhead of one draft, in ordinary decode steps. */
 const LAUNCHES_COST = 0.2;
 
-/** Guesses with the checkpoint's multi-token prediction head: one more layer, fed its own output. */
+/** Drafts with the checkpoint's multi-token prediction (MTP) head: one extra layer, run on its own output. */
 export class Predictor implements Drafter {
   constructor(
     private readonly decoder: Decoder,

@@ -1,4 +1,4 @@
-/** Runs many tokens through the layers at once, for the KV cache and DeltaNet state that they leave. */
+/** Prefill: runs a chunk of prompt tokens through the layers at once, to fill the KV cache and the DeltaNet state. */
 import type { RunAttention } from "../attention/attention.js";
 import { scope } from "../tensor/scope.js";
 import { Tensor } from "../tensor/tensor.js";
@@ -44,7 +44,7 @@ type Views = ReturnType<typeof viewsOf>;
 type Layer = Views["layers"][number];
 type Part = keyof ReturnType<typeof activationWidths>;
 
-/** Lends out the start of the workspace, as matrices with a row for each token. */
+/** Activation buffers with a row for each token, taken from the start of the workspace. */
 class Activations {
   readonly #offsets = new Map<string, number>();
   readonly #views = new Map<string, Tensor>();
@@ -95,7 +95,9 @@ export class Prefill {
     this.#views = viewsOf(memory);
   }
 
-  /** Enqueues one chunk, which starts at `position`. It is all of `tokens` but the last, which only a predictor reads. */
+  /**
+   * Enqueues one chunk that starts at `position`. The last of `tokens` is the one after the chunk, for the MTP head.
+   */
   run(tokens: Int32Array, position: number): void {
     const { ops, memory } = this;
     const { shape, shapeJson } = this.#layout;
@@ -116,7 +118,7 @@ export class Prefill {
         if (layer.isDelta)
           ops.llm_mix_delta(mixed, layer.memory, scratch, projected, ...layer.constants, shapeJson);
         else this.#storeKeys(layer, projected, position);
-        // No logits come of these tokens, so only a predictor has any use for the last layer's output.
+        // Prefill computes no logits, so only the MTP head needs the last layer's output.
         if (layer === layers.at(-1) && !predictor) return;
         if (!layer.isDelta) this.#attend(layer, mixed, projected, position);
         ops.llm_project_add(residual, mixed, layer.output);
@@ -129,7 +131,10 @@ export class Prefill {
     });
   }
 
-  /** Gives a predictor, if there is one, the `results` of the launch at `position`, from its result `first` on. */
+  /**
+   * Adds generated tokens to the MTP head's KV cache, if there is such a head. `results` are the tokens of the launch
+   * at `position`, from index `first` on.
+   */
   follow(results: readonly number[], position: number, first = 0): void {
     if (!this.#views.predictor || results.length === 0) return;
     const { hidden, plan } = this.memory;
@@ -141,7 +146,9 @@ export class Prefill {
     });
   }
 
-  /** A predictor has one layer, so its keys and values need no attention. */
+  /**
+   * Fills the MTP head's KV cache. The head has one layer, so its keys and values can be computed without attention.
+   */
   #fillPredictor(activations: Activations, states: Tensor, nextIds: Tensor, position: number): void {
     const { ops } = this;
     const { shapeJson } = this.#layout;

@@ -1,24 +1,26 @@
 import type { Draft, Drafter } from "./speculation.js";
 
-/** A draft needs the last this many tokens to have come before, or fewer for a while after a copy. */
+/**
+ * The shortest n-gram match that starts a draft. For `COPYING_TOKENS` after an accepted copy, `MIN_MATCH` is enough.
+ */
 const FIRST_MATCH = 5;
 const MIN_MATCH = 3;
 const COPYING_TOKENS = 64;
 /** These bound the work for each token. */
 const MAX_MATCH = 32;
 const MAX_CANDIDATES = 16;
-/** A copy of `MIN_MATCH` tokens may go on after an edit: up to this many new tokens, in place of up to as many old ones. */
+/** A copy may resume after an edit that replaces up to this many tokens with up to this many others. */
 const MAX_EDIT = 16;
 
-/** Guesses that the text goes on as it did after the longest earlier match of its end. */
+/** Prompt lookup decoding: finds the longest earlier match of the text's last tokens, and drafts what followed it. */
 export class PromptLookup implements Drafter {
-  /** A run of `MIN_MATCH` tokens is known by where it ends. This has the latest with each hash. */
+  /** For each hash of an n-gram of `MIN_MATCH` tokens, the position where its latest occurrence ends. */
   readonly #latest = new Map<number, number>();
-  /** For each run, the one before it with the same hash, or 0. */
+  /** For each such position, the end of the previous n-gram with the same hash, or 0. */
   readonly #previous: number[] = [];
-  /** The last draft's place in the text, and that of what it copied. */
+  /** Where the last draft starts in the text, and where the tokens that it copied start. */
   #drafted: { at: number; source: number } | undefined;
-  /** The same for where a copy last broke off. */
+  /** Where the text last diverged from a copy, and the matching position in the copy's source. */
   #broken = { at: -Infinity, source: 0 };
 
   hasGuess(tokens: readonly number[]): boolean {
@@ -28,7 +30,7 @@ export class PromptLookup implements Drafter {
   propose(tokens: readonly number[], count: number): Draft {
     const source = this.#find(tokens);
     this.#drafted = { at: tokens.length, source };
-    // A copy that reaches the end of the text goes on to copy itself.
+    // If the source runs into the end of the text, the draft repeats with that period.
     const period = tokens.length - source;
     return {
       guesses: Array.from({ length: count }, (_, index) => tokens[source + (index % period)]!),
@@ -47,7 +49,7 @@ export class PromptLookup implements Drafter {
       while (length < MAX_MATCH && tokens[end - 1 - length] === tokens[tokens.length - 1 - length]) length++;
       if (length + bonus > best) [source, best] = [end, length + bonus];
     };
-    // Just after an edit, and near it, one token is match enough.
+    // Just after an edit, a one-token match is enough if it lies near where the copy broke off.
     if (sinceCopy <= MAX_EDIT) {
       const limit = Math.min(tokens.length, this.#broken.source + MAX_EDIT);
       for (let end = this.#broken.source; end < limit; end++) consider(end, MIN_MATCH - 1);

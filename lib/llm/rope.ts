@@ -25,7 +25,7 @@ export function ropeFrequencies(rope: v.InferOutput<typeof RopeSchema>, rotated:
     const frequency = Math.fround(1 / Math.fround(rope.rope_theta ** Math.fround((2 * pair) / rotated)));
     if (rope.rope_type === "default") return frequency;
     if (rope.rope_type === "linear") return frequency / rope.factor;
-    // Pairs that turn often within the original context keep their speed, and slow ones are slowed further.
+    // Llama 3 scaling: high frequencies are kept, low ones are divided by `factor`, and a linear ramp lies between.
     const turns = (rope.original_max_position_embeddings * frequency) / (2 * Math.PI);
     const ramp = (turns - rope.low_freq_factor) / (rope.high_freq_factor - rope.low_freq_factor);
     const kept = ramp > 0 ? Math.min(ramp, 1) : 0;

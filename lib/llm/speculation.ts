@@ -1,40 +1,40 @@
-/** When to verify a draft in place of decoding plainly. The tokens are the same either way. */
+/** Decides when to verify a draft instead of decoding one token at a time. The output is the same either way. */
 
-/** The tokens of a step that verifies, and the most in a draft, as in cuda/megakernel/megakernel.h. */
+/** Tokens per verification step. This and the longest draft are as in cuda/megakernel/megakernel.h. */
 export const VERIFY_TOKENS = 4;
 const MAX_DRAFT = 32 * VERIFY_TOKENS - 1;
 
-// Costs and credit are in plain steps.
+// Costs and credit are times, in units of one ordinary decode step.
 const VERIFY_COST = 1.3;
 const LAUNCH_COST = 0.5;
 const PAUSE_COST = 1;
 const FIRST_CREDIT = 2;
 const MAX_CREDIT = 8;
-/** The tokens that a drafter sits out once its credit is spent. They double until a draft pays. */
+/** How many tokens a drafter is skipped for once its credit is spent. It doubles until a draft saves time. */
 const MIN_REST = 8;
 const MAX_REST = 128;
 
 export interface Draft {
   readonly guesses: readonly number[];
-  /** The time that making it took, in plain steps. */
+  /** The time that drafting took, in ordinary decode steps. */
   readonly cost: number;
 }
 
-/** A source of guesses for one answer. `tokens` is the text so far, which only grows from call to call. */
+/** A source of draft tokens for one answer. `tokens` is the sequence so far, which only grows from call to call. */
 export interface Drafter {
-  /** Asked while the kernel runs, so it must be quick and leave the GPU alone. */
+  /** Whether a draft is available. It is called while the kernel runs, so it must be quick and not use the GPU. */
   hasGuess(tokens: readonly number[]): boolean;
   /** Up to `count` tokens that may follow. */
   propose(tokens: readonly number[], count: number): Draft | Promise<Draft>;
 }
 
 export interface DraftCounts {
-  /** The guesses that were verified, and those of them that were right. */
+  /** How many draft tokens were verified, and how many of those were accepted. */
   readonly draftedTokens: number;
   readonly acceptedTokens: number;
 }
 
-/** The time that a drafter has saved lately, which it may spend on wrong guesses. */
+/** The time that a drafter has saved lately, which it may spend on rejected drafts. */
 class Account {
   #credit = FIRST_CREDIT;
   #rest = 0;
@@ -61,7 +61,7 @@ export class Speculation implements DraftCounts {
   acceptedTokens = 0;
   readonly #tokens: number[];
   readonly #accounts: Account[];
-  /** Who made the launch pause, and who made the last draft. */
+  /** The drafter that the running launch is pausing for, and the one that made the last draft. */
   #pausing: Account | undefined;
   #last: { account: Account; cost: number } | undefined;
 
@@ -75,15 +75,18 @@ export class Speculation implements DraftCounts {
     this.#tokens.push(token);
   }
 
-  /** Whether plain decoding should make way for a draft. */
+  /** Whether the running decode launch should end early, so that a draft can be verified. */
   wantsPause(): boolean {
     return (this.#pausing ??= this.#ready()) !== undefined;
   }
 
-  /** Guesses for a launch of at most `room` results, or none. With the last known token, they fill whole steps. */
+  /**
+   * Draft tokens for a launch that may generate `room` tokens; possibly none. The draft is trimmed so that, with the
+   * last known token, it fills whole verification steps.
+   */
   async draft(room: number): Promise<readonly number[]> {
     const account = room >= VERIFY_TOKENS ? this.#ready() : undefined;
-    // The kernel ran on for a token or more, and the guess may be gone.
+    // The kernel generates a token or more before it pauses, and by then the match may be gone.
     if (!account) this.#pausing?.book(-PAUSE_COST, this.#tokens.length);
     this.#pausing = undefined;
     if (!account) return [];
@@ -94,7 +97,7 @@ export class Speculation implements DraftCounts {
     return guesses.slice(0, Math.max(0, steps * VERIFY_TOKENS - 1));
   }
 
-  /** Follows the launch of a draft. */
+  /** Records that verifying the last draft generated `results` tokens. */
   record(results: number): void {
     const steps = Math.ceil(results / VERIFY_TOKENS);
     this.draftedTokens += steps * (VERIFY_TOKENS - 1);

@@ -10,7 +10,9 @@ import { encodeWithin, promptTooLong } from "./prompt-limit.js";
 import { readTokenizerFiles, type TokenizerFiles } from "./tokenizer-config.js";
 import { openLibrary, type Library } from "./tokenizer-library.js";
 
-/** Normalizing sorts each run of combining marks in quadratic time, so runs far longer than any script's are cut. */
+/**
+ * Unicode normalization sorts a run of combining marks in quadratic time, so runs longer than any script's are split.
+ */
 const LONG_RUN_OF_MARKS = /\p{M}{128}/gu;
 
 export class Tokenizer {
@@ -78,7 +80,7 @@ export class Tokenizer {
     return this.#controlTokens;
   }
 
-  /** The text of those tokens that stand for any. */
+  /** The text of these tokens, with control tokens left out. */
   decode(ids: Iterable<number>): string {
     const kept = [...ids].filter((id) => this.isText(id));
     return kept.length === 0 ? "" : this.#library.decode(kept, { clean_up_tokenization_spaces: false });

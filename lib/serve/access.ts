@@ -38,7 +38,9 @@ export function checkAccess({ host, apiKey }: Access): void {
   }
 }
 
-/** A web page can point its own name at 127.0.0.1, but its requests still carry that name. */
+/**
+ * Guards against DNS rebinding: a web page can point its own name at 127.0.0.1, but its Host header keeps that name.
+ */
 const requireLoopbackName: RequestHandler = ({ hostname = "" }, _response, next) => {
   if (isLoopback(hostname.replace(/^\[(.*)\]$/, "$1"))) return next();
   throw new ApiError(

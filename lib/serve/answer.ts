@@ -50,8 +50,8 @@ export async function sendWhole(
 }
 
 /**
- * Never waits for the client: the context bounds an answer, and the GPU has the next request to run. The headers
- * go with the first text, so that a failure before it still gets a status of its own.
+ * Streams an answer without backpressure: the context bounds its size, and the GPU has the next request to run. The
+ * headers are sent with the first text, so that an earlier failure still gets its own HTTP status.
  */
 export async function sendEvents(
   response: Response,
@@ -67,7 +67,7 @@ export async function sendEvents(
       response.writeHead(200, {
         "Content-Type": "text/event-stream; charset=utf-8",
         "Cache-Control": "no-cache",
-        // Or nginx holds the events back.
+        // Without this, nginx buffers the events.
         "X-Accel-Buffering": "no",
       });
     }

@@ -18,7 +18,7 @@ export class ApiError extends Error {
   }
 }
 
-/** What a client is told of anything thrown. */
+/** The error that a client is sent for anything thrown. */
 export function apiErrorOf(error: unknown): ApiError {
   if (error instanceof ApiError) return error;
   if (error instanceof KernelError) {
@@ -26,7 +26,7 @@ export function apiErrorOf(error: unknown): ApiError {
     const isClients = error.code === "INVALID_ARGUMENT" || error.code === "UNSUPPORTED_MODEL";
     return new ApiError(isClients ? 400 : 500, error.code.toLowerCase(), error.message);
   }
-  // Express marks what it finds wrong with a request's path or encoding.
+  // Express sets `status` on its own errors, such as a malformed path or encoding.
   const { status = 500 } = Object(error) as { status?: number };
   if (status < 500) return new ApiError(status, "invalid_request", messageOf(error));
   return new ApiError(500, "internal_error", "The server failed. Its log has the cause.");

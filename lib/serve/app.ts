@@ -14,7 +14,7 @@ import { optionsOf } from "./requests.js";
 export interface AppOptions extends Access, Limits {
   /** What requests call the model. */
   name: string;
-  /** Hears of the failures that are not a client's fault. */
+  /** Called with each failure that is not a client's fault. */
   onError: (error: unknown) => void;
 }
 
@@ -39,8 +39,8 @@ export function createApp(model: Model, intake: IntakeQueue, options: AppOptions
     const bytes = await readBody(request, response);
     const { request: body, ids, stable, maxTokens } = await intake.takeIn(endpoint, bytes, signal);
     const answer = model.answer(ids, stable, { ...optionsOf(body), maxTokens, signal });
-    // Reuse shows in the usage and the timing, so it would tell one user how another's prompt began. Nothing may be
-    // awaited from here to the answer's first read, which takes its turn right behind the reset.
+    // Prefix reuse shows in `usage` and in the timing, so it could tell one user how another's prompt began. Nothing
+    // may be awaited between here and the answer's first read, or another request could get in after the reset.
     const owner = JSON.stringify([body.user, body.safety_identifier, body.prompt_cache_key]);
     if (owner !== lastOwner) model.reset();
     lastOwner = owner;

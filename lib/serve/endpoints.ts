@@ -1,4 +1,4 @@
-/** How the two completion endpoints differ: what they ask of the model, and how they spell its answer. */
+/** How the two completion endpoints differ: how they build the prompt, and how they format the answer. */
 import { withinLimit } from "../llm/prompt-limit.js";
 import type { Tokenizer } from "../llm/tokenizer.js";
 import { ApiError } from "./api-error.js";
@@ -6,7 +6,7 @@ import { ChatRequest, parseRequest, TextRequest, type CommonRequest } from "./re
 
 export interface Prompt {
   readonly ids: number[];
-  /** How many of them a following request is likely to start with. */
+  /** How many of the ids the conversation's next request is likely to start with. */
   readonly stable: number;
   readonly maxTokens: number | undefined;
 }
@@ -17,7 +17,7 @@ export interface Endpoint<Request extends CommonRequest = CommonRequest> {
   readonly chunkObject: string;
   parse(body: Uint8Array): Request;
   promptOf(request: Request, tokenizer: Tokenizer, maxContext: number): Prompt;
-  /** A choice's own fields, for a whole answer and for a piece of a streamed one. */
+  /** The endpoint's fields of a `choices` entry, for a whole answer and for a streamed chunk. */
   whole(text: string): object;
   piece(text: string, isFirst: boolean): object;
 }

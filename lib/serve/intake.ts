@@ -1,11 +1,11 @@
-/** From a request's bytes to its prompt's tokens: all the work that grows with its size. Any thread can do it. */
+/** Parses, templates and tokenizes a request: all the work that grows with its size. It can run on any thread. */
 import type { Tokenizer } from "../llm/tokenizer.js";
 import { ApiError } from "./api-error.js";
 import { ENDPOINTS, type Endpoint, type EndpointName, type Prompt } from "./endpoints.js";
 import type { CommonRequest } from "./requests.js";
 
 export interface Served {
-  /** What requests call the model. */
+  /** The `model` that requests must name. */
   readonly name: string;
   readonly maxContext: number;
   readonly tokenizer: Tokenizer;

@@ -9,10 +9,10 @@ export interface Limits {
   maxQueue: number;
 }
 
-/** Several times what a prompt that fits needs, even in JSON escapes. More would only be tokenized to be refused. */
+/** Several times what a prompt that fits the context needs, even with JSON escapes. */
 export const defaultMaxBody = (maxContext: number) => Math.max(64 * 1024, 32 * maxContext);
 
-/** Counts requests from their headers to their answer's last byte. The model runs them in order. */
+/** Counts the requests in flight, from their headers to their answer's last byte. */
 export class Admissions {
   readonly #held = new Set<AbortController>();
 
@@ -22,7 +22,9 @@ export class Admissions {
     return this.#held.size;
   }
 
-  /** Takes a place or throws. The signal aborts once the answer is sent or its client has gone. */
+  /**
+   * Reserves a place in the queue, or throws a 429. The signal aborts once the answer is sent or the client has gone.
+   */
   admit({ socket }: Request, response: Response): AbortSignal {
     if (this.count > this.maxQueue) {
       response.set("Retry-After", "1");
@@ -37,7 +39,7 @@ export class Admissions {
       place.abort();
     };
     response.once("close", leave);
-    // A pipelined request's response has no socket yet, so it does not hear of the client's going.
+    // A pipelined request's response has no socket yet, so it gets no "close" event when the client disconnects.
     socket.once("close", leave);
     return place.signal;
   }
@@ -53,11 +55,11 @@ export function bodyReader(maxBody: number): (request: Request, response: Respon
       `The body is over the limit of ${maxBody} bytes. Shorten it, or start the server with a larger --max-body.`,
     );
   return async (request, response) => {
-    // Any other type is one that a web page could send here without the browser asking first.
+    // A web page can send form and text bodies across origins with no CORS preflight, so only JSON is accepted.
     if (!request.is("application/json")) {
       throw new ApiError(415, "not_json", 'The request needs a body with "Content-Type: application/json".');
     }
-    // Express would wait for the whole body before it said so.
+    // Express would read the whole body before refusing it.
     if (Number(request.headers["content-length"]) > maxBody) throw tooLarge();
     await new Promise<void>((resolve, reject) =>
       read(request, response, (error?: Error & { status?: number }) =>

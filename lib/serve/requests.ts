@@ -22,7 +22,7 @@ const RULES = { ...GENERATE_RULES, ...API_RULES };
 
 const UNSUPPORTED = "is not supported";
 
-/** An object with no other fields. As in the OpenAI API, null stands for a field left out. */
+/** An object that may have only these fields. As in the OpenAI API, null stands for a field left out. */
 const fields = <Entries extends v.ObjectEntries>(entries: Entries) =>
   v.pipe(
     v.custom<object>(isPlainObject, "must be an object"),
@@ -91,7 +91,7 @@ const Message = v.pipe(
     tool_calls: only([]),
     annotations: only([]),
   }),
-  // The official client makes null of an empty answer.
+  // The official client sends an empty answer back as null content.
   v.check(({ role, content }) => content !== undefined || role === "assistant", "must have content"),
 );
 
@@ -99,7 +99,7 @@ export const ChatRequest = fields({
   ...COMMON,
   messages: v.pipe(v.array(Message, "must be a list"), v.nonEmpty("must not be empty")),
   max_completion_tokens: numeric(RULES.maxTokens),
-  // Switches only: a template could build control tokens out of strings.
+  // Booleans only: a template could build control tokens out of strings.
   chat_template_kwargs: v.optional(v.record(v.string(), Flag, "must be an object")),
   logprobs: only(false),
   top_logprobs: only(0),

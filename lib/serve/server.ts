@@ -51,7 +51,7 @@ export async function startServer(model: Model, options: ServeOptions): Promise<
     url: `http://${bound.family === "IPv6" ? `[${bound.address}]` : bound.address}:${bound.port}/v1`,
     async close() {
       server.close();
-      // The server says that it has closed before its sockets do, and it is they that cancel the requests.
+      // The server's "close" event comes before those of its sockets, and it is a socket's that cancels its request.
       await Promise.all(
         [...sockets].map((socket) => new Promise((resolve) => socket.destroy().once("close", resolve))),
       );
