@@ -10,10 +10,14 @@ export const FILES = {
   generation: "generation_config.json",
   tokenizer: "tokenizer.json",
   tokenizerConfig: "tokenizer_config.json",
-  specialTokens: "special_tokens_map.json",
   template: "chat_template.jinja",
-  toolTemplate: "additional_chat_templates/tool_use.jinja",
   index: "model.safetensors.index.json",
+};
+
+/** Files that few tokenizers need. A model that is cached without them still loads offline. */
+export const EXTRA_FILES = {
+  specialTokens: "special_tokens_map.json",
+  toolTemplate: "additional_chat_templates/tool_use.jinja",
 };
 
 /** Undefined if the folder has no such file. */

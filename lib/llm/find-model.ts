@@ -8,6 +8,7 @@ import { checkpointEntry, weightFiles } from "./checkpoint.js";
 import { readConfig, type ModelConfig } from "./config.js";
 import { FILES } from "./files.js";
 import type { LoadOptions } from "./options.js";
+import { extraTokenizerFiles } from "./tokenizer-config.js";
 
 export interface FoundModel {
   readonly folder: string;
@@ -47,7 +48,7 @@ async function fetchModel(
   }
   const { downloadModel } = await import("../hub/model.js");
   let found!: FoundModel;
-  const plan: DownloadPlan = async function* ({ folder, paths }) {
+  const plan: DownloadPlan = async function* ({ folder, paths, isOffline }) {
     const inRepo = (name: string) => paths.includes(name);
     yield Object.values(FILES).filter(inRepo);
     const config = await readConfig(folder);
@@ -61,7 +62,8 @@ async function fetchModel(
     }
     if (config.weightsFile) yield [entry];
     found = { folder, config, weights: await weightFiles(folder, entry) };
-    yield found.weights;
+    const extras = isOffline ? [] : await extraTokenizerFiles(folder);
+    yield [...found.weights, ...extras.filter(inRepo)];
   };
   await downloadModel(repo, plan, { revision, signal, onProgress });
   return found;

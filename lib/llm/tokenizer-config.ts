@@ -1,7 +1,7 @@
 /** Reads a tokenizer's files, and settles what they disagree on as `transformers` does. */
 import * as v from "valibot";
 import { isPlainObject } from "../arguments.js";
-import { FILES, readJson, readOptional } from "./files.js";
+import { EXTRA_FILES, FILES, readJson, readOptional } from "./files.js";
 
 const AddedTokenSchema = v.looseObject({ content: v.string(), special: v.optional(v.boolean()) });
 export type AddedToken = v.InferOutput<typeof AddedTokenSchema> & { id: number };
@@ -39,11 +39,21 @@ export interface TokenizerFiles {
   readonly templates: ReadonlyMap<string, string>;
 }
 
+const readConfig = async (folder: string): Promise<Config> => (await readJson(folder, FILES.tokenizerConfig, ConfigSchema)) ?? {};
+
+/** A config with `added_tokens_decoder` makes special_tokens_map.json obsolete. */
+const usesTokenMap = (config: Config) => !config.added_tokens_decoder;
+
+/** Those of `EXTRA_FILES` that this folder's tokenizer reads if they exist. */
+export async function extraTokenizerFiles(folder: string): Promise<string[]> {
+  const { toolTemplate, specialTokens } = EXTRA_FILES;
+  return usesTokenMap(await readConfig(folder)) ? [toolTemplate, specialTokens] : [toolTemplate];
+}
+
 async function readSpecialTokens(folder: string, config: Config): Promise<Map<string, string>> {
-  // A config with `added_tokens_decoder` is in the newer format, which makes the separate map obsolete.
   const legacy = config.added_tokens_decoder
     ? {}
-    : await readJson(folder, FILES.specialTokens, TokenMapSchema);
+    : await readJson(folder, EXTRA_FILES.specialTokens, TokenMapSchema) : {};
   const defaults = DEFAULT_TOKENS.get(config.tokenizer_class?.replace(/Fast$/, ""));
   const merged: Record<string, unknown> = { ...defaults, ...config, ...legacy };
   const named = [
@@ -63,7 +73,7 @@ async function readTemplates(
   { chat_template: inConfig }: Config,
 ): Promise<Map<string, string>> {
   const templates = new Map<string, string>();
-  for (const [name, file] of Object.entries({ default: FILES.template, tool_use: FILES.toolTemplate })) {
+  for (const [name, file] of Object.entries({ default: FILES.template, tool_use: EXTRA_FILES.toolTemplate })) {
     const bytes = await readOptional(folder, file);
     if (bytes) templates.set(name, new TextDecoder().decode(bytes));
   }
@@ -76,7 +86,7 @@ async function readTemplates(
 export async function readTokenizerFiles(folder: string): Promise<TokenizerFiles | undefined> {
   const definition = await readJson(folder, FILES.tokenizer, DefinitionSchema);
   if (!definition) return undefined;
-  const config = (await readJson(folder, FILES.tokenizerConfig, ConfigSchema)) ?? {};
+  const config = await readConfig(folder);
   const specialTokens = await readSpecialTokens(folder, config);
 
   // Special tokens that are in the base vocabulary are matched whole as well.

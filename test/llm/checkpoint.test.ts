@@ -1,9 +1,9 @@
 // Which stored tensors become the model's weights. The rules are those of `from_pretrained` in transformers 5.
-import { readdirSync, readFileSync, readSync, writeFileSync } from "node:fs";
+import { readdirSync, readFileSync, readSync, realpathSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { saveSafetensors, Tensor } from "node-kernels";
 import { loadModel } from "node-kernels/llm";
-import { describe, expect, test } from "vitest";
+import { describe, expect, test, vi } from "vitest";
 import { Checkpoint } from "../../lib/llm/checkpoint.js";
 import { findModel } from "../../lib/llm/find-model.js";
 import { layOut } from "../../lib/llm/layout.js";
@@ -135,6 +135,21 @@ describe.each(["a folder", "the Hub"])("the weight files in %s", (place) => {
       expect(readdirSync(folder).filter((name) => name.endsWith(".safetensors"))).toEqual(weights);
     }
   });
+});
+
+test("special_tokens_map.json is fetched, but a cache without it still loads offline", async () => {
+  const hub = await useHub();
+  const files = {
+    "config.json": JSON.stringify(llama()),
+    "model.safetensors": "x",
+    "special_tokens_map.json": "{}",
+  };
+  hub.publish("acme/tiny", files, { type: "model", branch: "main" });
+  const find = () => findModel("acme/tiny", {}, async () => undefined);
+  const link = join((await find()).folder, "special_tokens_map.json");
+  for (const path of [realpathSync(link), link]) rmSync(path);
+  vi.stubEnv("HF_HUB_OFFLINE", "1");
+  expect((await find()).weights).toEqual(["model.safetensors"]);
 });
 
 test.each(["../other.safetensors", "pytorch_model.bin"])(
