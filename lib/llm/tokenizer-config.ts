@@ -39,7 +39,8 @@ export interface TokenizerFiles {
   readonly templates: ReadonlyMap<string, string>;
 }
 
-const readConfig = async (folder: string): Promise<Config> => (await readJson(folder, FILES.tokenizerConfig, ConfigSchema)) ?? {};
+const readConfig = async (folder: string): Promise<Config> =>
+  (await readJson(folder, FILES.tokenizerConfig, ConfigSchema)) ?? {};
 
 /** A config with `added_tokens_decoder` makes special_tokens_map.json obsolete. */
 const usesTokenMap = (config: Config) => !config.added_tokens_decoder;
@@ -51,9 +52,9 @@ export async function extraTokenizerFiles(folder: string): Promise<string[]> {
 }
 
 async function readSpecialTokens(folder: string, config: Config): Promise<Map<string, string>> {
-  const legacy = config.added_tokens_decoder
-    ? {}
-    : await readJson(folder, EXTRA_FILES.specialTokens, TokenMapSchema) : {};
+  const legacy = usesTokenMap(config)
+    ? await readJson(folder, EXTRA_FILES.specialTokens, TokenMapSchema)
+    : {};
   const defaults = DEFAULT_TOKENS.get(config.tokenizer_class?.replace(/Fast$/, ""));
   const merged: Record<string, unknown> = { ...defaults, ...config, ...legacy };
   const named = [
@@ -73,7 +74,10 @@ async function readTemplates(
   { chat_template: inConfig }: Config,
 ): Promise<Map<string, string>> {
   const templates = new Map<string, string>();
-  for (const [name, file] of Object.entries({ default: FILES.template, tool_use: EXTRA_FILES.toolTemplate })) {
+  for (const [name, file] of Object.entries({
+    default: FILES.template,
+    tool_use: EXTRA_FILES.toolTemplate,
+  })) {
     const bytes = await readOptional(folder, file);
     if (bytes) templates.set(name, new TextDecoder().decode(bytes));
   }
