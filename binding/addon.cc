@@ -10,7 +10,7 @@ namespace nk {
 
 Napi::Error currentError(Runtime& runtime) {
   Napi::Env env = runtime.env;
-  auto make = [&](const char* code, const char* message) {
+  auto make = [&](ErrorCode code, const char* message) {
     return Napi::Error(
         env, runtime.hooks.error.Call({Napi::String::New(env, code), Napi::String::New(env, message)}));
   };
@@ -48,6 +48,7 @@ Napi::Object initialize(Napi::Env env, Napi::Object object) {
 
   defineCuda(exports);
   defineMemory(exports);
+  defineMailboxes(exports);
   defineTransfers(exports);
   defineTensorOps(exports);
   defineDLPack(exports);

@@ -6,6 +6,7 @@
 namespace nk {
 
 void defineCuda(Exports& exports);
+void defineMailboxes(Exports& exports);
 void defineMemory(Exports& exports);
 void defineTransfers(Exports& exports);
 

@@ -4,7 +4,6 @@
 #include <map>
 #include <mutex>
 
-#include "parallel.h"
 #include "system.h"
 
 namespace nk {
@@ -55,15 +54,16 @@ void bulkWrite(const Device& device, char* target, size_t bytes, const Producer&
   });
 }
 
-void bulkRead(const Device& device, const char* source, size_t bytes, char* host) {
+size_t bulkRead(const Device& device, const char* source, size_t bytes, char* host, Deadline deadline) {
   system::preferHugePages(host, bytes);
-  forEachChunk(bytes, [&](size_t offset, size_t count) {
+  auto readChunk = [&](size_t offset, size_t count) {
     auto lane = device.isCuda() ? Lane::take(device) : nullptr;
     if (lane) lane->start(lane->buffer.data, source + offset, count);
     system::prepareForWriting(host + offset, count);
     if (lane) lane->finish();
     std::memcpy(host + offset, lane ? lane->buffer.data : source + offset, count);
-  });
+  };
+  return forEachChunk(bytes, readChunk, deadline);
 }
 
 }  // namespace nk

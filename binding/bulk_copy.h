@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "device.h"
+#include "parallel.h"
 
 namespace nk {
 
@@ -12,6 +13,8 @@ namespace nk {
 using Producer = std::function<void(char* chunk, size_t offset, size_t count)>;
 
 void bulkWrite(const Device& device, char* target, size_t bytes, const Producer& produce);
-void bulkRead(const Device& device, const char* source, size_t bytes, char* host);
+// Gives the bytes read, which are fewer than asked for only if the deadline has passed.
+size_t bulkRead(const Device& device, const char* source, size_t bytes, char* host,
+                Deadline deadline = Deadline::max());
 
 }  // namespace nk

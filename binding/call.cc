@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "graph.h"
+
 namespace nk {
 
 namespace {
@@ -9,9 +11,14 @@ namespace {
 // Reads what lib/native/frame.ts wrote.
 class FrameReader {
  public:
-  explicit FrameReader(Runtime& runtime)
-      : runtime_(runtime), next_(runtime.frame), device(runtime.device(static_cast<int>(integer()))) {
+  // With `orders`, each tensor that is read is made ready for work on the current stream.
+  explicit FrameReader(Runtime& runtime, bool orders = true)
+      : runtime_(runtime),
+        next_(runtime.frame),
+        orders_(orders),
+        device(runtime.device(static_cast<int>(integer()))) {
     device.activate();
+    if (orders) device.mailboxes.noteWork();
   }
 
   int64_t integer() { return static_cast<int64_t>(*next_++); }
@@ -37,7 +44,7 @@ class FrameReader {
         value.list.resize(integer());
         for (Value& item : value.list) read(item);
         return;
-      case kBigInt:
+      case frame_tags::kBigInt:
         value.kind = Value::kInt;
         std::memcpy(&value.integer, next_++, 8);
         return;
@@ -47,8 +54,6 @@ class FrameReader {
   }
 
  private:
-  static constexpr int kBigInt = Value::kDevice + 1;
-
   void readTensor(TensorView& tensor) {
     tensor.storage = runtime_.slot(integer());
     bool writes = integer();
@@ -58,11 +63,13 @@ class FrameReader {
     for (int i = 0; i < tensor.ndim; ++i) tensor.shape[i] = integer();
     for (int i = 0; i < tensor.ndim; ++i) tensor.strides[i] = integer();
     if (!tensor.storage) throw Failure("DISPOSED", "A tensor argument has been disposed.");
+    if (!orders_) return;
     tensor.storage->use(tensor.storage->device.isCuda() ? device.currentStream() : nullptr, writes);
   }
 
   Runtime& runtime_;
   const double* next_;
+  const bool orders_;
 
  public:
   Device& device;
@@ -80,6 +87,37 @@ struct ArgumentList {
   std::vector<Value>& values;
 };
 
+using Callee = std::function<void(const Call&, Value&)>;
+
+// A kernel reads or writes such a tensor when it is called, which a replay would not do again.
+void refuseCpuTensors(const Value& value) {
+  for (const Value& item : value.list) refuseCpuTensors(item);
+  if (value.kind != Value::kTensor || value.tensor.storage->device.isCuda()) return;
+  throw Failure(
+      "CAPTURE_FAILED",
+      "A call with a tensor on the CPU cannot be captured in a graph, because replays would not use "
+      "the tensor again. Make the call before or after captureGraph.");
+}
+
+void callInCapture(const Callee& callee, const Call& call, Value& result) {
+  call.device.refuseInOtherCapture();
+  for (size_t i = 0; i < call.count; ++i) refuseCpuTensors(call.arguments[i]);
+  try {
+    callee(call, result);
+  } catch (...) {
+    call.device.capture->checkIntact();  // a better explanation than the kernel's own
+    throw;
+  }
+  call.device.capture->checkIntact();
+}
+
+TensorView firstTensor(FrameReader frame) {
+  frame.integer();
+  Value value;
+  frame.read(value);
+  return std::move(value.tensor);
+}
+
 }  // namespace
 
 Napi::Function makeCallable(Runtime& runtime, std::function<void(const Call&, Value&)> callee) {
@@ -90,18 +128,16 @@ Napi::Function makeCallable(Runtime& runtime, std::function<void(const Call&, Va
     values->resize(frame.integer());
     for (Value& value : *values) frame.read(value);
     Value result;
-    frame.device.blameFaults([&] { callee({frame.device, values->data(), values->size()}, result); });
+    Call call{frame.device, values->data(), values->size()};
+    frame.device.blameFaults(
+        [&] { runtime.capturing ? callInCapture(callee, call, result) : callee(call, result); });
     return result.kind == Value::kNone ? Napi::Value() : toJavaScript(runtime, result);
   });
 }
 
-TensorView frameTensor(Runtime& runtime) {
-  FrameReader frame(runtime);
-  frame.integer();
-  Value value;
-  frame.read(value);
-  return std::move(value.tensor);
-}
+TensorView frameTensor(Runtime& runtime) { return firstTensor(FrameReader(runtime)); }
+
+TensorView unorderedFrameTensor(Runtime& runtime) { return firstTensor(FrameReader(runtime, false)); }
 
 Napi::Value toJavaScript(Runtime& runtime, const TensorView& tensor) {
   Napi::Env env = runtime.env;

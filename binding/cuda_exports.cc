@@ -1,5 +1,6 @@
 #include "addon.h"
 #include "graph.h"
+#include "module.h"
 
 namespace nk {
 
@@ -11,6 +12,23 @@ CUdevice physicalDevice(Napi::Value ordinal) {
   check(driver.cuDeviceGet(&device, integerOf(ordinal)), "querying the GPU");
   return device;
 }
+
+int attributeOf(CUdevice device, CUdevice_attribute attribute) {
+  int value;
+  check(driver.cuDeviceGetAttribute(&value, attribute, device), "querying the GPU");
+  return value;
+}
+
+constexpr std::pair<const char*, CUdevice_attribute> kNumericFacts[] = {
+    {"multiprocessors", CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT},
+    {"maxThreadsPerBlock", CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK},
+    {"maxThreadsPerMultiprocessor", CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR},
+    {"sharedMemoryPerBlock", CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN},
+    {"sharedMemoryPerMultiprocessor", CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR},
+    {"l2CacheBytes", CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE},
+    {"memoryClockKHz", CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE},
+    {"memoryBusBits", CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH},
+};
 
 // From the arguments (device, stream index).
 Stream& streamOf(Runtime& runtime, Arguments info) {
@@ -26,30 +44,32 @@ void defineDevices(Exports& exports) {
     return result;
   });
 
-  exports.define("deviceName", [](Runtime&, Arguments info) {
+  exports.define("computeCapability", [](Runtime& runtime, Arguments info) {
+    CUdevice device = physicalDevice(info[0]);
+    return arrayOf(runtime.env,
+                   std::vector{attributeOf(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
+                               attributeOf(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)});
+  });
+
+  exports.define("deviceFacts", [](Runtime& runtime, Arguments info) {
+    CUdevice device = physicalDevice(info[0]);
     char name[256];
-    check(driver.cuDeviceGetName(name, sizeof name, physicalDevice(info[0])), "querying the GPU");
-    return std::string(name);
-  });
-
-  exports.define("deviceMemory", [](Runtime&, Arguments info) {
     size_t bytes;
-    check(driver.cuDeviceTotalMem(&bytes, physicalDevice(info[0])), "querying the GPU");
-    return bytes;
-  });
-
-  exports.define("deviceAttribute", [](Runtime&, Arguments info) {
-    int value;
-    auto attribute = static_cast<CUdevice_attribute>(integerOf(info[1]));
-    check(driver.cuDeviceGetAttribute(&value, attribute, physicalDevice(info[0])), "querying the GPU");
-    return value;
+    check(driver.cuDeviceGetName(name, sizeof name, device), "querying the GPU");
+    check(driver.cuDeviceTotalMem(&bytes, device), "querying the GPU");
+    Napi::Object facts = Napi::Object::New(runtime.env);
+    facts.Set("name", std::string(name));
+    facts.Set("totalMemory", bytes);
+    facts.Set("integrated", attributeOf(device, CU_DEVICE_ATTRIBUTE_INTEGRATED) != 0);
+    for (auto [key, attribute] : kNumericFacts) facts.Set(key, attributeOf(device, attribute));
+    return facts;
   });
 }
 
 void defineStreams(Exports& exports) {
   exports.define("createStream", [](Runtime& runtime, Arguments info) {
     Device& device = deviceOf(runtime, info[0]);
-    device.streams.push_back(std::make_unique<Stream>(device, CU_STREAM_NON_BLOCKING));
+    device.streams.push_back(std::make_unique<Stream>(device));
     return device.streams.size() - 1;
   });
 
@@ -91,6 +111,10 @@ void defineEvents(Exports& exports) {
     return info[1].ToBoolean() ? event.doneSoon() : event.done();
   });
 
+  exports.define("watchEvent", [](Runtime& runtime, Arguments info) {
+    return runtime.watcher.watch(runtime.env, shareFromHandle(info[0], fromHandle<Event>(info[0])), info[1]);
+  });
+
   exports.define("elapsedTime", [](Runtime&, Arguments info) {
     float milliseconds;
     check(driver.cuEventElapsedTime(&milliseconds, fromHandle<Event>(info[0]).handle,
@@ -115,6 +139,8 @@ void defineGraphs(Exports& exports) {
       // The caller has the error that broke the capture.
     }
   });
+
+  exports.define("isCapturing", [](Runtime& runtime, Arguments) { return runtime.capturing != nullptr; });
 
   exports.define("replay", [](Runtime&, Arguments info) { fromHandle<Graph>(info[0]).replay(); });
 }

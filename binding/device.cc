@@ -11,6 +11,8 @@ namespace nk {
 namespace {
 
 constexpr size_t kMiB = 1 << 20;
+// The largest size that a JavaScript number holds exactly.
+constexpr size_t kMaxBytes = (size_t{1} << 53) - 1;
 
 std::string mebibytes(size_t bytes) { return std::to_string((bytes + kMiB - 1) / kMiB) + " MiB"; }
 
@@ -24,8 +26,7 @@ Device::Device(Runtime& runtime, int ordinal) : runtime(runtime), ordinal(ordina
   // Never released: other workers and the loaded kernels use it until the process ends.
   check(driver.cuDevicePrimaryCtxRetain(&context_, device), "creating a context");
   activate();
-  // A blocking stream, so that a kernel which ignores its stream and uses CUDA's default one stays in order.
-  current_ = streams.emplace_back(std::make_unique<Stream>(*this, CU_STREAM_DEFAULT)).get();
+  current_ = streams.emplace_back(std::make_unique<Stream>(*this)).get();
   collector_ = Collector(std::min(512 * kMiB, totalBytes_ / 32));
 }
 
@@ -39,7 +40,7 @@ Device::~Device() {
 }
 
 Stream& Device::captureStream() {
-  if (!captureStream_) captureStream_ = std::make_unique<Stream>(*this, CU_STREAM_NON_BLOCKING);
+  if (!captureStream_) captureStream_ = std::make_unique<Stream>(*this);
   return *captureStream_;
 }
 
@@ -47,6 +48,13 @@ void Device::refuseInCapture(const char* what) const {
   if (!capture) return;
   throw Failure("CAPTURE_FAILED",
                 std::string(what) + " cannot be captured in a graph. Do it before or after captureGraph.");
+}
+
+void Device::refuseInOtherCapture() const {
+  if (!runtime.capturing || runtime.capturing == this) return;
+  throw Failure("CAPTURE_FAILED", "Work on " + name() + " cannot be captured in a graph for " +
+                                      runtime.capturing->name() +
+                                      ", so replays would leave it out. Do it before or after captureGraph.");
 }
 
 void Device::checkContext() const {
@@ -62,9 +70,10 @@ std::shared_ptr<Storage> Device::allocate(size_t bytes) {
 void Device::allocate(TensorView& view) {
   size_t bytes = view.dtype.bits / 8;
   for (int i = 0; i < view.ndim; ++i) {
-    if (view.shape[i] < 0 || __builtin_mul_overflow(bytes, view.shape[i], &bytes) || bytes >> 53) {
+    if (view.shape[i] < 0 || (bytes > 0 && static_cast<size_t>(view.shape[i]) > kMaxBytes / bytes)) {
       throw Failure("SHAPE_MISMATCH", "A kernel asked for a tensor of negative or impossible size.");
     }
+    bytes *= view.shape[i];
   }
   view.setContiguousStrides();
   view.byteOffset = 0;
@@ -86,19 +95,16 @@ void* Device::allocateFresh(Stream* stream, size_t bytes) {
     activate();
     return allocator.takeCached(bytes, stream);
   };
-  // Freeing synchronises with the GPU, which a capture must not.
-  auto trim = [&] {
-    if (!capture) allocator.trim();
-  };
 
   if (collector_.isDue(allocator)) {
     if (void* block = collect()) return block;
   }
   // Sizes that never come back would otherwise fill the GPU.
-  if (allocator.cachedBytes > std::max(allocator.peakBytes, totalBytes_ / 16)) trim();
+  if (allocator.cachedBytes > std::max(allocator.peakBytes, totalBytes_ / 16)) allocator.trim();
   if (void* block = allocator.takeFresh(bytes, stream)) return block;
   if (void* block = collect()) return block;
-  trim();
+  // This is safe in a capture too: the cache holds no block of the graph, and none of the capturing stream.
+  allocator.trim();
   if (void* block = allocator.takeFresh(bytes, stream)) return block;
 
   std::string message = "Cannot allocate " + mebibytes(bytes) + " on " + name() + ": live tensors hold " +

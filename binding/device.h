@@ -8,6 +8,8 @@
 
 #include "allocator.h"
 #include "collector.h"
+#include "mailbox.h"
+#include "shared_constants.h"
 #include "staging.h"
 #include "storage.h"
 #include "stream.h"
@@ -16,8 +18,6 @@ namespace nk {
 
 class Graph;
 class Runtime;
-
-constexpr int kCpu = -1;
 
 // The CPU or one GPU, as one JavaScript environment sees it. Environments share only the primary context.
 class Device {
@@ -42,8 +42,11 @@ class Device {
   // Streams live as long as the device, because storages point at them. Index 0 is the default stream.
   std::vector<std::unique_ptr<Stream>> streams;
   Stream& captureStream();
+  // Throws if this device is being captured. `what` is the subject of the message.
   void refuseInCapture(const char* what) const;
-  // Runs kernel code. If it fails after a fault, whatever it made of that, the error is CONTEXT_LOST.
+  // For work that is about to run on this device: a graph of another device would leave it out.
+  void refuseInOtherCapture() const;
+  // Runs kernel code. If that throws after a GPU fault, the error is replaced by CONTEXT_LOST.
   template <class Work>
   void blameFaults(Work work) const {
     try {
@@ -73,6 +76,7 @@ class Device {
   const int ordinal;
   Allocator allocator;
   Staging staging;
+  Mailboxes mailboxes{*this};
   // Functions of the kernel addon, by name.
   std::unordered_map<std::string_view, void*> builtins;
   // The graph being captured, if any.

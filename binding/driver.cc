@@ -27,7 +27,7 @@ void bind(CUresult (*&function)(Arguments...), void* library, const char* symbol
 void open() {
   void* library = nullptr;
   try {
-    library = system::openLibraryIfPresent("libcuda.so.1");
+    library = system::openLibraryIfPresent(system::kDriverLibrary);
   } catch (const Failure& failure) {
     throw Failure("DRIVER_ERROR", std::string("The NVIDIA driver is installed but does not load: ") +
                                       failure.what() + ". Reinstall the driver.");
@@ -100,11 +100,12 @@ void throwDriverError(CUresult result, const char* doing) {
                       ". The CUDA context is lost, and with it every tensor on this GPU: restart the "
                       "process. Run it under compute-sanitizer to find the kernel.");
   }
-  bool capturing = result >= CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED && result <= CUDA_ERROR_CAPTURED_EVENT;
-  const char* code = result == CUDA_ERROR_OUT_OF_MEMORY ? "OUT_OF_MEMORY"
-                     : capturing                        ? "CAPTURE_FAILED"
-                                                        : "DRIVER_ERROR";
-  throw Failure(code, std::string("CUDA failed while ") + doing + ": " + cause + "." + remedy(result));
+  std::string message = std::string("CUDA failed while ") + doing + ": " + cause + "." + remedy(result);
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) throw Failure("OUT_OF_MEMORY", message);
+  if (result >= CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED && result <= CUDA_ERROR_CAPTURED_EVENT) {
+    throw Failure("CAPTURE_FAILED", message);
+  }
+  throw Failure("DRIVER_ERROR", message);
 }
 
 }  // namespace nk

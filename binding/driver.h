@@ -33,6 +33,7 @@
   X(cuStreamWaitEvent, "")                           \
   X(cuStreamBeginCapture, "_v2")                     \
   X(cuStreamEndCapture, "")                          \
+  X(cuStreamIsCapturing, "")                         \
   X(cuEventCreate, "")                               \
   X(cuEventDestroy, "_v2")                           \
   X(cuEventRecord, "")                               \
@@ -50,6 +51,7 @@
   X(cuOccupancyMaxActiveBlocksPerMultiprocessor, "") \
   X(cuLaunchKernelEx, "")                            \
   X(cuGraphInstantiateWithFlags, "")                 \
+  X(cuGraphGetNodes, "")                             \
   X(cuGraphLaunch, "")                               \
   X(cuGraphDestroy, "")                              \
   X(cuGraphExecDestroy, "")

@@ -75,4 +75,10 @@ T& fromHandle(Napi::Value handle) {
   return *object;
 }
 
+// Keeps `part` of a handle's object alive, even if the handle is disposed of.
+template <class T>
+std::shared_ptr<T> shareFromHandle(Napi::Value handle, T& part) {
+  return {handle.As<Napi::External<Held>>().Data()->object, &part};
+}
+
 }  // namespace nk

@@ -20,6 +20,8 @@ class Graph : public std::enable_shared_from_this<Graph> {
   // Enqueues on the current stream.
   void replay();
 
+  // During capture. Throws if a kernel has done something that CUDA cannot record.
+  void checkIntact() const;
   // During capture. Memory freed during it is reused, but only within this graph.
   std::shared_ptr<Storage> allocate(size_t bytes);
   void retain(std::shared_ptr<Storage> storage, bool writes) { storages_[std::move(storage)] |= writes; }

@@ -1,5 +1,3 @@
-#include <cstring>
-
 #include "addon.h"
 #include "call.h"
 
@@ -14,27 +12,16 @@ void defineMemory(Exports& exports) {
     runtime.slot(integerOf(info[0])) = std::move(storage);
   });
 
-  exports.define("allocateMapped", [](Runtime& runtime, Arguments info) {
-    Device& device = deviceOf(runtime, info[1]);
-    size_t bytes = integerOf(info[2]);
-    auto memory = std::make_shared<PinnedMemory>(bytes);
-    std::memset(memory->data, 0, bytes);
-    runtime.slot(integerOf(info[0])) = device.borrow(memory->data, [memory] {});
-    return Napi::ArrayBuffer::New(
-        runtime.env, memory->data, bytes, [](Napi::Env, void*, Held* held) { delete held; },
-        new Held{runtime.shared_from_this(), memory});
-  });
-
   exports.define("adopt", [](Runtime& runtime, Arguments info) {
     auto& storage = runtime.slot(integerOf(info[0])) = std::move(runtime.incoming);
-    return reinterpret_cast<uintptr_t>(storage->data) % 64;
+    return reinterpret_cast<uintptr_t>(storage->data);
   });
 
   exports.define("release",
                  [](Runtime& runtime, Arguments info) { runtime.slot(integerOf(info[0])).reset(); });
 
   exports.define("address", [](Runtime& runtime, Arguments info) {
-    return Napi::BigInt::New(runtime.env, reinterpret_cast<uint64_t>(runtime.slot(integerOf(info[0]))->data));
+    return reinterpret_cast<uintptr_t>(runtime.slot(integerOf(info[0]))->data);
   });
 
   exports.define("claim", [](Runtime& runtime, Arguments) { frameTensor(runtime); });

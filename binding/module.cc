@@ -1,20 +1,17 @@
 #include "module.h"
 
-#include <cxxabi.h>
-
 #include <bit>
-#include <cstdlib>
 #include <map>
 #include <mutex>
 
 #include "call.h"
+#include "system.h"
 
 namespace nk {
 
 namespace {
 
-// The values that precede a kernel's own arguments, as lib/cuda/module-function.ts writes them.
-enum Setting { kGrid = 0, kBlock = 3, kCluster = 6, kSharedBytes = 9, kCooperative, kSettingCount };
+using namespace launch_frame;
 
 CUmodule loadImage(const void* image) {
   char log[8192] = "";
@@ -103,7 +100,7 @@ class Launcher {
   }
 
   void operator()(const Call& call, Value&) {
-    for (size_t i = 0; i < sizes_.size(); ++i) pointers_[i] = store(call.arguments[kSettingCount + i], i);
+    for (size_t i = 0; i < sizes_.size(); ++i) pointers_[i] = store(call.arguments[kArguments + i], i);
     auto setting = [&](int index) { return static_cast<unsigned>(call.arguments[index].integer); };
     CUlaunchAttribute attributes[2];
     CUlaunchConfig config{setting(kGrid),
@@ -112,7 +109,7 @@ class Launcher {
                           setting(kBlock),
                           setting(kBlock + 1),
                           setting(kBlock + 2),
-                          setting(kSharedBytes),
+                          setting(kSharedMemory),
                           call.device.stream().handle,
                           attributes,
                           0};
@@ -190,14 +187,7 @@ void defineModules(Exports& exports) {
     return result;
   });
 
-  exports.define("demangle", [](Runtime&, Arguments info) {
-    std::string symbol = textOf(info[0]);
-    // Without the prefix, a kernel called `f` would come back as the type `float`.
-    if (!symbol.starts_with("_Z")) return symbol;
-    std::unique_ptr<char, decltype(&std::free)> text(
-        abi::__cxa_demangle(symbol.c_str(), nullptr, nullptr, nullptr), std::free);
-    return text ? std::string(text.get()) : symbol;
-  });
+  exports.define("demangle", [](Runtime&, Arguments info) { return system::demangle(textOf(info[0])); });
 }
 
 }  // namespace nk

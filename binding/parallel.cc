@@ -19,9 +19,11 @@ constexpr size_t kMaxThreads = 8;
 constexpr size_t kMinChunkBytes = 256 << 10;
 
 struct Job {
+  bool isOverdue() const { return next > 0 && std::chrono::steady_clock::now() > deadline; }
+
   void run() {
     try {
-      for (size_t offset; (offset = next.fetch_add(chunk)) < bytes;)
+      for (size_t offset; !isOverdue() && (offset = next.fetch_add(chunk)) < bytes;)
         work(offset, std::min(chunk, bytes - offset));
     } catch (...) {
       next = bytes;
@@ -31,6 +33,7 @@ struct Job {
 
   const size_t bytes, chunk;
   const std::function<void(size_t, size_t)>& work;
+  const Deadline deadline;
   std::atomic<size_t> next{0};
   std::atomic<bool> failed{false};
   std::exception_ptr error{};
@@ -76,17 +79,21 @@ class Pool {
 
 }  // namespace
 
-void forEachChunk(size_t bytes, const std::function<void(size_t, size_t)>& work) {
-  if (bytes <= kMinChunkBytes) return work(0, bytes);
+size_t forEachChunk(size_t bytes, const std::function<void(size_t, size_t)>& work, Deadline deadline) {
+  if (bytes <= kMinChunkBytes) {
+    work(0, bytes);
+    return bytes;
+  }
   // Leaves a core to the event loop.
   static const size_t threads =
       std::clamp<size_t>(std::thread::hardware_concurrency(), 2, kMaxThreads + 1) - 1;
   static Pool& pool = *new Pool;
   size_t chunk = kMinChunkBytes;
   while (chunk < kMaxChunkBytes && chunk * threads * 2 <= bytes) chunk *= 2;
-  Job job{bytes, chunk, work};
+  Job job{bytes, chunk, work, deadline};
   pool.run(job, std::min(threads - 1, (bytes - 1) / chunk));
   if (job.error) std::rethrow_exception(job.error);
+  return std::min<size_t>(job.next, bytes);
 }
 
 }  // namespace nk

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "device.h"
+#include "event_watcher.h"
 
 namespace nk {
 
@@ -48,6 +49,9 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   const double* frame = nullptr;
   // The storage of the tensor that hooks.tensor is making.
   std::shared_ptr<Storage> incoming;
+  // The device whose work is being captured in a graph, if any.
+  Device* capturing = nullptr;
+  EventWatcher watcher;
 
  private:
   struct Slot {

@@ -27,18 +27,17 @@ Storage::~Storage() {
   }
 }
 
-void Storage::addHostCopy(std::shared_future<void> copy) {
-  auto finished = [](auto& other) {
-    return other.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
-  };
-  hostCopies.erase(std::remove_if(hostCopies.begin(), hostCopies.end(), finished), hostCopies.end());
-  hostCopies.push_back(std::move(copy));
+void Storage::addHostCopy(const std::shared_ptr<HostCopy>& copy) {
+  std::erase_if(hostCopies, [](const auto& other) { return other.expired(); });
+  hostCopies.push_back(copy);
 }
 
 void Storage::order(Stream* stream, bool writes) {
   if (parent) return parent->use(stream, writes);
   if (!stream) {
-    for (auto& copy : hostCopies) copy.wait();
+    for (auto& copy : hostCopies) {
+      if (auto complete = copy.lock()) (*complete)();
+    }
     hostCopies.clear();
     return;
   }
@@ -46,15 +45,16 @@ void Storage::order(Stream* stream, bool writes) {
     return graph->retain(shared_from_this(), writes);
   }
 
-  bool ordered = stream == writer || std::find(readers.begin(), readers.end(), stream) != readers.end();
-  if (!ordered) stream->waitFor(*writer);
   if (writes) {
+    // Even a stream that has waited for the last write must wait again, for the writer's later reads.
+    if (stream != writer) stream->waitFor(*writer);
     for (Stream* reader : readers) {
       if (reader != stream) stream->waitFor(*reader);
     }
     readers.clear();
     writer = stream;
-  } else if (!ordered) {
+  } else if (stream != writer && std::find(readers.begin(), readers.end(), stream) == readers.end()) {
+    stream->waitFor(*writer);
     readers.push_back(stream);
   }
 }

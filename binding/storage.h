@@ -4,9 +4,10 @@
 
 #include <cstdint>
 #include <functional>
-#include <future>
 #include <memory>
 #include <vector>
+
+#include "shared_constants.h"
 
 namespace nk {
 
@@ -28,7 +29,9 @@ struct Storage : std::enable_shared_from_this<Storage> {
     }
   }
 
-  void addHostCopy(std::shared_future<void> copy);
+  // A copy of CPU memory that is under way, as a function that completes it. It counts until it is dropped.
+  using HostCopy = std::function<void()>;
+  void addHostCopy(const std::shared_ptr<HostCopy>& copy);
 
   Device& device;
   void* const data;
@@ -37,16 +40,16 @@ struct Storage : std::enable_shared_from_this<Storage> {
   std::function<void()> release;
   // Set when the memory is lent by another storage, which then does the ordering.
   std::shared_ptr<Storage> parent;
+  // The stream of the last write. It may have read the memory since, which is not recorded.
   Stream* writer;
+  // The other streams that have read it since. Each is already ordered after that write.
   std::vector<Stream*> readers;
-  // Background copies of CPU memory, which a write has to wait for.
-  std::vector<std::shared_future<void>> hostCopies;
+  // A write completes these first.
+  std::vector<std::weak_ptr<HostCopy>> hostCopies;
 
  private:
   void order(Stream* stream, bool writes);
 };
-
-constexpr int kMaxDimensions = 8;
 
 struct TensorView {
   std::shared_ptr<Storage> storage;

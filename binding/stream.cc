@@ -24,8 +24,8 @@ bool Event::doneSoon() const {
   return spinUntil([&] { return done(); });
 }
 
-Stream::Stream(Device& device, unsigned flags) : device(device) {
-  check(driver.cuStreamCreate(&handle, flags), "creating a stream");
+Stream::Stream(Device& device) : device(device) {
+  check(driver.cuStreamCreate(&handle, CU_STREAM_DEFAULT), "creating a stream");
 }
 
 Stream::~Stream() { driver.cuStreamDestroy(handle); }
@@ -39,6 +39,10 @@ void Stream::waitFor(Stream& other) {
   waitFor(other.marker_);
 }
 
-void Stream::synchronize() { check(driver.cuStreamSynchronize(handle), "waiting for the GPU"); }
+void Stream::synchronize() {
+  // Through an event, because only enqueued work waits for launches on the legacy default stream.
+  marker_.record(*this);
+  check(driver.cuEventSynchronize(marker_.handle), "waiting for the GPU");
+}
 
 }  // namespace nk

@@ -33,10 +33,12 @@ class Event {
   CUevent handle = nullptr;
 };
 
+// A blocking stream in CUDA's sense: it waits for the legacy default stream, which also waits for it. So a
+// kernel that ignores the stream it is given still runs in order, and a capture that meets one fails.
 class Stream {
  public:
   // The device's context must be current.
-  Stream(Device& device, unsigned flags);
+  explicit Stream(Device& device);
   ~Stream();
   Stream(const Stream&) = delete;
 

@@ -1,5 +1,6 @@
 #include "system.h"
 
+#include <cxxabi.h>
 #include <dlfcn.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -8,6 +9,7 @@
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
+#include <memory>
 #include <system_error>
 
 #include "failure.h"
@@ -17,6 +19,8 @@
 #endif
 
 namespace nk::system {
+
+const char* const kDriverLibrary = "libcuda.so.1";
 
 void* openLibrary(const std::string& path) {
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
@@ -44,9 +48,17 @@ void* openLibraryKeepingSignals(const std::string& path) {
 
 void* findSymbol(void* library, const std::string& name) { return dlsym(library, name.c_str()); }
 
+std::string demangle(const std::string& symbol) {
+  // Without the prefix, a kernel called `f` would come back as the type `float`.
+  if (!symbol.starts_with("_Z")) return symbol;
+  std::unique_ptr<char, decltype(&std::free)> text(
+      abi::__cxa_demangle(symbol.c_str(), nullptr, nullptr, nullptr), std::free);
+  return text ? std::string(text.get()) : symbol;
+}
+
 void* allocate(size_t bytes) {
   void* memory = nullptr;
-  if (posix_memalign(&memory, 64, bytes) != 0) return nullptr;
+  if (posix_memalign(&memory, kAlignment, bytes) != 0) return nullptr;
   preferHugePages(memory, bytes);
   return memory;
 }

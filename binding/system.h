@@ -1,4 +1,5 @@
-// Every operating-system call of the core.
+// Everything in the core addon that depends on the operating system or on the compiler's ABI. The other files
+// use only standard C++, Node-API and the CUDA driver.
 #pragma once
 
 #include <cstddef>
@@ -6,6 +7,8 @@
 #include <string>
 
 namespace nk::system {
+
+extern const char* const kDriverLibrary;
 
 // Libraries stay open until the process ends: CUDA holds pointers into them.
 // Throws LOAD_FAILED with the loader's own text.
@@ -15,8 +18,10 @@ void* openLibraryIfPresent(const std::string& name);
 // As openLibrary, and undoes any crash handler that the library installs: V8 needs its own.
 void* openLibraryKeepingSignals(const std::string& path);
 void* findSymbol(void* library, const std::string& name);
+// The C++ declaration that a symbol stands for, or the symbol itself if it is not a mangled name.
+std::string demangle(const std::string& symbol);
 
-// Null when there is not enough memory.
+// Aligned to kAlignment. Null when there is not enough memory.
 void* allocate(size_t bytes);
 void release(void* memory);
 // Makes the first touch of a large, fresh range cheaper.

@@ -1,5 +1,7 @@
 // Copies between the frame's contiguous tensor and host memory. lib/tensor/transfer.ts picks among them.
+#include <atomic>
 #include <cstring>
+#include <future>
 
 #include "addon.h"
 #include "bulk_copy.h"
@@ -17,16 +19,21 @@ namespace {
 constexpr size_t kSmallBytes = 64 << 10;
 constexpr size_t kMaxStagedUpload = 4 << 20;
 constexpr size_t kMailboxHeader = 16;
+// How long one slice of a read holds the event loop. Each further slice costs about 0.2 ms on an H100 host.
+constexpr std::chrono::milliseconds kSliceTime{3};
 
-// Host memory comes as a typed array, or as the address of a CPU tensor.
-char* hostData(Napi::Value value) {
+// The host's side of a copy of `count` elements: a typed array, or the address of a CPU tensor. JavaScript
+// can detach or resize an array whenever it runs, so the result is valid only until then.
+char* hostData(Napi::Value value, size_t count) {
+  if (value.IsNumber()) return reinterpret_cast<char*>(integerOf(value));
   void* data = nullptr;
-  if (value.IsBigInt()) {
-    bool lossless;
-    return reinterpret_cast<char*>(value.As<Napi::BigInt>().Uint64Value(&lossless));
+  size_t length = 0;
+  napi_get_typedarray_info(value.Env(), value, nullptr, &length, &data, nullptr, nullptr);
+  if (!data || length != count) {
+    throw Failure("INVALID_ARGUMENT",
+                  "The array's buffer was transferred or resized during the copy. Leave it alone until the "
+                  "copy has finished.");
   }
-  napi_get_typedarray_info(value.Env(), value, nullptr, nullptr, &data, nullptr, nullptr);
-  if (!data) throw Failure("INVALID_ARGUMENT", "The array's buffer has been detached.");
   return static_cast<char*>(data);
 }
 
@@ -38,6 +45,7 @@ TensorView transferTensor(Runtime& runtime) {
 
 void upload(const TensorView& tensor, const char* host) {
   Device& device = tensor.storage->device;
+  device.refuseInOtherCapture();
   size_t bytes = tensor.bytes();
   if (!device.isCuda() || bytes > kMaxStagedUpload) {
     if (device.isCuda()) device.stream().synchronize();
@@ -61,7 +69,7 @@ void upload(const TensorView& tensor, const char* host) {
 
 // A read that is on its way to a staging buffer.
 struct StagedRead {
-  explicit StagedRead(const TensorView& tensor) : bytes(tensor.bytes()) {
+  explicit StagedRead(const TensorView& tensor) : bytes(tensor.bytes()), count(tensor.numel()) {
     Device& device = tensor.storage->device;
     bool small = bytes <= kSmallBytes;
     buffer = device.staging.take(bytes + (small ? kMailboxHeader : 0));
@@ -79,13 +87,53 @@ struct StagedRead {
   }
 
   bool flaggedSoon() const {
-    return flag && spinUntil([&] { return __atomic_load_n(flag, __ATOMIC_ACQUIRE) != 0; });
+    return flag && spinUntil([&] { return std::atomic_ref(*flag).load(std::memory_order_acquire) != 0; });
   }
 
   std::shared_ptr<Staging::Buffer> buffer;
   uint32_t* flag = nullptr;
   char* data;
-  size_t bytes;
+  size_t bytes, count;
+};
+
+// A large read into an array that JavaScript can reach. Another thread could find the array's memory freed
+// under it, so the event loop's own thread copies it, a slice on each turn.
+class SlicedRead {
+ public:
+  SlicedRead(TensorView tensor, Napi::Object array)
+      : tensor_(std::move(tensor)), array_(Napi::Persistent(array)) {
+    if (tensor_.storage->device.isCuda()) return;
+    complete_ = std::make_shared<Storage::HostCopy>([this] { copy(Deadline::max()); });
+    tensor_.storage->addHostCopy(complete_);
+  }
+
+  // Says whether the read is complete.
+  bool advance() {
+    copy(std::chrono::steady_clock::now() + kSliceTime);
+    if (error_) std::rethrow_exception(error_);
+    return remaining() == 0;
+  }
+
+ private:
+  size_t remaining() const { return tensor_.bytes() - copied_; }
+
+  // Keeps any error for `advance`, since this may run inside an unrelated call that writes the tensor.
+  void copy(Deadline deadline) {
+    if (remaining() == 0 || error_) return;
+    try {
+      char* host = hostData(array_.Value(), tensor_.numel());
+      copied_ +=
+          bulkRead(tensor_.storage->device, tensor_.data() + copied_, remaining(), host + copied_, deadline);
+    } catch (...) {
+      error_ = std::current_exception();
+    }
+  }
+
+  TensorView tensor_;
+  Napi::ObjectReference array_;
+  std::shared_ptr<Storage::HostCopy> complete_;
+  size_t copied_ = 0;
+  std::exception_ptr error_;
 };
 
 // Runs `work` on the thread pool, keeping the tensor and a JavaScript value alive meanwhile.
@@ -93,7 +141,7 @@ class Background : public Napi::AsyncWorker {
  public:
   static Napi::Value start(const TensorView& tensor, Napi::Value kept, std::function<void()> work) {
     auto* worker = new Background(tensor.storage->device.runtime, tensor.storage, kept, std::move(work));
-    if (!tensor.storage->device.isCuda()) tensor.storage->addHostCopy(worker->result_);
+    if (!tensor.storage->device.isCuda()) tensor.storage->addHostCopy(worker->complete_);
     worker->Queue();
     return worker->deferred_.Promise();
   }
@@ -124,19 +172,23 @@ class Background : public Napi::AsyncWorker {
   Napi::Promise::Deferred deferred_;
   std::packaged_task<void()> task_;
   std::shared_future<void> result_;
+  std::shared_ptr<Storage::HostCopy> complete_ =
+      std::make_shared<Storage::HostCopy>([this] { result_.wait(); });
 };
 
 }  // namespace
 
 void defineTransfers(Exports& exports) {
-  exports.define(
-      "upload", [](Runtime& runtime, Arguments info) { upload(transferTensor(runtime), hostData(info[0])); });
+  exports.define("upload", [](Runtime& runtime, Arguments info) {
+    TensorView tensor = transferTensor(runtime);
+    upload(tensor, hostData(info[0], tensor.numel()));
+  });
 
   exports.define("readBlocking", [](Runtime& runtime, Arguments info) {
     TensorView tensor = transferTensor(runtime);
     Device& device = tensor.storage->device;
     if (device.isCuda()) device.stream().synchronize();
-    bulkRead(device, tensor.data(), tensor.bytes(), hostData(info[0]));
+    bulkRead(device, tensor.data(), tensor.bytes(), hostData(info[0], tensor.numel()));
   });
 
   exports.define("startStagedRead", [](Runtime& runtime, Arguments info) {
@@ -146,7 +198,7 @@ void defineTransfers(Exports& exports) {
     // The array is made while the GPU works.
     char* host;
     try {
-      host = hostData(info[0].As<Napi::Function>().Call({}));
+      host = hostData(info[0].As<Napi::Function>().Call({}), read.count);
     } catch (...) {
       read.buffer->holdFor(stream);
       throw;
@@ -157,7 +209,7 @@ void defineTransfers(Exports& exports) {
       std::memcpy(host, read.data, read.bytes);
       return Napi::Value();
     }
-    // From here on the event is what tells: unlike the flag, it also reports a fault.
+    // From here on the read waits for an event, because the flag cannot report a fault.
     read.buffer->holdFor(stream);
     return makeHandle(runtime, std::make_shared<StagedRead>(read));
   });
@@ -165,22 +217,35 @@ void defineTransfers(Exports& exports) {
   exports.define("finishStagedRead", [](Runtime&, Arguments info) {
     auto& read = fromHandle<StagedRead>(info[0]);
     if (!(info[2].ToBoolean() ? read.buffer->idle.doneSoon() : read.buffer->idle.done())) return false;
-    char* host = hostData(info[1]);
+    char* host = hostData(info[1], read.count);
     forEachChunk(read.bytes,
                  [&](size_t offset, size_t count) { std::memcpy(host + offset, read.data + offset, count); });
     return true;
   });
 
+  exports.define("watchStagedRead", [](Runtime& runtime, Arguments info) {
+    Event& arrival = fromHandle<StagedRead>(info[0]).buffer->idle;
+    return runtime.watcher.watch(runtime.env, shareFromHandle(info[0], arrival), info[1]);
+  });
+
+  exports.define("startSlicedRead", [](Runtime& runtime, Arguments info) {
+    return makeHandle(
+        runtime, std::make_shared<SlicedRead>(unorderedFrameTensor(runtime), info[0].As<Napi::Object>()));
+  });
+
+  exports.define("advanceSlicedRead",
+                 [](Runtime&, Arguments info) { return fromHandle<SlicedRead>(info[0]).advance(); });
+
   exports.define("readInBackground", [](Runtime& runtime, Arguments info) {
-    TensorView tensor = frameTensor(runtime);
+    TensorView tensor = unorderedFrameTensor(runtime);
     return Background::start(
         tensor, info[0],
         [&device = tensor.storage->device, source = tensor.data(), bytes = tensor.bytes(),
-         host = hostData(info[0])] { bulkRead(device, source, bytes, host); });
+         host = hostData(info[0], tensor.numel())] { bulkRead(device, source, bytes, host); });
   });
 
   exports.define("loadFile", [](Runtime& runtime, Arguments info) {
-    TensorView tensor = frameTensor(runtime);
+    TensorView tensor = unorderedFrameTensor(runtime);
     Producer read = [descriptor = integerOf(info[0]), position = integerOf(info[1])](
                         char* chunk, size_t offset, size_t count) {
       system::readFile(descriptor, position + offset, chunk, count);

@@ -13,7 +13,7 @@ foreach(library IN LISTS NK_CARRIED_LIBRARIES)
 endforeach()
 
 add_library(binding_headers INTERFACE)
-target_include_directories(binding_headers INTERFACE binding include)
+target_include_directories(binding_headers INTERFACE binding include "${CMAKE_BINARY_DIR}/generated")
 target_include_directories(binding_headers SYSTEM INTERFACE
   ${CMAKE_JS_INC} "${NK_CUDA_INCLUDE_DIR}" "${NK_TVM_FFI_INCLUDE_DIR}")
 # A worker that is being terminated can no longer be thrown at, which would otherwise abort the process.

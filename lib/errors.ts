@@ -1,43 +1,46 @@
 /** Stable identifiers of what went wrong. `docs/errors.md` describes each. */
-export type ErrorCode =
+export const ERROR_CODES = [
   // Calls and tensors
-  | "INVALID_ARGUMENT"
-  | "DTYPE_MISMATCH"
-  | "SHAPE_MISMATCH"
-  | "DEVICE_MISMATCH"
-  | "LAYOUT_MISMATCH"
-  | "DISPOSED"
-  | "OUT_OF_MEMORY"
-  | "NO_SIGNATURE"
-  | "KERNEL_FAILED"
-  | "CAPTURE_FAILED"
+  "INVALID_ARGUMENT",
+  "DTYPE_MISMATCH",
+  "SHAPE_MISMATCH",
+  "DEVICE_MISMATCH",
+  "LAYOUT_MISMATCH",
+  "DISPOSED",
+  "OUT_OF_MEMORY",
+  "NO_SIGNATURE",
+  "KERNEL_FAILED",
+  "CAPTURE_FAILED",
   // The machine
-  | "NO_DEVICE"
-  | "DRIVER_ERROR"
-  | "CONTEXT_LOST"
-  | "NO_PREBUILD"
-  | "LOAD_FAILED"
-  | "NO_TOOLCHAIN"
+  "NO_DEVICE",
+  "DRIVER_ERROR",
+  "CONTEXT_LOST",
+  "NO_PREBUILD",
+  "LOAD_FAILED",
+  "NO_TOOLCHAIN",
   // Files
-  | "INVALID_FILE"
-  | "IO_ERROR"
+  "INVALID_FILE",
+  "IO_ERROR",
   // Building
-  | "INVALID_PROJECT"
-  | "COMPILE_FAILED"
+  "INVALID_PROJECT",
+  "COMPILE_FAILED",
   // Language models
-  | "UNSUPPORTED_MODEL"
-  | "PROMPT_TOO_LONG"
+  "UNSUPPORTED_MODEL",
+  "PROMPT_TOO_LONG",
   // The Hub
-  | "NO_VARIANT"
-  | "NOT_FOUND"
-  | "NOT_CACHED"
-  | "UNTRUSTED"
-  | "ACCESS_DENIED"
-  | "NOT_APPROVED"
-  | "INTEGRITY"
-  | "HUB_UNAVAILABLE"
-  | "HUB_ERROR"
-  | "ABORTED";
+  "NO_VARIANT",
+  "NOT_FOUND",
+  "NOT_CACHED",
+  "UNTRUSTED",
+  "ACCESS_DENIED",
+  "NOT_APPROVED",
+  "INTEGRITY",
+  "HUB_UNAVAILABLE",
+  "HUB_ERROR",
+  "ABORTED",
+] as const;
+
+export type ErrorCode = (typeof ERROR_CODES)[number];
 
 /** The one error class of this package. Branch on `code`; the message is for people. */
 export class KernelError extends Error {

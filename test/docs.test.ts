@@ -1,6 +1,7 @@
 import { mkdirSync, readdirSync, readFileSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
+import { ERROR_CODES } from "../lib/errors.js";
 import { writeRandomModel } from "../scripts/bench/support/random-model.js";
 import { drawChart } from "../scripts/chart/draw.js";
 import { readFigures } from "../scripts/chart/figures.js";
@@ -93,7 +94,7 @@ test("each speed-up in the chart follows from the two figures beside it", () => 
 });
 
 test("every error code is documented", () => {
-  const codes = [...read("lib/errors.ts").matchAll(/\| "(\w+)"/g)].map(([, code]) => code);
+  const codes = [...ERROR_CODES];
   const documented = [...read("docs/errors.md").matchAll(/`([A-Z_]+)`/g)].map(([, code]) => code);
   expect(documented.sort()).toEqual(codes.sort());
 });

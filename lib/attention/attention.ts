@@ -2,6 +2,7 @@ import { checkOptions } from "../arguments.js";
 import { CPU, deviceProperties } from "../cuda/device.js";
 import { KernelError } from "../errors.js";
 import type { Op } from "../kernel/op.js";
+import { allocate, isSameView } from "../tensor/internals.js";
 import { Tensor } from "../tensor/tensor.js";
 import { blockSizeOf, checkTensor, flagOf } from "./checks.js";
 import { ATTENTION_OPTIONS, factorOf, isPortable, reachOf, type AttentionOptions } from "./options.js";
@@ -40,7 +41,7 @@ export function attentionOver(native: Op): RunAttention {
     const totalsShape = checkShapes(q, k, options);
     checkDevice(q);
     const { out: given, logSumExp, softCap = 0, scale = 1 / Math.sqrt(q.shape.at(-1)!) } = options;
-    if (given instanceof Tensor && (given.isSameView(k) || given.isSameView(v))) {
+    if (given instanceof Tensor && (isSameView(given, k) || isSameView(given, v))) {
       throw new KernelError(
         "INVALID_ARGUMENT",
         "out may be q, but not k or v, which are still being read while it is written. Pass another tensor.",
@@ -61,7 +62,7 @@ export function attentionOver(native: Op): RunAttention {
     const allocatesTotals = !(logSumExp instanceof Tensor) && flagOf("logSumExp", logSumExp);
 
     const { device } = q;
-    const out = given ?? Tensor.allocate(q.layout.packed());
+    const out = given ?? allocate(q.layout.packed());
     let totals = logSumExp instanceof Tensor ? logSumExp : undefined;
     try {
       if (allocatesTotals) totals = Tensor.empty(totalsShape, { device });

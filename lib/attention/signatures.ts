@@ -9,7 +9,7 @@ export const signatures: Signatures = {
   ops: {
     attention: {
       parameters: [
-        { name: "out", ...operand, role: "output", like: "q" },
+        { name: "out", ...operand, role: "output", like: "q", inPlace: "q" },
         { name: "logSumExp", type: "tensor", role: "output", dtype: "float32", optional: true },
         { name: "q", ...operand, dtype: ["float16", "bfloat16"] },
         { name: "k", ...operand, dtypeOf: "q" },

@@ -1,35 +1,18 @@
 import { invalidArgument } from "../arguments.js";
 import { KernelError } from "../errors.js";
-import { hooks, native } from "../native/binding.js";
+import { hooks, native, type DeviceFacts } from "../native/binding.js";
 import { choosePrebuild, tvmFfiRuntimePath, type Prebuild } from "../native/prebuilds.js";
+import { CPU } from "../native/shared-constants.js";
 import type { Version } from "../variants/host.js";
 
 /** `"cuda"` is `"cuda:0"`. */
 export type DeviceName = "cpu" | "cuda" | `cuda:${number}`;
 
-/** Internally a device is a GPU's ordinal, or this. */
-export const CPU = -1;
+export { CPU };
 
-// The numbers are those of CUdevice_attribute.
-const ATTRIBUTES = {
-  multiprocessors: 16,
-  maxThreadsPerBlock: 1,
-  maxThreadsPerMultiprocessor: 39,
-  /** With opting in. */
-  sharedMemoryPerBlock: 97,
-  sharedMemoryPerMultiprocessor: 81,
-  l2CacheBytes: 38,
-  memoryClockKHz: 36,
-  memoryBusBits: 37,
-};
-const CAPABILITY_MAJOR = 75;
-const CAPABILITY_MINOR = 76;
-
-export interface DeviceProperties extends Readonly<typeof ATTRIBUTES> {
+export interface DeviceProperties extends DeviceFacts {
   readonly device: DeviceName;
-  readonly name: string;
   readonly computeCapability: Version;
-  readonly totalMemory: number;
 }
 
 let driver: { version: number; deviceCount: number } | undefined;
@@ -41,25 +24,15 @@ export function driverVersion(): Version | undefined {
   return version ? [Math.floor(version / 1000), Math.floor((version % 1000) / 10)] : undefined;
 }
 
-function capabilityOf(ordinal: number): Version {
-  return [
-    native().deviceAttribute(ordinal, CAPABILITY_MAJOR),
-    native().deviceAttribute(ordinal, CAPABILITY_MINOR),
-  ];
-}
+const capabilityOf = (ordinal: number): Version => native().computeCapability(ordinal);
 
 const properties: DeviceProperties[] = [];
 
 export function deviceProperties(ordinal: number): DeviceProperties {
-  const attribute = (id: number) => native().deviceAttribute(ordinal, id);
   return (properties[ordinal] ??= Object.freeze({
     device: deviceName(ordinal),
-    name: native().deviceName(ordinal),
     computeCapability: capabilityOf(ordinal),
-    totalMemory: native().deviceMemory(ordinal),
-    ...(Object.fromEntries(
-      Object.entries(ATTRIBUTES).map(([name, id]) => [name, attribute(id)]),
-    ) as typeof ATTRIBUTES),
+    ...native().deviceFacts(ordinal),
   }));
 }
 

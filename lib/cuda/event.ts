@@ -3,7 +3,7 @@ import { KernelError } from "../errors.js";
 import { native, type Handle } from "../native/binding.js";
 import { deviceName, resolveGpu, type DeviceName } from "./device.js";
 import { Stream } from "./stream.js";
-import { poll } from "./wait.js";
+import { eventDone } from "./wait.js";
 
 /** A point in a stream, to wait for or to time. */
 export class Event implements Disposable {
@@ -34,7 +34,7 @@ export class Event implements Disposable {
   }
 
   synchronize(): Promise<void> {
-    return poll((spin) => native().eventDone(this.handle, spin));
+    return eventDone(this.handle);
   }
 
   /** The milliseconds from this event to a later one, once both are done. */

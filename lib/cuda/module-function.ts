@@ -1,6 +1,7 @@
 import { checkOptions, invalidArgument } from "../arguments.js";
 import { KernelError } from "../errors.js";
 import * as frame from "../native/frame.js";
+import { LAUNCH_FRAME } from "../native/shared-constants.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { deviceProperties } from "./device.js";
 import type { NativeFunction } from "./module-binding.js";
@@ -28,8 +29,6 @@ export interface LaunchOptions {
 export type LaunchArgument = Tensor | null | number | bigint | boolean | ArrayBufferView;
 
 const OPTIONS = ["grid", "block", "cluster", "sharedMemory", "cooperative", "strided"];
-/** Grid, block and cluster, then shared memory and the cooperative flag, as `binding/module.cc` reads them. */
-const SETTING_COUNT = 11;
 const MIN_CLUSTER_MAJOR = 9;
 
 type Extents = readonly [x: number, y: number, z: number];
@@ -111,7 +110,7 @@ export class ModuleFunction {
     const cooperative = flagOf("cooperative", options.cooperative);
     const strided = flagOf("strided", options.strided);
 
-    frame.begin(this.#device, SETTING_COUNT + values.length);
+    frame.begin(this.#device, LAUNCH_FRAME.arguments + values.length);
     putExtents(grid);
     putExtents(block);
     putExtents(cluster);

@@ -4,6 +4,7 @@ import { KernelError } from "../errors.js";
 import { wrongDevice } from "../kernel/values.js";
 import * as frame from "../native/frame.js";
 import { type DType, dtypeInfo } from "../tensor/dtype.js";
+import { isAligned, putTensor } from "../tensor/internals.js";
 import { Tensor } from "../tensor/tensor.js";
 import { bytesOf } from "./module-image.js";
 
@@ -108,13 +109,13 @@ function pointerWriter(pointee: string, label: string, device: number): Argument
           "or launch with `strided: true` if the kernel is told the strides.",
       );
     }
-    if (alignment > 1 && !value.isAligned(alignment)) {
+    if (alignment > 1 && !isAligned(value, alignment)) {
       throw new KernelError(
         "LAYOUT_MISMATCH",
         `${label} must start at a multiple of ${alignment} bytes. Pass \`.clone()\`.`,
       );
     }
-    value.put(writes);
+    putTensor(value, writes);
   };
 }
 

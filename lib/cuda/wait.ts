@@ -1,18 +1,42 @@
-/** Waiting for a GPU without blocking the event loop or tying up a thread. */
-import { setImmediate, setTimeout } from "node:timers/promises";
+/** Waiting for a GPU without blocking the event loop or keeping a core busy. */
+import { setImmediate } from "node:timers/promises";
 import { native, type Handle } from "../native/binding.js";
 import type { Stream } from "./stream.js";
 
-/** For this long, every turn of the event loop checks. After it a timer does, which may add a millisecond. */
-const EAGER_MS = 50;
+/**
+ * Being woken by another thread is 0.1 to 0.3 ms slower than checking on every turn of the event loop, which
+ * keeps a core busy. So a wait checks like that only where it is likely to end: for this long at its start, and
+ * for this long around the duration of the last long wait, since loops repeat the same work.
+ */
+const EAGER_MS = 0.6;
+const LONGEST_SLEEP_MS = 60_000;
+let lastLongWaitMs = 0;
 
-/** Resolves once `done` says so. Its first call is told that it may spin for a few microseconds. */
-export async function poll(done: (spin: boolean) => boolean): Promise<void> {
+/**
+ * Resolves once `done` says so. Its first call is told that it may spin for a few microseconds. `sleep` resolves
+ * when the work is done, or at the latest after the time that it is given.
+ */
+export async function poll(
+  done: (spin: boolean) => boolean,
+  sleep: (milliseconds: number) => Promise<void>,
+): Promise<void> {
   if (done(true)) return;
   const start = performance.now();
-  do await (performance.now() - start < EAGER_MS ? setImmediate() : setTimeout(1));
-  while (!done(false));
+  const wakeAt = lastLongWaitMs - EAGER_MS / 2;
+  let age = 0;
+  do {
+    if (age < EAGER_MS || (age >= wakeAt && age < wakeAt + EAGER_MS)) await setImmediate();
+    else await sleep(age < wakeAt ? wakeAt - age : LONGEST_SLEEP_MS);
+    age = performance.now() - start;
+  } while (!done(false));
+  if (age >= EAGER_MS) lastLongWaitMs = age;
 }
+
+export const eventDone = (event: Handle<"event">): Promise<void> =>
+  poll(
+    (spin) => native().eventDone(event, spin),
+    (milliseconds) => native().watchEvent(event, milliseconds),
+  );
 
 /** By device: the stream whose `run` is under way, with its index, which outlasts its disposal. */
 export const currentStreams: ({ stream: Stream; index: number } | undefined)[] = [];
@@ -24,7 +48,7 @@ export async function streamDone(device: number, stream: number): Promise<void> 
   const spare = (spareEvents[device] ??= []);
   const event = spare.pop() ?? native().createEvent(device, false);
   native().recordEvent(device, stream, event);
-  await poll((spin) => native().eventDone(event, spin));
+  await eventDone(event);
   spare.push(event);
 }
 

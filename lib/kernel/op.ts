@@ -1,9 +1,12 @@
 /** The one path of a call, for every kind of kernel: bind, check, allocate, launch. */
 import { resolveDevice } from "../cuda/device.js";
 import { KernelError } from "../errors.js";
+import { HashCache, mixHash } from "../hash-cache.js";
 import type { Callable } from "../native/binding.js";
 import * as frame from "../native/frame.js";
+import { allocate, isAligned } from "../tensor/internals.js";
 import { Tensor } from "../tensor/tensor.js";
+import { AliasRules } from "./aliasing.js";
 import { Binder } from "./binder.js";
 import type { NativeOp } from "./library.js";
 import { isSingleTensor, labelOf, planTensors, wrongLayout, type TensorPlan } from "./plan.js";
@@ -32,9 +35,16 @@ interface Plan extends TensorPlan {
   readonly call: Callable;
 }
 
-const MAX_PLANS = 16;
+/** For each op. A plan takes about a kilobyte. */
+const MAX_PLANS = 2048;
 
 const keyOf = (value: unknown) => (value instanceof Tensor ? value.layout : value);
+const hashOf = (value: unknown) =>
+  value instanceof Tensor
+    ? value.layout.hash
+    : typeof value === "number" || typeof value === "bigint"
+      ? Number(value)
+      : 0;
 
 function disposeAll(value: unknown): void {
   if (value instanceof Tensor) value.dispose();
@@ -43,7 +53,9 @@ function disposeAll(value: unknown): void {
 
 /** An op whose parameters are known. */
 class DeclaredOp {
-  readonly #plans: Plan[] = [];
+  readonly #plans = new HashCache<Plan>(MAX_PLANS);
+  #latestPlan: Plan | undefined;
+  readonly #aliasRules: AliasRules;
   readonly #writers: Writer[];
   // Parameter indices.
   readonly #keyed: number[];
@@ -65,10 +77,11 @@ class DeclaredOp {
       shape.flatMap((term) => String(term).split(/[*/]/)),
     );
     this.#writers = parameters.map((parameter) => writerFor(parameter, labelOf(name, parameter)));
+    this.#aliasRules = new AliasRules(name, parameters);
     this.#keyed = where((parameter) => isSingleTensor(parameter) || sizeNames.includes(parameter.name));
     this.#aligned = where((parameter) => parameter.align);
     this.#read = where((parameter) => isSingleTensor(parameter) && parameter.role === "input");
-    this.#written = where((parameter) => isSingleTensor(parameter) && parameter.role !== "input");
+    this.#written = where((parameter) => parameter.role !== "input");
     this.#outputs = where((parameter) => parameter.role === "output");
     this.#hasTensorLists = parameters.some(
       ({ type, list }) => type === undefined || (type === "tensor" && list),
@@ -85,12 +98,9 @@ class DeclaredOp {
       for (const index of this.#aligned) {
         if (this.#isMisaligned(values[index], index)) temporaries = copyInput(values, index, temporaries);
       }
-      if (allocations.length < this.#written.length) {
-        for (const index of this.#read) {
-          if (this.#isOverwritten(values[index], values)) temporaries = copyInput(values, index, temporaries);
-        }
-      }
-      for (const { index, layout } of allocations) values[index] = Tensor.allocate(layout);
+      if (allocations.length < this.#written.length)
+        temporaries = this.#aliasRules.separate(values, temporaries);
+      for (const { index, layout } of allocations) values[index] = allocate(layout);
 
       for (const { index, value } of defaults) {
         if (values[index] === this.parameters[index]!.default) values[index] = value;
@@ -114,11 +124,26 @@ class DeclaredOp {
   }
 
   #planFor(values: unknown[]): Plan {
+    const latest = this.#latestPlan;
+    return latest && this.#fits(latest, values) ? latest : (this.#latestPlan = this.#findPlan(values));
+  }
+
+  #fits({ key, device }: Plan, values: unknown[]): boolean {
     const keyed = this.#keyed;
-    search: for (const plan of this.#plans) {
-      for (let i = 0; i < keyed.length; i++) if (keyOf(values[keyed[i]!]) !== plan.key[i]) continue search;
-      if (!this.#hasTensorLists || plan.device === this.#deviceOf(values)) return plan;
-    }
+    for (let i = 0; i < keyed.length; i++) if (keyOf(values[keyed[i]!]) !== key[i]) return false;
+    return !this.#hasTensorLists || device === this.#deviceOf(values);
+  }
+
+  #findPlan(values: unknown[]): Plan {
+    let hash = 0;
+    for (const index of this.#keyed) hash = mixHash(hash, hashOf(values[index]));
+    for (const plan of this.#plans.bucket(hash)) if (this.#fits(plan, values)) return plan;
+    const plan = this.#makePlan(values);
+    this.#plans.add(hash, plan);
+    return plan;
+  }
+
+  #makePlan(values: unknown[]): Plan {
     const device = this.#deviceOf(values);
     // Spreading the object would take as long as planning.
     const { allocations, copies, defaults, skipped } = planTensors(
@@ -127,10 +152,8 @@ class DeclaredOp {
       values,
       device,
     );
-    const key = keyed.map((index) => keyOf(values[index]));
-    const plan = { allocations, copies, defaults, skipped, key, device, call: this.native.bind(device) };
-    if (this.#plans.unshift(plan) > MAX_PLANS) this.#plans.pop();
-    return plan;
+    const key = this.#keyed.map((index) => keyOf(values[index]));
+    return { allocations, copies, defaults, skipped, key, device, call: this.native.bind(device) };
   }
 
   #deviceOf(values: unknown[]): number {
@@ -143,19 +166,9 @@ class DeclaredOp {
   /** Whether an input needs a copy to be aligned. Throws for a tensor that is written. */
   #isMisaligned(value: unknown, index: number): boolean {
     const parameter = this.parameters[index]!;
-    if (!(value instanceof Tensor) || value.isAligned(parameter.align!)) return false;
+    if (!(value instanceof Tensor) || isAligned(value, parameter.align!)) return false;
     if (parameter.role !== "input") throw wrongLayout(this.name, parameter, value);
     return true;
-  }
-
-  /** Whether the call writes part of an input's memory. Passing the very same view means working in place. */
-  #isOverwritten(input: unknown, values: unknown[]): boolean {
-    if (!(input instanceof Tensor)) return false;
-    for (const index of this.#written) {
-      const target = values[index];
-      if (target instanceof Tensor && target.overlaps(input) && !target.isSameView(input)) return true;
-    }
-    return false;
   }
 }
 
@@ -179,11 +192,11 @@ export function mergeParameters(
     const refinement = signature?.parameters.find((other) => other.name === parameter.name);
     return { role: signature ? "input" : "inout", ...parameter, ...refinement };
   });
-  for (const { name: own, like, dtypeOf, type } of signature?.parameters ?? []) {
+  for (const { name: own, like, dtypeOf, inPlace, type } of signature?.parameters ?? []) {
     if (!declared && !type) throw malformed(`gives "${own}" no type`);
-    const missing = [own, like, dtypeOf].find(
-      (other) => other && !merged?.some((parameter) => parameter.name === other),
-    );
+    const missing = [own, like, dtypeOf, inPlace]
+      .flat()
+      .find((other) => other && !merged?.some((parameter) => parameter.name === other));
     if (missing) throw malformed(`names "${missing}", which is not one of its parameters`);
   }
   return merged;

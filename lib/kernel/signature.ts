@@ -1,6 +1,7 @@
 /** Signatures: what an op takes, and how its outputs follow from its inputs. `docs/kernels.md` has the format. */
 import { isPlainObject } from "../arguments.js";
 import { KernelError, type ErrorCode } from "../errors.js";
+import { ALIGNMENT } from "../native/shared-constants.js";
 import { DTYPES, type DType } from "../tensor/dtype.js";
 import { isShapePattern, type ShapePattern } from "./shape-pattern.js";
 
@@ -47,6 +48,11 @@ export interface Parameter {
   readonly layout?: (typeof LAYOUTS)[number];
   /** Bytes that the address, and every stride but the last, must be a multiple of. */
   readonly align?: number;
+  /**
+   * Of a tensor that is written: the inputs that it may be, for a kernel that works in place. Any other input that
+   * shares memory with it is copied before the call.
+   */
+  readonly inPlace?: string | readonly string[];
   /** For a kernel that cannot take this tensor with no elements: refuse the call, or make it do nothing. */
   readonly empty?: (typeof EMPTY_RULES)[number];
   /** The tensor is in host memory, wherever the call runs. */
@@ -92,7 +98,8 @@ const PARAMETER_RULES: Record<keyof Parameter, Rule> = {
   like: NAME,
   shape: ['a list of sizes such as 4, "n", "2*n" or one "...batch"', isShapePattern],
   layout: oneOf(LAYOUTS),
-  align: oneOf([1, 2, 4, 8, 16, 32, 64]),
+  align: oneOf(Array.from({ length: Math.log2(ALIGNMENT) + 1 }, (_, power) => 2 ** power)),
+  inPlace: ["a name or a list of them", (value) => [value].flat().every(NAME[1])],
   empty: oneOf(EMPTY_RULES),
   onCpu: FLAG,
 };

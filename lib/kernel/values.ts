@@ -4,6 +4,7 @@ import { deviceName, resolveDevice } from "../cuda/device.js";
 import { KernelError } from "../errors.js";
 import * as frame from "../native/frame.js";
 import { dtypeInfo } from "../tensor/dtype.js";
+import { putTensor } from "../tensor/internals.js";
 import { Tensor } from "../tensor/tensor.js";
 import type { Parameter } from "./signature.js";
 
@@ -37,7 +38,7 @@ function putUnplanned(value: unknown, device: number, label: string, writes = tr
       `${label} is not contiguous, which the kernel may assume. Pass \`.contiguous()\`.`,
     );
   }
-  value.put(writes);
+  putTensor(value, writes);
 }
 
 /** For an op with no declared parameters: the JavaScript type decides. Whole numbers go as integers. */
@@ -64,7 +65,7 @@ function itemWriter(parameter: Parameter, label: string): Writer {
     case "tensor": {
       const writes = parameter.role !== "input";
       if (parameter.list) return (value, device) => putUnplanned(value, device, label, writes);
-      return (value) => (value as Tensor).put(writes); // the plan has checked it
+      return (value) => putTensor(value as Tensor, writes); // the plan has checked it
     }
     case "int":
       return (value) => (isInt64(value) ? frame.putInt(value) : refuse("an integer", value));

@@ -1,7 +1,6 @@
 /** Launches the decode kernel, and passes on its tokens while it runs. */
 import { setImmediate, setTimeout } from "node:timers/promises";
-import { currentStreamDone } from "../cuda/wait.js";
-import { mappedTensor } from "../tensor/memory.js";
+import { Mailbox } from "../cuda/mailbox.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { canScreen, prepareCompactHead } from "./compact-head.js";
 import { MAX_RESULTS, viewOf, type DeviceMemory } from "./memory.js";
@@ -20,6 +19,8 @@ const PAUSED_FLAG = 1 << 30;
 const LAUNCH_BYTES = 250e9;
 /** This close to either end of a launch, waiting for a timer would show in the speed. */
 const EAGER_STEPS = 8;
+/** Even there, a slow step is awaited with timers until this long before it can end. Two timers may be late. */
+const TIMER_MARGIN_MS = 2.5;
 
 export interface Launch {
   /** Of the first token to be fed. */
@@ -42,13 +43,14 @@ interface Network {
 export class Decoder {
   /** The most steps in a launch. */
   readonly maxSteps: number;
-  readonly #mailbox: Int32Array;
-  readonly #mailboxTensor: Tensor;
+  readonly #mailbox: Mailbox;
   readonly #head: Tensor;
   readonly #embedding: Tensor;
   readonly #model: Network;
   readonly #predictor: Network | undefined;
   #lastResults = 0;
+  /** The quickest that a step of the model has been; zero before the first launch. */
+  #shortestStepMs = 0;
   /** Whether the last launch was the predictor's. */
   hasPredicted = false;
 
@@ -56,11 +58,10 @@ export class Decoder {
     private readonly ops: Ops,
     private readonly memory: DeviceMemory,
   ) {
-    const { layout, device } = memory.plan;
+    const { layout } = memory.plan;
     const { cache, weights, constants, hidden } = memory;
     const { predictor } = layout;
-    const { tensor, buffer } = mappedTensor([1 + MAX_RESULTS], "int32", device);
-    this.#mailboxTensor = memory.own(tensor);
+    this.#mailbox = memory.own(new Mailbox(1 + MAX_RESULTS, memory.stream));
     this.#head = memory.own(memory.matrix(layout.head));
     this.#embedding = memory.own(memory.matrix(layout.embedding));
     this.#model = { weights, constants, cache, hidden: predictor && hidden };
@@ -70,7 +71,6 @@ export class Decoder {
       cache: memory.own(viewOf(cache, predictor.layer.memory)),
       hidden,
     };
-    this.#mailbox = new Int32Array(buffer);
     this.maxSteps = Math.min(
       MAX_RESULTS,
       Math.ceil(LAUNCH_BYTES / (weights.layout.bytes + cache.layout.bytes)),
@@ -79,18 +79,22 @@ export class Decoder {
 
   /** Makes the running launch end with its current step, which then gives no token. */
   interrupt(): void {
-    Atomics.store(this.#mailbox, 0, ABORT);
+    this.#mailbox.request(ABORT, { replace: true });
   }
 
-  /** Feeds `token`, and then each token that comes out. Ends after `steps`, or soon after `wantsPause` says so. */
+  /**
+   * Feeds `token`, and then each token that comes out. Ends after `steps`, or soon after `wantsPause` says so or
+   * the program has other work for the GPU.
+   */
   async run(launch: Launch, token: number, steps: number, wantsPause: () => boolean): Promise<void> {
     const mailbox = this.#mailbox;
     let asked = 0;
     this.#enqueueModel(launch, [token], steps);
+    mailbox.yieldToOthers(PAUSE);
     this.#lastResults = await this.#receive(launch, [token], steps, (results) => {
-      if (results > asked && wantsPause()) Atomics.compareExchange(mailbox, 0, 0, PAUSE);
+      if (results > asked && wantsPause()) mailbox.request(PAUSE);
       asked = results;
-      return mailbox[0] === PAUSE || Math.min(results, steps - results) <= EAGER_STEPS;
+      return mailbox.read(0) === PAUSE || Math.min(results, steps - results) <= EAGER_STEPS;
     });
   }
 
@@ -118,7 +122,9 @@ export class Decoder {
 
   #enqueueModel(launch: Launch, tokens: readonly number[], steps: number): void {
     const screens = !launch.keepsLogits && canScreen(launch.sampling, this.memory.plan);
-    const screenedRows = screens ? prepareCompactHead(this.ops, this.memory, steps) : 0;
+    const screenedRows = screens
+      ? this.memory.stream.run(() => prepareCompactHead(this.ops, this.memory, steps))
+      : 0;
     this.#enqueue(this.#model, launch, tokens, steps, screenedRows, 0);
   }
 
@@ -130,13 +136,15 @@ export class Decoder {
     screenedRows: number,
     predictedVocabulary: number,
   ): void {
-    const { logits, seen, state, workspace, scratch, bounds, plan } = this.memory;
-    const written = [this.#mailboxTensor, logits, seen, state, workspace, cache, scratch, hidden];
+    const { logits, seen, state, workspace, scratch, bounds, plan, stream } = this.memory;
+    const written = [this.#mailbox.tensor, logits, seen, state, workspace, cache, scratch, hidden];
     const read = [weights, this.#head, bounds, this.#embedding, constants];
     const texts = [plan.layout.shapeJson, JSON.stringify(sampling), JSON.stringify(tokens)];
     this.hasPredicted = predictedVocabulary > 0;
-    this.#mailbox.fill(PENDING)[0] = 0;
-    this.ops.llm_decode(...written, ...read, ...texts, position, steps, screenedRows, predictedVocabulary);
+    this.#mailbox.reset(PENDING);
+    stream.run(() =>
+      this.ops.llm_decode(...written, ...read, ...texts, position, steps, screenedRows, predictedVocabulary),
+    );
   }
 
   /** `onCaughtUp` is called while the next result is awaited, and says whether it may well be the last. */
@@ -148,22 +156,33 @@ export class Decoder {
   ): Promise<number> {
     const mailbox = this.#mailbox;
     let failed = false;
-    const done = currentStreamDone(this.memory.weights.layout.device);
+    const done = this.memory.stream.synchronize();
     done.catch(() => (failed = true));
 
-    for (let results = 0; ;) {
-      const word = Atomics.load(mailbox, 1 + results);
+    const launchStart = performance.now();
+    for (let results = 0, stepStart = launchStart; ;) {
+      const word = mailbox.read(1 + results);
       if (word === PENDING) {
         if (failed) await done;
-        await (onCaughtUp(results) ? setImmediate() : setTimeout(1));
+        const isUrgent = onCaughtUp(results);
+        const isDue =
+          this.hasPredicted || performance.now() - stepStart > this.#shortestStepMs - TIMER_MARGIN_MS;
+        await (isUrgent && isDue ? setImmediate() : setTimeout(1));
         continue;
       }
+      stepStart = performance.now();
       results++;
       const paused = word >= PAUSED_FLAG;
       const result = paused ? word - PAUSED_FLAG : word;
       onResult(result);
       const isLast = tokens.length > 1 ? result !== tokens[results] : paused || results === steps;
-      if (isLast || result < 0 || sampling.stopTokens.includes(result)) return results;
+      if (!isLast && result >= 0 && !sampling.stopTokens.includes(result)) continue;
+      if (!this.hasPredicted) {
+        const stepMs =
+          (stepStart - launchStart) / Math.ceil(results / (tokens.length > 1 ? VERIFY_TOKENS : 1));
+        this.#shortestStepMs = Math.min(this.#shortestStepMs || Infinity, stepMs);
+      }
+      return results;
     }
   }
 }

@@ -1,6 +1,6 @@
 /** A model on token ids: which tokens its state has taken in, and how to get from there to a new prompt. */
 import type { RunAttention } from "../attention/attention.js";
-import { currentStreamDone } from "../cuda/wait.js";
+import type { Stream } from "../cuda/stream.js";
 import { KernelError } from "../errors.js";
 import { Decoder, NOT_FINITE, type Launch } from "./decoder.js";
 import { CHUNK_MULTIPLE, type DeviceMemory } from "./memory.js";
@@ -19,8 +19,9 @@ export interface Request {
   readonly signal: AbortSignal;
 }
 
-/** Calls must not overlap. */
+/** Calls must not overlap. All GPU work is enqueued inside `#stream.run`, which does not last across an await. */
 export class Engine {
+  readonly #stream: Stream;
   readonly #prefill: Prefill;
   readonly #decoder: Decoder;
   /** The tokens in the cache and the state. */
@@ -33,6 +34,7 @@ export class Engine {
     attend: RunAttention,
     readonly memory: DeviceMemory,
   ) {
+    this.#stream = memory.stream;
     this.#prefill = new Prefill(ops, attend, memory);
     this.#decoder = new Decoder(ops, memory);
   }
@@ -44,11 +46,11 @@ export class Engine {
   /** Takes in all of the prompt but its last token, which decoding starts with. Gives how many it already had. */
   async prepare({ prompt, stable, signal }: Request): Promise<number> {
     const end = prompt.length - 1;
-    const reused = this.#rewind(prompt.subarray(0, end));
+    const reused = this.#stream.run(() => this.#rewind(prompt.subarray(0, end)));
     const saveAt = Math.min(stable, end);
     if (this.#isRecurrent && saveAt >= reused && saveAt > this.#saved) {
       await this.#advance(prompt, saveAt, signal);
-      this.memory.savedState.copyFrom(this.memory.state);
+      this.#stream.run(() => this.memory.savedState.copyFrom(this.memory.state));
       this.#saved = saveAt;
     }
     await this.#advance(prompt, end, signal);
@@ -74,7 +76,7 @@ export class Engine {
     if (sampling.repetitionPenalty !== 1) {
       const seen = new Uint8Array(this.memory.seen.numel);
       for (const token of prompt) seen[token] = 1;
-      this.memory.seen.copyFrom(seen);
+      this.#stream.run(() => this.memory.seen.copyFrom(seen));
     }
     const history = this.#history;
     const { maxSteps } = this.#decoder;
@@ -103,8 +105,7 @@ export class Engine {
         const room = Math.min(maxSteps * VERIFY_TOKENS, end - history.length);
         draft = speculation && goesOn() ? await speculation.draft(room) : [];
         // A predictor that has just run has taken in the last result itself.
-        if (!this.#decoder.hasPredicted)
-          this.#prefill.follow([next], position, history.length - 1 - position);
+        if (!this.#decoder.hasPredicted) this.#follow([next], position, history.length - 1 - position);
       }
     } finally {
       signal.removeEventListener("abort", interrupt);
@@ -126,21 +127,25 @@ export class Engine {
     await this.prepare(request);
     await this.decode(request, 1, GREEDY, () => undefined, { keepsLogits: true });
     using logits = this.memory.logits.slice(0, 0, this.memory.plan.layout.shape.vocabulary);
-    return await logits.readInto(new Float32Array(logits.numel));
+    return await this.#stream.run(() => logits.readInto(new Float32Array(logits.numel)));
   }
 
-  // These two also give a predictor all of their results but the last.
+  #follow(results: readonly number[], position: number, first?: number): void {
+    this.#stream.run(() => this.#prefill.follow(results, position, first));
+  }
+
+  // `#run` and `#verify` also feed a prediction (MTP) head all of their results but the last.
 
   async #run(launch: Launch, token: number, steps: number, speculation?: Speculation): Promise<void> {
     await this.#decoder.run(launch, token, steps, () => speculation?.wantsPause() ?? false);
-    this.#prefill.follow(this.#history.slice(launch.position + 1), launch.position);
+    this.#follow(this.#history.slice(launch.position + 1), launch.position);
   }
 
   async #verify(launch: Launch, token: number, draft: readonly number[]): Promise<number> {
     const results = this.#decoder.verify(launch, token, draft);
     try {
-      // Those that stand will be the guesses, so there is no need to wait for them.
-      this.#prefill.follow(draft, launch.position);
+      // Accepted tokens always equal the draft, so the MTP head can take in the draft before verification ends.
+      this.#follow(draft, launch.position);
     } finally {
       await results;
     }
@@ -175,13 +180,14 @@ export class Engine {
       signal.throwIfAborted();
       const chunk = prompt.subarray(history.length, Math.min(end, history.length + length));
       try {
-        this.#prefill.run(prompt.subarray(history.length, history.length + chunk.length + 1), history.length);
+        const withNext = prompt.subarray(history.length, history.length + chunk.length + 1);
+        this.#stream.run(() => this.#prefill.run(withNext, history.length));
       } catch (error) {
         this.reset(); // some layers have taken the chunk in
         throw error;
       }
       history.push(...chunk);
-      const done = currentStreamDone(this.memory.weights.layout.device);
+      const done = this.#stream.synchronize();
       // Whatever waits on the device next reports a failure.
       done.catch(() => undefined);
       await previous;

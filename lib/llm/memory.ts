@@ -1,5 +1,6 @@
 /** Everything that a model keeps on its GPU. */
 import { deviceProperties, resolveGpu, type DeviceName } from "../cuda/device.js";
+import { Stream } from "../cuda/stream.js";
 import { KernelError } from "../errors.js";
 import type { DType } from "../tensor/dtype.js";
 import { countElements, type Shape } from "../tensor/layout.js";
@@ -125,7 +126,9 @@ export function carve(bytes: Tensor, offset: number, dtype: DType, shape: Shape)
 }
 
 export class DeviceMemory {
-  readonly #owned: Tensor[] = [];
+  readonly #owned: Disposable[] = [];
+  /** The loaded model runs on its own stream, so that the program's other work does not queue behind it. */
+  readonly stream: Stream;
   readonly weights: Tensor;
   readonly constants: Tensor;
   /** Of the DeltaNet layers, and a copy from an earlier position. */
@@ -152,6 +155,7 @@ export class DeviceMemory {
     readonly dtype: DType,
   ) {
     const { layout, device } = plan;
+    this.stream = this.own(new Stream({ device }));
     const allocate = (length: number, dtype: DType) => this.own(Tensor.empty([length], { dtype, device }));
     const { weights, cache, floats, seen } = buffersOf(layout);
     try {
@@ -172,10 +176,10 @@ export class DeviceMemory {
     }
   }
 
-  /** Makes a tensor last as long as the model, whatever scope it was made in. */
-  own(tensor: Tensor): Tensor {
-    this.#owned.push(keep(tensor));
-    return tensor;
+  /** Makes something last as long as the model: a tensor too, whatever scope it was made in. */
+  own<Owned extends Disposable>(owned: Owned): Owned {
+    this.#owned.push(owned instanceof Tensor ? keep(owned) : owned);
+    return owned;
   }
 
   lend(bytes: number): void {
@@ -188,6 +192,6 @@ export class DeviceMemory {
   }
 
   dispose(): void {
-    for (const tensor of this.#owned) tensor.dispose();
+    for (const owned of this.#owned) owned[Symbol.dispose]();
   }
 }

@@ -1,5 +1,4 @@
 import type { DeviceName } from "../cuda/device.js";
-import { currentStreamDone } from "../cuda/wait.js";
 import { KernelError } from "../errors.js";
 import type { DType } from "../tensor/dtype.js";
 import type { Message } from "./chat-input.js";
@@ -87,7 +86,7 @@ export class Model implements Disposable {
     if (this.#running.size === 0) return memory.dispose();
     for (const call of this.#running) call.abort(disposedError());
     const free = () => memory.dispose();
-    this.#queue.then(() => currentStreamDone(memory.weights.layout.device)).then(free, free);
+    this.#queue.then(() => memory.stream.synchronize()).then(free, free);
   }
 
   [Symbol.dispose](): void {

@@ -11,7 +11,7 @@ export interface Handle<Kind extends string = string> {
 export type Callable = () => unknown;
 
 /** A typed array, or the address of a CPU tensor. */
-type HostMemory = ArrayBufferView | bigint;
+type HostMemory = ArrayBufferView | number;
 
 export interface MemoryStats {
   /** Held by tensors and graphs, including those that are garbage but not yet collected. */
@@ -22,6 +22,23 @@ export interface MemoryStats {
   readonly cachedBytes: number;
 }
 
+/** What the driver says about a GPU. */
+export interface DeviceFacts {
+  readonly name: string;
+  readonly totalMemory: number;
+  /** Whether the GPU uses the system's memory, as on Jetson and DGX Spark. */
+  readonly integrated: boolean;
+  readonly multiprocessors: number;
+  readonly maxThreadsPerBlock: number;
+  readonly maxThreadsPerMultiprocessor: number;
+  /** The most that a kernel can opt in to. */
+  readonly sharedMemoryPerBlock: number;
+  readonly sharedMemoryPerMultiprocessor: number;
+  readonly l2CacheBytes: number;
+  readonly memoryClockKHz: number;
+  readonly memoryBusBits: number;
+}
+
 /** The core addon. A `device` is a GPU's ordinal, or -1 for the CPU; a `stream` is an index, 0 the default. */
 export interface Binding {
   setHooks(hooks: Hooks & { error(code: ErrorCode, message: string): Error; frame: ArrayBuffer }): void;
@@ -29,9 +46,8 @@ export interface Binding {
 
   // binding/cuda_exports.cc
   openDriver(): { version: number; deviceCount: number };
-  deviceName(device: number): string;
-  deviceMemory(device: number): number;
-  deviceAttribute(device: number, attribute: number): number;
+  computeCapability(device: number): [major: number, minor: number];
+  deviceFacts(device: number): DeviceFacts;
   createStream(device: number): number;
   setStream(device: number, stream: number): void;
   streamHandle(device: number, stream: number): bigint;
@@ -39,20 +55,29 @@ export interface Binding {
   createEvent(device: number, timing: boolean): Handle<"event">;
   recordEvent(device: number, stream: number, event: Handle<"event">): void;
   eventDone(event: Handle<"event">, spin: boolean): boolean;
+  /** Resolves once `eventDone` would give true or throw, or after `milliseconds`. */
+  watchEvent(event: Handle<"event">, milliseconds: number): Promise<void>;
   elapsedTime(start: Handle<"event">, end: Handle<"event">): number;
   beginCapture(device: number): void;
   endCapture(device: number): Handle<"graph">;
   abandonCapture(device: number): void;
+  isCapturing(): boolean;
   replay(graph: Handle<"graph">): void;
+
+  // binding/mailbox.cc
+  createMailbox(slot: number, device: number, words: number): Handle<"mailbox">;
+  resetMailbox(mailbox: Handle<"mailbox">, value: number): void;
+  readMailbox(mailbox: Handle<"mailbox">, index: number): number;
+  sendRequest(mailbox: Handle<"mailbox">, request: number, replace: boolean): void;
+  yieldToOthers(mailbox: Handle<"mailbox">, request: number): void;
 
   // binding/memory_exports.cc
   track(owner: object): number;
   allocate(slot: number, device: number, bytes: number): void;
-  allocateMapped(slot: number, device: number, bytes: number): ArrayBuffer;
-  /** Gives the address modulo 64. */
+  /** Gives the address. */
   adopt(slot: number): number;
   release(slot: number): void;
-  address(slot: number): bigint;
+  address(slot: number): number;
   /** Of the frame's tensor. */
   claim(): void;
   sweep(): void;
@@ -68,7 +93,13 @@ export interface Binding {
   /** Gives nothing if the read is already complete. */
   startStagedRead(target: () => ArrayBufferView): Handle<"read"> | undefined;
   finishStagedRead(read: Handle<"read">, target: ArrayBufferView, spin: boolean): boolean;
-  /** These two ignore streams. */
+  /** As `watchEvent`, for `finishStagedRead`. */
+  watchStagedRead(read: Handle<"read">, milliseconds: number): Promise<void>;
+  // The rest ignore streams, so the caller first waits for the work on a GPU tensor.
+  startSlicedRead(target: ArrayBufferView): Handle<"sliced read">;
+  /** Copies the next slice, and says whether the read is complete. */
+  advanceSlicedRead(read: Handle<"sliced read">): boolean;
+  /** Other threads write `target`, so no one else may hold it: they could detach its buffer. */
   readInBackground(target: ArrayBufferView): Promise<void>;
   loadFile(descriptor: number, position: number): Promise<void>;
 

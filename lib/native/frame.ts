@@ -7,17 +7,7 @@
 import { KernelError } from "../errors.js";
 import type { Layout } from "../tensor/layout.js";
 import { frameBuffer } from "./binding.js";
-
-const NONE = 0;
-const INT = 1;
-const FLOAT = 2;
-const BOOL = 3;
-const STRING = 4;
-const LIST = 5;
-const TENSOR = 6;
-const DTYPE = 7;
-const DEVICE = 8;
-const BIG_INT = 9;
+import { FRAME_TAGS as TAGS } from "./shared-constants.js";
 
 const numbers = new Float64Array(frameBuffer);
 const bigInts = new BigInt64Array(frameBuffer);
@@ -49,32 +39,32 @@ export function begin(device: number, argumentCount: number): void {
 }
 
 export function putNone(): void {
-  numbers[extend(1)] = NONE;
+  numbers[extend(1)] = TAGS.none;
 }
 
 export function putInt(value: number | bigint): void {
-  if (typeof value === "number") return put(INT, value);
-  put(BIG_INT, 0);
+  if (typeof value === "number") return put(TAGS.int, value);
+  put(TAGS.bigInt, 0);
   bigInts[length - 1] = value;
 }
 
-export const putFloat = (value: number): void => put(FLOAT, value);
-export const putBool = (value: boolean): void => put(BOOL, +value);
-export const putDType = (key: number): void => put(DTYPE, key);
-export const putDevice = (ordinal: number): void => put(DEVICE, ordinal);
+export const putFloat = (value: number): void => put(TAGS.float, value);
+export const putBool = (value: boolean): void => put(TAGS.bool, +value);
+export const putDType = (key: number): void => put(TAGS.dtype, key);
+export const putDevice = (ordinal: number): void => put(TAGS.device, ordinal);
 /** The items follow. */
-export const putList = (count: number): void => put(LIST, count);
+export const putList = (count: number): void => put(TAGS.list, count);
 
 export function putString(value: string): void {
   const size = Buffer.byteLength(value);
-  put(STRING, size);
+  put(TAGS.string, size);
   bytes.write(value, extend(Math.ceil(size / 8)) * 8);
 }
 
 /** `writes` says whether the call may change the tensor, which decides how streams are ordered. */
 export function putTensor(slot: number, writes: boolean, byteOffset: number, { encoded }: Layout): void {
   const at = extend(4 + encoded.length);
-  numbers[at] = TENSOR;
+  numbers[at] = TAGS.tensor;
   numbers[at + 1] = slot;
   numbers[at + 2] = +writes;
   numbers[at + 3] = byteOffset;

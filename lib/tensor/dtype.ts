@@ -1,5 +1,6 @@
 import { invalidArgument } from "../arguments.js";
 import { KernelError } from "../errors.js";
+import { DLPACK_CODES, DTYPE_BITS_SHIFT } from "../native/shared-constants.js";
 
 export type TypedArray =
   | Float64Array
@@ -15,28 +16,28 @@ export type TypedArray =
 
 // DLPack's type code, bytes, the array that holds the values, and the name in safetensors files.
 const TABLE = {
-  float64: [2, 8, Float64Array, "F64"],
-  float32: [2, 4, Float32Array, "F32"],
-  float16: [2, 2, Float32Array, "F16"],
-  bfloat16: [4, 2, Float32Array, "BF16"],
-  float8_e4m3fn: [10, 1, Float32Array, "F8_E4M3"],
-  float8_e5m2: [12, 1, Float32Array, "F8_E5M2"],
-  int8: [0, 1, Int8Array, "I8"],
-  int16: [0, 2, Int16Array, "I16"],
-  int32: [0, 4, Int32Array, "I32"],
-  int64: [0, 8, BigInt64Array, "I64"],
-  uint8: [1, 1, Uint8Array, "U8"],
-  uint16: [1, 2, Uint16Array, "U16"],
-  uint32: [1, 4, Uint32Array, "U32"],
-  uint64: [1, 8, BigUint64Array, "U64"],
-  bool: [6, 1, Uint8Array, "BOOL"],
+  float64: ["kDLFloat", 8, Float64Array, "F64"],
+  float32: ["kDLFloat", 4, Float32Array, "F32"],
+  float16: ["kDLFloat", 2, Float32Array, "F16"],
+  bfloat16: ["kDLBfloat", 2, Float32Array, "BF16"],
+  float8_e4m3fn: ["kDLFloat8_e4m3fn", 1, Float32Array, "F8_E4M3"],
+  float8_e5m2: ["kDLFloat8_e5m2", 1, Float32Array, "F8_E5M2"],
+  int8: ["kDLInt", 1, Int8Array, "I8"],
+  int16: ["kDLInt", 2, Int16Array, "I16"],
+  int32: ["kDLInt", 4, Int32Array, "I32"],
+  int64: ["kDLInt", 8, BigInt64Array, "I64"],
+  uint8: ["kDLUInt", 1, Uint8Array, "U8"],
+  uint16: ["kDLUInt", 2, Uint16Array, "U16"],
+  uint32: ["kDLUInt", 4, Uint32Array, "U32"],
+  uint64: ["kDLUInt", 8, BigUint64Array, "U64"],
+  bool: ["kDLBool", 1, Uint8Array, "BOOL"],
 } as const;
 
 export type DType = keyof typeof TABLE;
 
 export interface DTypeInfo {
   readonly name: DType;
-  /** DLPack's code and bit count, as `binding/call.h` packs them. */
+  /** DLPack's code and bit count in one number, which is how the addon takes a dtype. */
   readonly key: number;
   readonly bytes: number;
   readonly isFloat: boolean;
@@ -51,10 +52,11 @@ export interface DTypeInfo {
 }
 
 export const DTYPES: ReadonlyMap<DType, DTypeInfo> = new Map(
-  Object.entries(TABLE).map(([key, [code, bytes, Array, safetensorsName]]) => {
-    const name = key as DType;
+  Object.entries(TABLE).map(([entry, [code, bytes, Array, safetensorsName]]) => {
+    const name = entry as DType;
     const isFloat = name.includes("float");
-    return [name, { name, key: code | ((bytes * 8) << 8), bytes, isFloat, Array, safetensorsName }];
+    const key = DLPACK_CODES[code] | ((bytes * 8) << DTYPE_BITS_SHIFT);
+    return [name, { name, key, bytes, isFloat, Array, safetensorsName }];
   }),
 );
 
@@ -75,7 +77,7 @@ export function dtypeOfKey(key: number): DTypeInfo {
   if (info) return info;
   throw new KernelError(
     "DTYPE_MISMATCH",
-    `DLPack type code ${key & 0xff} with ${key >> 8} bits is not a supported dtype.`,
+    `DLPack type code ${key % (1 << DTYPE_BITS_SHIFT)} with ${key >> DTYPE_BITS_SHIFT} bits is not a supported dtype.`,
   );
 }
 

@@ -1,8 +1,10 @@
 import { KernelError } from "../errors.js";
 import { native } from "../native/binding.js";
 import { arrayDType } from "./dtype.js";
+import { beginFrame, view } from "./internals.js";
 import { Layout } from "./layout.js";
 import type { Tensor } from "./tensor.js";
+import { copyOf } from "./transfer.js";
 
 /** How much is shown of each dimension, from the last one outwards. */
 const SHOWN = [8, 6, 3];
@@ -11,9 +13,9 @@ const SHOWN_OF_OUTER = 2;
 /** The leading corner of the tensor, as text. */
 function readCorner(tensor: Tensor, corner: Layout): string[] {
   const values = new corner.dtype.Array(corner.numel);
-  using view = tensor.view(corner);
-  using packed = view.copy(arrayDType(corner.dtype));
-  packed.beginFrame(false);
+  using shown = view(tensor, corner);
+  using packed = copyOf(shown, arrayDType(corner.dtype));
+  beginFrame(packed, false);
   native().readBlocking(values);
   return Array.from<number | bigint, string>(values, (value) => {
     if (tensor.dtype === "bool") return String(value !== 0);

@@ -1,16 +1,21 @@
 import { invalidArgument } from "../arguments.js";
 import { KernelError } from "../errors.js";
+import { HashCache, mixHash } from "../hash-cache.js";
+import { MAX_DIMENSIONS } from "../native/shared-constants.js";
 import type { DTypeInfo } from "./dtype.js";
 
 export type Shape = readonly number[];
 
-export const MAX_DIMENSIONS = 8;
+export { MAX_DIMENSIONS };
 const MAX_INTERNED = 4096;
 
 export const formatShape = (shape: readonly (number | string)[]): string => `[${shape.join(", ")}]`;
 
-export const sameShape = (a: Shape, b: Shape): boolean =>
-  a.length === b.length && a.every((size, i) => size === b[i]);
+export function sameShape(a: Shape, b: Shape): boolean {
+  if (a.length !== b.length) return false;
+  for (let i = 0; i < a.length; i++) if (a[i] !== b[i]) return false;
+  return true;
+}
 
 export const countElements = (shape: Shape): number => shape.reduce((count, size) => count * size, 1);
 
@@ -36,22 +41,22 @@ function contiguousStrides(shape: Shape): number[] {
  * has checked one recognises it again with `===`.
  */
 export class Layout {
-  static readonly #interned = new Map<string, Layout>();
-  static #latest: Layout | undefined;
+  static readonly #interned = new HashCache<Layout>(MAX_INTERNED);
 
   /** Contiguous unless `strides` are given. `device` is an ordinal. */
-  static of(device: number, dtype: DTypeInfo, shape: Shape, strides?: Shape): Layout {
-    const latest = this.#latest;
-    if (!strides && latest?.dtype === dtype && latest.device === device && sameShape(latest.shape, shape)) {
-      return latest;
+  static of(
+    device: number,
+    dtype: DTypeInfo,
+    shape: Shape,
+    strides: Shape = contiguousStrides(shape),
+  ): Layout {
+    let hash = mixHash(dtype.key, device << 16);
+    for (let i = 0; i < shape.length; i++) hash = mixHash(mixHash(hash, shape[i]!), strides[i]!);
+    for (const layout of this.#interned.bucket(hash)) {
+      if (layout.#matches(device, dtype, shape, strides)) return layout;
     }
-    const key = `${device} ${dtype.key} ${shape.join()} ${(strides ?? contiguousStrides(shape)).join()}`;
-    let layout = this.#interned.get(key);
-    if (!layout) {
-      if (this.#interned.size >= MAX_INTERNED) this.#interned.clear();
-      this.#interned.set(key, (layout = new Layout(device, dtype, shape, strides)));
-    }
-    if (!strides) this.#latest = layout;
+    const layout = new Layout(device, dtype, shape, strides, hash);
+    this.#interned.add(hash, layout);
     return layout;
   }
 
@@ -63,17 +68,18 @@ export class Layout {
   readonly isContiguous: boolean;
   /** The bytes touched, relative to the first element; `end` is exclusive. */
   readonly span: { readonly start: number; readonly end: number };
-  /** As the frame carries it. */
+  /** As the frame carries it: the dtype's key, the number of dimensions, the shape and the strides. */
   readonly encoded: readonly number[];
 
   private constructor(
     readonly device: number,
     readonly dtype: DTypeInfo,
     shape: Shape,
-    strides: Shape | undefined,
+    steps: Shape,
+    /** Equal for equal layouts. */
+    readonly hash: number,
   ) {
     const packed = contiguousStrides(shape);
-    const steps = strides ?? packed;
     this.shape = Object.freeze([...shape]);
     this.strides = Object.freeze([...steps]);
     this.numel = countElements(shape);
@@ -91,6 +97,17 @@ export class Layout {
     this.isContiguous = this.numel === 0 || isPacked;
     this.span = { start, end };
     this.encoded = [dtype.key, shape.length].concat(shape, steps);
+  }
+
+  #matches(device: number, dtype: DTypeInfo, shape: Shape, strides: Shape): boolean {
+    // V8 reads `encoded` faster than the frozen arrays.
+    const { encoded } = this;
+    const rank = shape.length;
+    if (this.device !== device || this.dtype !== dtype || encoded[1] !== rank) return false;
+    for (let i = 0; i < rank; i++) {
+      if (encoded[2 + i] !== shape[i] || encoded[2 + rank + i] !== strides[i]) return false;
+    }
+    return true;
   }
 
   /** The contiguous layout of this shape. */

@@ -8,6 +8,11 @@ export type NestedArray = Scalar | TypedArray | readonly NestedArray[];
 
 const isRow = (value: unknown): value is ArrayLike<unknown> => Array.isArray(value) || !!dtypeOfArray(value);
 
+const FLOAT32 = dtypeInfo("float32");
+
+const defaultDType = (value: unknown): DTypeInfo =>
+  typeof value === "bigint" ? dtypeInfo("int64") : typeof value === "boolean" ? dtypeInfo("bool") : FLOAT32;
+
 /** Gives a function that converts one value for the array, refusing what an integer dtype cannot hold. */
 function converter(dtype: DTypeInfo): (value: Scalar) => number | bigint {
   if (dtype.isFloat) return Number;
@@ -27,6 +32,12 @@ function converter(dtype: DTypeInfo): (value: Scalar) => number | bigint {
   };
 }
 
+const mixed = (dtype: DTypeInfo, value: Scalar) =>
+  new KernelError(
+    "INVALID_ARGUMENT",
+    `The data mixes types: its first value makes it ${dtype.name}, which cannot hold ${value}. Give a \`dtype\`.`,
+  );
+
 /** Nested arrays as one typed array. Its element type differs from `dtype` only where no typed array has that. */
 export function flatten(
   data: unknown,
@@ -40,14 +51,13 @@ export function flatten(
     rowType = dtypeOfArray(first);
   }
   assertShape(shape);
-  const natural = typeof first === "bigint" ? "int64" : typeof first === "boolean" ? "bool" : "float32";
-  const dtype = wanted ?? rowType ?? dtypeInfo(natural);
+  const dtype = wanted ?? rowType ?? defaultDType(first);
   // Through float64, so that a small float is rounded once.
   const array = new (dtype.isFloat && dtype.bytes < 4 ? Float64Array : dtype.Array)(countElements(shape));
   const convert = converter(dtype);
 
   let filled = 0;
-  const visit = (value: unknown, depth: number): void => {
+  const visit = (value: unknown, depth: number, own?: DTypeInfo): void => {
     const length = isRow(value) ? value.length : undefined;
     if (length !== shape[depth]) {
       throw new KernelError(
@@ -57,9 +67,14 @@ export function flatten(
       );
     }
     if (isRow(value)) {
-      for (let i = 0; i < value.length; i++) visit(value[i], depth + 1);
+      const itemType = dtypeOfArray(value);
+      for (let i = 0; i < value.length; i++) visit(value[i], depth + 1, itemType);
     } else if (typeof value === "number" || typeof value === "bigint" || typeof value === "boolean") {
-      array[filled++] = convert(value);
+      array[filled] = convert(value);
+      // A dtype that only the first value asked for must not change a value of another kind.
+      const isForeign = !wanted && (own ?? defaultDType(value)) !== dtype;
+      if (isForeign && array[filled] != value && !Object.is(array[filled], value)) throw mixed(dtype, value);
+      filled++;
     } else {
       throw invalidArgument(
         "Tensor data",

@@ -5,6 +5,7 @@ import { resolveDevice, type DeviceName } from "../cuda/device.js";
 import { KernelError, messageOf } from "../errors.js";
 import { DTYPES, type DTypeInfo } from "./dtype.js";
 import { countElements, formatShape, Layout, MAX_DIMENSIONS, type Shape } from "./layout.js";
+import { allocate, view } from "./internals.js";
 import { keep } from "./scope.js";
 import { Tensor } from "./tensor.js";
 import { loadFromFile } from "./transfer.js";
@@ -114,7 +115,7 @@ export async function loadSafetensors(
     const work = async () => {
       for (let next; (next = queue.pop());) {
         const [name, { dtype, shape, position }] = next;
-        const tensor = Tensor.allocate(Layout.of(device, dtype, shape));
+        const tensor = allocate(Layout.of(device, dtype, shape));
         tensors.push([name, tensor]);
         await loadFromFile(tensor, fd, position);
       }
@@ -200,8 +201,7 @@ export async function saveSafetensors(
   const views: [string, Tensor][] = [];
   try {
     // Views of our own, so that the caller may dispose of the tensors at once.
-    for (const [name, tensor] of Object.entries(tensors))
-      views.push([name, keep(tensor.view(tensor.layout))]);
+    for (const [name, tensor] of Object.entries(tensors)) views.push([name, keep(view(tensor))]);
     // Widest first, which keeps every tensor aligned in the file.
     views.sort(([, a], [, b]) => b.layout.dtype.bytes - a.layout.dtype.bytes);
     const file = await open(temporary, "wx");

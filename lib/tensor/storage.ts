@@ -17,8 +17,9 @@ let watching = false;
 export class Storage {
   readonly slot = native().track(this);
   references = 0;
-  /** The address modulo 64. Only memory from another addon has any. */
-  misalignment = 0;
+  /** Whether native code handed the memory over. Then it may be another storage's too, and may be misaligned. */
+  isAdopted = false;
+  #address: number | undefined;
 
   /** One with an empty slot. */
   static take(): Storage {
@@ -30,10 +31,21 @@ export class Storage {
     watching = true;
   }
 
+  get address(): number {
+    return (this.#address ??= native().address(this.slot));
+  }
+
+  /** Takes the memory of the tensor that native code is returning. */
+  adopt(): void {
+    this.#address = native().adopt(this.slot);
+    this.isAdopted = true;
+  }
+
   release(): void {
     if (--this.references > 0) return;
     native().release(this.slot);
-    this.misalignment = 0;
+    this.isAdopted = false;
+    this.#address = undefined;
     if (spare.length < MAX_SPARE) spare.push(this);
   }
 }

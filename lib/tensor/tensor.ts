@@ -6,11 +6,13 @@ import { hooks, native, type Handle } from "../native/binding.js";
 import * as frame from "../native/frame.js";
 import { dtypeInfo, dtypeOfArray, dtypeOfKey, type DType, type DTypeInfo, type TypedArray } from "./dtype.js";
 import { formatTensor } from "./format.js";
+import { allocate, beginFrame, build, view } from "./internals.js";
 import { assertShape, countElements, formatShape, Layout, sameShape, type Shape } from "./layout.js";
 import { flatten, type NestedArray } from "./nested.js";
+import { readIntoArray } from "./read.js";
 import { addToScope } from "./scope.js";
 import { Storage } from "./storage.js";
-import { copyBetween, copyFromArray, readIntoArray } from "./transfer.js";
+import { copyBetween, copyFromArray, copyOf } from "./transfer.js";
 import * as views from "./views.js";
 
 export interface TensorOptions {
@@ -24,6 +26,10 @@ export type DLPackCapsule = Handle<"dlpack">;
 
 const TENSOR_OPTIONS = ["dtype", "device"];
 const FROM_OPTIONS = [...TENSOR_OPTIONS, "shape"];
+
+const USE_VALUES = "Use its values instead, from `await tensor.toArray()`.";
+const OPAQUE = Symbol(`A Tensor cannot be compared, cloned or sent to another thread. ${USE_VALUES}`);
+let lastId = 0;
 
 function newLayout(shape: Shape, { dtype = "float32", device }: TensorOptions): Layout {
   assertShape(shape);
@@ -51,18 +57,18 @@ export class Tensor implements Disposable {
     assertShape(shape);
     checkLength(shape, source.array);
     const layout = Layout.of(resolveDevice(options.device), source.dtype, shape);
-    return Tensor.build(layout, (tensor) => copyFromArray(tensor, source.array));
+    return build(layout, (tensor) => copyFromArray(tensor, source.array));
   }
 
   /** A tensor of unspecified values, float32 by default. */
   static empty(shape: Shape, options: TensorOptions = {}): Tensor {
     checkOptions("Tensor.empty", options, TENSOR_OPTIONS);
-    return Tensor.allocate(newLayout(shape, options));
+    return allocate(newLayout(shape, options));
   }
 
   static zeros(shape: Shape, options: TensorOptions = {}): Tensor {
     checkOptions("Tensor.zeros", options, TENSOR_OPTIONS);
-    return Tensor.build(newLayout(shape, options), (tensor) => tensor.fill(0));
+    return build(newLayout(shape, options), (tensor) => tensor.fill(0));
   }
 
   /** Standard normal values. A seed gives the same ones each time, and the same to within rounding on any device. */
@@ -70,13 +76,20 @@ export class Tensor implements Disposable {
     checkOptions("Tensor.randn", options, [...TENSOR_OPTIONS, "seed"]);
     const { seed = Math.floor(Math.random() * 2 ** 52) } = options;
     if (!Number.isSafeInteger(seed)) throw invalidArgument("seed", "an integer", seed);
+    if (options.seed === undefined && native().isCapturing()) {
+      throw new KernelError(
+        "CAPTURE_FAILED",
+        "Tensor.randn with no seed cannot be captured in a graph, because every replay would give the same " +
+          "values. Copy new values into a tensor before each replay, or pass a seed if they should repeat.",
+      );
+    }
     const layout = newLayout(shape, options);
     if (!layout.dtype.isFloat) {
       throw new KernelError("DTYPE_MISMATCH", `Tensor.randn needs a float dtype, not ${layout.dtype.name}.`);
     }
-    return Tensor.build(layout, (tensor) => {
+    return build(layout, (tensor) => {
       if (layout.numel === 0) return;
-      tensor.beginFrame(true, 2);
+      beginFrame(tensor, true, 2);
       frame.putInt(seed);
       native().randn();
     });
@@ -87,26 +100,14 @@ export class Tensor implements Disposable {
     return native().fromDLPack(capsule) as Tensor;
   }
 
-  /** @internal */
-  static allocate(layout: Layout): Tensor {
-    const storage = Storage.take();
-    native().allocate(storage.slot, layout.device, layout.bytes);
-    return new Tensor(storage, layout, 0);
-  }
-
-  /** @internal Allocates a tensor and fills it, freeing it again if that fails. */
-  static build(layout: Layout, initialize: (tensor: Tensor) => void): Tensor {
-    const tensor = Tensor.allocate(layout);
-    try {
-      initialize(tensor);
-    } catch (error) {
-      tensor.dispose();
-      throw error;
-    }
-    return tensor;
-  }
-
   #storage: Storage | undefined;
+  /**
+   * @internal Deep comparisons and `structuredClone` see only an object's own properties, and the values are not
+   * among them. This one makes any two tensors differ. It wraps around so that it stays a small integer.
+   */
+  readonly id = (lastId = (lastId + 1) & 0x3fffffff);
+  /** @internal A symbol cannot be cloned, and its text appears in that error and in a failed comparison. */
+  readonly values: symbol = OPAQUE;
   /** @internal */
   readonly layout: Layout;
   /** @internal */
@@ -164,8 +165,8 @@ export class Tensor implements Disposable {
   }
 
   /** @internal Of the first element. */
-  get address(): bigint {
-    return native().address(this.storage.slot) + BigInt(this.byteOffset);
+  get address(): number {
+    return this.storage.address + this.byteOffset;
   }
 
   /**
@@ -173,16 +174,16 @@ export class Tensor implements Disposable {
    * `Float32Array`, and `bool` as a `Uint8Array`.
    */
   toArray(): Promise<TypedArray> {
-    return readIntoArray(this, undefined);
+    return readIntoArray(this, undefined) as Promise<TypedArray>;
   }
 
   /** As `toArray`, into an array of `numel` elements, converting to its element type. */
-  readInto<Target extends TypedArray>(array: Target): Promise<Target> {
+  readInto<Target extends TypedArray | Uint8ClampedArray>(array: Target): Promise<Target> {
     return readIntoArray(this, array ?? null) as Promise<Target>;
   }
 
   /** Overwrites this tensor with a tensor of the same shape or a typed array of `numel` values, converting them. */
-  copyFrom(source: Tensor | TypedArray): this {
+  copyFrom(source: Tensor | TypedArray | Uint8ClampedArray): this {
     if (source instanceof Tensor) {
       if (!sameShape(this.shape, source.shape)) {
         throw new KernelError(
@@ -194,7 +195,7 @@ export class Tensor implements Disposable {
     } else {
       if (!dtypeOfArray(source)) throw invalidArgument("source", "a Tensor or a typed array", source);
       checkLength(this.shape, source);
-      copyFromArray(this, source);
+      copyFromArray(this, source as TypedArray);
     }
     return this;
   }
@@ -202,7 +203,7 @@ export class Tensor implements Disposable {
   /** Sets every element. */
   fill(value: number): this {
     if (typeof value !== "number") throw invalidArgument("value", "a number", value);
-    this.beginFrame(true, 2);
+    beginFrame(this, true, 2);
     frame.putFloat(value);
     native().fill();
     return this;
@@ -216,57 +217,60 @@ export class Tensor implements Disposable {
     const dtype = dtypeInfo(options.dtype ?? this.dtype);
     const device = resolveDevice(options.device ?? this.device);
     return dtype === this.layout.dtype && device === this.layout.device
-      ? this.view(this.layout)
-      : this.copy(dtype, device);
+      ? view(this)
+      : copyOf(this, dtype, device);
   }
 
   /** A contiguous copy. */
   clone(): Tensor {
-    return this.copy();
+    return copyOf(this);
   }
 
   /** A view if this tensor is contiguous, else a copy. */
   contiguous(): Tensor {
-    return this.isContiguous ? this.view(this.layout) : this.copy();
+    return this.isContiguous ? view(this) : copyOf(this);
   }
 
   /** A view where strides allow it, else a copy. One size may be -1. */
   reshape(shape: Shape): Tensor {
     const resolved = views.resolveShape(this.layout, shape);
     const layout = views.reshape(this.layout, resolved);
-    if (layout) return this.view(layout);
-    using packed = this.copy();
+    if (layout) return view(this, layout);
+    using packed = copyOf(this);
     return packed.reshape(resolved);
   }
 
   /** A view with two dimensions swapped, by default the last two. */
   transpose(first = -2, second = -1): Tensor {
-    return this.view(views.transpose(this.layout, first, second));
+    return view(this, views.transpose(this.layout, first, second));
   }
 
   /** A view with its dimensions in this order. */
   permute(order: readonly number[]): Tensor {
-    return this.view(views.permute(this.layout, order));
+    return view(this, views.permute(this.layout, order));
   }
 
   /** A view of part of one dimension. `start` and `end` work as in `Array.prototype.slice`. */
   slice(dim: number, start = 0, end = Infinity, step = 1): Tensor {
-    return this.view(...views.slice(this.layout, dim, start, end, step));
+    return view(this, ...views.slice(this.layout, dim, start, end, step));
   }
 
   /** A view of one index of a dimension, without that dimension. */
   select(dim: number, index: number): Tensor {
-    return this.view(...views.select(this.layout, dim, index));
+    return view(this, ...views.select(this.layout, dim, index));
   }
 
   /** A view of the same bytes as another dtype. If the sizes differ, the last dimension changes to fit. */
   bitcast(dtype: DType): Tensor {
-    return this.view(views.bitcast(this.layout, dtypeInfo(dtype), () => this.address));
+    return view(
+      this,
+      views.bitcast(this.layout, dtypeInfo(dtype), () => this.address),
+    );
   }
 
   /** A capsule that shares this tensor's memory, and keeps it alive, for another addon. */
   toDLPack(): DLPackCapsule {
-    this.beginFrame(true);
+    beginFrame(this, true);
     return native().toDLPack();
   }
 
@@ -284,6 +288,11 @@ export class Tensor implements Disposable {
     return `Tensor(${this.dtype} ${formatShape(this.shape)} on ${this.device})`;
   }
 
+  /** @internal Throws, where `JSON.stringify` would otherwise leave the values out. */
+  toJSON(): never {
+    throw new KernelError("INVALID_ARGUMENT", `${this.toString()} cannot be written as JSON. ${USE_VALUES}`);
+  }
+
   get [Symbol.toStringTag](): string {
     return "Tensor";
   }
@@ -292,58 +301,9 @@ export class Tensor implements Disposable {
   [inspect.custom](): string {
     return formatTensor(this);
   }
-
-  /** @internal */
-  view(layout: Layout, byteShift = 0): Tensor {
-    return new Tensor(this.storage, layout, this.byteOffset + byteShift);
-  }
-
-  /** @internal */
-  copy(dtype?: DTypeInfo, device?: number): Tensor {
-    return Tensor.build(this.layout.packed(dtype, device), (copy) => copyBetween(copy, this));
-  }
-
-  /** @internal Whether the two share a range of memory. Interleaved views count as sharing. */
-  overlaps(other: Tensor): boolean {
-    if (this.storage !== other.storage) return false;
-    const distance = other.byteOffset - this.byteOffset;
-    const [a, b] = [this.layout.span, other.layout.span];
-    return a.start < distance + b.end && distance + b.start < a.end;
-  }
-
-  /** @internal */
-  isSameView({ storage, byteOffset, layout }: Tensor): boolean {
-    const same = (a: Layout, b: Layout) =>
-      a === b ||
-      (a.bytes === b.bytes && a.isContiguous && b.isContiguous) ||
-      String(a.encoded) === String(b.encoded);
-    return this.storage === storage && this.byteOffset === byteOffset && same(this.layout, layout);
-  }
-
-  /** @internal Whether the address is a multiple of `bytes`, which is at most 64. */
-  isAligned(bytes: number): boolean {
-    return (this.storage.misalignment + this.byteOffset) % bytes === 0;
-  }
-
-  /** @internal Orders the current stream after earlier uses of the memory, as passing the tensor to a kernel does. */
-  claim(writes: boolean): void {
-    this.beginFrame(writes);
-    native().claim();
-  }
-
-  /** @internal Adds this tensor to the frame. */
-  put(writes: boolean): void {
-    frame.putTensor(this.storage.slot, writes, this.byteOffset, this.layout);
-  }
-
-  /** @internal Starts a frame on this tensor's device, with it as the first argument. */
-  beginFrame(writes: boolean, argumentCount = 1): void {
-    frame.begin(this.layout.device, argumentCount);
-    this.put(writes);
-  }
 }
 
-export function checkLength(shape: Shape, { length }: TypedArray): void {
+export function checkLength(shape: Shape, { length }: ArrayLike<unknown>): void {
   const count = countElements(shape);
   if (count !== length) {
     throw new KernelError(
@@ -355,12 +315,12 @@ export function checkLength(shape: Shape, { length }: TypedArray): void {
 
 hooks.tensor = (device, dtype, shape, strides, byteOffset) => {
   const storage = Storage.take();
-  storage.misalignment = native().adopt(storage.slot);
+  storage.adopt();
   try {
     assertShape(shape);
     return new Tensor(storage, Layout.of(device, dtypeOfKey(dtype), shape, strides), byteOffset);
   } catch (error) {
-    native().release(storage.slot);
+    storage.release();
     throw error;
   }
 };

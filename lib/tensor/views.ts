@@ -103,11 +103,11 @@ export function reshape(layout: Layout, shape: Shape): Layout | undefined {
 }
 
 /** The same bytes as another dtype. If the sizes differ, the last dimension grows or shrinks. */
-export function bitcast(layout: Layout, dtype: DTypeInfo, address: () => bigint): Layout {
+export function bitcast(layout: Layout, dtype: DTypeInfo, address: () => number): Layout {
   const { device, shape, strides } = layout;
   if (dtype.bytes === layout.dtype.bytes) return Layout.of(device, dtype, shape, strides);
   const last = ((shape.at(-1) ?? NaN) * layout.dtype.bytes) / dtype.bytes;
-  if (!layout.isContiguous || !Number.isInteger(last) || address() % BigInt(dtype.bytes) !== 0n) {
+  if (!layout.isContiguous || !Number.isInteger(last) || address() % dtype.bytes !== 0) {
     throw new KernelError(
       "LAYOUT_MISMATCH",
       `To see ${layout.dtype.name} ${formatShape(shape)} as ${dtype.name}, the tensor must be contiguous, and ` +

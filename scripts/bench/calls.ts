@@ -3,6 +3,7 @@ import assert from "node:assert/strict";
 import { captureGraph, getKernel, synchronize, Tensor } from "node-kernels";
 import { median, medianMs, PYTHON, report, requireGpu, run, runPeer } from "./harness.js";
 import { timeCachedLoad } from "./support/cached-load.js";
+import { shapeCycleRatio } from "./support/shape-cycle.js";
 
 const CALLS = 20_000;
 const GRAPH_KERNELS = 100;
@@ -72,6 +73,17 @@ async function longestStall(tensor: Tensor): Promise<number> {
   return median(stalls);
 }
 
+/** The percentage of a core that a loop takes which enqueues a step and awaits it. */
+async function busyShare(step: () => void): Promise<number> {
+  const [before, start] = [process.cpuUsage(), performance.now()];
+  for (let i = 0; i < 50; i++) {
+    step();
+    await synchronize();
+  }
+  const { user, system } = process.cpuUsage(before);
+  return (user + system) / 10 / (performance.now() - start);
+}
+
 /** From spawning a program to its first output. */
 async function timeFirstResult(rounds: number, program: string, ...args: string[]): Promise<number> {
   const times: number[] = [];
@@ -111,6 +123,10 @@ const cast = await microseconds(20, () => large.to("bfloat16").dispose());
 const transposed = matrix.transpose();
 const transpose = await microseconds(3, () => transposed.contiguous().dispose());
 const fill = await microseconds(20, () => large.fill(2));
+const fillsIn12Ms = Math.round(12_000 / fill);
+const waiting = await busyShare(() => {
+  for (let i = 0; i < fillsIn12Ms; i++) large.fill(2);
+});
 const stall = await longestStall(large.slice(0, 0, (256 * MIB) / 4));
 
 const FIRST_RESULT = `
@@ -120,6 +136,7 @@ const FIRST_RESULT = `
 const TORCH_FIRST_RESULT = "import torch; print((torch.ones(1024).cuda() + 1).cpu()[0].item(), flush=True)";
 const start = await timeFirstResult(5, process.execPath, "--input-type=module", "--eval", FIRST_RESULT);
 const cachedLoad = await timeCachedLoad();
+const shapeCycle = await shapeCycleRatio();
 
 type Timing =
   "allocating" | "outputGiven" | "newShapes" | "fill" | "replay" | "streaming" | "cast" | "transpose";
@@ -147,6 +164,7 @@ report("PyTorch", [
   { work: "... output left to the collector", unit: "µs", ours: undisposed, peer: torch.allocating },
   { work: "... output given", unit: "µs", ours: outputGiven, peer: torch.outputGiven },
   { work: "Slice and run, a new shape each call", unit: "µs", ours: newShapes, peer: torch.newShapes },
+  { work: "200 shapes in turn over one shape, on the CPU", unit: "×", ours: shapeCycle, bound: 1.3 },
   { work: "Graph replay, a kernel", unit: "µs", ours: replay, peer: torch.replay, bound: 1.1 },
   ...ROUND_TRIPS.map(([bytes], i) => ({
     work: `Array in, add one, array out: ${bytes.toLocaleString("en")} bytes`,
@@ -162,4 +180,5 @@ report("PyTorch", [
   { work: "Process start to first result", unit: "ms", ours: start, peer: torchStart, speedup: 7 },
   { work: "getKernel, pinned and cached", unit: "ms", ours: cachedLoad, bound: 10 },
   { work: "Longest event-loop stall in a 256 MiB read", unit: "ms", ours: stall, bound: 5 },
+  { work: "A core's time while awaiting 12 ms steps", unit: "%", ours: waiting, bound: 20 },
 ]);

@@ -5,6 +5,7 @@ import { parseFlavour, releasedFlavours, type CudaFlavour } from "../../lib/nati
 import { packageRoot, toolchain } from "../../lib/toolchain/declaration.js";
 import { ensureCudaRuntime, ensureProgram, ensureTvmFfi } from "../../lib/toolchain/tools.js";
 import { capture, reportFetches, run } from "../shell.js";
+import { writeSharedHeader } from "./shared-header.js";
 
 export type Definitions = Record<string, string>;
 
@@ -83,6 +84,7 @@ export async function buildNative(profile: Profile, targets: Target[]): Promise<
   const common = { ...(await commonDefinitions(profile)), ...(await profile.hostCompiler()) };
   const host = targets.filter((target) => !parseFlavour(target));
   if (host.length > 0) {
+    writeSharedHeader(join(profile.trees, "host", "generated"));
     await buildTree(join(profile.trees, "host"), { ...common, ...(await coreDefinitions(profile)) }, host);
   }
   for (const major of toolchain.cuda.map(({ version }) => version[0])) {

@@ -129,6 +129,66 @@ describe("memory and streams", () => {
   });
 });
 
+describe("long waits", () => {
+  test("the event loop sleeps through them, and the process neither ends early nor lingers", async () => {
+    const { elapsed, turns } = await withStub(
+      { STUB_CUDA_BUSY_MS: "30" },
+      `const [x, side] = [nk.Tensor.zeros([100_000]), new nk.Stream()];
+      const start = performance.now();
+      let turns = 0;
+      const { createHook } = await import("node:async_hooks");
+      createHook({ init: (_, type) => void (turns += type === "Immediate" && performance.now() > start + 10) }).enable();
+      await Promise.all([x.toArray(), nk.synchronize(), side.record().synchronize()]);
+      return { elapsed: performance.now() - start, turns };`,
+    );
+    expect(elapsed).toBeGreaterThanOrEqual(30);
+    // A busy machine may start a wait late, but polling would take thousands of turns.
+    expect(turns).toBeLessThan(1000);
+  });
+
+  test("a fault ends them, and so does the end of their worker", async () => {
+    const worker = `import("node-kernels").then((nk) => {
+      new nk.Stream().synchronize().catch(() => 0);
+      setTimeout(() => require("node:worker_threads").parentPort.postMessage(0), 5);
+    })`;
+    const error = await withStub(
+      { STUB_CUDA_BUSY_MS: "100", STUB_CUDA_FAIL: "cuEventQuery=700" },
+      `const worker = new (await import("node:worker_threads")).Worker(${JSON.stringify(worker)}, { eval: true, execArgv: [] });
+      await (await import("node:events")).once(worker, "message");
+      await worker.terminate();
+      return failure(() => new nk.Stream().synchronize());`,
+    );
+    expect(error.code).toBe("CONTEXT_LOST");
+  });
+});
+
+test("an integrated GPU may use the memory that the file cache holds", async () => {
+  const [total, free] = [64 * 2 ** 20, 2 ** 20];
+  const available = (integrated) =>
+    withStub(
+      { STUB_CUDA_INTEGRATED: integrated, STUB_CUDA_MEMORY: String(total), STUB_CUDA_FREE: String(free) },
+      "return nk.availableMemory();",
+    );
+  expect([await available("0"), await available("1")]).toEqual([free, total]);
+});
+
+test("a kernel that fills the GPU is asked to yield to other work, but not to its own kind", async () => {
+  const script = `
+    const { Mailbox } = await import("./dist/cuda/mailbox.js");
+    const x = nk.Tensor.zeros([1]);
+    const streams = [new nk.Stream(), new nk.Stream()];
+    const [mailbox] = (globalThis.kept = streams.map((stream) => new Mailbox(2, stream)));
+    mailbox.yieldToOthers(2);
+    const requests = [...streams, nk.Stream.current()].map((stream) => (stream.run(() => x.fill(0)), mailbox.read(0)));
+    mailbox.yieldToOthers(2);
+    mailbox.reset(-1);
+    x.fill(0);
+    return [...requests, mailbox.read(0), mailbox.read(1)];`;
+  expect(await withStub({}, script)).toEqual([0, 0, 2, 0, -1]);
+  // Here the default stream is busy from the start.
+  expect(await withStub({ STUB_CUDA_FAIL: "cuStreamQuery=600" }, script)).toEqual([2, 2, 2, 0, -1]);
+});
+
 describe("doctor", () => {
   const doctor = (env, ...flags) => runNode(["dist/cli/main.js", "doctor", ...flags], env);
 

@@ -11,7 +11,7 @@ import {
   Tensor,
 } from "node-kernels";
 import { expect, test } from "vitest";
-import { mappedTensor } from "../../lib/tensor/memory.js";
+import { Mailbox } from "../../lib/cuda/mailbox.js";
 import { expectFailure, expectSameBytes, range, valuesOf } from "../support/expect.js";
 import { describeGpu } from "../support/gpu.js";
 import { localKernel, SLOW_OPS, SLOW_SIGNATURES } from "../support/local-kernel.js";
@@ -94,14 +94,23 @@ describeGpu("streams and events", () => {
     await expectFailure(() => side.run(() => 0), "DISPOSED");
   });
 
-  test("synchronize covers every stream, and mapped memory is seen by both sides", async () => {
+  test("synchronize covers every stream, and a mailbox is seen by both sides", async () => {
     const slow = await slowKernel();
-    const { tensor, buffer } = mappedTensor([2], "float32");
-    const host = new Float32Array(buffer);
-    host[0] = 5;
-    new Stream().run(() => slow.ops.slow_copy(tensor.slice(0, 1), tensor.slice(0, 0, 1)));
+    using side = new Stream();
+    using mailbox = new Mailbox(2, side);
+    const words = mailbox.tensor.bitcast("float32");
+    mailbox.request(0x41000000);
+    side.run(() => slow.ops.slow_copy(words.slice(0, 1), words.slice(0, 0, 1)));
     await synchronize();
-    expect([...host]).toEqual([5, 5]);
+    expect(mailbox.read(1)).toBe(0x41000000);
+  });
+
+  test("a read that waits for the GPU fails if its target shrinks meanwhile", async () => {
+    const x = (await slowKernel()).run(Tensor.zeros([50_000]));
+    const buffer = new ArrayBuffer(200_000, { maxByteLength: 200_000 });
+    const read = x.readInto(new Float32Array(buffer));
+    buffer.resize(8);
+    await expectFailure(read, "INVALID_ARGUMENT", /resized/);
   });
 
   test("after a kernel faults, everything says that the context is lost", async () => {

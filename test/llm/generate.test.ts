@@ -45,6 +45,22 @@ describeGpu("a model", () => {
       expect(ids).toEqual(stepped);
     });
 
+    test("gives the same tokens while other work interrupts it", async () => {
+      const options = { ...SAMPLED, maxTokens: 600 };
+      model.reset();
+      const alone = await collect(model.generate(PROMPT, options));
+      const addOne = await getKernel("builtin:add-one");
+      using x = Tensor.zeros([1]);
+      const ids = [];
+      model.reset();
+      for await (const { id } of model.generate(PROMPT, options)) {
+        if (ids.push(id) % 20 > 0) continue;
+        addOne.run(x, { out: x });
+        expect([...(await x.toArray())]).toEqual([ids.length / 20]);
+      }
+      expect(ids).toEqual(alone.ids);
+    });
+
     test("takes the likeliest token by default, after any repetition penalty", async () => {
       for (const repetitionPenalty of [1, 3]) {
         model.reset();

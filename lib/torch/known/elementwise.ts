@@ -13,7 +13,7 @@ import {
 // These kernels divide by the last size and launch a block a row, so an empty tensor must not reach them.
 const unary = (dtype: Details["dtype"] = FLOATS): KnownOp => ({
   parameters: [
-    output("out", { like: "input", empty: "skip" }),
+    output("out", { like: "input", inPlace: "input", empty: "skip" }),
     tensor("input", { dtype, shape: ["...rows", "d"] }),
   ],
 });
@@ -55,8 +55,8 @@ export const rotary: KnownKernel = {
         tensor("x2", { like: "x1", layout }),
         tensor("cos", { dtypeOf: "x1", layout }),
         tensor("sin", { like: "cos", layout }),
-        output("out1", { like: "x1", layout }),
-        output("out2", { like: "x1", layout }),
+        output("out1", { like: "x1", inPlace: "x1", layout }),
+        output("out2", { like: "x1", inPlace: "x2", layout }),
         bool("conj", false),
       ],
     },
