@@ -118,7 +118,7 @@ export class Thread<Served extends Jobs> {
     const fail = (cause: unknown) => {
       if (this.#running?.worker === worker) this.#running = undefined;
       const error = new KernelError("LOAD_FAILED", `A worker thread failed: ${messageOf(cause)}`, { cause });
-      rpc.$rejectPendingCalls(({ reject }) => reject(error));
+      void rpc.$rejectPendingCalls(({ reject }) => reject(error));
     };
     worker.on("error", fail).on("exit", (code) => fail(new Error(`it ended with the code ${code}.`)));
     worker.unref();

@@ -1,5 +1,5 @@
 // Finds the `kernels.lock` of the running program, however the program was started.
-import { existsSync } from "node:fs";
+import { existsSync, realpathSync, statSync } from "node:fs";
 import { createRequire } from "node:module";
 import { basename, dirname, isAbsolute, join, sep } from "node:path";
 import { fileURLToPath } from "node:url";
@@ -8,8 +8,9 @@ import { LOCKFILE, type Pin, readLockfile } from "./lockfile.js";
 
 const MAX_STACK_FRAMES = 100;
 
-const isOurs = (path: string) =>
-  ["dist", "lib"].some((name) => path.startsWith(join(packageRoot, name, sep)));
+const OWN_FOLDERS = ["dist", "lib"].map((name) => packageRoot + sep + name + sep);
+
+const isOurs = (path: string) => OWN_FOLDERS.some((folder) => path.startsWith(folder));
 const isInstalled = (path: string) => path.split(sep).includes("node_modules");
 
 /** A path and the folders above it, nearest first. */
@@ -34,8 +35,9 @@ function entryScripts(): string[] {
   const isEval = process.execArgv.some((flag) => /^(-e|-p|-pe|--eval|--print)(=|$)/.test(flag));
   if (!given || !isAbsolute(given) || isEval) return [];
   try {
-    // Node finds its entry point in this way: `given` may be a folder, or lack its extension.
-    return [createRequire(import.meta.url).resolve(given), given];
+    // `given` may be a folder, or lack its extension. Node then finds the script as `require` would, which is slower.
+    const isFile = statSync(given, { throwIfNoEntry: false })?.isFile();
+    return [isFile ? realpathSync.native(given) : createRequire(import.meta.url).resolve(given), given];
   } catch {
     return [given];
   }

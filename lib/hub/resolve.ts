@@ -3,7 +3,7 @@
 import { KernelError } from "../errors.js";
 import type { VariantDecision } from "../variants/choose.js";
 import type { Host } from "../variants/host.js";
-import { checkRequest } from "./cache-layout.js";
+import { checkRequest, isCommit } from "./cache-layout.js";
 import { applyPins } from "./lockfile.js";
 import { projectPins } from "./project-pins.js";
 import { redeemReceipt } from "./receipt.js";
@@ -42,10 +42,12 @@ export async function resolveKernel(
   const local = localOverride(repo);
   if (local) return { ...(await resolveLocalKernel(local, host)), repo };
 
-  const pins = projectPins();
-  const { commit, version } = applyPins(repo, options, pins);
+  // A cached commit loads without the search for the lockfile.
+  let pins = isCommit(options.revision) ? undefined : projectPins();
+  const { commit, version } = applyPins(repo, options, pins ?? []);
   const known = commit && redeemReceipt(repo, commit, host, { ...options, version });
   if (known) return known;
+  pins ??= projectPins();
   const { inBackground } = await import("./background.js");
   return inBackground("installKernel", [repo, host, plainOptions(options), pins], options);
 }
