@@ -2,6 +2,7 @@ import { isAsyncFunction, isPromise } from "node:util/types";
 import { checkOptions, invalidArgument } from "../arguments.js";
 import { KernelError } from "../errors.js";
 import { native, type Handle } from "../native/binding.js";
+import { Snapshot } from "../tensor/snapshot.js";
 import { resolveGpu, type DeviceName } from "./device.js";
 
 /** Captured GPU work. It keeps the memory of every tensor that it uses until it is disposed of. */
@@ -18,6 +19,7 @@ export class Graph<Result = unknown> implements Disposable {
 
   /** Enqueues the work on the current stream, and gives `result`. */
   replay(): Result {
+    Snapshot.detachAll();
     native().replay(this.#handle);
     return this.result;
   }
@@ -46,6 +48,8 @@ export function captureGraph<Result>(
   checkOptions("captureGraph", options, ["device"]);
   if (isAsyncFunction(body)) throw notSynchronous();
   const device = resolveGpu(options.device, "captureGraph");
+  // A copy that was made during the capture would only be recorded.
+  Snapshot.detachAll();
   native().beginCapture(device);
   let result: Result;
   try {

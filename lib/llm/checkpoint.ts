@@ -6,6 +6,7 @@ import { promisify } from "node:util";
 import * as v from "valibot";
 import { KernelError } from "../errors.js";
 import { isSafePath } from "../hub/cache-layout.js";
+import type { DTypeInfo } from "../tensor/dtype.js";
 import { formatShape, sameShape } from "../tensor/layout.js";
 import { readSafetensorsHeader, type SafetensorsEntry } from "../tensor/safetensors.js";
 import type { ModelConfig } from "./config.js";
@@ -45,6 +46,7 @@ export async function weightFiles(folder: string, entry: string): Promise<string
 }
 
 export interface StoredTensor extends SafetensorsEntry {
+  readonly dtype: DTypeInfo;
   readonly descriptor: number;
 }
 
@@ -83,7 +85,7 @@ export class Checkpoint {
   }
 
   readonly #files: FileHandle[] = [];
-  readonly #tensors = new Map<string, StoredTensor>();
+  readonly #tensors = new Map<string, SafetensorsEntry & { descriptor: number }>();
 
   private constructor(private readonly folder: string) {}
 
@@ -147,10 +149,11 @@ export class Checkpoint {
         `${subject} has no tensor "${fullName}", which its config calls for.`,
       );
     }
-    if (!SOURCE_DTYPES.includes(tensor.dtype.name)) {
+    const { dtype } = tensor;
+    if (!dtype || !SOURCE_DTYPES.includes(dtype.name)) {
       return new KernelError(
         "UNSUPPORTED_MODEL",
-        `${subject} has "${fullName}" as ${tensor.dtype.name}, but node-kernels runs only ` +
+        `${subject} has "${fullName}" as ${dtype?.name ?? tensor.dtypeName}, but node-kernels runs only ` +
           `${SOURCE_DTYPES.join(", ")} weights. Use a model that is not quantised.`,
       );
     }
@@ -160,7 +163,7 @@ export class Checkpoint {
         `${subject} has "${fullName}" with shape ${formatShape(tensor.shape)}, but its config calls for ${formatShape(shape)}.`,
       );
     }
-    return tensor;
+    return { ...tensor, dtype };
   }
 
   async close(): Promise<void> {

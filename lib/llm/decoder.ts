@@ -8,31 +8,31 @@ import type { Ops } from "./ops.js";
 import type { Sampling } from "./options.js";
 import { VERIFY_TOKENS } from "./speculation.js";
 
-// What the mailbox may hold in place of a token. The others are Outcome in cuda/megakernel/megakernel.h.
+// What the mailbox may hold in place of a token. The other negative values are Outcome in cuda/megakernel/megakernel.h.
 const PENDING = -1;
 export const NOT_FINITE = -3;
 // Interrupt and kPausedFlag, from the same file.
 const [ABORT, PAUSE] = [1, 2];
 const PAUSED_FLAG = 1 << 30;
 
-/** A launch reads at most this much, about a second's worth on the slowest GPU, so that others get their turn. */
+/** The most memory traffic of one launch: about a second on the slowest GPU, so that other work gets its turn. */
 const LAUNCH_BYTES = 250e9;
-/** This close to either end of a launch, waiting for a timer would show in the speed. */
+/** Within this many steps of a launch's start or end, results are polled without a timer, whose delay would show. */
 const EAGER_STEPS = 8;
 /** Even there, a slow step is awaited with timers until this long before it can end. Two timers may be late. */
 const TIMER_MARGIN_MS = 2.5;
 
 export interface Launch {
-  /** Of the first token to be fed. */
+  /** The position in the sequence of the launch's first input token. */
   readonly position: number;
   readonly sampling: Sampling;
   /** Whether every logit is wanted, and not just the token. */
   readonly keepsLogits?: boolean;
-  /** Gets each token or outcome, and must not throw. The last is a stop token or an outcome, if one comes. */
+  /** Receives each token, or a negative outcome, and must not throw. A stop token or an outcome ends the launch. */
   readonly onResult: (token: number) => void;
 }
 
-/** What differs between the model and its predictor. */
+/** The buffers that differ between the main model and its MTP head. */
 interface Network {
   readonly weights: Tensor;
   readonly constants: Tensor;
@@ -51,7 +51,7 @@ export class Decoder {
   #lastResults = 0;
   /** The quickest that a step of the model has been; zero before the first launch. */
   #shortestStepMs = 0;
-  /** Whether the last launch was the predictor's. */
+  /** Whether the last launch ran the MTP head. */
   hasPredicted = false;
 
   constructor(
@@ -83,8 +83,8 @@ export class Decoder {
   }
 
   /**
-   * Feeds `token`, and then each token that comes out. Ends after `steps`, or soon after `wantsPause` says so or
-   * the program has other work for the GPU.
+   * Decodes autoregressively from `token`. Ends after `steps`, or soon after `wantsPause` returns true or the program
+   * has other work for the GPU.
    */
   async run(launch: Launch, token: number, steps: number, wantsPause: () => boolean): Promise<void> {
     const mailbox = this.#mailbox;
@@ -98,18 +98,18 @@ export class Decoder {
     });
   }
 
-  /** Feeds `token` and `draft` for as long as the results agree with the draft. Gives the number of results. */
+  /** Verifies `draft` after `token`, up to the first rejected draft token. Returns how many tokens were generated. */
   async verify(launch: Launch, token: number, draft: readonly number[]): Promise<number> {
     const steps = (1 + draft.length) / VERIFY_TOKENS;
     const tokens = [token, ...draft];
     this.#enqueueModel(launch, tokens, steps);
-    // Rows of the cache past the accepted tokens are written again before they are read.
+    // The KV cache needs no rollback: rows past the accepted tokens are overwritten before they are read.
     return (this.#lastResults = await this.#receive(launch, tokens, steps, () => true));
   }
 
   /**
-   * Runs the predictor for `steps`, among the first `vocabulary` tokens. It starts from `token`, which was the
-   * last result of the model's last launch.
+   * Drafts `steps` tokens with the MTP head, choosing among the first `vocabulary` ids. It starts from `token`, the
+   * last one that the main model generated.
    */
   async predict(launch: Launch, token: number, steps: number, vocabulary: number): Promise<void> {
     using hidden = this.memory.hidden.slice(
@@ -147,7 +147,10 @@ export class Decoder {
     );
   }
 
-  /** `onCaughtUp` is called while the next result is awaited, and says whether it may well be the last. */
+  /**
+   * Polls the mailbox for the launch's results, and returns their number. `onCaughtUp` is called while none is ready,
+   * and returns true if the next one is urgent, such as the last.
+   */
   async #receive(
     { sampling, onResult }: Launch,
     tokens: readonly number[],

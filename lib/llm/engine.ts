@@ -1,4 +1,4 @@
-/** A model on token ids: which tokens its state has taken in, and how to get from there to a new prompt. */
+/** Runs a model on token ids. It tracks which tokens are in the KV cache, so that a new prompt reuses their prefix. */
 import type { RunAttention } from "../attention/attention.js";
 import type { Stream } from "../cuda/stream.js";
 import { KernelError } from "../errors.js";
@@ -24,9 +24,9 @@ export class Engine {
   readonly #stream: Stream;
   readonly #prefill: Prefill;
   readonly #decoder: Decoder;
-  /** The tokens in the cache and the state. */
+  /** The tokens that the KV cache and the DeltaNet state hold. */
   readonly #history: number[] = [];
-  /** How many of those are in the saved state. */
+  /** How many tokens of the history the saved copy of the DeltaNet state covers. */
   #saved = 0;
 
   constructor(
@@ -43,7 +43,7 @@ export class Engine {
     this.#history.length = this.#saved = 0;
   }
 
-  /** Takes in all of the prompt but its last token, which decoding starts with. Gives how many it already had. */
+  /** Prefills the prompt up to its last token, which decoding starts from. Returns how many tokens were reused. */
   async prepare({ prompt, stable, signal }: Request): Promise<number> {
     const end = prompt.length - 1;
     const reused = this.#stream.run(() => this.#rewind(prompt.subarray(0, end)));
@@ -57,7 +57,7 @@ export class Engine {
     return reused;
   }
 
-  /** For one answer. Undefined where the GPU cannot verify drafts. */
+  /** The speculative decoding state for one answer. Undefined on a GPU that cannot verify drafts. */
   speculation(prompt: Int32Array, sampling: Sampling): Speculation | undefined {
     const { layout, canVerify } = this.memory.plan;
     const drafters: Drafter[] = [new PromptLookup()];
@@ -65,7 +65,7 @@ export class Engine {
     return canVerify ? new Speculation(drafters, prompt) : undefined;
   }
 
-  /** Follows `prepare`. Gives `onToken`, which must not throw, up to `count` tokens. */
+  /** Generates up to `count` tokens after `prepare`, and passes each to `onToken`, which must not throw. */
   async decode(
     { prompt, signal }: Request,
     count: number,
@@ -95,7 +95,7 @@ export class Engine {
     const interrupt = () => this.#decoder.interrupt();
     signal.addEventListener("abort", interrupt);
     try {
-      // The first launch is plain, so that prompt lookup reads the prompt while the kernel runs.
+      // The first launch has no draft, so that prompt lookup can index the prompt while the kernel runs.
       let draft: readonly number[] = [];
       while (goesOn()) {
         const position = history.length;
@@ -104,7 +104,7 @@ export class Engine {
         else await this.#run(launch, next, Math.min(maxSteps, end - position), speculation);
         const room = Math.min(maxSteps * VERIFY_TOKENS, end - history.length);
         draft = speculation && goesOn() ? await speculation.draft(room) : [];
-        // A predictor that has just run has taken in the last result itself.
+        // The MTP head still lacks the last token, unless it has just drafted from it.
         if (!this.#decoder.hasPredicted) this.#follow([next], position, history.length - 1 - position);
       }
     } finally {
@@ -134,7 +134,7 @@ export class Engine {
     this.#stream.run(() => this.#prefill.follow(results, position, first));
   }
 
-  // `#run` and `#verify` also feed a prediction (MTP) head all of their results but the last.
+  // `#run` and `#verify` also add every token that they generate, except the last, to the MTP head's KV cache.
 
   async #run(launch: Launch, token: number, steps: number, speculation?: Speculation): Promise<void> {
     await this.#decoder.run(launch, token, steps, () => speculation?.wantsPause() ?? false);
@@ -156,7 +156,10 @@ export class Engine {
     return this.memory.state.numel > 0;
   }
 
-  /** Goes back to the longest start of `tokens` that it can: a KV cache can be cut anywhere, but a state cannot. */
+  /**
+   * Rewinds to the longest reusable prefix of `tokens`, and returns its length. A KV cache can be truncated anywhere,
+   * but a DeltaNet state can only go back to its saved copy.
+   */
   #rewind(tokens: Int32Array): number {
     const history = this.#history;
     let kept = 0;

@@ -14,7 +14,7 @@ import { LOAD_RULES, type LoadOptions } from "./options.js";
 import { Tokenizer } from "./tokenizer.js";
 
 const DEFAULT_CONTEXT = 16_384;
-/** Positions stay whole numbers in float32. */
+/** Up to here, float32 holds every position exactly. */
 const MAX_CONTEXT = 2 ** 24;
 
 /** Loads a language model from a folder, or else from the Hub repo `owner/name`. */
@@ -42,7 +42,7 @@ async function load(source: string, options: LoadOptions): Promise<Model> {
     const layout = layOut(config, context);
     const [first] = sourcesOf(layout).map((tensor) => checkpoint.find(tensor));
     const tokenizer = await Tokenizer.read(folder);
-    // A prediction head only adds speed, so the model runs without one that is incomplete or does not fit.
+    // An MTP head only adds speed, so the model runs without one that is incomplete or does not fit.
     const predicting = config.mayPredict && layOut(config, context, true);
     const predicts = predicting && sourcesOf(predicting).every((source) => checkpoint.has(source));
     const { ops, attend, plan } = await prepareGpu(

@@ -1,4 +1,7 @@
-/** Moves a checkpoint to the GPU, a slab at a time. Only the norms and such pass through JavaScript. */
+/**
+ * Loads a checkpoint onto the GPU, a slab of rows at a time. Only small tensors, such as norms, pass through
+ * JavaScript.
+ */
 import { Tensor } from "../tensor/tensor.js";
 import { loadFromFile } from "../tensor/transfer.js";
 import type { Checkpoint } from "./checkpoint.js";

@@ -16,9 +16,9 @@ import { VERIFY_TOKENS } from "./speculation.js";
 const PREFILL_SHARE = 0.1;
 /** The workspace grows up to this share to hold the compact copy of the LM head, if the GPU has room. */
 const WORKSPACE_SHARE = 0.13;
-/** What only adds speed must leave this free, for the rounding of allocations and for attention's own. */
+/** Optional speed-ups must leave this much free, for the rounding of allocations and for attention's scratch. */
 const SPARE_BYTES = 128e6;
-/** The most results of a launch of the decode kernel. */
+/** The most tokens that one launch of the decode kernel generates. */
 export const MAX_RESULTS = 256;
 export const CHUNK_MULTIPLE = 128;
 const MIN_CHUNK = 2 * CHUNK_MULTIPLE;
@@ -33,7 +33,7 @@ export interface MemoryPlan {
   readonly canVerify: boolean;
   /** The most tokens in a chunk of prefill. */
   readonly chunk: number;
-  /** For decoding. */
+  /** The decode kernel's scratch memory. */
   readonly scratchBytes: number;
   readonly workspaceBytes: number;
 }
@@ -44,7 +44,7 @@ export function activationWidths({ shape, layers: own, predictor }: Layout) {
   return {
     residual: 2 * shape.hidden,
     normed: shape.hidden,
-    // The MLP's activations, and a predictor's second input, take the place of the first projection's.
+    // The MLP's activations and the MTP head's second input reuse the input projection's buffer.
     projected: Math.max(shape.mlp, shape.hidden, ...layers.map(({ input }) => input.rows)),
     mixed: Math.max(...layers.map(({ output }) => output.columns)),
   };
@@ -83,7 +83,7 @@ function sizeUp(layout: Layout, scratchFor: (tokens: number) => number) {
 
 const sum = (values: number[]) => values.reduce((total, value) => total + value);
 
-/** Sizes the first of a model's layouts that fits on a GPU, and refuses if none does. */
+/** Plans memory for the first of these layouts that fits on the GPU, and throws if none does. */
 export function planMemory(ops: Ops, layouts: readonly Layout[], device: DeviceName): MemoryPlan {
   const { name, multiprocessors } = deviceProperties(resolveGpu(device, "A model"));
   const { shapeJson, shape, cache } = layouts.at(-1)!;
@@ -131,23 +131,23 @@ export class DeviceMemory {
   readonly stream: Stream;
   readonly weights: Tensor;
   readonly constants: Tensor;
-  /** Of the DeltaNet layers, and a copy from an earlier position. */
+  /** The DeltaNet layers' recurrent state, and a copy of it from an earlier position. */
   readonly state: Tensor;
   readonly savedState: Tensor;
   readonly cache: Tensor;
   readonly logits: Tensor;
   readonly seen: Tensor;
   readonly scratch: Tensor;
-  /** Of the rows of the compact head. */
+  /** The scale and error bound of each row of the compact LM head. */
   readonly bounds: Tensor;
-  /** For a predictor: the model's last hidden state for each token of a launch. */
+  /** For the MTP head: the main model's final hidden state for each token of a launch. */
   readonly hidden: Tensor;
   /**
-   * Holds the checkpoint's tensors on their way in. Later it ends with the compact head, and its start is lent out
-   * for prefill's activations.
+   * Stages the checkpoint's tensors during the load. Afterwards its end holds the compact LM head, and its start holds
+   * prefill's activations. The two may overlap.
    */
   readonly workspace: Tensor;
-  /** How much of the workspace has been written over since the compact head was last made whole. */
+  /** How many bytes at the start of the workspace have been overwritten since the compact LM head was last built. */
   lentBytes = Infinity;
 
   constructor(

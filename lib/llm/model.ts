@@ -12,15 +12,15 @@ import type { Tokenizer } from "./tokenizer.js";
 /** Text, or token ids. */
 export type Prompt = string | ArrayLike<number> | ArrayLike<bigint>;
 
-/** A language model on a GPU. Calls queue, and each reuses what it shares with the one before. */
+/** A language model on a GPU. Calls queue, and each reuses the KV cache of the prefix that it shares with the last. */
 export class Model implements Disposable {
   readonly device: DeviceName;
-  /** Of the weights on the device. */
+  /** The dtype of the weights on the device. */
   readonly dtype: DType;
   readonly vocabularySize: number;
-  /** The most tokens that the model takes in: the prompt, and the answer but for its last. */
+  /** The context window, in tokens. It holds the prompt and the answer, except for the answer's last token. */
   readonly maxContext: number;
-  /** What ends an answer by default. */
+  /** The token ids that end an answer by default. */
   readonly stopTokens: readonly number[];
   readonly #engine: Engine;
   readonly #running = new Set<AbortController>();
@@ -73,7 +73,7 @@ export class Model implements Disposable {
     );
   }
 
-  /** Makes the next call start afresh, reusing nothing. */
+  /** Drops the cached prefix, so that the next call prefills its whole prompt. */
   reset(): void {
     this.#queue = this.#queue.then(() => this.#engine.reset());
   }
@@ -193,7 +193,7 @@ export class Model implements Disposable {
   }
 }
 
-/** The kernel knows nothing of text, so a stop string ends it as an abort does. */
+/** The kernel sees only token ids, so a stop string ends its launch through an abort with this reason. */
 const STOP_STRING = Symbol("stop string");
 
 const disposedError = () => new KernelError("DISPOSED", "This model has been disposed.");

@@ -38,6 +38,13 @@ export function begin(device: number, argumentCount: number): void {
   put(device, argumentCount);
 }
 
+/** Runs `body`, which may make calls of its own, in the middle of a frame. */
+export function suspend(body: () => void): void {
+  const saved = Buffer.from(bytes.subarray(0, 8 * length));
+  body();
+  length = saved.copy(bytes) / 8;
+}
+
 export function putNone(): void {
   numbers[extend(1)] = TAGS.none;
 }

@@ -5,6 +5,7 @@
 import { native } from "../native/binding.js";
 import * as frame from "../native/frame.js";
 import type { Layout } from "./layout.js";
+import { sharing, Snapshot } from "./snapshot.js";
 import { Storage } from "./storage.js";
 import { Tensor } from "./tensor.js";
 
@@ -66,6 +67,7 @@ export function isAligned(tensor: Tensor, bytes: number): boolean {
 
 /** Adds a tensor to the frame. */
 export function putTensor(tensor: Tensor, writes: boolean): void {
+  if (writes && sharing.size > 0) Snapshot.beforeWrite(tensor);
   frame.putTensor(tensor.storage.slot, writes, tensor.byteOffset, tensor.layout);
 }
 

@@ -1,23 +1,26 @@
-/** The safetensors format: a 64-bit header length, a JSON header, then each tensor's bytes. */
-import { open, rename, rm, type FileHandle } from "node:fs/promises";
+/** Reads the safetensors format: a 64-bit header length, a JSON header, then each tensor's bytes. */
+import { open, type FileHandle } from "node:fs/promises";
 import { checkOptions, invalidArgument, isPlainObject } from "../arguments.js";
 import { resolveDevice, type DeviceName } from "../cuda/device.js";
 import { KernelError, messageOf } from "../errors.js";
 import { DTYPES, type DTypeInfo } from "./dtype.js";
 import { countElements, formatShape, Layout, MAX_DIMENSIONS, type Shape } from "./layout.js";
-import { allocate, view } from "./internals.js";
-import { keep } from "./scope.js";
-import { Tensor } from "./tensor.js";
+import { allocate } from "./internals.js";
+import type { Tensor } from "./tensor.js";
 import { loadFromFile } from "./transfer.js";
 
 /** The format's own limit. */
-const MAX_HEADER_BYTES = 100_000_000;
-const METADATA = "__metadata__";
+export const MAX_HEADER_BYTES = 100_000_000;
+export const METADATA = "__metadata__";
 const CONCURRENT_LOADS = 3;
-const SAVE_CHUNK_BYTES = 32 * 1024 * 1024;
+/** The bits per element of the format's dtypes that no `Tensor` can have. */
+const OTHER_DTYPES = { F4: 4, F6_E2M3: 6, F6_E3M2: 6, F8_E8M0: 8, F8_E4M3FNUZ: 8, F8_E5M2FNUZ: 8, C64: 64 };
 
 export interface SafetensorsEntry {
-  readonly dtype: DTypeInfo;
+  /** Undefined for one that no `Tensor` can have. */
+  readonly dtype: DTypeInfo | undefined;
+  /** As the file spells it. */
+  readonly dtypeName: string;
   readonly shape: Shape;
   /** In the file. */
   readonly position: number;
@@ -29,7 +32,7 @@ export interface SafetensorsHeader {
   readonly metadata: Record<string, string>;
 }
 
-function asIoError(error: unknown, doing: string): KernelError {
+export function asIoError(error: unknown, doing: string): KernelError {
   if (error instanceof KernelError) return error;
   return new KernelError("IO_ERROR", `Cannot ${doing}: ${messageOf(error)}`, { cause: error });
 }
@@ -55,8 +58,8 @@ export async function readSafetensorsHeader(file: FileHandle, path: string): Pro
   const count = v.pipe(v.number(), v.safeInteger(), v.minValue(0));
   const byName = new Map([...DTYPES.values()].map((info) => [info.safetensorsName, info]));
   const entrySchema = v.object({
-    dtype: v.picklist([...byName.keys()]),
-    shape: v.pipe(v.array(count), v.maxLength(MAX_DIMENSIONS)),
+    dtype: v.picklist([...byName.keys(), ...Object.keys(OTHER_DTYPES)]),
+    shape: v.array(count),
     data_offsets: v.strictTuple([count, count]),
   });
   const object = v.custom<Record<string, unknown>>(isPlainObject, "Expected a JSON object");
@@ -69,15 +72,17 @@ export async function readSafetensorsHeader(file: FileHandle, path: string): Pro
 
   const entries = Object.entries(described).map(([name, value]) => {
     const entry = checkShape(value, entrySchema, `Tensor "${name}" of ${path}`, "INVALID_FILE");
-    const dtype = byName.get(entry.dtype)!;
+    const { dtype: dtypeName, shape } = entry;
+    const dtype = byName.get(dtypeName);
     const [start, end] = entry.data_offsets;
-    const bytes = countElements(entry.shape) * dtype.bytes;
+    const bytes =
+      countElements(shape) * (dtype?.bytes ?? OTHER_DTYPES[dtypeName as keyof typeof OTHER_DTYPES] / 8);
     if (end - start !== bytes) {
       throw invalid(
-        `tensor "${name}" has ${end - start} bytes, but ${dtype.name} ${formatShape(entry.shape)} takes ${bytes}`,
+        `tensor "${name}" has ${end - start} bytes, but ${dtype?.name ?? dtypeName} ${formatShape(shape)} takes ${bytes}`,
       );
     }
-    return [name, { dtype, shape: entry.shape, position: dataStart + start, bytes }] as const;
+    return [name, { dtype, dtypeName, shape, position: dataStart + start, bytes }] as const;
   });
   entries.sort(([, a], [, b]) => a.position - b.position || a.bytes - b.bytes);
   let end = dataStart;
@@ -97,6 +102,22 @@ export async function readSafetensorsHeader(file: FileHandle, path: string): Pro
   };
 }
 
+/** The layout of a stored tensor, which must be one that a `Tensor` can hold. */
+function layoutOf(name: string, { dtype, dtypeName, shape }: SafetensorsEntry, device: number): Layout {
+  const remedy = "Leave it out with `filter`.";
+  if (!dtype)
+    throw new KernelError(
+      "DTYPE_MISMATCH",
+      `Tensor "${name}" has the dtype ${dtypeName}, which is not supported. ${remedy}`,
+    );
+  if (shape.length > MAX_DIMENSIONS)
+    throw new KernelError(
+      "SHAPE_MISMATCH",
+      `Tensor "${name}" has ${shape.length} dimensions, and the limit is ${MAX_DIMENSIONS}. ${remedy}`,
+    );
+  return Layout.of(device, dtype, shape);
+}
+
 /** Loads a file's tensors by name, straight to the device. `filter` picks which. */
 export async function loadSafetensors(
   path: string,
@@ -111,11 +132,14 @@ export async function loadSafetensors(
   try {
     const { fd } = (file = await open(path));
     const { entries } = await readSafetensorsHeader(file, path);
-    const queue = [...entries].filter(([name]) => filter(name)).reverse();
+    const queue = [...entries]
+      .filter(([name]) => filter(name))
+      .map(([name, entry]) => ({ name, layout: layoutOf(name, entry, device), position: entry.position }))
+      .reverse();
     const work = async () => {
       for (let next; (next = queue.pop());) {
-        const [name, { dtype, shape, position }] = next;
-        const tensor = allocate(Layout.of(device, dtype, shape));
+        const { name, layout, position } = next;
+        const tensor = allocate(layout);
         tensors.push([name, tensor]);
         await loadFromFile(tensor, fd, position);
       }
@@ -136,89 +160,5 @@ export async function loadSafetensors(
     throw asIoError(error, `read ${path}`);
   } finally {
     await file?.close();
-  }
-}
-
-function encodeHeader(tensors: [string, Tensor][], metadata: Record<string, string> | undefined): Buffer {
-  let end = 0;
-  const entries = tensors.map(([name, { layout }]) => {
-    const offsets = [end, (end += layout.bytes)];
-    return [
-      name,
-      { dtype: layout.dtype.safetensorsName, shape: layout.shape, data_offsets: offsets },
-    ] as const;
-  });
-  const json = JSON.stringify({ [METADATA]: metadata, ...Object.fromEntries(entries) });
-  const length = Math.ceil(Buffer.byteLength(json) / 8) * 8;
-  const header = Buffer.alloc(8 + length, " ");
-  header.writeBigUInt64LE(BigInt(length));
-  header.write(json, 8);
-  return header;
-}
-
-/** Small tensors share a write, and large ones take several. */
-async function writeTensors(file: FileHandle, tensors: Tensor[]): Promise<void> {
-  const chunk = new Uint8Array(SAVE_CHUNK_BYTES);
-  let filled = 0;
-  for (const tensor of tensors) {
-    using packed = tensor.contiguous();
-    using flat = packed.reshape([tensor.numel]);
-    using bytes = flat.bitcast("uint8");
-    for (let start = 0; start < bytes.numel;) {
-      using part = bytes.slice(0, start, start + chunk.length - filled);
-      await part.readInto(chunk.subarray(filled, filled + part.numel));
-      start += part.numel;
-      filled = (filled + part.numel) % chunk.length;
-      if (filled === 0) await file.writeFile(chunk);
-    }
-  }
-  await file.writeFile(chunk.subarray(0, filled));
-}
-
-/** Writes tensors, which must not change until this resolves. A file at `path` is replaced only on success. */
-export async function saveSafetensors(
-  path: string,
-  tensors: Record<string, Tensor>,
-  options: { metadata?: Record<string, string> } = {},
-): Promise<void> {
-  checkOptions("saveSafetensors", options, ["metadata"]);
-  const { metadata } = options;
-  if (typeof path !== "string") throw invalidArgument("path", "a string", path);
-  if (
-    !isPlainObject(tensors) ||
-    METADATA in tensors ||
-    !Object.values(tensors).every((value) => value instanceof Tensor)
-  ) {
-    throw invalidArgument("tensors", `an object of tensors, none of them named ${METADATA}`, tensors);
-  }
-  if (
-    metadata !== undefined &&
-    !(isPlainObject(metadata) && Object.values(metadata).every((value) => typeof value === "string"))
-  ) {
-    throw invalidArgument("metadata", "an object of strings", metadata);
-  }
-  const temporary = `${path}.${crypto.randomUUID()}.incomplete`;
-  const views: [string, Tensor][] = [];
-  try {
-    // Views of our own, so that the caller may dispose of the tensors at once.
-    for (const [name, tensor] of Object.entries(tensors)) views.push([name, keep(view(tensor))]);
-    // Widest first, which keeps every tensor aligned in the file.
-    views.sort(([, a], [, b]) => b.layout.dtype.bytes - a.layout.dtype.bytes);
-    const file = await open(temporary, "wx");
-    try {
-      await file.writeFile(encodeHeader(views, metadata));
-      await writeTensors(
-        file,
-        views.map(([, view]) => view),
-      );
-    } finally {
-      await file.close();
-    }
-    await rename(temporary, path);
-  } catch (error) {
-    await rm(temporary, { force: true }).catch(() => undefined);
-    throw asIoError(error, `write ${path}`);
-  } finally {
-    for (const [, view] of views) view.dispose();
   }
 }

@@ -19,6 +19,8 @@ export class Storage {
   references = 0;
   /** Whether native code handed the memory over. Then it may be another storage's too, and may be misaligned. */
   isAdopted = false;
+  /** Whether another addon has the memory too, through DLPack. */
+  isExchanged = false;
   #address: number | undefined;
 
   /** One with an empty slot. */
@@ -44,7 +46,7 @@ export class Storage {
   release(): void {
     if (--this.references > 0) return;
     native().release(this.slot);
-    this.isAdopted = false;
+    this.isAdopted = this.isExchanged = false;
     this.#address = undefined;
     if (spare.length < MAX_SPARE) spare.push(this);
   }

@@ -97,7 +97,9 @@ export class Tensor implements Disposable {
 
   /** Takes the tensor out of a capsule, without a copy. */
   static fromDLPack(capsule: DLPackCapsule): Tensor {
-    return native().fromDLPack(capsule) as Tensor;
+    const tensor = native().fromDLPack(capsule) as Tensor;
+    tensor.storage.isExchanged = true;
+    return tensor;
   }
 
   #storage: Storage | undefined;
@@ -271,6 +273,7 @@ export class Tensor implements Disposable {
   /** A capsule that shares this tensor's memory, and keeps it alive, for another addon. */
   toDLPack(): DLPackCapsule {
     beginFrame(this, true);
+    this.storage.isExchanged = true;
     return native().toDLPack();
   }
 
