@@ -19,7 +19,7 @@ class Collector {
 
  private:
   size_t slackBytes_;
-  // Grows while collections take a noticeable share of the time.
+  // Multiplies the slack. It grows while collections take over a tenth of the time.
   size_t patience_ = 1;
   size_t survivingBytes_ = 0;
   size_t survivingBlocks_ = 0;

@@ -8,7 +8,7 @@ using namespace std::chrono_literals;
 
 // A nap lasts this fraction of the youngest wait's age. That bounds both how late a completion is noticed and
 // how often the thread wakes.
-constexpr int kNapsPerAge = 32;
+constexpr int kNapsPerAge = 24;
 constexpr std::chrono::nanoseconds kShortestNap = 40us, kLongestNap = 1ms;
 
 Napi::Value EventWatcher::watch(Napi::Env env, std::shared_ptr<Event> event, Napi::Value milliseconds) {

@@ -3,12 +3,12 @@ import { setImmediate } from "node:timers/promises";
 import { native, type Handle } from "../native/binding.js";
 import type { Stream } from "./stream.js";
 
-/**
- * Being woken by another thread is 0.1 to 0.3 ms slower than checking on every turn of the event loop, which
- * keeps a core busy. So a wait checks like that only where it is likely to end: for this long at its start, and
- * for this long around the duration of the last long wait, since loops repeat the same work.
- */
-const EAGER_MS = 0.6;
+// Being woken by another thread is 0.1 to 0.4 ms slower than checking on every turn of the event loop, which
+// keeps a core busy. So a wait checks on every turn only where it is likely to end: at its start, and around the
+// duration of the last long wait, since loops repeat the same work.
+const EAGER_START_MS = 0.5;
+/** To either side of that duration: this share of it, within these bounds. */
+const MARGIN = { share: 0.06, leastMs: 0.3, mostMs: 2 };
 const LONGEST_SLEEP_MS = 60_000;
 let lastLongWaitMs = 0;
 
@@ -22,14 +22,15 @@ export async function poll(
 ): Promise<void> {
   if (done(true)) return;
   const start = performance.now();
-  const wakeAt = lastLongWaitMs - EAGER_MS / 2;
+  const margin = Math.min(Math.max(lastLongWaitMs * MARGIN.share, MARGIN.leastMs), MARGIN.mostMs);
+  const wakeAt = lastLongWaitMs - margin;
   let age = 0;
   do {
-    if (age < EAGER_MS || (age >= wakeAt && age < wakeAt + EAGER_MS)) await setImmediate();
+    if (age < EAGER_START_MS || (age >= wakeAt && age < wakeAt + 2 * margin)) await setImmediate();
     else await sleep(age < wakeAt ? wakeAt - age : LONGEST_SLEEP_MS);
     age = performance.now() - start;
   } while (!done(false));
-  if (age >= EAGER_MS) lastLongWaitMs = age;
+  if (age >= EAGER_START_MS) lastLongWaitMs = age;
 }
 
 export const eventDone = (event: Handle<"event">): Promise<void> =>

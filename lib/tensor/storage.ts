@@ -11,8 +11,8 @@ const afterCollection = new FinalizationRegistry<void>(() => {
 let watching = false;
 
 /**
- * Memory shared by a tensor and its views. Native code holds it in a slot that weakly references this
- * object. Making that reference is slow, so released storages are used again.
+ * Memory shared by a tensor and its views. Native code holds it in a slot that has a weak reference to this
+ * object, and frees it once this object is garbage. Making that reference is slow, so released objects are pooled.
  */
 export class Storage {
   readonly slot = native().track(this);
@@ -23,7 +23,7 @@ export class Storage {
   isExchanged = false;
   #address: number | undefined;
 
-  /** One with an empty slot. */
+  /** A storage whose slot is empty. */
   static take(): Storage {
     return spare.pop() ?? new Storage();
   }

@@ -166,7 +166,7 @@ export class Tensor implements Disposable {
     return this.#storage;
   }
 
-  /** @internal Of the first element. */
+  /** @internal The address of the first element. */
   get address(): number {
     return this.storage.address + this.byteOffset;
   }
