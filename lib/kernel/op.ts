@@ -136,8 +136,10 @@ class DeclaredOp {
 
   #findPlan(values: unknown[]): Plan {
     let hash = 0;
-    for (const index of this.#keyed) hash = mixHash(hash, hashOf(values[index]));
-    for (const plan of this.#plans.bucket(hash)) if (this.#fits(plan, values)) return plan;
+    const keyed = this.#keyed;
+    for (let i = 0; i < keyed.length; i++) hash = mixHash(hash, hashOf(values[keyed[i]!]));
+    const plans = this.#plans.bucket(hash);
+    for (let i = 0; i < plans.length; i++) if (this.#fits(plans[i]!, values)) return plans[i]!;
     const plan = this.#makePlan(values);
     this.#plans.add(hash, plan);
     return plan;
