@@ -71,9 +71,14 @@ export async function scaffoldProject(options: ScaffoldOptions): Promise<Scaffol
   );
   const values = { name, repo_id: repoId, license, backends, sources };
 
+  // The author will replace add-one with a kernel that may not be safe in place.
+  const signature = (await readFile(join(REFERENCE_KERNEL, "signature.json"), "utf8")).replace(
+    ', "inPlace": "x"',
+    "",
+  );
   const files = new Map<string, Uint8Array | string>([
     ["build.toml", await renderTemplate("project/build.toml", values)],
-    ["signature.json", await readFile(join(REFERENCE_KERNEL, "signature.json"))],
+    ["signature.json", signature],
     ["CARD.md", await readFile(join(templateDirectory, "project", "CARD.md"))],
     ["example.mjs", await renderTemplate("project/example.mjs", values)],
     ["test/kernel.test.mjs", await renderTemplate("project/kernel.test.mjs", values)],

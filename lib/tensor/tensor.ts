@@ -4,7 +4,7 @@ import { deviceName, isDeviceName, resolveDevice, type DeviceName } from "../cud
 import { KernelError } from "../errors.js";
 import { hooks, native, type Handle } from "../native/binding.js";
 import * as frame from "../native/frame.js";
-import { dtypeInfo, dtypeOfArray, dtypeOfKey, type DType, type DTypeInfo, type TypedArray } from "./dtype.js";
+import { dtypeInfo, dtypeOfArray, dtypeOfKey, type DType, type TypedArray } from "./dtype.js";
 import { formatTensor } from "./format.js";
 import { allocate, beginFrame, build, view } from "./internals.js";
 import { assertShape, countElements, formatShape, Layout, sameShape, type Shape } from "./layout.js";

@@ -54,6 +54,7 @@ async function writeAndBuild(backend: string, variant: string): Promise<string> 
     source,
     "test/kernel.test.mjs",
   ]);
+  expect(readFileSync(join(directory, "signature.json"), "utf8")).not.toContain("inPlace");
   expect(await succeed(directory, ["list-variants"])).toContain(variant);
 
   const archs = backend === "cpu" ? undefined : [devices()[0].computeCapability.join(".")];
