@@ -1,14 +1,11 @@
 # Configured through cmake-js by `npm run build`, which finds the tools and sets the NK_* variables.
-# One build tree holds the host binaries, or the kernel addons of one CUDA toolkit.
+# One build tree holds the host binaries of one platform, or the device code of one CUDA toolkit.
 cmake_minimum_required(VERSION 3.24)
 project(node_kernels LANGUAGES C CXX)
 
-include(cmake/common.cmake)
-include(cmake/kernels.cmake)
-
 if(NK_NVCC)
-  nk_add_cuda_flavours()
+  include(cmake/device.cmake)
 else()
+  include(cmake/common.cmake)
   include(cmake/core.cmake)
-  nk_add_cpu_flavour()
 endif()

@@ -1,5 +1,6 @@
 #include "addon.h"
 
+#include "builtin/op.h"
 #include "exchange.h"
 #include "module.h"
 #include "tensor_ops.h"
@@ -40,7 +41,8 @@ Napi::Object initialize(Napi::Env env, Napi::Object object) {
     auto hooks = info[0].As<Napi::Object>();
     auto function = [&](const char* name) { return Napi::Persistent(hooks.Get(name).As<Napi::Function>()); };
     auto frame = hooks.Get("frame").As<Napi::ArrayBuffer>();
-    runtime.hooks = {function("error"), function("tensor"), function("kernelsPath"), Napi::Persistent(frame)};
+    runtime.hooks = {function("error"), function("tensor"), function("packTraits"), function("packModule"),
+                     Napi::Persistent(frame)};
     runtime.frame = static_cast<const double*>(frame.Data());
   });
   exports.define("dispose",
@@ -54,6 +56,7 @@ Napi::Object initialize(Napi::Env env, Napi::Object object) {
   defineDLPack(exports);
   defineModules(exports);
   defineNvrtc(exports);
+  builtin::defineAll(exports);
   tvm_ffi::define(exports);
   torch::define(exports);
   return object;

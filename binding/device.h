@@ -10,6 +10,7 @@
 #include "collector.h"
 #include "mailbox.h"
 #include "shared_constants.h"
+#include "launch/gpu.h"
 #include "staging.h"
 #include "storage.h"
 #include "stream.h"
@@ -77,8 +78,8 @@ class Device {
   Allocator allocator;
   Staging staging;
   Mailboxes mailboxes{*this};
-  // Functions of the kernel addon, by name.
-  std::unordered_map<std::string_view, void*> builtins;
+  // Made by gpuOf.
+  std::unique_ptr<Gpu> gpu;
   // The graph being captured, if any.
   std::shared_ptr<Graph> capture;
 

@@ -50,6 +50,7 @@
   X(cuFuncSetAttribute, "")                          \
   X(cuOccupancyMaxActiveBlocksPerMultiprocessor, "") \
   X(cuLaunchKernelEx, "")                            \
+  X(cuTensorMapEncodeTiled, "")                      \
   X(cuGraphInstantiateWithFlags, "")                 \
   X(cuGraphGetNodes, "")                             \
   X(cuGraphLaunch, "")                               \

@@ -187,6 +187,12 @@ void defineModules(Exports& exports) {
     return result;
   });
 
+  exports.define("loadPackModule", [](Runtime& runtime, Arguments info) {
+    const void* image = info[2].As<Napi::Uint8Array>().Data();
+    return Napi::External<CUmod_st>::New(runtime.env,
+                                         moduleFor(deviceOf(runtime, info[0]), textOf(info[1]), image));
+  });
+
   exports.define("demangle", [](Runtime&, Arguments info) { return system::demangle(textOf(info[0])); });
 }
 

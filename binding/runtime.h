@@ -43,7 +43,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   Napi::Env env;
   // Set by lib/native/binding.ts, which describes them.
   struct Hooks {
-    Napi::FunctionReference error, tensor, kernelsPath;
+    Napi::FunctionReference error, tensor, packTraits, packModule;
     Napi::Reference<Napi::ArrayBuffer> frame;
   } hooks;
   const double* frame = nullptr;

@@ -3,28 +3,16 @@
 #include <cmath>
 #include <cstring>
 
-#include "tvm_ffi.h"
+#include "ops/tensor/tensor.h"
+#include "pack_gpu.h"
 
 namespace nk {
-
-void callBuiltin(const char* name, const TensorView& target, Value operand) {
-  Device& device = target.storage->device;
-  void*& function = device.builtins[name];
-  if (!function) {
-    Napi::Value path =
-        device.runtime.hooks.kernelsPath.Call({Napi::Number::New(device.runtime.env, device.ordinal)});
-    function = reinterpret_cast<void*>(tvm_ffi::findFunction(textOf(path), name));
-  }
-  Value arguments[2] = {{}, std::move(operand)};
-  arguments[0].kind = Value::kTensor;
-  arguments[0].tensor = target;
-  Value result;
-  tvm_ffi::invoke(reinterpret_cast<TVMFFISafeCallType>(function), {device, arguments, 2}, result, true);
-}
 
 namespace {
 
 CUdeviceptr address(const TensorView& tensor) { return reinterpret_cast<CUdeviceptr>(tensor.data()); }
+
+Gpu* gpuOf(const TensorView& tensor) { return nk::gpuOf(tensor.storage->device); }
 
 }  // namespace
 
@@ -35,10 +23,7 @@ void copy(const TensorView& target, const TensorView& source) {
   target.storage->use(stream, true);
   if (packDType(target.dtype) != packDType(source.dtype) || !target.isContiguous() ||
       !source.isContiguous()) {
-    Value operand;
-    operand.kind = Value::kTensor;
-    operand.tensor = source;
-    callBuiltin("tensor_copy", target, std::move(operand));
+    tensor::copy(gpuOf(target), target.toDLTensor(), source.toDLTensor());
   } else if (stream) {
     check(driver.cuMemcpyAsync(address(target), address(source), target.bytes(), stream->handle),
           "copying a tensor");
@@ -52,10 +37,7 @@ void fill(const TensorView& target, double value) {
   Stream* stream = target.storage->device.currentStream();
   target.storage->use(stream, true);
   if (value != 0 || std::signbit(value) || !target.isContiguous()) {
-    Value operand;
-    operand.kind = Value::kFloat;
-    operand.real = value;
-    callBuiltin("tensor_fill", target, std::move(operand));
+    tensor::fill(gpuOf(target), target.toDLTensor(), value);
   } else if (stream) {
     check(driver.cuMemsetD8Async(address(target), 0, target.bytes(), stream->handle), "zeroing a tensor");
   } else {
@@ -64,10 +46,11 @@ void fill(const TensorView& target, double value) {
 }
 
 void publish(const TensorView& source, void* mailbox) {
-  Value operand;
-  operand.kind = Value::kInt;
-  operand.integer = reinterpret_cast<intptr_t>(mailbox);
-  callBuiltin("tensor_publish", source, std::move(operand));
+  tensor::publish(*gpuOf(source), source.toDLTensor(), mailbox);
+}
+
+void sumLastDimension(const TensorView& target, const TensorView& source) {
+  tensor::sum(gpuOf(target), target.toDLTensor(), source.toDLTensor());
 }
 
 void defineTensorOps(Exports& exports) {
@@ -78,8 +61,9 @@ void defineTensorOps(Exports& exports) {
   };
   define("copy", [](const TensorView& target, const Value& source) { copy(target, source.tensor); });
   define("fill", [](const TensorView& target, const Value& value) { fill(target, value.real); });
-  define("randn",
-         [](const TensorView& target, const Value& seed) { callBuiltin("tensor_randn", target, seed); });
+  define("randn", [](const TensorView& target, const Value& seed) {
+    tensor::randn(gpuOf(target), target.toDLTensor(), seed.integer);
+  });
 }
 
 }  // namespace nk

@@ -9,10 +9,10 @@ namespace nk {
 // Equal shapes; any strides and dtypes on one device. Between GPUs, both are contiguous and of one dtype.
 void copy(const TensorView& target, const TensorView& source);
 void fill(const TensorView& target, double value);
-// See cuda/tensor/tensor.h. The caller orders the source.
+// See cuda/ops/tensor/tensor.h. The caller orders the source.
 void publish(const TensorView& source, void* mailbox);
-// Calls name(target, operand) in the kernel addon that JavaScript chooses for the device. Orders nothing.
-void callBuiltin(const char* name, const TensorView& target, Value operand);
+// `target` lacks the last dimension of `source`, and is not empty. The caller orders both.
+void sumLastDimension(const TensorView& target, const TensorView& source);
 
 void defineTensorOps(Exports& exports);
 

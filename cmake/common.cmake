@@ -16,5 +16,5 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${NK_OUTPUT_DIR}")
 # Binaries are used where they are built, so they must not point into this machine's folders.
 set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
 
-add_compile_options(-Wall -Wextra ${NK_HOST_FLAGS})
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers ${NK_HOST_FLAGS})
 add_link_options(LINKER:--as-needed LINKER:--gc-sections LINKER:--exclude-libs,ALL ${NK_LINK_FLAGS})

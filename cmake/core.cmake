@@ -1,5 +1,7 @@
 # The core addon. It opens libcuda and libtvm_ffi at run time and links neither.
-file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS binding/*.cc)
+# It holds the host code of the built-in kernels, whose device code is in the packs.
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS binding/*.cc cuda/*.cc)
+set_property(SOURCE binding/builtin/builtins.cc PROPERTY COMPILE_DEFINITIONS NK_KERNEL_SOURCES="${NK_KERNEL_SOURCES}")
 # Sources under binding/torch go where torch.cmake puts them, since some form libraries of their own.
 file(GLOB_RECURSE torch_sources CONFIGURE_DEPENDS binding/torch/*.cc)
 list(REMOVE_ITEM core_sources ${torch_sources} "")
@@ -13,7 +15,7 @@ foreach(library IN LISTS NK_CARRIED_LIBRARIES)
 endforeach()
 
 add_library(binding_headers INTERFACE)
-target_include_directories(binding_headers INTERFACE binding include "${CMAKE_BINARY_DIR}/generated")
+target_include_directories(binding_headers INTERFACE binding cuda include "${CMAKE_BINARY_DIR}/generated")
 target_include_directories(binding_headers SYSTEM INTERFACE
   ${CMAKE_JS_INC} "${NK_CUDA_INCLUDE_DIR}" "${NK_TVM_FFI_INCLUDE_DIR}")
 # A worker that is being terminated can no longer be thrown at, which would otherwise abort the process.

@@ -53,11 +53,9 @@ jobs:
     runs-on: ubuntu-24.04
     strategy:
       matrix:
-        platform: ${{ fromJSON(needs.matrix.outputs.platforms) }}
         cuda: ${{ fromJSON(needs.matrix.outputs.cuda) }}
         sm: ${{ fromJSON(needs.matrix.outputs.sm) }}
     env:
-      PLATFORM: ${{ matrix.platform }}
       CUDA: ${{ matrix.cuda }}
       SM: ${{ matrix.sm }}
     steps:
@@ -65,10 +63,10 @@ jobs:
         with:
           persist-credentials: false
       - uses: ./.github/actions/setup
-      - run: npm run prebuild:reproduce -- --platform "$PLATFORM" --only gpu --cuda "$CUDA" --sm "$SM"
+      - run: npm run prebuild:reproduce -- --only gpu --cuda "$CUDA" --sm "$SM"
       - uses: actions/upload-artifact@ea165f8d65b6e75b540449e92b4886f43607fa02 # v4.6.2
         with:
-          name: prebuilds-${{ matrix.platform }}-cuda${{ matrix.cuda }}-${{ matrix.sm }}
+          name: prebuilds-cuda${{ matrix.cuda }}-${{ matrix.sm }}
           path: prebuilds
           if-no-files-found: error
 
@@ -138,6 +136,17 @@ jobs:
           path: build
       - run: npm run package:check -- --complete
       - run: npm run test:package
+
+  smaller-gpus:
+    runs-on: [self-hosted, linux, x64, gpu]
+    env:
+      NODE_KERNELS_REQUIRE_GPU: "1"
+    steps:
+      - uses: actions/checkout@08c6903cd8c0fde910a37f88322edcfb5dd907a8 # v5.0.0
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/setup
+      - run: npm run test:smaller-gpus
 
   staging-hub:
     needs: package

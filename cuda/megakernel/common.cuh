@@ -1,32 +1,18 @@
 // Arithmetic and addressing that decoding and prefill share.
 #pragma once
 
+#include "launch/kernel.cuh"
 #include "megakernel.h"
-#include "primitives/launch.cuh"
 #include "primitives/mma.cuh"
 #include "primitives/shared_memory.cuh"
 #include "primitives/warp.cuh"
 
 namespace nk::megakernel {
 
-inline constexpr int kGroupRows = 8;
-inline constexpr int kTileBytes = kGroupRows * kPanelRowBytes;
-
 /// The index of an element in a tiled matrix.
 __device__ __forceinline__ int64_t tiled_index(int row, int column, int columns) {
   return int64_t{row / kGroupRows} * kGroupRows * columns +
          swizzled_offset<kGroupRows>(row % kGroupRows, column / kChunkColumns) / 2 + column % kChunkColumns;
-}
-
-/// Calls `run(T{}, device)` with the target's element type.
-template <typename Launch>
-cudaError_t dispatch(Target target, Launch run) {
-  DeviceTraits device;
-  if (const cudaError_t error = current_device_traits(&device)) return error;
-#if NK_SM >= 80
-  if (target.element == Element::kBFloat16) return run(BFloat16{}, device);
-#endif
-  return target.element == Element::kFloat16 ? run(Half{}, device) : cudaErrorInvalidValue;
 }
 
 extern __shared__ __align__(1024) char dynamic_shared[];
@@ -40,24 +26,6 @@ template <typename Value>
 __device__ __forceinline__ Value& shared_at(uint32_t address) {
   return *reinterpret_cast<Value*>(dynamic_shared + int(address - shared_address(dynamic_shared)));
 }
-
-/// The first thing that a prefill kernel does to global memory.
-__device__ __forceinline__ void follow_earlier_kernels() {
-  let_next_kernel_start();
-  wait_for_earlier_kernels();
-}
-
-/// `Count` neighbouring values that move in as few accesses as can be.
-template <typename Value, int Count>
-struct alignas(sizeof(Value) * Count < 16 ? sizeof(Value) * Count : 16) Run {
-  Value values[Count];
-
-  __device__ __forceinline__ Value& operator[](int i) { return values[i]; }
-  __device__ __forceinline__ const Value& operator[](int i) const { return values[i]; }
-};
-
-template <int Count>
-using Floats = Run<float, Count>;
 
 template <int Count>
 __device__ __forceinline__ Floats<Count> load_floats(const float* address) {

@@ -1,6 +1,6 @@
 // What the language-model kernels take. lib/llm/layout.ts lays the model out in memory to match.
 //
-// A weight matrix is stored in tiles of 8 rows by 64 columns, swizzled as in primitives/shared_memory.cuh; a
+// A weight matrix is stored in tiles of 8 rows by 64 columns, swizzled as in primitives/hardware.h; a
 // group of 8 rows has its tiles side by side. So a run of bytes is ready for the tensor cores wherever it is
 // copied to, and decoding and prefill share one copy. Sizes are padded with zeros: widths to a multiple of
 // 64, attention heads to 64, 128 or 256, and DeltaNet heads to 128.
@@ -14,9 +14,9 @@
 // head, the first 8 are the low bytes of a group's elements, and the other 8 its high bytes.
 #pragma once
 
-#include <cuda_runtime.h>
-
 #include <cstdint>
+
+#include "launch/gpu.h"
 
 namespace nk::megakernel {
 
@@ -31,13 +31,14 @@ inline constexpr int kCompactRows = 16;
 inline constexpr int kDeltaHeadSize = 128;
 /// Elements after each row of the KV cache, which spread a column over the banks of shared memory.
 inline constexpr int kRowPadding = 8;
-
-enum class Element { kFloat16, kBFloat16, kFloat32 };
+/// The rows of a weight tile, and so of a group.
+inline constexpr int kGroupRows = 8;
+inline constexpr int kTileBytes = kGroupRows * kPanelRowBytes;
 
 /// Where and how a kernel runs. `element` is the type of weights and of 16-bit activations.
 struct Target {
+  Gpu& gpu;
   Element element;
-  cudaStream_t stream;
 };
 
 /// An RMS norm over `size` values, not counting padding.
@@ -55,10 +56,10 @@ struct AttentionShape {
   float scale;
   bool gated;
 
-  __host__ __device__ int width() const { return query_heads * head_size; }
-  __host__ __device__ int gate_row() const { return (query_heads + 2 * kv_heads) * head_size; }
-  __host__ __device__ int rows() const { return gate_row() + (gated ? width() : 0); }
-  __host__ __device__ int64_t head_stride() const { return int64_t{context} * (head_size + kRowPadding); }
+  NK_ANYWHERE int width() const { return query_heads * head_size; }
+  NK_ANYWHERE int gate_row() const { return (query_heads + 2 * kv_heads) * head_size; }
+  NK_ANYWHERE int rows() const { return gate_row() + (gated ? width() : 0); }
+  NK_ANYWHERE int64_t head_stride() const { return int64_t{context} * (head_size + kRowPadding); }
 };
 
 /// A layer's state is float32: [channels, 4] past inputs of the convolution, oldest first and the last
@@ -69,12 +70,12 @@ struct DeltaShape {
   /// Of a head's output. Queries are not scaled, and the epsilon allows for that.
   Norm norm;
 
-  __host__ __device__ int width() const { return value_heads * kDeltaHeadSize; }
-  __host__ __device__ int value_row() const { return 2 * key_heads * kDeltaHeadSize; }
-  __host__ __device__ int channels() const { return value_row() + width(); }
-  __host__ __device__ int strength_row() const { return channels() + width(); }
-  __host__ __device__ int rows() const { return (strength_row() + 2 * value_heads + 7) / 8 * 8; }
-  __host__ __device__ int state_floats() const { return channels() * 4 + width() * kDeltaHeadSize; }
+  NK_ANYWHERE int width() const { return value_heads * kDeltaHeadSize; }
+  NK_ANYWHERE int value_row() const { return 2 * key_heads * kDeltaHeadSize; }
+  NK_ANYWHERE int channels() const { return value_row() + width(); }
+  NK_ANYWHERE int strength_row() const { return channels() + width(); }
+  NK_ANYWHERE int rows() const { return (strength_row() + 2 * value_heads + 7) / 8 * 8; }
+  NK_ANYWHERE int state_floats() const { return channels() * 4 + width() * kDeltaHeadSize; }
 };
 
 struct ModelShape {
@@ -105,7 +106,7 @@ struct Sampling {
   int stop_tokens[kMaxStopTokens];
 
   /// Whether a draw is from only the likeliest tokens. If not, the head adds its noise to the logits.
-  __host__ __device__ bool truncates() const { return temperature > 0 && (top_k > 0 || top_p < 1); }
+  NK_ANYWHERE bool truncates() const { return temperature > 0 && (top_k > 0 || top_p < 1); }
 };
 
 /// What a step reports in place of a token.
@@ -154,8 +155,8 @@ struct DecodeArguments {
 /// The bytes that decoding uses of its arguments.
 struct DecodeSizes {
   int64_t weights, constants, state, cache, scratch;
-  /// Whether shared memory has room for the inputs of `kVerifyTokens`.
-  bool can_verify;
+  /// Whether shared memory has room for the inputs of one token, and for those of `kVerifyTokens`.
+  bool can_decode, can_verify;
 };
 
 /// A row-major matrix whose rows are `stride` elements apart.
@@ -168,28 +169,26 @@ struct Matrix {
 /// What a matrix product does with its result.
 enum class Epilogue { kStore, kAddToFloat, kSwiGlu };
 
-bool has_bfloat16();
-/// Returns cudaErrorLaunchOutOfResources for a model too wide for the device's shared memory.
-cudaError_t decode_sizes(const ModelShape& shape, DecodeSizes* sizes);
-cudaError_t decode(Target target, const DecodeArguments& arguments);
+DecodeSizes decode_sizes(const DeviceTraits& device, const ModelShape& shape);
+void decode(Target target, const DecodeArguments& arguments);
 
 /// Writes source[r][c] to row `rows[first_row + r]` and column `columns[c]` of tiled `weights`. A null map
 /// changes nothing, and a negative place is skipped.
-cudaError_t pack(Target target, Matrix weights, Matrix source, Element source_element, const int* rows,
-                 int first_row, const int* columns);
+void pack(Target target, Matrix weights, Matrix source, Element source_element, const int* rows,
+          int first_row, const int* columns);
 /// Makes the compact copy of tiled `weights`, and the bounds of their rows.
-cudaError_t compact(Target target, void* copy, RowBound* bounds, Matrix weights);
-cudaError_t embed(Target target, Matrix out, Matrix embedding, const int* tokens);
-cudaError_t normalize(Target target, Matrix out, const float* x, const float* weight, Norm norm);
+void compact(Target target, void* copy, RowBound* bounds, Matrix weights);
+void embed(Target target, Matrix out, Matrix embedding, const int* tokens);
+void normalize(Target target, Matrix out, const float* x, const float* weight, Norm norm);
 /// Multiplies `x` by the transpose of tiled `weights`.
-cudaError_t project(Target target, Matrix out, Matrix x, Matrix weights, Epilogue epilogue);
+void project(Target target, Matrix out, Matrix x, Matrix weights, Epilogue epilogue);
 /// Norms and rotates queries in place, and writes keys and values to the cache from `position` on.
-cudaError_t prepare_attention(Target target, Matrix projected, void* cache, const float* norms,
-                              const float* frequencies, AttentionShape shape, int position);
-cudaError_t gate_attention(Target target, Matrix mixed, Matrix projected, AttentionShape shape);
+void prepare_attention(Target target, Matrix projected, void* cache, const float* norms,
+                       const float* frequencies, AttentionShape shape, int position);
+void gate_attention(Target target, Matrix mixed, Matrix projected, AttentionShape shape);
 int64_t delta_scratch_bytes(DeltaShape shape, int tokens);
 /// All of a DeltaNet layer between its two projections.
-cudaError_t mix_delta(Target target, Matrix mixed, Matrix projected, float* state, const float* constants,
-                      const float* norm, void* scratch, DeltaShape shape);
+void mix_delta(Target target, Matrix mixed, Matrix projected, float* state, const float* constants,
+               const float* norm, void* scratch, DeltaShape shape);
 
 }  // namespace nk::megakernel

@@ -9,14 +9,11 @@
 #include "common.cuh"
 #include "primitives/bulk_copy.cuh"
 #include "primitives/tma.cuh"
+#include "ring.h"
 
 namespace nk::megakernel {
 
-/// Holds 64 padded rows of 128 elements, or 16 weight tiles.
-inline constexpr int kSlotBytes = 17408;
-/// A slot is followed by its two signals.
-inline constexpr int kSlotStride = kSlotBytes + 128;
-inline constexpr int kWriterWarps = NK_HOPPER ? 1 : 4;
+inline constexpr int kWriterWarps = writer_warps(kArchitecture);
 
 /// Counts the turns of a waiting loop, and traps after some tens of seconds rather than hang the device.
 class Patience {

@@ -1,4 +1,4 @@
-// Barriers in shared memory (mbarrier), named barriers and clusters. All but the named ones need sm_90.
+// Barriers in shared memory (mbarrier), which need sm_90, and named barriers.
 #pragma once
 
 #include "shared_memory.cuh"
@@ -15,23 +15,6 @@ __device__ __forceinline__ void named_barrier_arrive(int id, int threads) {
   asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
 
-__device__ __forceinline__ int cluster_rank() {
-  int rank;
-  asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
-  return rank;
-}
-
-__device__ __forceinline__ void cluster_sync() {
-  asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory");
-}
-
-/// Where `local`, in this block's shared memory, lies in block `rank` of the cluster.
-__device__ __forceinline__ uint32_t cluster_address(const void* local, int rank) {
-  uint32_t address;
-  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(address) : "r"(shared_address(local)), "r"(rank));
-  return address;
-}
-
 /// True in one lane of a converged warp.
 __device__ __forceinline__ bool elect_one() {
   uint32_t elected;
@@ -43,7 +26,7 @@ __device__ __forceinline__ bool elect_one() {
 struct Barrier {
   uint64_t state;
 
-  /// Follow with `fence_barrier_init` and a block or cluster sync.
+  /// Follow with `fence_barrier_init` and a block sync.
   __device__ __forceinline__ void init(int arrivals) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(arrivals)
                  : "memory");
@@ -53,24 +36,10 @@ struct Barrier {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
   }
 
-  /// Arrives at this barrier's twin in block `rank` of the cluster.
-  __device__ __forceinline__ void arrive_at(int rank) {
-    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(cluster_address(this, rank))
-                 : "memory");
-  }
-
   /// Arrives, and holds the phase open until asynchronous copies have delivered `bytes`.
   __device__ __forceinline__ void arrive_expecting(uint32_t bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)),
                  "r"(bytes)
-                 : "memory");
-  }
-
-  /// Writes a word to `local`'s twin in block `rank`, delivering 4 bytes to this barrier's twin there.
-  __device__ __forceinline__ void send(int* local, int value, int rank) {
-    asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" ::"r"(
-                     cluster_address(local, rank)),
-                 "r"(value), "r"(cluster_address(this, rank))
                  : "memory");
   }
 
@@ -91,7 +60,7 @@ struct Barrier {
   }
 };
 
-/// Makes newly initialised barriers visible to the copy engine and to the cluster.
+/// Makes newly initialised barriers visible to TMA.
 __device__ __forceinline__ void fence_barrier_init() {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 }

@@ -9,15 +9,6 @@
 
 namespace nk {
 
-/// Whether the architecture being compiled has tensor-core products of T.
-template <typename T>
-inline constexpr bool kHasMma =
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
-    !kIsBFloat16<T>;
-#else
-    true;
-#endif
-
 /// Loads four 8 x 8 matrices. Lanes 8i to 8i + 7 give the shared addresses of matrix i's rows.
 __device__ __forceinline__ void load_matrices(uint32_t (&words)[4], uint32_t row_address) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
@@ -51,7 +42,7 @@ __device__ __forceinline__ void mma_16x8x16(float* d, const uint32_t* a, uint32_
   }
 #undef NK_MMA
 #else
-  if constexpr (!kHasMma<T>) __trap();
+  static_assert(!kIsBFloat16<T>, "bfloat16 products need sm_80");
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"

@@ -7,6 +7,8 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "arithmetic.h"
+
 namespace nk {
 
 using Half = __half;
@@ -14,14 +16,6 @@ using BFloat16 = __nv_bfloat16;
 
 template <typename T>
 inline constexpr bool kIsBFloat16 = std::is_same_v<T, BFloat16>;
-
-inline constexpr float kLog2E = 1.4426950408889634f;
-inline constexpr float kLn2 = 0.6931471805599453f;
-
-template <typename Int>
-__host__ __device__ constexpr Int ceil_div(Int value, Int divisor) {
-  return (value + divisor - 1) / divisor;
-}
 
 /// Rounds two floats to T and packs them as they lie in memory: `first` in the low half.
 template <typename T>
@@ -77,21 +71,5 @@ __device__ __forceinline__ int max_of_bits(int bits, float first, float second) 
       : "f"(first), "f"(second));
   return bits;
 }
-
-/// Divides numbers in [0, 2^31) by a positive constant with a multiply and a shift.
-struct Divisor {
-  int value = 1;
-  uint32_t multiplier = 1;
-  uint32_t shift = 0;
-
-  Divisor() = default;
-  explicit Divisor(int divisor) : value(divisor) {
-    while ((int64_t{1} << shift) < divisor) ++shift;
-    multiplier = static_cast<uint32_t>((((uint64_t{1} << shift) - divisor) << 32) / divisor + 1);
-  }
-
-  __device__ __forceinline__ int quotient(int n) const { return (__umulhi(n, multiplier) + n) >> shift; }
-  __device__ __forceinline__ int remainder(int n) const { return n - quotient(n) * value; }
-};
 
 }  // namespace nk

@@ -1,7 +1,9 @@
-// Shared-memory addresses, the swizzled tile layout, and asynchronous copies into it.
+// Shared-memory addresses, the swizzled tile layout of hardware.h, and asynchronous copies into it.
 #pragma once
 
 #include <cstdint>
+
+#include "hardware.h"
 
 namespace nk {
 
@@ -9,13 +11,6 @@ namespace nk {
 __device__ __forceinline__ uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
-
-// A tile of 16-bit elements is stored as panels of 64 columns, one after another. A panel's row is 128
-// bytes, and its eight 16-byte chunks are permuted by the row number, so that a column of chunks covers every
-// bank. This is the "128-byte swizzle" of TMA and wgmma, for which a tile starts on a 1,024-byte boundary.
-inline constexpr int kPanelColumns = 64;
-inline constexpr int kPanelRowBytes = 128;
-inline constexpr int kChunkColumns = 8;
 
 /// The byte offset of a row's `chunk`th 16 bytes, in a tile of `Rows` rows.
 template <int Rows>

@@ -3,9 +3,10 @@
 
 #include <cstdint>
 
+#include "hardware.h"
+
 namespace nk {
 
-inline constexpr int kWarpSize = 32;
 inline constexpr uint32_t kAllLanes = 0xffffffffu;
 
 __device__ __forceinline__ int lane_index() { return threadIdx.x % kWarpSize; }

@@ -1,5 +1,5 @@
 // Hopper's asynchronous warpgroup products (sm_90a only). Four warps that start at a multiple of four call
-// each function together. Operands in shared memory use the swizzled layout of shared_memory.cuh, and
+// each function together. Operands in shared memory use the swizzled layout of hardware.h, and
 // registers the layouts of mma.cuh, with warp w holding rows 16w to 16w + 15.
 //
 // The order is: `wgmma_fence`, products, `wgmma_commit`, `wgmma_wait`, then `pin_registers` on the results.
@@ -9,9 +9,6 @@
 #include "shared_memory.cuh"
 
 namespace nk {
-
-inline constexpr int kWarpgroupSize = 128;
-inline constexpr int kWgmmaRows = 64;
 
 /// Tells wgmma where a tile of `Rows` rows lies in shared memory.
 template <int Rows>
@@ -142,13 +139,9 @@ __device__ __forceinline__ void claim_registers() {
              "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));                                         \
   }
 
-NK_DEFINE_WGMMA(32, 16, 17, 18, 19, 20, 21, 22)
 NK_DEFINE_WGMMA(64, 32, 33, 34, 35, 36, 37, 38)
 NK_DEFINE_WGMMA(80, 40, 41, 42, 43, 44, 45, 46)
-NK_DEFINE_WGMMA(96, 48, 49, 50, 51, 52, 53, 54)
 NK_DEFINE_WGMMA(128, 64, 65, 66, 67, 68, 69, 70)
-NK_DEFINE_WGMMA(160, 80, 81, 82, 83, 84, 85, 86)
-NK_DEFINE_WGMMA(176, 88, 89, 90, 91, 92, 93, 94)
 NK_DEFINE_WGMMA(192, 96, 97, 98, 99, 100, 101, 102)
 NK_DEFINE_WGMMA(256, 128, 129, 130, 131, 132, 133, 134)
 // clang-format on

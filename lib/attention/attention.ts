@@ -1,4 +1,5 @@
 import { checkOptions } from "../arguments.js";
+import { flavourOf } from "../cuda/builtin-code.js";
 import { CPU, deviceProperties } from "../cuda/device.js";
 import { KernelError } from "../errors.js";
 import type { Op } from "../kernel/op.js";
@@ -22,11 +23,11 @@ export interface RunAttention {
 function checkDevice(q: Tensor): void {
   const { device } = q.layout;
   if (q.dtype !== "bfloat16" || device === CPU) return;
-  const { name, computeCapability } = deviceProperties(device);
-  if (computeCapability[0] >= 8) return;
+  const { sm, name: flavour } = flavourOf(device);
+  if (sm >= 80) return;
   throw new KernelError(
     "DTYPE_MISMATCH",
-    `Attention in bfloat16 needs compute capability 8.0, but ${name} has ${computeCapability.join(".")}. ` +
+    `Attention in bfloat16 needs compute capability 8.0, but ${deviceProperties(device).name} runs ${flavour}. ` +
       'Convert q, k and v with `.to("float16")`.',
   );
 }
@@ -47,6 +48,7 @@ export function attentionOver(native: Op): RunAttention {
         "out may be q, but not k or v, which are still being read while it is written. Pass another tensor.",
       );
     }
+    const allocatesTotals = !(logSumExp instanceof Tensor) && flagOf("logSumExp", logSumExp);
     const rest = [
       options.qOffsets,
       options.kvOffsets,
@@ -58,8 +60,10 @@ export function attentionOver(native: Op): RunAttention {
       softCap === 0 ? 0 : factorOf("softCap", softCap),
       ...reachOf(options),
       isPortable(options),
+      // Packed rows in no sequence are cleared in a new tensor, which would else show what its memory last held.
+      given === undefined,
+      allocatesTotals,
     ];
-    const allocatesTotals = !(logSumExp instanceof Tensor) && flagOf("logSumExp", logSumExp);
 
     const { device } = q;
     const out = given ?? allocate(q.layout.packed());

@@ -4,7 +4,7 @@ import { KernelError } from "../errors.js";
 import { formatShape } from "../tensor/layout.js";
 import { Tensor } from "../tensor/tensor.js";
 
-/** `kUnlimited` in `cuda/attention/attention.h`: lengths stay below it, and a window this wide has no limit. */
+/** `kUnlimited` in `cuda/ops/attention/attention.h`: lengths stay below it, and a window this wide has no limit. */
 export const UNLIMITED = 2 ** 29;
 const MASK_GRANULE = 128;
 

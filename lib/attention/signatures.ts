@@ -1,4 +1,4 @@
-/** The functions of `cuda/attention/ops.cc`. They cover dtypes, devices and layouts; `shapes.ts` does the rest. */
+/** The functions of `binding/builtin/attention.cc`. They cover dtypes, devices and layouts; `shapes.ts` does the rest. */
 import type { Parameter, Signatures } from "../kernel/signature.js";
 
 const operand = { type: "tensor", layout: "rows", align: 16 } as const;
@@ -22,7 +22,7 @@ export const signatures: Signatures = {
         ...scalars("int", "blockSize"),
         ...scalars("float", "scale", "softCap"),
         ...scalars("int", "windowLeft", "windowRight"),
-        ...scalars("bool", "portable"),
+        ...scalars("bool", "portable", "clearsOut", "clearsLogSumExp"),
         { name: "scratch", type: "tensor", role: "inout", dtype: "uint8", optional: true },
       ],
     },

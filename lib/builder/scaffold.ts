@@ -26,7 +26,7 @@ export interface Scaffold {
 }
 
 /** A new project starts from the sources of `builtin:add-one`. */
-const REFERENCE_KERNEL = join(packageRoot, "cuda", "add_one");
+const REFERENCE_KERNEL = join(packageRoot, "templates", "add_one");
 const REFERENCE_SOURCES: Record<Backend, string> = { cuda: "add_one.cu", cpu: "add_one.cpu.cc" };
 
 function checkBackends(names: readonly string[]): Backend[] {

@@ -1,7 +1,7 @@
 import { invalidArgument } from "../arguments.js";
 import { KernelError } from "../errors.js";
-import { hooks, native, type DeviceFacts } from "../native/binding.js";
-import { choosePrebuild, tvmFfiRuntimePath, type Prebuild } from "../native/prebuilds.js";
+import { native, type DeviceFacts } from "../native/binding.js";
+import type { Gpu } from "../native/gpu-code.js";
 import { CPU } from "../native/shared-constants.js";
 import type { Version } from "../variants/host.js";
 
@@ -87,21 +87,6 @@ export function resolveGpu(name: unknown, user: string): number {
 }
 
 /** What choosing a binary needs to know about a GPU. */
-export function describeGpu(ordinal: number): { driver: Version; capability: Version } {
+export function describeGpu(ordinal: number): Gpu {
   return { driver: driverVersion()!, capability: capabilityOf(ordinal) };
 }
-
-const prebuilds = new Map<number, Prebuild>();
-
-/** The kernel addon for a device, with the runtime that it links to loaded. */
-export function prebuildFor(ordinal: number): Prebuild {
-  let prebuild = prebuilds.get(ordinal);
-  if (!prebuild) {
-    prebuild = choosePrebuild(ordinal === CPU ? undefined : describeGpu(ordinal));
-    native().openTvmFfi(tvmFfiRuntimePath());
-    prebuilds.set(ordinal, prebuild);
-  }
-  return prebuild;
-}
-
-hooks.kernelsPath = (ordinal) => prebuildFor(ordinal).path;

@@ -1,17 +1,17 @@
-import { CPU, prebuildFor, resolveDevice, resolveGpu } from "../cuda/device.js";
+import { flavourOf } from "../cuda/builtin-code.js";
+import { CPU, resolveDevice, resolveGpu } from "../cuda/device.js";
 import { KernelError } from "../errors.js";
-import { native, type Callable } from "../native/binding.js";
+import { native } from "../native/binding.js";
 import { createKernel, type Kernel } from "./kernel.js";
 import type { NativeOp } from "./library.js";
 import type { Signatures } from "./signature.js";
 
 export const BUILTIN_PREFIX = "builtin:";
 
-/** A kernel in the package's own kernel addons. */
+/** A kernel whose ops are part of the core addon. */
 export interface Builtin {
-  /** One for each of its tvm-ffi functions. */
+  /** One for each of its ops. */
   readonly signatures: Signatures;
-  /** Whether the `cpu` addon has it too. */
   readonly runsOnCpu?: boolean;
   /** Replaces ops or `run` with versions that do more in TypeScript. */
   wrap?(kernel: Kernel): Kernel<unknown, unknown>;
@@ -25,7 +25,10 @@ const BUILTINS = new Map<string, () => Promise<{ default: Builtin }>>([
 
 export const builtinNames = (): string[] => [...BUILTINS.keys()].map((name) => BUILTIN_PREFIX + name);
 
-/** `backend` only says which prebuild must exist: each call runs where its tensors are. */
+/** What `kernel.variant` is for a built-in kernel on this device. Throws if no pack fits the GPU. */
+export const builtinVariant = (device: number): string => (device === CPU ? "cpu" : flavourOf(device).name);
+
+/** `backend` only says which device must be able to run it: each call runs where its tensors are. */
 export async function loadBuiltin(repo: string, backend: string | undefined): Promise<Kernel> {
   const name = repo.slice(BUILTIN_PREFIX.length);
   const load = BUILTINS.get(name);
@@ -38,21 +41,15 @@ export async function loadBuiltin(repo: string, backend: string | undefined): Pr
   const builtin = (await load()).default;
   const device = builtin.runsOnCpu ? resolveDevice(backend, repo) : resolveGpu(backend, repo);
 
-  const opFor = (op: string): NativeOp => {
-    const bound = new Map<number, Callable>();
-    return {
-      bind(on) {
-        if (on === CPU && !builtin.runsOnCpu) {
-          throw new KernelError(
-            "DEVICE_MISMATCH",
-            `${repo} needs tensors on a GPU. Move them with \`.to("cuda")\`.`,
-          );
-        }
-        if (!bound.has(on)) bound.set(on, native().tvmFfiFunction(prebuildFor(on).path, op, true));
-        return bound.get(on)!;
-      },
-    };
-  };
+  const opFor = (op: string): NativeOp => ({
+    bind(on) {
+      if (on !== CPU || builtin.runsOnCpu) return native().builtins[op]!;
+      throw new KernelError(
+        "DEVICE_MISMATCH",
+        `${repo} needs tensors on a GPU. Move them with \`.to("cuda")\`.`,
+      );
+    },
+  });
   const metadata = {
     name,
     id: repo,
@@ -62,7 +59,7 @@ export async function loadBuiltin(repo: string, backend: string | undefined): Pr
     backend: { type: device === CPU ? "cpu" : "cuda" },
   };
   const ops = new Map(Object.keys(builtin.signatures.ops).map((op) => [op, opFor(op)]));
-  const kernel = createKernel({ repo, variant: prebuildFor(device).flavour, version: 1, metadata }, { ops }, [
+  const kernel = createKernel({ repo, variant: builtinVariant(device), version: 1, metadata }, { ops }, [
     builtin.signatures,
   ]);
   return (builtin.wrap?.(kernel) ?? kernel) as Kernel;

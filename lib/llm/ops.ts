@@ -1,4 +1,4 @@
-/** `builtin:megakernel`: the signatures of cuda/megakernel/ops.cc. `loadModel` is the way to use them. */
+/** `builtin:megakernel`: the signatures of binding/builtin/megakernel.cc. `loadModel` is the way to use them. */
 import type { Builtin } from "../kernel/builtin.js";
 import type { Kernel } from "../kernel/kernel.js";
 import type { Op } from "../kernel/op.js";

@@ -112,6 +112,13 @@ export interface Binding {
   toDLPack(): Handle<"dlpack">;
   fromDLPack(capsule: unknown): unknown;
 
+  // binding/builtin: the ops of the built-in kernels, which run where their tensors are
+  readonly builtins: Readonly<Record<string, Callable>>;
+  /** The hash of the sources that a pack must have been built from. */
+  readonly kernelSources: string;
+  /** Loads a cubin or PTX, unless this process has loaded one for the device under the same `key`. */
+  loadPackModule(device: number, key: string, image: Uint8Array): Handle<"module">;
+
   // binding/tvm_ffi.cc
   openTvmFfi(path: string): void;
   openLibrary(path: string): void;
@@ -122,8 +129,10 @@ export interface Binding {
 interface Hooks {
   /** Makes a tensor that native code returns; `adopt` hands over its storage. */
   tensor(device: number, dtype: number, shape: number[], strides: number[], byteOffset: number): unknown;
-  /** The kernel addon for a device. */
-  kernelsPath(device: number): string;
+  /** The architecture of a GPU's pack, and the limits that the built-in kernels plan for. */
+  packTraits(device: number): { sm: number };
+  /** The loaded module of a GPU's pack that holds this kernel. */
+  packModule(device: number, symbol: string): Handle<"module">;
 }
 
 /** Filled by the modules that own each hook, as they load. */
@@ -139,7 +148,8 @@ function load(): Binding {
   addon.setHooks({
     error: (code, message) => new KernelError(code, message),
     tensor: (...description) => hooks.tensor(...description),
-    kernelsPath: (device) => hooks.kernelsPath(device),
+    packTraits: (device) => hooks.packTraits(device),
+    packModule: (device, symbol) => hooks.packModule(device, symbol),
     frame: frameBuffer,
   });
   return addon;

@@ -1,3 +1,5 @@
+// Copies, casts and fills launch built-in kernels, whose code this module supplies to the addon.
+import "../cuda/builtin-code.js";
 import { native } from "../native/binding.js";
 
 const MAX_SPARE = 1024;

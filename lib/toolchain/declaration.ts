@@ -46,6 +46,8 @@ export interface Declaration {
   /** Newest first. */
   readonly cuda: readonly [CudaRelease, ...CudaRelease[]];
   readonly sm: readonly number[];
+  /** Architectures that compile to the same machine code as an earlier one, and so share its pack. */
+  readonly sameCodeAs: Readonly<Record<number, number>>;
   /** Architectures compiled with their `a` suffix, whose code runs on that compute capability alone. */
   readonly exactSm: readonly number[];
   /** The virtual architecture of the PTX fallback. */

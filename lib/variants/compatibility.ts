@@ -1,3 +1,4 @@
+import { architectureRefusal, driverRefusal, type GpuCode } from "../native/gpu-code.js";
 import { compareVersions, type Host, type Version } from "./host.js";
 import type { KernelMetadata } from "./metadata.js";
 import type { BinaryVariant, Variant } from "./name.js";
@@ -15,8 +16,7 @@ export function refuseByName(variant: Variant, host: Host): string | undefined {
     const hint = variant.backend === "cpu" ? ' (ask for it with backend: "cpu")' : "";
     return `built for the ${variant.backend} back end, not ${backend}${hint}`;
   }
-  // A driver runs every older CUDA, and the machine code of every newer minor release of its own major.
-  if (host.cuda && variant.backendVersion![0] > host.cuda.driver[0]) {
+  if (host.cuda && driverRefusal({ cuda: variant.backendVersion!, ptx: false }, host.cuda)) {
     return `needs a driver for CUDA ${variant.backendVersion![0]}, but this one supports ${dotted(host.cuda.driver)}`;
   }
   return refuseAbi(variant, host);
@@ -61,13 +61,12 @@ function describeLibtorch(
   return `${dotted(version)} for ${cuda ? `CUDA ${dotted(cuda)}` : "the CPU"}${abi}`;
 }
 
-const ARCH = /^(\d+)\.(\d+)([af]?)(\+PTX)?$/;
-
-/** How code built for `arch` reaches a GPU: as machine code, through PTX, or not at all. */
-function routeTo(capability: Version, [, major, minor, suffix, ptx]: RegExpExecArray) {
-  const order = compareVersions(capability, [Number(major), Number(minor)]);
-  if (order === 0 || (order > 0 && suffix !== "a" && capability[0] === Number(major))) return "native";
-  return order > 0 && ptx && !suffix ? "ptx" : undefined;
+/** The code that an entry of `archs`, such as `9.0a` or `8.6+PTX`, stands for. */
+function codeOf(arch: string, cuda: Version): GpuCode[] {
+  const [, major, minor, suffix, hasPtx] = /^(\d+)\.(\d+)([af])?(\+PTX)?$/.exec(arch) ?? [];
+  if (!major) return [];
+  const code = { cuda, capability: [Number(major), Number(minor)], suffix, ptx: false } as GpuCode;
+  return hasPtx ? [code, { ...code, ptx: true }] : [code];
 }
 
 /** Why `metadata.json` rules a variant out. A kernel launched on the wrong GPU may end the process. */
@@ -78,16 +77,16 @@ export function refuseByMetadata(
 ): string | undefined {
   const { type, archs = [] } = metadata.backend;
   if (type !== variant.backend) return `its metadata names the ${type} back end, not ${variant.backend}`;
-  const targets = archs.map((arch) => ARCH.exec(arch)).filter((match) => match !== null);
-  if (!host.cuda || targets.length === 0) return undefined;
+  const gpu = host.cuda;
+  const codes = archs.flatMap((arch) => codeOf(arch, variant.backendVersion!));
+  if (!gpu || codes.length === 0) return undefined;
 
-  const { capability, driver } = host.cuda;
-  const routes = targets.map((target) => routeTo(capability, target));
-  if (routes.includes("native")) return undefined;
-  if (!routes.includes("ptx")) {
+  const { capability, driver } = gpu;
+  const fitting = codes.filter((code) => !architectureRefusal(code, gpu));
+  if (fitting.length === 0) {
     return `built for compute capability ${archs.join(", ")}, but the GPU has ${dotted(capability)}`;
   }
-  if (compareVersions(variant.backendVersion!, driver) <= 0) return undefined;
+  if (fitting.some((code) => !code.ptx || !driverRefusal(code, gpu))) return undefined;
   return (
     `has only PTX for compute capability ${dotted(capability)}, and a driver for CUDA ${dotted(driver)} ` +
     `cannot compile that of CUDA ${dotted(variant.backendVersion!)}; update the driver`

@@ -1,16 +1,14 @@
 import { Command, Option } from "commander";
 import { packageRoot, toolchain } from "../../lib/toolchain/declaration.js";
 import { main } from "../shell.js";
-import { buildNative } from "./cmake.js";
+import { buildHost, buildPacks } from "./cmake.js";
 import { buildLibrary } from "./library.js";
 import { developmentProfile } from "./profiles.js";
 import { flavoursOf, localFlavours } from "./targets.js";
 
-const parts = ["core", "cpu", "gpu", "ts"];
+const parts = ["core", "gpu", "ts"];
 const { only, sm, cuda } = new Command("npm run build --")
-  .description(
-    "Builds what has changed: the core addon, the CPU kernels, this machine's GPU kernels, and dist/.",
-  )
+  .description("Builds what has changed: the core addon, the device code for this machine's GPUs, and dist/.")
   .addOption(new Option("--only <parts...>", "build just these").choices(parts).default(parts))
   .option("--sm <architectures...>", "GPU kernels for these, such as 90 or ptx, in place of this machine's")
   .option("--cuda <majors...>", "the CUDA versions for --sm", [String(toolchain.cuda[0].version[0])])
@@ -21,10 +19,7 @@ const { only, sm, cuda } = new Command("npm run build --")
 process.env.CCACHE_BASEDIR ??= packageRoot;
 
 await main(async () => {
-  const flavours = !only.includes("gpu") ? [] : sm ? flavoursOf(cuda, sm) : localFlavours();
-  await buildNative(developmentProfile, [
-    ...only.filter((part) => part === "core" || part === "cpu"),
-    ...flavours,
-  ]);
+  if (only.includes("core")) await buildHost(developmentProfile);
+  if (only.includes("gpu")) await buildPacks(developmentProfile, sm ? flavoursOf(cuda, sm) : localFlavours());
   if (only.includes("ts")) await buildLibrary();
 });

@@ -1,9 +1,9 @@
-import { basename, dirname, join } from "node:path";
+import { join } from "node:path";
 import { prebuildRoot } from "../../lib/native/prebuilds.js";
 import { hostPlatform, packageRoot, toolchain } from "../../lib/toolchain/declaration.js";
 import { declared, toolchainDirectory } from "../../lib/toolchain/packages.js";
 import { ensurePortableCompiler } from "../../lib/toolchain/portable-compiler.js";
-import { ensureCudaRuntime, ensureNvcc, toolkitOf } from "../../lib/toolchain/tools.js";
+import { ensureNvcc } from "../../lib/toolchain/tools.js";
 import { reportFetches } from "../shell.js";
 import type { Profile } from "./cmake.js";
 
@@ -12,15 +12,11 @@ export const developmentProfile: Profile = {
   platform: hostPlatform,
   trees: join(packageRoot, "build"),
   output: prebuildRoot(),
+  packQuality: 4,
   hostCompiler: () => Promise.resolve({}),
   async cudaCompiler(major) {
     const nvcc = await ensureNvcc(major, { ...reportFetches, forBuiltins: true });
-    const { includeDir, libraryDir } = await toolkitOf(nvcc);
-    return {
-      NK_NVCC: nvcc.path,
-      NK_CUDA_INCLUDE_DIR: includeDir,
-      NK_CUDART_STATIC: join(libraryDir, "libcudart_static.a"),
-    };
+    return { NK_NVCC: nvcc.path };
   },
 };
 
@@ -34,6 +30,7 @@ export function releaseProfile(platform: string): Profile {
     trees,
     // Where prebuildify looks.
     output: join(trees, "build", "Release"),
+    packQuality: 10,
     async hostCompiler() {
       const { cc, cxx, linkArguments } = await ensurePortableCompiler(options);
       const folders = [`${packageRoot}=.`, `${toolchainDirectory()}=toolchain`];
@@ -44,23 +41,12 @@ export function releaseProfile(platform: string): Profile {
         CMAKE_CXX_COMPILER: cxx,
         CMAKE_CXX_STANDARD_LIBRARIES: linkArguments.map((argument) => JSON.stringify(argument)).join(" "),
         NK_HOST_FLAGS: folders.map((folder) => `-ffile-prefix-map=${folder}`).join(";"),
-        // The symbol table would hold the names of nvcc's temporary files.
         NK_LINK_FLAGS: "-s",
       };
     },
     async cudaCompiler(major) {
       const nvcc = await ensureNvcc(major, { ...reportFetches, forBuiltins: true, pinned: true });
-      const { includeDir } = await toolkitOf(nvcc);
-      // Headers are the same for every processor, so a cross build needs only the target's runtime.
-      const { libraryDir } = await ensureCudaRuntime(major, options);
-      const toolkit = dirname(includeDir);
-      const perTarget = basename(dirname(toolkit)) === "targets";
-      return {
-        NK_NVCC: nvcc.path,
-        NK_NVCC_FLAGS: perTarget ? `-target-dir=${basename(toolkit)}` : "",
-        NK_CUDA_INCLUDE_DIR: includeDir,
-        NK_CUDART_STATIC: join(libraryDir, "libcudart_static.a"),
-      };
+      return { NK_NVCC: nvcc.path };
     },
   };
 }

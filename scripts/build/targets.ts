@@ -9,7 +9,7 @@ export function localFlavours(): string[] {
   const flavours = [...report.matchAll(/^(\d+)\.(\d+), (\d+)/gm)].flatMap(([, major, minor, branch]) => {
     const driver = toolchain.cuda.find(({ oldestDriver }) => oldestDriver <= Number(branch))?.version;
     const capability = [Number(major), Number(minor)] as const;
-    return (driver && bestFlavour(releasedFlavours(), { driver, capability })) ?? [];
+    return (driver && bestFlavour(releasedFlavours(), { driver, capability })?.name) ?? [];
   });
   return [...new Set(flavours)];
 }

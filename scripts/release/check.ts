@@ -1,31 +1,28 @@
-import { mkdirSync, readdirSync, statSync, symlinkSync } from "node:fs";
+import { readdirSync, statSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { Command } from "commander";
-import { releasedFlavours } from "../../lib/native/flavours.js";
-import { hostPlatform, toolchain } from "../../lib/toolchain/declaration.js";
-import { ensurePackages } from "../../lib/toolchain/packages.js";
-import { inScratchFolder, main, reportFetches } from "../shell.js";
+import { parseFlavour, releasedFlavours } from "../../lib/native/flavours.js";
+import { installedFlavours } from "../../lib/native/prebuilds.js";
+import { toolchain } from "../../lib/toolchain/declaration.js";
+import { stubDriver } from "../../test/support/process.js";
+import { inScratchFolder, main } from "../shell.js";
 import { checkUsable, contentFaults, installConsumer, type Consumer } from "./consumer.js";
-import { opsByFlavour, prebuildFaults } from "./inspect.js";
+import { packFaults, platformFaults } from "./inspect.js";
 import { tarballPath } from "./tarball.js";
 
-const LARGEST_TARBALL = 60e6;
+const LARGEST_TARBALL = 20e6;
 
-/** Opens every binary of the platform, with the toolkit's stub in the driver's place where there is one. */
-async function checkLoads(consumer: Consumer, platform: string): Promise<void> {
-  const env: NodeJS.ProcessEnv = {};
-  if (platform === "linux-x64") {
-    const stub = join(
-      await ensurePackages("driver-stub", reportFetches),
-      "targets/x86_64-linux/lib/stubs/libcuda.so",
-    );
-    env.EXPECT_STUB_DRIVER = "1";
-    env.LD_LIBRARY_PATH = join(consumer.folder, "driver");
-    mkdirSync(env.LD_LIBRARY_PATH);
-    symlinkSync(stub, join(env.LD_LIBRARY_PATH, "libcuda.so.1"));
+/** Loads each flavour's device code into a stub driver that plays the oldest GPU and driver that it suits. */
+async function checkPacksLoad(consumer: Consumer, root: string): Promise<void> {
+  for (const name of installedFlavours(root)) {
+    const { capability, cuda, ptx } = parseFlavour(name)!;
+    const env = await stubDriver({
+      STUB_CUDA_GPUS: capability.join("."),
+      STUB_CUDA_VERSION: String(cuda[0] * 1000 + (ptx ? cuda[1] * 10 : 0)),
+      NODE_KERNELS_FLAVOUR: name,
+    });
+    console.log(consumer.run(["load-pack.mjs", name], env));
   }
-  const ops = opsByFlavour(join(consumer.installed, "prebuilds", platform));
-  console.log(consumer.run(["load-prebuilds.mjs", JSON.stringify(ops)], env));
 }
 
 const command = new Command("npm run package:check --")
@@ -50,17 +47,17 @@ await main(() =>
 
     const prebuilds = join(consumer.installed, "prebuilds");
     const faults = size > LARGEST_TARBALL ? [`the tarball is over ${LARGEST_TARBALL / 1e6} MB`] : [];
-    for (const platform of complete ? Object.keys(toolchain.platforms) : readdirSync(prebuilds)) {
-      const required = ["cpu", ...(complete ? releasedFlavours() : [])];
-      faults.push(...(await prebuildFaults(join(prebuilds, platform), platform, required)));
+    const packs = join(prebuilds, "device");
+    const present = readdirSync(prebuilds).filter((name) => name !== "device");
+    for (const platform of complete ? Object.keys(toolchain.platforms) : present) {
+      faults.push(...platformFaults(prebuilds, platform));
     }
     faults.push(...contentFaults(consumer));
+    faults.push(...packFaults(packs, complete ? releasedFlavours() : []));
     if (faults.length > 0) throw new Error(`The package cannot be released:\n  ${faults.join("\n  ")}`);
 
-    await checkLoads(
-      consumer,
-      node ? consumer.run(["-p", "`${process.platform}-${process.arch}`"]) : hostPlatform,
-    );
+    // The stub is compiled for this machine, so another platform's Node cannot load it.
+    if (!node) await checkPacksLoad(consumer, packs);
     checkUsable(consumer);
   }),
 );

@@ -4,9 +4,9 @@
 import { register } from "tsx/esm/api";
 
 register();
-const { buildNative } = await import("../build/cmake.js");
+const { buildHost } = await import("../build/cmake.js");
 const { releaseProfile } = await import("../build/profiles.js");
 const { main } = await import("../shell.js");
 
 const { PREBUILD_PLATFORM, PREBUILD_ARCH } = process.env;
-await main(() => buildNative(releaseProfile(`${PREBUILD_PLATFORM}-${PREBUILD_ARCH}`), ["core"]));
+await main(() => buildHost(releaseProfile(`${PREBUILD_PLATFORM}-${PREBUILD_ARCH}`)));

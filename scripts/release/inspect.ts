@@ -1,62 +1,50 @@
-import { existsSync } from "node:fs";
+// What is wrong with a package's binaries, as far as reading them shows.
+import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { checkAbi, describeViolation } from "../../lib/builder/abi-check.js";
 import { readElf } from "../../lib/elf/index.js";
-import { parseFlavour } from "../../lib/native/flavours.js";
-import { installedFlavours, KERNEL_ADDON } from "../../lib/native/prebuilds.js";
-import { ensureProgram } from "../../lib/toolchain/tools.js";
-import { architectureOf } from "../build/cmake.js";
-import { capture, reportFetches } from "../shell.js";
+import { PACK_INDEX, type PackIndex } from "../../lib/native/pack.js";
+import { packsOf } from "../build/cmake.js";
 import { hashFiles, unrecordedFiles } from "./manifest.js";
 
-const EXPORT_PREFIX = "__tvm_ffi_";
+const manifestFaults = (folder: string) =>
+  unrecordedFiles(folder).map((path) => `${path} is not as \`npm run prebuild\` left it`);
 
-/** The ops that each flavour in a platform's folder exports. */
-export function opsByFlavour(root: string): Record<string, string[]> {
-  const opsOf = (flavour: string) =>
-    readElf(join(root, flavour, KERNEL_ADDON))
-      .exports.filter((name) => name.startsWith(EXPORT_PREFIX))
-      .map((name) => name.slice(EXPORT_PREFIX.length));
-  return Object.fromEntries(installedFlavours(root).map((flavour) => [flavour, opsOf(flavour)]));
-}
-
-function binaryFaults(root: string, platform: string): string[] {
-  const binaries = Object.keys(hashFiles(root)).filter((path) => /\.(node|so)(\.\d+)?$/.test(path));
+function binaryFaults(folder: string, platform: string): string[] {
+  const binaries = Object.keys(hashFiles(folder)).filter((path) => /\.(node|so)(\.\d+)?$/.test(path));
   return binaries.flatMap((path) => {
-    const { machine, needed } = readElf(join(root, path));
-    const faults = checkAbi(join(root, path)).map(describeViolation);
+    const { machine, needed } = readElf(join(folder, path));
+    const faults = checkAbi(join(folder, path)).map(describeViolation);
     if (!platform.endsWith(`-${machine}`)) faults.push(`is for ${machine}`);
-    if (needed.some((name) => name.startsWith("libcuda.so"))) faults.push("links the driver");
+    if (needed.some((name) => /^libcuda(rt)?\.so/.test(name)))
+      faults.push("links the driver or the CUDA runtime");
     return faults.map((fault) => `${path} ${fault}`);
   });
 }
 
-async function deviceCodeFaults(root: string): Promise<string[]> {
-  const flavours = installedFlavours(root).flatMap((name) => parseFlavour(name) ?? []);
-  const ops = opsByFlavour(root);
-  const everyOp = [...new Set(flavours.flatMap(({ name }) => ops[name] ?? []))];
-  const cuobjdump = await ensureProgram("cuobjdump", reportFetches);
-  return flavours.flatMap((flavour) => {
-    const listing = capture(cuobjdump, ["--list-elf", "--list-ptx", join(root, flavour.name, KERNEL_ADDON)]);
-    const found = [...new Set(listing.match(/sm_\w+\.(cubin|ptx)/g))].join(", ");
-    const expected = flavour.ptx ? `sm_${flavour.sm}.ptx` : `${architectureOf(flavour)}.cubin`;
-    const lacking = everyOp.filter((op) => !ops[flavour.name]?.includes(op));
-    return [
-      ...(found === expected ? [] : [`${flavour.name} holds ${found || "no device code"}, not ${expected}`]),
-      ...lacking.map((op) => `${flavour.name} lacks the op ${op}`),
-    ];
-  });
+export function platformFaults(prebuilds: string, platform: string): string[] {
+  const folder = join(prebuilds, platform);
+  if (!existsSync(join(folder, "node-kernels.node"))) return [`${platform}: the core addon is missing`];
+  return [...manifestFaults(folder), ...binaryFaults(folder, platform)].map(
+    (fault) => `${platform}: ${fault}`,
+  );
 }
 
-/** What is wrong with one platform's binaries, as far as reading them shows. */
-export async function prebuildFaults(root: string, platform: string, required: string[]): Promise<string[]> {
-  if (!existsSync(join(root, "node-kernels.node"))) return [`${platform}: the core addon is missing`];
-  const present = installedFlavours(root);
-  const faults = [
-    ...required.filter((flavour) => !present.includes(flavour)).map((flavour) => `${flavour} is missing`),
-    ...unrecordedFiles(root).map((path) => `${path} is not as \`npm run prebuild\` left it`),
-    ...binaryFaults(root, platform),
-    ...(await deviceCodeFaults(root)),
+/** Each pack must have the kernels of the others, but for those that only some architectures have. */
+export function packFaults(root: string, requiredFlavours: string[]): string[] {
+  const present = existsSync(root) ? readdirSync(root) : [];
+  const commonKernels = present.map((name) => {
+    const { modules } = JSON.parse(readFileSync(join(root, name, PACK_INDEX), "utf8")) as PackIndex;
+    const kernels = modules.flatMap((module) => module.kernels);
+    return kernels.filter((symbol) => !/hopper|tile_counter|portable_project|_bf16(_|$)/.test(symbol));
+  });
+  const everyKernel = [...new Set(commonKernels.flat())];
+  return [
+    ...packsOf(requiredFlavours).flatMap(({ name }) => (present.includes(name) ? [] : `${name} is missing`)),
+    ...present.flatMap((name, index) => {
+      const lacking = everyKernel.filter((symbol) => !commonKernels[index]!.includes(symbol));
+      const faults = [...manifestFaults(join(root, name)), ...lacking.map((symbol) => `lacks ${symbol}`)];
+      return faults.map((fault) => `${name}: ${fault}`);
+    }),
   ];
-  return faults.map((fault) => `${platform}: ${fault}`);
 }

@@ -5,7 +5,7 @@ const majors = toolchain.cuda.map(({ version }) => version[0]);
 const outputs = {
   platforms: Object.keys(toolchain.platforms),
   cuda: majors,
-  sm: [...toolchain.sm, "ptx"],
+  sm: [...toolchain.sm.filter((sm) => !toolchain.sameCodeAs[sm]), "ptx"],
   // Values of NODE_KERNELS_FLAVOUR that suit any GPU.
   flavours: majors.flatMap((major) => [`cuda${major}`, `cuda${major}-ptx`]),
 };

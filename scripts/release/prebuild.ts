@@ -1,16 +1,16 @@
-import { cpSync, existsSync, mkdirSync, readdirSync, rmSync } from "node:fs";
+import { cpSync, mkdirSync, readdirSync, rmSync } from "node:fs";
 import { createRequire } from "node:module";
 import { join } from "node:path";
 import { promisify } from "node:util";
 import { Command, Option } from "commander";
-import { installedFlavours } from "../../lib/native/prebuilds.js";
+import { packRoot } from "../../lib/native/prebuilds.js";
 import { hostPlatform, packageRoot, toolchain } from "../../lib/toolchain/declaration.js";
 import { packagesDirectory } from "../../lib/toolchain/packages.js";
-import { buildNative, type Profile } from "../build/cmake.js";
+import { buildPacks, packsOf, type Profile } from "../build/cmake.js";
 import { releaseProfile } from "../build/profiles.js";
 import { flavoursOf } from "../build/targets.js";
 import { main } from "../shell.js";
-import { MANIFEST, writeManifest } from "./manifest.js";
+import { writeManifest } from "./manifest.js";
 
 const prebuildify = promisify(
   createRequire(import.meta.url)("prebuildify") as (options: object, done: (error?: Error) => void) => void,
@@ -28,12 +28,10 @@ function copyLicences(platform: string, root: string): void {
   }
 }
 
-async function prebuildCore({ platform, trees, output }: Profile, root: string): Promise<void> {
-  // Released flavours stay. All else is replaced, or was left by `npm run build`.
-  const released = installedFlavours(root).filter((name) => existsSync(join(root, name, MANIFEST)));
-  for (const entry of existsSync(root) ? readdirSync(root) : []) {
-    if (!released.includes(entry)) remove(join(root, entry));
-  }
+async function prebuildHost({ platform, trees, output }: Profile): Promise<void> {
+  const root = join(packageRoot, "prebuilds", platform);
+  mkdirSync(trees, { recursive: true });
+  remove(root);
   remove(output);
   const [os, arch] = platform.split("-");
   await prebuildify({
@@ -48,16 +46,13 @@ async function prebuildCore({ platform, trees, output }: Profile, root: string):
     out: packageRoot,
   });
   copyLicences(platform, root);
-  writeManifest(root, platform);
+  writeManifest(root);
 }
 
-async function prebuildFlavours(profile: Profile, root: string, flavours: string[]): Promise<void> {
-  await buildNative(profile, flavours);
-  for (const flavour of flavours) {
-    remove(join(root, flavour));
-    cpSync(join(profile.output, flavour), join(root, flavour), { recursive: true });
-    writeManifest(root, profile.platform, flavour);
-  }
+/** Device code is the same for every platform, so this machine's compilers build it. */
+async function prebuildPacks(flavours: string[]): Promise<void> {
+  await buildPacks(releaseProfile(hostPlatform), flavours);
+  for (const { name } of packsOf(flavours)) writeManifest(join(packRoot(), name));
 }
 
 const parts = ["host", "gpu"];
@@ -67,7 +62,7 @@ const { platform, only, cuda, sm } = new Command("npm run prebuild --")
     new Option("--platform <platforms...>").choices(Object.keys(toolchain.platforms)).default([hostPlatform]),
   )
   .addOption(
-    new Option("--only <parts...>", "host is the core addon and the CPU kernels")
+    new Option("--only <parts...>", "host is each platform's core addon, and gpu the packs of device code")
       .choices(parts)
       .default(parts),
   )
@@ -81,14 +76,6 @@ const { platform, only, cuda, sm } = new Command("npm run prebuild --")
   .opts<{ platform: string[]; only: string[]; cuda: string[]; sm: string[] }>();
 
 await main(async () => {
-  const flavours = [
-    ...(only.includes("host") ? ["cpu"] : []),
-    ...(only.includes("gpu") ? flavoursOf(cuda, sm) : []),
-  ];
-  for (const profile of platform.map(releaseProfile)) {
-    const root = join(packageRoot, "prebuilds", profile.platform);
-    mkdirSync(profile.trees, { recursive: true });
-    if (only.includes("host")) await prebuildCore(profile, root);
-    await prebuildFlavours(profile, root, flavours);
-  }
+  if (only.includes("host")) for (const name of platform) await prebuildHost(releaseProfile(name));
+  if (only.includes("gpu")) await prebuildPacks(flavoursOf(cuda, sm));
 });

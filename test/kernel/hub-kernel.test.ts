@@ -13,7 +13,7 @@ const REPO = "kernels-community/add-one";
 
 async function addOneBinary(device) {
   return readFile(
-    await buildFixture(`cuda/add_one/add_one.${device === "cpu" ? "cpu.cc" : "cu"}`, { tvmFfi: true }),
+    await buildFixture(`templates/add_one/add_one.${device === "cpu" ? "cpu.cc" : "cu"}`, { tvmFfi: true }),
   );
 }
 
@@ -80,7 +80,7 @@ describe("a binary that cannot load", () => {
       name: "libabsent.so",
       flags: ["-Wl,-soname,libabsent.so.7"],
     });
-    const library = await buildFixture("cuda/add_one/add_one.cpu.cc", {
+    const library = await buildFixture("templates/add_one/add_one.cpu.cc", {
       tvmFfi: true,
       flags: ["-Wl,--no-as-needed", absent],
     });

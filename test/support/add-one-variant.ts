@@ -1,4 +1,4 @@
-import signatures from "../../cuda/add_one/signature.json" with { type: "json" };
+import signatures from "../../templates/add_one/signature.json" with { type: "json" };
 import type { Host } from "../../lib/variants/host.js";
 import { formatVariantName } from "../../lib/variants/name.js";
 import { variantFiles } from "./hub/fixtures.js";

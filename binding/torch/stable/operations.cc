@@ -171,11 +171,9 @@ TensorView sum(const TensorView& tensor, Sizes dimensions, bool keepDimensions,
   TensorView result = empty(keptShape, {}, &source);
   keptShape.push_back(terms);
 
-  Value operand;
-  operand.kind = Value::kTensor;
-  operand.tensor = reshape(moved, keptShape);
+  TensorView grouped = reshape(moved, keptShape);
   Visit visit(result.storage->device);
-  if (result.numel() > 0) callBuiltin("tensor_sum", result, std::move(operand));
+  if (result.numel() > 0) sumLastDimension(result, grouped);
   return withShape(result, resultShape);
 }
 

@@ -1,7 +1,7 @@
 import { accessSync, constants, existsSync } from "node:fs";
 import { dirname } from "node:path";
 import type { Command } from "commander";
-import { CPU, deviceName, devices, driverVersion, prebuildFor } from "../../cuda/device.js";
+import { CPU, deviceName, devices, driverVersion } from "../../cuda/device.js";
 import { KernelError, messageOf } from "../../errors.js";
 import { cacheRoot } from "../../hub/cache-layout.js";
 import { accessToken, endpoint, isOffline } from "../../hub/settings.js";
@@ -19,14 +19,14 @@ interface Finding {
 }
 
 async function tryKernel(ordinal: number): Promise<string> {
-  const { flavour } = prebuildFor(ordinal);
   const device = deviceName(ordinal);
+  const kernel = await getKernel("builtin:add-one", { backend: device });
   using x = Tensor.from([41], { device });
-  using y = await getKernel("builtin:add-one", { backend: device }).run(x);
+  using y = kernel.run(x);
   const [result] = await y.toArray();
   if (result !== 42)
-    throw new KernelError("KERNEL_FAILED", `With prebuild ${flavour}, 41 + 1 gave ${result}.`);
-  return `prebuild ${flavour} runs`;
+    throw new KernelError("KERNEL_FAILED", `With prebuild ${kernel.variant}, 41 + 1 gave ${result}.`);
+  return `prebuild ${kernel.variant} runs`;
 }
 
 function describeDriver(): string {

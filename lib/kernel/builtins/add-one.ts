@@ -10,7 +10,7 @@ type Run = (x: Tensor, options?: { out?: Tensor }) => Tensor;
 export type AddOne = Kernel<{ add_one: { (out: Tensor, x: Tensor): void; run: Run } }, Run>;
 
 const signatures = JSON.parse(
-  readFileSync(join(packageRoot, "cuda/add_one/signature.json"), "utf8"),
+  readFileSync(join(packageRoot, "templates/add_one/signature.json"), "utf8"),
 ) as Signatures;
 
 export default { signatures, runsOnCpu: true } satisfies Builtin;

@@ -1,0 +1,187 @@
+// The LM head, most of it screened at a byte a weight and with the same answer.
+//
+// With w = scale (q + e) for a row w and its compact copy q, Cauchy and Schwarz put w . x within
+// scale |e| |x| of scale (q . x). So a product with the copy bounds each logit on both sides. A row whose
+// upper bound is under another's lower bound cannot be the largest, and keeps that bound as its logit. The
+// few others are computed again from the weights, with the arithmetic of rows that are not screened.
+//
+// Sampling from all tokens is the same search with noise added. For top-k, the floor that a row must reach is
+// one that k blocks are known to reach.
+#pragma once
+
+#include "logits.cuh"
+#include "multiply.cuh"
+#include "reduce.cuh"
+
+namespace nk::megakernel {
+
+template <typename T, int Tokens>
+class Head {
+ public:
+  __device__ __forceinline__ explicit Head(Worker<Tokens>& worker) : worker_(worker), plan_(worker.plan) {}
+
+  /// Writes the logits, and returns the best candidate that this thread has seen for its own token.
+  __device__ __forceinline__ uint64_t run(GridReducer<Tokens>& grid) {
+    scale_ = receive_input<T, Input::kNormed>(worker_, plan_.products[kHead]);
+    store_squares(worker_, kSquaresRow, scale_.sum_of_squares);
+    store_squares(worker_, kOperandRow, operand_squares());
+    sync_workers();
+    factor_ = norm_factor(worker_);
+    length_ = sqrtf(total(worker_, kOperandRow));
+    worker_.side ^= 1;
+    worker_.clock.lap(2 * kHead);
+    multiply_rows();
+    worker_.clock.lap(2 * kHead + 1);
+    if (plan_.screened_rows == 0) return best_;
+
+    const uint64_t floor = larger(best_, candidate(bound_rows(), 0));
+    worker_.clock.lap(2 * kScreen + 1);
+    uint64_t floors[Tokens];
+    spread_own(worker_, floor, floors);
+    grid.max(floors, false, plan_.sampling.truncates() ? plan_.sampling.top_k : 1);
+    recheck_candidates(floors);
+    worker_.clock.lap(kRecheckLap);
+    return best_;
+  }
+
+ private:
+  /// Before the first batch, any row of the sums is free.
+  static constexpr int kOperandRow = 0;
+  /// A draw takes logits this close for a tie, which top-k keeps.
+  static constexpr float kTieMargin = 0x1p-16f;
+
+  /// This warp's part of the squared length of x, for this thread's token.
+  __device__ __forceinline__ float operand_squares() const {
+    float own = 0;
+#pragma unroll
+    for (int token = 0; token < Tokens; ++token) {
+      float squares = 0;
+#pragma unroll 1
+      for (int column = threadIdx.x * 4; column < plan_.shape.hidden; column += kPieceColumns) {
+        const auto values = load_elements<4>(&shared_at<T>(worker_.input_address(token) + column * 2));
+        squares += dot(values, values);
+      }
+      squares = warp_sum(squares);
+      if (token == worker_.own_token()) own = squares;
+    }
+    return own * scale_.divisor * scale_.divisor;
+  }
+
+  /// Has `multiply` leave the sums of some rows. A `live` thread then passes its own to `finish`.
+  template <typename Multiply, typename Finish>
+  __device__ __forceinline__ void run_batch(int row, bool live, Multiply multiply, Finish finish) {
+    live &= row < plan_.shape.vocabulary;
+    Adjustment adjust;
+    if (live) adjust.prepare(worker_, row);
+    multiply();
+    sync_workers();
+    if (live) plan_.logits_of(worker_.own_token())[row] = finish(total(worker_, worker_.own_row()), adjust);
+    worker_.side ^= 1;
+  }
+
+  template <typename Multiply>
+  __device__ __forceinline__ void run_exact_batch(int row, int groups, Multiply multiply) {
+    run_batch(row, worker_.own_row() < groups * kGroupRows, multiply,
+              [&](float sum, const Adjustment& adjust) {
+                const float logit = adjust(plan_, sum * factor_);
+                best_ = larger(
+                    best_, fabsf(logit) < INFINITY ? candidate(logit, row) : candidate(INFINITY, kNotFinite));
+                return logit;
+              });
+  }
+
+  __device__ __forceinline__ void multiply_rows() {
+    const Share share = head_share(plan_, kHead);
+#pragma unroll 1
+    for (int batch = 0; batch < share.count; batch += kBatchGroups) {
+      const int groups = min(kBatchGroups, share.count - batch);
+      run_exact_batch(share.row(batch * kGroupRows + worker_.own_row()), groups,
+                      [&] { multiply_batch<T, false>(worker_, groups, plan_.shape.hidden, scale_); });
+    }
+  }
+
+  /// Writes upper bounds as the logits, and returns the highest lower bound that this thread has seen.
+  __device__ __forceinline__ float bound_rows() {
+    const int count = head_share(plan_, kScreen).count;
+    const auto row_at = [&](int batch) {
+      return screened_row(plan_, batch * kCompactRows + worker_.own_row());
+    };
+    // A load waits behind the weights for as long as a batch takes, so each is made a batch ahead.
+    const auto bound_at = [&](int batch) {
+      return plan_.bounds[min(row_at(batch), plan_.shape.vocabulary - 1)];
+    };
+    RowBound next = bound_at(0);
+    float highest_lower = -INFINITY;
+#pragma unroll 1
+    for (int batch = 0; batch < count; batch += batch_groups(true)) {
+      const int groups = min(batch_groups(true), count - batch);
+      const RowBound bound = next;
+      if (worker_.own_row() < kBatchRows) next = bound_at(batch + batch_groups(true));
+      run_batch(
+          row_at(batch), worker_.own_row() < groups * kCompactRows,
+          [&] { multiply_batch<T, true>(worker_, groups, plan_.shape.hidden, scale_); },
+          [&](float middle, const Adjustment& adjust) {
+            const float reach = bound.radius * length_, factor = bound.scale * factor_;
+            highest_lower = fmaxf(highest_lower, adjust(plan_, (middle - reach) * factor));
+            return adjust(plan_, (middle + reach) * factor);
+          });
+    }
+    return highest_lower;
+  }
+
+  /// Each thread looks at a group of the head. A bound that is not a number rules nothing out.
+  __device__ __forceinline__ void recheck_candidates(const uint64_t (&floors)[Tokens]) {
+    const int count = head_share(plan_, kScreen).count * kCompactRows;
+#pragma unroll 1
+    for (int first = 0, side = 0; first < count; first += kWorkers * kGroupRows, side ^= 1) {
+      const int index = first + threadIdx.x * kGroupRows, row = screened_row(plan_, index);
+      bool remains = false;
+      if (index < count) {
+#pragma unroll
+        for (int token = 0; token < Tokens; ++token) {
+          const auto uppers = load_floats<kGroupRows>(plan_.logits_of(token) + row);
+#pragma unroll
+          for (int i = 0; i < kGroupRows; ++i)
+            remains |=
+                row + i < plan_.shape.vocabulary && !(uppers[i] < score_of(floors[token]) - kTieMargin);
+        }
+      }
+      if (remains) prefetch_l2(weights_of(row), kGroupRows * plan_.shape.hidden * 2);
+      auto& candidates = worker_.shared().sampler.candidates[side];
+      candidates[worker_.warp] = __ballot_sync(kAllLanes, remains);
+      sync_workers();
+#pragma unroll 1
+      for (int warp = 0; warp < kWorkerWarps; ++warp) {
+        for (uint32_t lanes = candidates[warp]; lanes != 0; lanes &= lanes - 1)
+          recheck(screened_row(plan_, first + (warp * kWarpSize + __ffs(lanes) - 1) * kGroupRows));
+      }
+    }
+  }
+
+  __device__ __forceinline__ const char* weights_of(int row) const {
+    return plan_.head + int64_t{row} * plan_.shape.hidden * 2;
+  }
+
+  __device__ __forceinline__ void recheck(int first_row) {
+    run_exact_batch(first_row + worker_.own_row(), 1, [&] {
+      float sums[1][4] = {};
+#pragma unroll 1
+      for (int piece = 0; piece < plan_.shape.hidden; piece += kPieceColumns) {
+        const Slice<T> slice(worker_, piece, plan_.shape.hidden);
+        SliceWeights weights;
+        slice.load(weights, weights_of(first_row) + piece * kGroupRows * 2);
+        slice.multiply(sums[0], weights);
+      }
+      store_sums<T>(worker_, sums, scale_);
+    });
+  }
+
+  Worker<Tokens>& worker_;
+  const DecodePlan& plan_;
+  InputScale scale_;
+  /// The norm's scale, and the length of x.
+  float factor_, length_;
+  uint64_t best_ = 0;
+};
+
+}  // namespace nk::megakernel

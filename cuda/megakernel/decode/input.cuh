@@ -1,0 +1,110 @@
+// How a product's input reaches shared memory. Each warp takes 128 of every 1,024 columns, so it needs only
+// its own slices of the input and starts as soon as those arrive.
+#pragma once
+
+#include "worker.cuh"
+
+namespace nk::megakernel {
+
+/// What a warp has learnt of the input.
+struct InputScale {
+  float sum_of_squares = 0;
+  /// What it has divided its slices by.
+  float divisor = 1;
+};
+
+enum class Input { kPlain, kNormed, kGatedHeads };
+
+/// Receives this warp's slices of `Pieces` pieces of the input, and leaves them in shared memory as T.
+template <typename T, Input Kind, int Pieces, int Tokens>
+__device__ __forceinline__ void receive_slices(Worker<Tokens>& worker, const Product& product,
+                                               int first_column, InputScale (&scales)[Tokens]) {
+  const DecodePlan& plan = worker.plan;
+  const int column = first_column + threadIdx.x * 4;
+  Floats<4> values[Tokens][Pieces], gates[Tokens][Pieces], weights[Pieces];
+  int clamped[Pieces];
+#pragma unroll
+  for (int i = 0; i < Pieces; ++i) {
+    clamped[i] = min(column + i * kPieceColumns, product.columns - 4);
+    if (Kind == Input::kNormed) weights[i] = load_floats<4>(worker.constants + clamped[i]);
+  }
+  const auto receive = [&](Floats<4>(&into)[Tokens][Pieces], int source) {
+    const auto receive_tokens = [&](int first, int end) {
+      poll([&] {
+        uint32_t pending = 0;
+#pragma unroll
+        for (int token = first; token < end; ++token) {
+#pragma unroll
+          for (int i = 0; i < Pieces; ++i) {
+            pending |= peek(into[token][i], worker.scratch(source, token) + clamped[i], worker.tag);
+          }
+        }
+        return pending;
+      });
+    };
+    // The tokens arrive together, and polling for them all would slow the writes that it waits for.
+    receive_tokens(0, 1);
+    if (Tokens > 1) receive_tokens(1, Tokens);
+  };
+  Floats<4> head_norm;
+  if (Kind == Input::kGatedHeads) {
+    head_norm = load_floats<4>(worker.constants + worker.lane * 4);
+    receive(gates, plan.products[kDeltaIn].target + plan.shape.delta.channels());
+  }
+  receive(values, product.source);
+
+#pragma unroll
+  for (int token = 0; token < Tokens; ++token) {
+    InputScale& scale = scales[token];
+#pragma unroll
+    for (int i = 0; i < Pieces; ++i) {
+      if (column + i * kPieceColumns >= product.columns) values[token][i] = {};
+      if (Kind == Input::kNormed) scale.sum_of_squares += dot(values[token][i], values[token][i]);
+    }
+    // Before its norm the residual stream may be out of float16's range.
+    constexpr bool kRescale = Kind == Input::kNormed && !kIsBFloat16<T>;
+    if (kRescale && first_column == 0) {
+      scale.divisor = __fdividef(1.f, inverse_rms(warp_sum(scale.sum_of_squares), plan.shape.norm));
+    }
+#pragma unroll
+    for (int i = 0; i < Pieces; ++i) {
+      static_assert(kSliceColumns == kDeltaHeadSize);
+      Floats<4> slice = values[token][i];
+      if (Kind == Input::kGatedHeads)
+        slice = normalize_head(slice, head_norm, plan.shape.delta.norm) * gates[token][i];
+      if (kRescale) slice = slice * __fdividef(1.f, scale.divisor);
+      if (Kind == Input::kNormed) slice = slice * weights[i];
+      if (Pieces == 1 || (Pieces == 2 && Tokens == 1) || first_column + i * kPieceColumns < product.columns) {
+        store_elements(&shared_at<T>(worker.input_address(token) + (column + i * kPieceColumns) * 2), slice);
+      }
+    }
+  }
+}
+
+/// Returns the scale of this thread's own token, with the sum of squares taken over the warp.
+template <typename T, Input Kind, int Tokens>
+__device__ __forceinline__ InputScale receive_input(Worker<Tokens>& worker, const Product& product) {
+  // The gates of several tokens take half of the registers.
+  constexpr int kMostPieces = Kind == Input::kGatedHeads && Tokens > 1 ? 2 : 4;
+  InputScale scales[Tokens];
+  if (product.columns <= kPieceColumns) {
+    receive_slices<T, Kind, 1>(worker, product, 0, scales);
+  } else if (kMostPieces > 2 && product.columns <= 2 * kPieceColumns) {
+    receive_slices<T, Kind, 2>(worker, product, 0, scales);
+  } else {
+#pragma unroll 1
+    for (int column = 0; column < product.columns; column += kMostPieces * kPieceColumns) {
+      receive_slices<T, Kind, kMostPieces>(worker, product, column, scales);
+    }
+  }
+  __syncwarp();
+  InputScale own;
+#pragma unroll
+  for (int token = 0; token < Tokens; ++token) {
+    if (Kind == Input::kNormed) scales[token].sum_of_squares = warp_sum(scales[token].sum_of_squares);
+    if (token == worker.own_token()) own = scales[token];
+  }
+  return own;
+}
+
+}  // namespace nk::megakernel

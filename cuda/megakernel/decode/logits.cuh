@@ -1,0 +1,112 @@
+// What becomes of the LM head's sums: their penalty and noise, whose they are, and their order.
+#pragma once
+
+#include "worker.cuh"
+
+namespace nk::megakernel {
+
+/// Gumbel noise. It depends on the seed, the position and the token alone, so a draft changes no draw.
+class Noise {
+ public:
+  /// For what follows token `index` of the step. A predictor has the noise that the model will have, so that
+  /// the two agree more often.
+  template <int Tokens>
+  __device__ __forceinline__ Noise(const Worker<Tokens>& worker, int index)
+      : stream_(split_mix(split_mix(worker.plan.sampling.seed + kSplitMixStep) +
+                          (worker.position + index + worker.plan.shape.is_predictor) * kSplitMixStep)) {}
+
+  __device__ __forceinline__ float operator()(int token) const {
+    // Small values of `uniform` make the large noise, and that is where floats are finest.
+    const float uniform =
+        fminf((uint32_t(split_mix(stream_ + token * kSplitMixStep) >> 32) + 0.5f) * 0x1p-32f, 1 - 0x1p-24f);
+    return -__logf(-log1pf(-uniform));
+  }
+
+ private:
+  const uint64_t stream_;
+};
+
+/// The repetition penalty and the noise of one row of the head, for this thread's token. A larger logit never
+/// gets a smaller result, so bounds stay bounds.
+class Adjustment {
+ public:
+  template <int Tokens>
+  __device__ __forceinline__ void prepare(const Worker<Tokens>& worker, int row) {
+    const Sampling& sampling = worker.plan.sampling;
+    if (sampling.temperature > 0 && !sampling.truncates())
+      noise_ = sampling.temperature * Noise(worker, worker.own_token())(row);
+    if (sampling.repetition_penalty == 1) return;
+    seen_ = worker.plan.seen[row];
+#pragma unroll
+    for (int token = 1; token < Tokens; ++token)
+      seen_ |= token <= worker.own_token() && row == worker.drafted(token);
+  }
+
+  __device__ __forceinline__ float operator()(const DecodePlan& plan, float logit) const {
+    const float penalty = plan.sampling.repetition_penalty;
+    return (!seen_ ? logit : logit > 0 ? __fdividef(logit, penalty) : logit * penalty) + noise_;
+  }
+
+ private:
+  uint32_t seen_ = 0;
+  float noise_ = 0;
+};
+
+/// Orders by score and then by the lower token, as an integer whose lowest byte is free for a tag.
+__device__ __forceinline__ uint64_t candidate(float score, int token) {
+  const uint32_t bits = __float_as_uint(score);
+  return uint64_t{bits >> 31 ? ~bits : bits | 1u << 31} << 32 | uint32_t(~token) << 8;
+}
+
+__device__ __forceinline__ int token_of(uint64_t candidate) { return ~(int(candidate) >> 8); }
+
+__device__ __forceinline__ float score_of(uint64_t candidate) {
+  const uint32_t bits = candidate >> 32;
+  return __uint_as_float(bits >> 31 ? bits ^ 1u << 31 : ~bits);
+}
+
+/// Gives each token of the step this thread's candidate if it is its own, and otherwise the least one.
+template <int Tokens>
+__device__ __forceinline__ void spread_own(const Worker<Tokens>& worker, uint64_t own,
+                                           uint64_t (&all)[Tokens]) {
+#pragma unroll
+  for (int token = 0; token < Tokens; ++token) all[token] = token == worker.own_token() ? own : 0;
+}
+
+/// Which row of the head this block's screened row `index` is.
+__device__ __forceinline__ int screened_row(const DecodePlan& plan, int index) {
+  return plan.first_screened_row() + head_share(plan, kScreen).row<kCompactRows>(index);
+}
+
+/// Whether this block computes the logit of `token`.
+__device__ __forceinline__ bool owns_token(const DecodePlan& plan, int token) {
+  const int screened = token - plan.first_screened_row();
+  return plan.blocks.remainder(screened < 0 ? token / kGroupRows : screened / kCompactRows) == blockIdx.x;
+}
+
+/// Calls `visit(token, logit)` with this block's logits that follow token `index` of the step.
+template <typename Visit>
+__device__ __forceinline__ void visit_own_logits(const DecodePlan& plan, int index, Visit visit) {
+  constexpr int kTogether = 8;  // loads under way at once
+  const Share share = head_share(plan, kHead);
+  const int unscreened = share.count * kGroupRows,
+            count = unscreened + head_share(plan, kScreen).count * kCompactRows;
+#pragma unroll 1
+  for (int first = threadIdx.x; first < count; first += kTogether * kWorkers) {
+    int tokens[kTogether];
+    float logits[kTogether];
+#pragma unroll
+    for (int i = 0; i < kTogether; ++i) {
+      const int own = first + i * kWorkers;
+      // An index past the block's last gives a row past the head's last.
+      tokens[i] = own < unscreened ? share.row(own) : screened_row(plan, own - unscreened);
+      logits[i] = tokens[i] < plan.shape.vocabulary ? plan.logits_of(index)[tokens[i]] : 0;
+    }
+#pragma unroll
+    for (int i = 0; i < kTogether; ++i) {
+      if (tokens[i] < plan.shape.vocabulary) visit(tokens[i], logits[i]);
+    }
+  }
+}
+
+}  // namespace nk::megakernel

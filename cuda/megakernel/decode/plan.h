@@ -1,0 +1,165 @@
+// The decode kernel's parameter, which plan.cc works out on the host, and the layout of its shared memory.
+#pragma once
+
+#include "megakernel/megakernel.h"
+#include "megakernel/ring.h"
+
+namespace nk::megakernel {
+
+inline constexpr int kWorkerWarps = 8;
+inline constexpr int kWorkers = kWorkerWarps * kWarpSize;
+inline constexpr int kMaxBlocks = kWorkers;
+
+/// A piece of a matrix is one group of rows by this many columns, of which each warp takes a slice.
+inline constexpr int kPieceColumns = 1024;
+inline constexpr int kSliceColumns = kPieceColumns / kWorkerWarps;
+/// The groups that a block multiplies between two of its syncs.
+inline constexpr int kBatchGroups = 8;
+inline constexpr int kBatchRows = kBatchGroups * kGroupRows;
+
+inline constexpr int kMaxHeadSize = 256;
+/// The queries that attend together, as the rows of one tensor-core product.
+inline constexpr int kMaxTeamQueries = 8;
+inline constexpr int kMaxTileKeys = 64;
+inline constexpr int kMaxSplits = 3 * kWarpSize;
+inline constexpr int kBins = kWorkers;
+
+/// A step is a run of matrix-vector products. The mixers run just before the products that read them.
+/// Only a predictor has the two joins. `kHead` takes the rows of the LM head that `kScreen` leaves.
+enum Stage {
+  kDeltaIn,
+  kAttentionIn,
+  kDeltaOut,
+  kAttentionOut,
+  kUp,
+  kDown,
+  kJoinToken,
+  kJoinHidden,
+  kHead,
+  kScreen,
+  kStages
+};
+
+struct Product {
+  int groups, columns;
+  /// Offsets in the scratch buffer. `residual` is what the result is added to.
+  int source, target, residual;
+  /// How many of the model's constants the stage takes.
+  int constants;
+
+  NK_ANYWHERE int64_t bytes() const { return int64_t{groups} * kGroupRows * columns * 2; }
+};
+
+struct DecodePlan : DecodeArguments {
+  Product products[kStages];
+  /// Offsets in the scratch buffer.
+  int partial_outputs, partial_sums, entries, histograms;
+  /// From one token of a step to the next: in the scratch buffer and the input vectors.
+  int token_words, input_bytes;
+  int delta_layers;
+  Divisor blocks;
+  int ring_offset, slots;
+  /// The query heads of a KV head form teams, and a team's keys are dealt out to `splits` blocks.
+  int team_heads, splits;
+  Divisor teams, team_count_per_kv_head, value_heads_per_key_head;
+
+  /// The products before the head's are numbered from the first layer's.
+  NK_ANYWHERE int first_product() const { return shape.is_predictor ? -2 : 0; }
+  NK_ANYWHERE int end_product() const { return 4 * shape.layers; }
+
+  NK_ANYWHERE Stage stage(int index) const {
+    if (index < 0) return Stage(kHead + index);
+    const int layer = index / 4, part = index % 4;
+    return Stage(part < 2 ? 2 * part + !shape.is_delta[layer] : part + 2);
+  }
+
+  NK_ANYWHERE int first_screened_row() const { return products[kHead].groups * kGroupRows; }
+  NK_ANYWHERE float* logits_of(int token) const {
+    return logits + token * (first_screened_row() + screened_rows);
+  }
+};
+
+constexpr int decode_threads(Architecture architecture) {
+  return kWorkers + writer_warps(architecture) * kWarpSize;
+}
+
+/// The variant's size is the number of tokens in a step.
+NK_DECLARE_KERNEL(decode, DecodePlan)
+
+/// How many values an exchange of more than one has.
+inline constexpr int kWideExchange = kVerifyTokens;
+inline constexpr int kEntryWords = 2 * (1 + kWideExchange) * kMaxBlocks * 2;
+
+/// The bytes from a layer's keys to its values, and from those to the next layer's keys.
+NK_ANYWHERE int64_t half_cache_bytes(const AttentionShape& shape) {
+  return shape.kv_heads * shape.head_stride() * 2;
+}
+
+/// The size of one DeltaNet layer's `Journal`.
+NK_ANYWHERE int journal_words(const DeltaShape& shape) {
+  return kVerifyTokens * (shape.channels() + 2 * shape.width() + shape.value_row());
+}
+
+template <int Tokens>
+struct AttentionShared {
+  uint16_t queries[kMaxTeamQueries][kMaxHeadSize + kRowPadding];
+  uint16_t newest[Tokens][2][kMaxHeadSize];
+  float scores[2][kMaxTeamQueries][kMaxTileKeys + 8];
+  /// Whether a token's values are not all finite.
+  bool overflows[Tokens];
+};
+
+template <int Tokens>
+struct SamplerShared {
+  uint64_t of_warps[2][Tokens][kWorkerWarps];
+  alignas(16) uint32_t of_blocks[Tokens][kMaxBlocks];
+  /// A bit for each group of rows that screening has not ruled out.
+  uint32_t candidates[2][kWorkerWarps];
+  uint32_t bins[2][kBins];
+  uint64_t weight_before;
+  int chosen_bin;
+  bool takes_whole_bin, flagged;
+};
+
+/// The extra row is the input's sum of squares.
+inline constexpr int kSquaresRow = kBatchRows;
+
+/// Each warp's part of each row's sum.
+template <int Tokens>
+struct PartialSums {
+  /// The padding gives each lane its own bank.
+  float parts[kWorkerWarps][Tokens][kBatchRows + kGroupRows];
+
+  NK_ANYWHERE float& part(int row, int token, int warp) { return parts[warp][token][row]; }
+  NK_ANYWHERE Floats<kWorkerWarps> all(int row, int token) {
+    Floats<kWorkerWarps> values;
+#ifdef __CUDACC__
+#pragma unroll
+#endif
+    for (int warp = 0; warp < kWorkerWarps; ++warp) values[warp] = part(row, token, warp);
+    return values;
+  }
+};
+
+/// One token's are few enough to lie so that a row takes two loads.
+template <>
+struct PartialSums<1> {
+  Floats<kWorkerWarps> parts[kSquaresRow + 1];
+
+  NK_ANYWHERE float& part(int row, int, int warp) { return parts[row][warp]; }
+  NK_ANYWHERE Floats<kWorkerWarps> all(int row, int) { return parts[row]; }
+};
+
+/// The start of a block's shared memory. The input vectors follow, and then the ring.
+template <int Tokens>
+struct alignas(128) DecodeShared {
+  PartialSums<Tokens> sums[2];
+  union alignas(16) {
+    AttentionShared<Tokens> attention;
+    SamplerShared<Tokens> sampler;
+  };
+  /// How many steps' keys and values are in the cache.
+  volatile int cached_steps;
+};
+
+}  // namespace nk::megakernel

@@ -1,0 +1,83 @@
+// Forward attention on raw pointers: describe a `Problem`, `make_plan` for it, then `run` the plan.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "launch/gpu.h"
+
+namespace nk::attention {
+
+/// Sequence lengths stay below this, and a window this wide has no limit.
+inline constexpr int kUnlimited = 1 << 29;
+/// A block mask's block size is a multiple of this.
+inline constexpr int kMaskGranule = 128;
+
+/// A [batch, row, head, column] tensor of 16-bit elements, with contiguous columns. The pointer and the
+/// strides (given in elements) are multiples of 16 bytes.
+struct Operand {
+  uint16_t* data;
+  int64_t batch_stride, row_stride, head_stride;
+};
+
+/// Bytes laid out [batch, head, query block, key block], non-zero where a block is attended to.
+struct BlockMask {
+  const uint8_t* data;
+  int64_t batch_stride, head_stride, row_stride;
+  int block_size;
+};
+
+/// Page numbers laid out [sequence, page]. K and V are then [page, row in page, head, column].
+struct PageTable {
+  const int* data;
+  int64_t stride;
+  int page_size, page_count;
+};
+
+/// Null pointers turn features off. What lies in device memory is not trusted: offsets and lengths are
+/// clamped, and a page that is not in the cache reads as zeros.
+struct Problem {
+  bool bfloat16;
+  Operand q, k, v, out;
+  /// Contiguous [batch, head, row], or [head, row] when queries are packed.
+  float* log_sum_exp;
+  int batch, heads, kv_heads, head_size;
+  /// Rows for each sequence, or for all of them together when packed.
+  int q_rows, kv_rows;
+  /// batch + 1 row offsets of packed sequences. The operands' `batch_stride` then equals their `row_stride`.
+  const int *q_offsets, *kv_offsets;
+  const int* kv_lengths;
+  PageTable pages;
+  BlockMask mask;
+  /// Positive.
+  float scale;
+  /// Zero for none.
+  float soft_cap;
+  /// How many keys a query sees before and after its own; the last query lines up with the last key.
+  int window_left, window_right;
+  /// Whether packed rows that belong to no sequence get zeros in `out`, and minus infinity in `log_sum_exp`.
+  /// Otherwise they are not written.
+  bool clears_out, clears_log_sum_exp;
+};
+
+enum class Path { kHopper, kPortable, kDecode };
+
+/// How a problem is cut into tiles, and which kernel takes them.
+struct Plan {
+  Path path;
+  /// How many query heads of one KV head share a tile. Tile rows run over those heads, then over positions.
+  int packed_heads;
+  int tile_rows;
+  /// Into how many parts a tile's keys are split, and the fewest keys worth a part.
+  int splits, min_split_keys;
+  /// Hopper: blocks draw tiles from a counter, since their costs differ.
+  bool draws_tiles;
+  size_t scratch_bytes;
+};
+
+Plan make_plan(const DeviceTraits& device, const Problem& problem, bool force_portable);
+
+/// `scratch` holds `plan.scratch_bytes`, aligned to 16 bytes, with any contents.
+void run(Gpu& gpu, const Problem& problem, const Plan& plan, void* scratch);
+
+}  // namespace nk::attention

@@ -1,0 +1,118 @@
+// The Hopper kernel's three producer warps. Each is bound by instruction latency, so they work side by side.
+#pragma once
+
+#include "hopper_shared.cuh"
+
+namespace nk::attention {
+
+/// The number of this block's next tile.
+__device__ __forceinline__ int pick_tile(const Params& p, int round) {
+  // Without a counter, rounds run to and fro, which evens out a list sorted by cost.
+  if (!p.tile_counter || round == 0) {
+    return round * gridDim.x + (round % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
+  }
+  return gridDim.x + warp_uniform(lane_index() == 0 ? atomicAdd(p.tile_counter, 1) : 0);
+}
+
+/// Asks L2 for a box of every panel. This is safe even while earlier kernels are still writing.
+template <int Panels, typename... Outer>
+__device__ __forceinline__ void prefetch_box(const TensorMap& map, int4 at, Outer... outer) {
+#pragma unroll
+  for (int panel = 0; panel < Panels; ++panel, at.x += kPanelColumns) tma_prefetch(map, at, outer...);
+}
+
+/// Picks tiles, publishes them and loads their queries. An empty tile tells everyone to finish.
+template <typename Shape>
+__device__ __forceinline__ void schedule_tiles(const Params& p, const TensorMap& map,
+                                               HopperShared<Shape>& shared, int groups) {
+  using Shared = HopperShared<Shape>;
+  RingPosition<Shape::kQueryStages> ring;
+  for (unsigned round = 0, published = 0;; ++round) {
+    const int index = pick_tile(p, round);
+    const bool is_end = index >= p.tile_count;
+    const Tile tile = is_end ? Tile{} : locate_tile(p, index);
+    if (tile.empty() && !is_end) continue;
+    if (elect_one()) {
+      shared.tiles[published % kTileRing] = tile;
+      shared.tile_ready[published % kTileRing].arrive();
+    }
+    __syncwarp();
+
+    // `packed_heads` is a power of two here, and the row may be negative.
+    const auto box = [&](int group, int panel) {
+      const int position = (tile.first_row + group * kWgmmaRows) >> p.packed_heads.shift;
+      return int4{panel * kPanelColumns, tile.first_head, position, tile.q_batch};
+    };
+    // The first load, and with a single buffer every load, starts only just before it is needed.
+    if ((Shape::kQueryStages == 1 || published == 0) && !is_end && elect_one()) {
+#pragma unroll 1
+      for (int group = 0; group < groups; ++group) prefetch_box<Shared::kPanels>(map, box(group, 0));
+    }
+    wait_for_earlier_kernels();
+#pragma unroll 1
+    for (int group = 0; group < groups; ++group) {
+      shared.q_ring[group].empty[ring.stage].wait(ring.parity ^ 1);
+      if (!elect_one()) continue;
+      Barrier& full = shared.q_ring[group].full[ring.stage];
+      full.arrive_expecting(is_end ? 0 : Shared::kQueryBytes);
+      if (is_end) continue;
+#pragma unroll
+      for (int panel = 0; panel < Shared::kPanels; ++panel) {
+        tma_load(shared_address(shared.q[group][ring.stage]) + panel * kWgmmaRows * kPanelRowBytes, map, full,
+                 box(group, panel));
+      }
+    }
+    if (published == 0 && elect_one()) shared.queries_started.arrive();
+    if (is_end) return;
+    // Drawing a tile long before this block is free would upset the balance.
+    if (p.tile_counter) shared.tile_walked.wait(published % 2);
+    ring.advance();
+    ++published;
+  }
+}
+
+/// Walks each tile's keys, and fills the ring of K or that of V.
+template <typename Shape>
+__device__ __forceinline__ void load_steps(const Params& p, const TensorMap& map, HopperShared<Shape>& shared,
+                                           int which) {
+  using Shared = HopperShared<Shape>;
+  RingPosition<Shape::kKeyStages> ring;
+  // Where it can, the first step is worked out while the previous kernel is still running.
+  if (reads_lengths(p) || p.mask.data) wait_for_earlier_kernels();
+  unsigned loads = 0;
+  for (RingPosition<kTileRing> tiles;; tiles.advance()) {
+    shared.tile_ready[tiles.stage].wait(tiles.parity);
+    const Tile& tile = shared.tiles[tiles.stage];
+    if (tile.empty()) return;
+    KeyWalk<Shape::kKeys> walk(p, tile);
+    Step step;
+    do {
+      step = walk.next(p, tile);
+      const int kv_head = tile.kv_head, kv_batch = tile.kv_batch;
+      // The row is counted from the first key that counts, so that earlier keys arrive as zeros.
+      const auto box = [&](int panel) {
+        return int4{panel * kPanelColumns, kv_head, step.start - step.begin, step.begin};
+      };
+      if (which == kKeyRing && step.is_last && p.tile_counter && elect_one()) shared.tile_walked.arrive();
+      shared.kv_ring[which].empty[ring.stage].wait(ring.parity ^ 1);
+      if (loads < 2) {
+        if (loads == 0 && elect_one()) prefetch_box<Shared::kPanels>(map, box(0), kv_batch);
+        wait_for_earlier_kernels();
+        if (loads++ > 0 || which == kValueRing) shared.queries_started.wait(0);
+      }
+      if (elect_one()) {
+        if (which == kKeyRing) shared.steps[ring.stage] = step;
+        Barrier& full = shared.kv_ring[which].full[ring.stage];
+        full.arrive_expecting(Shared::kKeyBytes);
+#pragma unroll
+        for (int panel = 0; panel < Shared::kPanels; ++panel) {
+          tma_load(shared_address(shared.kv[which][ring.stage]) + panel * Shape::kKeys * kPanelRowBytes, map,
+                   full, box(panel), kv_batch);
+        }
+      }
+      ring.advance();
+    } while (!step.is_last);
+  }
+}
+
+}  // namespace nk::attention

@@ -1,0 +1,91 @@
+// Launches the kernels that a plan calls for.
+#include "params.h"
+
+namespace nk::attention {
+namespace {
+
+Element element_of(const Problem& p) { return p.bfloat16 ? Element::kBFloat16 : Element::kFloat16; }
+
+// For packed rows the batch axis steps by one row, so that a box can start at any sequence and still read
+// zeros before it.
+
+TensorMap describe_queries(Gpu& gpu, const Params& p) {
+  const int packed_heads = p.packed_heads.value;
+  return gpu.tensor_map(p.q.data,
+                        {{p.head_size, 1, kPanelColumns},
+                         {p.heads, p.q.head_stride, packed_heads},
+                         {p.q_rows, p.q.row_stride, kWgmmaRows / packed_heads},
+                         {p.q_offsets ? p.q_rows : p.batch, p.q.batch_stride}},
+                        true);
+}
+
+/// Rows are counted from an origin, which is an axis of its own. A step puts the origin at the first key that
+/// counts, so the keys before it have negative rows and arrive as zeros. A weight of zero would not be
+/// enough: such a value may be NaN.
+TensorMap describe_keys(Gpu& gpu, const Params& p, const Operand& operand) {
+  return gpu.tensor_map(operand.data,
+                        {{p.head_size, 1, kPanelColumns},
+                         {p.kv_heads, operand.head_stride},
+                         {p.kv_rows, operand.row_stride, p.step_keys.value},
+                         {p.kv_rows, operand.row_stride},
+                         {p.kv_offsets ? p.kv_rows : p.batch, operand.batch_stride}},
+                        true);
+}
+
+void launch_hopper(Gpu& gpu, const Params& p) {
+  const int size = padded_head_size(p.head_size), groups = p.tile_rows.value / kWgmmaRows;
+  const int max_groups = hopper_max_groups(size, groups);
+  const HopperParams parameters{
+      p, describe_queries(gpu, p), {describe_keys(gpu, p, p.k), describe_keys(gpu, p, p.v)}, groups};
+  if (p.tile_counter) gpu.launch(kernels::reset_tile_counter, {}, {{1}, 1}, p.tile_counter);
+  const LaunchShape shape{{std::min(p.tile_count, gpu.traits.multiprocessors)},
+                          (groups + 1) * kWarpgroupSize,
+                          hopper_shared_bytes(size, max_groups)};
+  gpu.launch(kernels::hopper_attention, {element_of(p), {size, max_groups}}, shape, parameters);
+}
+
+void launch_portable(Gpu& gpu, const Params& p) {
+  const int size = padded_head_size(p.head_size);
+  const int shared_bytes = (p.tile_rows.value + 2 * p.step_keys.value) * size * 2;
+  gpu.launch(kernels::portable_attention, {element_of(p), {size}},
+             {{p.tile_count}, kPortableThreads, shared_bytes}, p);
+}
+
+void launch_decode(Gpu& gpu, const Params& p) {
+  const DeviceTraits& device = gpu.traits;
+  const DecodeShape decode = decode_shape(device.architecture, padded_head_size(p.head_size));
+  LaunchShape shape{{p.tile_count}, decode.warps * kWarpSize, decode.shared_bytes()};
+  // Under PDL, blocks that start early go wherever there is room. So a single wave is padded to exactly one
+  // block on each multiprocessor: else some would get two, and the merge kernel would crowd onto the idle
+  // ones.
+  if (device.architecture.is_hopper() && p.tile_count <= device.multiprocessors) {
+    shape.blocks = {device.multiprocessors};
+    shape.shared_bytes = std::max(shape.shared_bytes, device.shared_bytes_per_multiprocessor / 2);
+  }
+  gpu.launch(kernels::decode_attention, {element_of(p), {decode.size}}, shape, p);
+}
+
+void launch_merge(Gpu& gpu, const Params& p) {
+  int lane_bits = 0;
+  while ((kSplitsPerLane << lane_bits) < p.splits.value) ++lane_bits;
+  const int quads = p.head_size / 4;
+  gpu.launch(kernels::merge_splits, {},
+             {{ceil_div(p.output_rows * quads << lane_bits, kMergeThreads)}, kMergeThreads},
+             {p, lane_bits, Divisor(quads), Divisor(p.heads), Divisor(p.q_rows)});
+}
+
+}  // namespace
+
+void run(Gpu& gpu, const Problem& problem, const Plan& plan, void* scratch) {
+  if (problem.q_offsets && (problem.clears_out || problem.clears_log_sum_exp)) {
+    const int blocks = std::min(problem.q_rows, gpu.traits.multiprocessors);
+    gpu.launch(kernels::clear_unused_rows, {}, {{blocks}, kMergeThreads}, problem);
+  }
+  const Params p = make_params(gpu.traits, problem, plan, scratch);
+  if (plan.path == Path::kHopper) launch_hopper(gpu, p);
+  if (plan.path == Path::kPortable) launch_portable(gpu, p);
+  if (plan.path == Path::kDecode) launch_decode(gpu, p);
+  if (plan.splits > 1) launch_merge(gpu, p);
+}
+
+}  // namespace nk::attention

@@ -1,0 +1,109 @@
+// The attention kernels, their parameters and their tile shapes.
+#pragma once
+
+#include <algorithm>
+
+#include "attention.h"
+
+namespace nk::attention {
+
+/// A "unit" is one sequence and set of packed heads. Its tiles all read the same keys and values.
+struct Params : Problem {
+  Divisor packed_heads, head_sets, heads_per_kv_head, splits, page_size, mask_block_size, tile_rows;
+  /// The keys of a split are a multiple of `step_keys`, and at least `min_split_keys`.
+  Divisor step_keys;
+  int min_split_keys;
+  /// Counts each split of a tile.
+  int tile_count;
+  /// Tiles are numbered section by section. A section has as many units as can share L2, and lists its
+  /// longest tiles first.
+  Divisor section_tiles, section_units, last_section_units;
+  int last_section;
+  /// Scores times this are base-2 exponents; with a soft cap, tanh(score * `cap_input_scale`) comes first.
+  float exponent_scale, inverse_exponent_scale, cap_input_scale;
+  /// Results of splits: [split, output row, column], and the base-2 log-sum-exp [split, output row].
+  float *partial_out, *partial_log_sum;
+  /// Sequences times rows times heads, in that order.
+  int output_rows;
+  int* tile_counter;
+};
+
+/// The kernels exist for three head sizes, and pad the others with zeros.
+constexpr int padded_head_size(int head_size) { return head_size <= 64 ? 64 : head_size <= 128 ? 128 : 256; }
+
+/// The most splits that one warp of the merge kernel can take.
+inline constexpr int kMaxSplits = 128;
+
+// In what follows, `size` is a padded head size, and a step is the keys of one pass of a kernel's main loop.
+
+/// The Hopper kernel is compiled for a largest number of consumer warpgroups, and may run with fewer.
+constexpr int hopper_max_groups(int size, int groups) { return size > 64 ? 2 : std::max(groups, 3); }
+/// Four warpgroups hide more latency, which pays on short sequences, but have registers for fewer keys.
+constexpr int hopper_step_keys(int size, int groups) { return groups == 4 ? 64 : size == 256 ? 80 : 128; }
+constexpr int hopper_query_stages(int size) { return size == 64 ? 2 : 1; }
+constexpr int hopper_key_stages(int size) { return size == 64 ? 4 : size == 128 ? 3 : 2; }
+/// The buffers of Q, K and V, and 1 KiB for barriers and tile descriptions.
+constexpr int hopper_shared_bytes(int size, int max_groups) {
+  const int query_rows = max_groups * hopper_query_stages(size) * kWgmmaRows;
+  return (query_rows + 2 * hopper_key_stages(size) * hopper_step_keys(size, max_groups)) * size * 2 + 1024;
+}
+
+inline constexpr int kKeyRing = 0, kValueRing = 1;
+
+struct HopperParams {
+  Params params;
+  TensorMap q, kv[2];
+  int groups;
+};
+
+inline constexpr int kPortableThreads = 4 * kWarpSize;
+constexpr int portable_tile_rows(int size) { return size == 256 ? 64 : 128; }
+/// sm_75 has only 64 KiB of shared memory.
+constexpr int portable_step_keys(Architecture architecture, int size) {
+  return size == 64 ? 128 : size == 256 && architecture.sm < 80 ? 32 : 64;
+}
+
+inline constexpr int kDecodeRows = 16;
+
+struct DecodeShape {
+  int size, warps, stages, step_keys;
+
+  /// The buffers of K and V of one warp.
+  constexpr int ring_bytes() const { return stages * 2 * step_keys * size * 2; }
+  /// Q, then for each warp its buffers, which later hold its output, and its softmax totals.
+  constexpr int shared_bytes() const {
+    return kDecodeRows * size * 2 +
+           warps * (std::max(ring_bytes(), kDecodeRows * size * 4) + kDecodeRows * 8);
+  }
+};
+
+/// Three stages for four warps keep an H100's memory busy. Other GPUs have room for less, and need less.
+constexpr DecodeShape decode_shape(Architecture architecture, int size) {
+  const bool is_hopper = architecture.is_hopper();
+  return {.size = size,
+          .warps = size == 256 && !is_hopper ? 2 : 4,
+          .stages = is_hopper ? 3 : (architecture.sm >= 80 ? 2 : 1),
+          .step_keys = size == 64 ? 32 : 16};
+}
+
+inline constexpr int kMergeThreads = 128;
+inline constexpr int kSplitsPerLane = 4;
+
+struct MergeParams {
+  Params params;
+  /// 2^lane_bits neighbouring lanes share a quad, which is four columns of one output row.
+  int lane_bits;
+  Divisor quads, heads, q_rows;
+};
+
+NK_DECLARE_KERNEL(hopper_attention, HopperParams)
+NK_DECLARE_KERNEL(reset_tile_counter, int*)
+NK_DECLARE_KERNEL(portable_attention, Params)
+NK_DECLARE_KERNEL(decode_attention, Params)
+NK_DECLARE_KERNEL(merge_splits, MergeParams)
+NK_DECLARE_KERNEL(clear_unused_rows, Problem)
+
+/// Works out what the kernels need to follow a plan.
+Params make_params(const DeviceTraits& device, const Problem& problem, const Plan& plan, void* scratch);
+
+}  // namespace nk::attention

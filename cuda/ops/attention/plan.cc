@@ -1,0 +1,227 @@
+// Chooses a kernel and a tiling from the problem's sizes and the device's.
+#include <algorithm>
+#include <cmath>
+
+#include "params.h"
+
+namespace nk::attention {
+namespace {
+
+/// Scratch starts with the tile counter.
+constexpr size_t kCounterBytes = 16;
+
+int64_t output_rows(const Problem& p) { return int64_t{p.q_offsets ? 1 : p.batch} * p.q_rows * p.heads; }
+
+/// Tiles in a unit. Packed sequences count as one, with a spare slot for each.
+int64_t tile_slots(const Problem& p, const Plan& plan) {
+  const int64_t rows = int64_t{p.q_rows} * plan.packed_heads;
+  return p.q_offsets ? rows / plan.tile_rows + p.batch : ceil_div<int64_t>(rows, plan.tile_rows);
+}
+
+int64_t unit_count(const Problem& p, const Plan& plan) {
+  return int64_t{p.q_offsets ? 1 : p.batch} * (p.heads / plan.packed_heads);
+}
+
+int64_t tile_count(const Problem& p, const Plan& plan) {
+  return tile_slots(p, plan) * unit_count(p, plan) * plan.splits;
+}
+
+int typical_queries(const Problem& p) { return p.q_offsets ? ceil_div(p.q_rows, p.batch) : p.q_rows; }
+int typical_keys(const Problem& p) { return p.kv_offsets ? ceil_div(p.kv_rows, p.batch) : p.kv_rows; }
+
+/// The most keys that a tile visits, and their mean.
+struct KeyCounts {
+  int longest, mean;
+};
+
+KeyCounts visited_keys(const Problem& p, const Plan& plan) {
+  const int keys = typical_keys(p), queries = typical_queries(p);
+  const int positions = std::min(ceil_div(plan.tile_rows, plan.packed_heads), queries);
+  const int longest = std::min(keys, p.window_left + p.window_right + positions);
+  const int shortest = std::clamp(keys - queries + p.window_right + positions, 0, longest);
+  const double rising = std::min(1.0, double(longest - shortest) / std::max(queries - positions, 1));
+  return {longest, longest - int(rising * (longest - shortest) / 2)};
+}
+
+bool lengths_vary(const Problem& p) { return p.q_offsets || p.kv_lengths || p.mask.data; }
+
+/// How many splits bring the tiles up to `wanted`, with at least `min_split_keys` keys in each.
+int splits_to_fill(const Problem& p, Plan plan, int wanted) {
+  plan.splits = 1;
+  const int64_t most = std::min(ceil_div(visited_keys(p, plan).longest, plan.min_split_keys), kMaxSplits);
+  return int(std::max<int64_t>(1, std::min(wanted / tile_count(p, plan), most)));
+}
+
+/// One way to run the Hopper kernel, with the cycles that an H100 takes for a step and for a change of tile.
+struct HopperMode {
+  int size, groups;
+  double step_cycles, tile_cycles;
+};
+
+constexpr HopperMode kHopperModes[] = {{64, 4, 1700, 3700},  {64, 3, 2450, 3000},  {64, 2, 1950, 2600},
+                                       {64, 1, 1400, 1800},  {128, 2, 2450, 3500}, {128, 1, 1750, 2400},
+                                       {256, 2, 2650, 4000}, {256, 1, 1600, 3000}};
+
+double hopper_cycles(const Problem& p, const Plan& plan, const HopperMode& mode, const DeviceTraits& device) {
+  constexpr double kMergeCycles = 8000, kMergeBytesPerCycle = 1000;
+  const int keys = hopper_step_keys(mode.size, mode.groups);
+  // Each step along a diagonal costs part of a change of tile.
+  const double diagonal_steps =
+      p.window_right < typical_queries(p) ? double(plan.tile_rows / plan.packed_heads) / keys : 0;
+  const double tile_cycles = mode.tile_cycles * (1 + 0.4 * diagonal_steps);
+
+  const KeyCounts counts = visited_keys(p, plan);
+  const double rounds = double(tile_count(p, plan)) / device.multiprocessors;
+  const double longest = ceil_div(counts.longest, keys * plan.splits) * mode.step_cycles + tile_cycles;
+  const double mean = (double(counts.mean) / (keys * plan.splits) + 0.25) * mode.step_cycles + tile_cycles;
+  const double cycles =
+      counts.mean == counts.longest ? std::ceil(rounds) * longest : std::max(rounds * mean, longest);
+  if (plan.splits == 1) return cycles;
+  return cycles + kMergeCycles + 8.0 * plan.splits * output_rows(p) * p.head_size / kMergeBytesPerCycle;
+}
+
+/// Hopper's boxes and the portable tiles take a power of two of heads; a block mask differs by head.
+int prefill_packed_heads(const Problem& p) {
+  const int group = p.heads / p.kv_heads;
+  return p.mask.data ? 1 : std::min(group & -group, kWgmmaRows);
+}
+
+Plan plan_hopper(const Problem& p, const DeviceTraits& device) {
+  const int size = padded_head_size(p.head_size);
+  Plan best{};
+  double best_cycles = INFINITY;
+  for (const HopperMode& mode : kHopperModes) {
+    const int rows = mode.groups * kWgmmaRows;
+    if (mode.size != size || (p.mask.data && rows > kMaskGranule)) continue;
+    Plan plan{.path = Path::kHopper,
+              .packed_heads = prefill_packed_heads(p),
+              .tile_rows = rows,
+              .splits = 1,
+              .min_split_keys = 256};
+    for (const int splits : {1, splits_to_fill(p, plan, device.multiprocessors)}) {
+      plan.splits = splits;
+      const double cycles = hopper_cycles(p, plan, mode, device);
+      if (cycles < best_cycles) best = plan, best_cycles = cycles;
+    }
+  }
+  const KeyCounts counts = visited_keys(p, best);
+  const int64_t rounds = ceil_div<int64_t>(tile_count(p, best), device.multiprocessors);
+  best.draws_tiles = lengths_vary(p) ? rounds > 1 : counts.mean != counts.longest && rounds > 2;
+  return best;
+}
+
+Plan plan_portable(const Problem& p, const DeviceTraits& device) {
+  Plan plan{.path = Path::kPortable,
+            .packed_heads = p.mask.data ? 1 : p.heads / p.kv_heads,
+            .tile_rows = portable_tile_rows(padded_head_size(p.head_size)),
+            .min_split_keys = 256};
+  plan.splits = splits_to_fill(p, plan, 2 * device.multiprocessors);
+  return plan;
+}
+
+/// How many decode blocks fit on a multiprocessor.
+int resident_decode_blocks(const Problem& p, const DeviceTraits& device) {
+  const DecodeShape shape = decode_shape(device.architecture, padded_head_size(p.head_size));
+  return std::max(device.shared_bytes_per_block / (shape.warps * shape.ring_bytes()), 1);
+}
+
+/// Estimated nanoseconds, from what was measured on an H100.
+double decode_time(const Problem& p, const Plan& plan, const DeviceTraits& device) {
+  // Bytes a nanosecond: a multiprocessor's share of the memory, and the most that it can take.
+  constexpr double kShare = 23.3, kMostRate = 35;
+  constexpr double kWaveTime = 1500, kMergeTime = 1500;
+  const double bytes = 4.0 * p.head_size * visited_keys(p, plan).longest / plan.splits;
+  const double rounds = double(tile_count(p, plan)) / device.multiprocessors;
+  const double merge = plan.splits == 1 ? 0 : kMergeTime;
+  return bytes * std::max(rounds / kShare, std::ceil(rounds) / kMostRate) +
+         std::ceil(rounds / resident_decode_blocks(p, device)) * kWaveTime + merge;
+}
+
+Plan plan_decode(const Problem& p, const DeviceTraits& device) {
+  const DecodeShape shape = decode_shape(device.architecture, padded_head_size(p.head_size));
+  Plan plan{.path = Path::kDecode,
+            .packed_heads = p.heads / p.kv_heads,
+            .tile_rows = kDecodeRows,
+            .splits = 1,
+            .min_split_keys = shape.warps * shape.step_keys};
+
+  const int filling = splits_to_fill(p, plan, device.multiprocessors);
+  Plan best = plan;
+  for (const int splits : {filling, 2, 3, 4, 5}) {
+    plan.splits = splits;
+    if (decode_time(p, plan, device) < 0.99 * decode_time(p, best, device)) best = plan;
+  }
+  return best;
+}
+
+}  // namespace
+
+Params make_params(const DeviceTraits& device, const Problem& problem, const Plan& plan, void* scratch) {
+  Params p{problem};
+  const int size = padded_head_size(p.head_size);
+  p.packed_heads = Divisor(plan.packed_heads);
+  p.head_sets = Divisor(p.heads / plan.packed_heads);
+  p.heads_per_kv_head = Divisor(p.heads / p.kv_heads);
+  p.splits = Divisor(plan.splits);
+  if (p.pages.data) p.page_size = Divisor(p.pages.page_size);
+  if (p.mask.data) p.mask_block_size = Divisor(p.mask.block_size);
+  p.tile_rows = Divisor(plan.tile_rows);
+  p.step_keys = Divisor(plan.path == Path::kHopper     ? hopper_step_keys(size, plan.tile_rows / kWgmmaRows)
+                        : plan.path == Path::kPortable ? portable_step_keys(device.architecture, size)
+                                                       : decode_shape(device.architecture, size).step_keys);
+  p.min_split_keys = plan.min_split_keys;
+
+  // Tiles of equal cost go unit by unit, and a list that is dealt out once must be sorted as a whole.
+  const int slots = int(tile_slots(p, plan)), units = int(unit_count(p, plan));
+  const KeyCounts counts = visited_keys(p, plan);
+  int64_t sections = units;
+  if (lengths_vary(p) || counts.mean != counts.longest) {
+    const int64_t kv_bytes =
+        int64_t{p.q_offsets ? 1 : p.batch} * p.kv_heads * typical_keys(p) * p.head_size * 4;
+    const bool dealt_once = plan.path == Path::kHopper && !plan.draws_tiles;
+    sections =
+        dealt_once ? 1 : std::clamp<int64_t>(ceil_div<int64_t>(kv_bytes, device.l2_bytes / 3), 1, units);
+  }
+  const int section_units = ceil_div(units, int(sections));
+  p.tile_count = slots * units * plan.splits;
+  p.section_units = Divisor(section_units);
+  p.section_tiles = Divisor(section_units * slots);
+  p.last_section = (units - 1) / section_units;
+  p.last_section_units = Divisor(units - p.last_section * section_units);
+
+  p.exponent_scale = (p.soft_cap > 0 ? p.soft_cap : p.scale) * kLog2E;
+  p.inverse_exponent_scale = 1 / p.exponent_scale;
+  p.cap_input_scale = p.soft_cap > 0 ? p.scale / p.soft_cap : 0;
+  p.output_rows = int(output_rows(p));
+  if (plan.draws_tiles) p.tile_counter = static_cast<int*>(scratch);
+  if (plan.splits > 1) {
+    p.partial_out = reinterpret_cast<float*>(static_cast<char*>(scratch) + kCounterBytes);
+    p.partial_log_sum = p.partial_out + int64_t{plan.splits} * p.output_rows * p.head_size;
+  }
+  return p;
+}
+
+Plan make_plan(const DeviceTraits& device, const Problem& p, bool force_portable) {
+  // TMA cannot gather small pages, nor describe an empty or a reversed tensor.
+  const auto ascends = [](const Operand& x) {
+    return std::min({x.batch_stride, x.row_stride, x.head_stride}) > 0;
+  };
+  const bool fits_tma = !p.pages.data && p.kv_rows > 0 && ascends(p.q) && ascends(p.k) && ascends(p.v);
+  const bool on_hopper = device.architecture.is_hopper() && !force_portable && fits_tma;
+  Plan plan = on_hopper ? plan_hopper(p, device) : plan_portable(p, device);
+  // The decode kernel wins unless its small tiles would read the keys more often.
+  const int64_t group = p.heads / p.kv_heads, queries = typical_queries(p);
+  const int64_t passes =
+      group / plan.packed_heads * ceil_div<int64_t>(queries * plan.packed_heads, plan.tile_rows);
+  if (!p.mask.data && ceil_div<int64_t>(queries * group, kDecodeRows) <= passes)
+    plan = plan_decode(p, device);
+
+  if (plan.splits > 1) {
+    plan.scratch_bytes = kCounterBytes + sizeof(float) * plan.splits * output_rows(p) * (p.head_size + 1);
+  } else if (plan.draws_tiles) {
+    plan.scratch_bytes = kCounterBytes;
+  }
+  return plan;
+}
+
+}  // namespace nk::attention

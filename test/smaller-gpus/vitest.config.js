@@ -1,0 +1,26 @@
+// `npm run test:smaller-gpus` runs the built-in kernels' tests once for each profile.
+import { defineConfig } from "vitest/config";
+import base from "../../vitest.config.js";
+import { PROFILES } from "./profiles.js";
+
+/** The tests of every built-in kernel belong here. */
+const include = [
+  "test/smaller-gpus/limits.check.ts",
+  "test/{attention,llm}/*.test.ts",
+  "test/kernel/add-one.test.ts",
+  "test/tensor/values.test.ts",
+];
+
+const projects = Object.entries(PROFILES).map(([name, { flavour, limits }]) => ({
+  resolve: base.resolve,
+  test: {
+    ...base.test,
+    name,
+    include,
+    setupFiles: ["test/smaller-gpus/impose-limits.ts"],
+    env: { NODE_KERNELS_FLAVOUR: flavour },
+    provide: { limits },
+  },
+}));
+
+export default defineConfig({ test: { projects } });
