@@ -8,9 +8,9 @@
 
 #include "allocator.h"
 #include "collector.h"
+#include "launch/gpu.h"
 #include "mailbox.h"
 #include "shared_constants.h"
-#include "launch/gpu.h"
 #include "staging.h"
 #include "storage.h"
 #include "stream.h"

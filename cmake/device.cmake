@@ -25,7 +25,7 @@ foreach(entry IN LISTS NK_PACKS)
       COMMAND ${CMAKE_CUDA_COMPILER_LAUNCHER} "${NK_NVCC}" -ccbin "${CMAKE_CXX_COMPILER}"
         -std=c++20 -O3 -DNDEBUG --expt-relaxed-constexpr -arch=${architecture}
         $<IF:$<BOOL:${is_ptx}>,-ptx,-cubin> $<${is_decode}:-fmad=false>
-        "-I${cuda_folder}" -isystem tvm-ffi "-Xcudafe=--orig_src_path_name=${source}"
+        "-I${cuda_folder}" -Igenerated -isystem tvm-ffi "-Xcudafe=--orig_src_path_name=${source}"
         -MD -MF "${module}.d" "${cuda_folder}/${name}.cu" -o "${module}"
       COMMENT "Building ${source} for ${pack}" VERBATIM COMMAND_EXPAND_LISTS)
     list(APPEND modules "${module}")

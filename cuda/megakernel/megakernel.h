@@ -1,4 +1,5 @@
-// What the language-model kernels take. lib/llm/layout.ts lays the model out in memory to match.
+// What the language-model kernels take. lib/llm/layout.ts lays the model out in memory to match, and
+// lib/native/kernel-constants.ts has the limits and codes that both sides use.
 //
 // A weight matrix is stored in tiles of 8 rows by 64 columns, swizzled as in primitives/hardware.h; a
 // group of 8 rows has its tiles side by side. So a run of bytes is ready for the tensor cores wherever it is
@@ -16,21 +17,11 @@
 
 #include <cstdint>
 
+#include "kernel_constants.h"
 #include "launch/gpu.h"
 
 namespace nk::megakernel {
 
-inline constexpr int kMaxLayers = 250;
-inline constexpr int kMaxVocabulary = 1 << 20;
-inline constexpr int kMaxStopTokens = 32;
-/// The tokens of a step that verifies a draft: one that is known, and three guesses.
-inline constexpr int kVerifyTokens = 4;
-inline constexpr int kMaxDraft = 32 * kVerifyTokens - 1;
-/// The rows of the LM head in one group of its compact copy.
-inline constexpr int kCompactRows = 16;
-inline constexpr int kDeltaHeadSize = 128;
-/// Elements after each row of the KV cache, which spread a column over the banks of shared memory.
-inline constexpr int kRowPadding = 8;
 /// The rows of a weight tile, and so of a group.
 inline constexpr int kGroupRows = 8;
 inline constexpr int kTileBytes = kGroupRows * kPanelRowBytes;
@@ -109,14 +100,6 @@ struct Sampling {
   NK_ANYWHERE bool truncates() const { return temperature > 0 && (top_k > 0 || top_p < 1); }
 };
 
-/// What a step reports in place of a token.
-enum Outcome { kAborted = -2, kNotFinite = -3 };
-
-/// What the host may ask of a running launch. Either ends it with the current step, but a pause still gives
-/// that step's token, with `kPausedFlag` added. A launch that verifies does not pause.
-enum Interrupt { kAbort = 1, kPause = 2 };
-inline constexpr int kPausedFlag = 1 << 30;
-
 /// With a draft, a step takes `kVerifyTokens` tokens, and the launch ends at the first result that differs
 /// from the draft. The results, and the state after the last, are those of plain steps, bit for bit.
 struct DecodeArguments {
@@ -143,8 +126,8 @@ struct DecodeArguments {
   float* hidden;
   /// Nonzero for tokens that the repetition penalty applies to.
   uint8_t* seen;
-  /// Host memory. The host may set word 0 to an Interrupt. Result i, a token or an Outcome, goes to word i
-  /// + 1.
+  /// Host memory. The host may set word 0 to `kAbort` or `kPause`. Result i goes to word i + 1: a token,
+  /// `kAborted` or `kNotFinite`.
   volatile int* mailbox;
   int position, steps;
   bool verifies;

@@ -1,6 +1,7 @@
 import { invalidArgument } from "../arguments.js";
+import { ATTENTION } from "../native/kernel-constants.js";
 import type { Tensor } from "../tensor/tensor.js";
-import { countOf, flagOf, UNLIMITED } from "./checks.js";
+import { countOf, flagOf } from "./checks.js";
 
 export interface AttentionOptions {
   /** Masks each query's later keys. If the lengths differ, the last query lines up with the last key. */
@@ -51,7 +52,7 @@ export const ATTENTION_OPTIONS: (keyof AttentionOptions)[] = [
 
 /** How many keys a query sees before and after its own. */
 export function reachOf({ causal, window = Infinity }: AttentionOptions): [number, number] {
-  const side = (keys: number) => (keys === -1 ? UNLIMITED : countOf("Each side of window", keys));
+  const side = (keys: number) => (keys === -1 ? ATTENTION.unlimited : countOf("Each side of window", keys));
   let before: number, after: number;
   if (typeof window === "number") before = after = countOf("window", window, 1) - 1;
   else if (Array.isArray(window) && window.length === 2) [before, after] = [side(window[0]), side(window[1])];

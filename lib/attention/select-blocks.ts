@@ -1,7 +1,8 @@
 import { checkOptions, invalidArgument } from "../arguments.js";
 import type { Op } from "../kernel/op.js";
+import { ATTENTION } from "../native/kernel-constants.js";
 import type { Tensor } from "../tensor/tensor.js";
-import { blockSizeOf, checkTensor, countOf, flagOf, UNLIMITED, wrongShape } from "./checks.js";
+import { blockSizeOf, checkTensor, countOf, flagOf, wrongShape } from "./checks.js";
 
 export interface SelectBlocksOptions {
   /** Keeps this many of the best-scoring blocks in each row, besides the sink and local ones. */
@@ -33,7 +34,8 @@ export function selectBlocksOver(native: Op): RunSelectBlocks {
     checkOptions("select_blocks", options, OPTIONS);
     const blockSize = blockSizeOf(options.blockSize);
     const [, , qBlocks = 0, kvBlocks = 0] = scores.shape;
-    const isTooLarge = Math.max(scores.numel, qBlocks * blockSize, kvBlocks * blockSize) >= UNLIMITED;
+    const isTooLarge =
+      Math.max(scores.numel, qBlocks * blockSize, kvBlocks * blockSize) >= ATTENTION.unlimited;
     if (scores.shape.length !== 4 || isTooLarge) {
       const needed =
         "shape [batch, heads, query blocks, key blocks], with fewer than 2^29 elements and tokens";

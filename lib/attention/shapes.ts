@@ -1,8 +1,9 @@
 /** How the shapes of a call must agree. The kernels rely on this to stay inside their tensors. */
 import { KernelError } from "../errors.js";
+import { ATTENTION } from "../native/kernel-constants.js";
 import { formatShape, sameShape, type Shape } from "../tensor/layout.js";
 import { Tensor } from "../tensor/tensor.js";
-import { blockSizeOf, checkTensor, UNLIMITED, wrongShape } from "./checks.js";
+import { blockSizeOf, checkTensor, wrongShape } from "./checks.js";
 import type { AttentionOptions } from "./options.js";
 
 const MAX_HEAD_SIZE = 256;
@@ -92,7 +93,7 @@ export function checkShapes(q: Tensor, k: Tensor, options: AttentionOptions): Sh
 
   const keys = kvRows * (pageTable?.shape[1] ?? 1);
   const outputRows = Math.max(q.numel / size, batch * heads);
-  if (Math.max(keys, outputRows, pageTable ? k.shape[0]! : 0) >= UNLIMITED) {
+  if (Math.max(keys, outputRows, pageTable ? k.shape[0]! : 0) >= ATTENTION.unlimited) {
     throw new KernelError(
       "SHAPE_MISMATCH",
       `Attention takes fewer than 2^29 keys in a sequence, pages, and queries times heads in all, but q has ` +

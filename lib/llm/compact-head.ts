@@ -3,13 +3,12 @@
  * ("screening"). It lies at the end of the workspace and covers as many of the head's last rows as fit. Prefill may
  * overwrite part of it, and that part is then rebuilt.
  */
+import { MEGAKERNEL } from "../native/kernel-constants.js";
 import { scope } from "../tensor/scope.js";
 import { carve, type DeviceMemory, type MemoryPlan } from "./memory.js";
 import type { Ops } from "./ops.js";
 import type { Sampling } from "./options.js";
 
-/** kCompactRows in cuda/megakernel/megakernel.h. */
-const GROUP_ROWS = 16;
 /** Rebuilding a row moves three times the bytes that it saves per decode step, so a shorter launch does not rebuild. */
 const PAYING_STEPS = 4;
 
@@ -39,7 +38,7 @@ export function prepareCompactHead(ops: Ops, memory: DeviceMemory, steps: number
   const { head } = memory.plan.layout;
   const rowsAfter = (offset: number) => {
     const rows = Math.min(head.rows, Math.max(0, memory.workspace.numel - offset) / head.columns);
-    return Math.floor(rows / GROUP_ROWS) * GROUP_ROWS;
+    return Math.floor(rows / MEGAKERNEL.compactRows) * MEGAKERNEL.compactRows;
   };
   const wanted = rowsAfter(0);
   const intact = rowsAfter(memory.lentBytes);

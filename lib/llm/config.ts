@@ -4,13 +4,10 @@ import * as v from "valibot";
 import { checkShape } from "../document.js";
 import { KernelError } from "../errors.js";
 import { isSafePath } from "../hub/cache-layout.js";
+import { MEGAKERNEL } from "../native/kernel-constants.js";
 import { FILES, readJson } from "./files.js";
 import { ROPE_TYPES, RopeSchema, ropeFrequencies } from "./rope.js";
 
-// The first four limits are those of cuda/megakernel.
-const MAX_LAYERS = 250;
-const MAX_VOCABULARY = 2 ** 20;
-export const DELTA_HEAD_SIZE = 128;
 export const CONVOLUTION_TAPS = 4;
 export const HEAD_SIZES = [64, 128, 256];
 const MAX_WIDTH = 2 ** 17;
@@ -146,7 +143,7 @@ export async function readConfig(folder: string): Promise<ModelConfig> {
     if (text[name]) throw unsupported(`${name} set`, "models without it");
   }
 
-  const layers = atMost("num_hidden_layers", text.num_hidden_layers, MAX_LAYERS);
+  const layers = atMost("num_hidden_layers", text.num_hidden_layers, MEGAKERNEL.maxLayers);
   if (text.layer_types && text.layer_types.length !== layers) {
     throw invalid(`it has ${layers} layers and ${text.layer_types.length} layer_types`);
   }
@@ -192,7 +189,7 @@ export async function readConfig(folder: string): Promise<ModelConfig> {
     family: outer.model_type,
     hidden: atMost("hidden_size", text.hidden_size, MAX_WIDTH),
     mlp: atMost("intermediate_size", text.intermediate_size, MAX_WIDTH),
-    vocabulary: atMost("vocab_size", text.vocab_size, MAX_VOCABULARY),
+    vocabulary: atMost("vocab_size", text.vocab_size, MEGAKERNEL.maxVocabulary),
     maxPositions,
     epsilon: text.rms_norm_eps,
     normOffset: family.hybrid ? 1 : 0,
@@ -212,8 +209,8 @@ export async function readConfig(folder: string): Promise<ModelConfig> {
     delta: {
       keyHeads: isDelta.includes(true) ? keyHeads : 0,
       valueHeads: isDelta.includes(true) ? valueHeads : 0,
-      keySize: atMost("linear_key_head_dim", text.linear_key_head_dim, DELTA_HEAD_SIZE),
-      valueSize: atMost("linear_value_head_dim", text.linear_value_head_dim, DELTA_HEAD_SIZE),
+      keySize: atMost("linear_key_head_dim", text.linear_key_head_dim, MEGAKERNEL.deltaHeadSize),
+      valueSize: atMost("linear_value_head_dim", text.linear_value_head_dim, MEGAKERNEL.deltaHeadSize),
       taps: atMost("linear_conv_kernel_dim", text.linear_conv_kernel_dim, CONVOLUTION_TAPS),
     },
     stopTokens: [outer.eos_token_id, text.eos_token_id, generation?.eos_token_id ?? []].flat(),

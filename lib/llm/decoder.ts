@@ -1,19 +1,15 @@
 /** Launches the decode kernel, and passes on its tokens while it runs. */
 import { setImmediate, setTimeout } from "node:timers/promises";
 import { Mailbox } from "../cuda/mailbox.js";
+import { MEGAKERNEL } from "../native/kernel-constants.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { canScreen, prepareCompactHead } from "./compact-head.js";
 import { MAX_RESULTS, viewOf, type DeviceMemory } from "./memory.js";
 import type { Ops } from "./ops.js";
 import type { Sampling } from "./options.js";
-import { VERIFY_TOKENS } from "./speculation.js";
 
-// What the mailbox may hold in place of a token. The other negative values are Outcome in cuda/megakernel/megakernel.h.
+/** What a word of the mailbox holds until the kernel writes a step's result to it. */
 const PENDING = -1;
-export const NOT_FINITE = -3;
-// Interrupt and kPausedFlag, from the same file.
-const [ABORT, PAUSE] = [1, 2];
-const PAUSED_FLAG = 1 << 30;
 
 /** The most memory traffic of one launch: about a second on the slowest GPU, so that other work gets its turn. */
 const LAUNCH_BYTES = 250e9;
@@ -79,7 +75,7 @@ export class Decoder {
 
   /** Makes the running launch end with its current step, which then gives no token. */
   interrupt(): void {
-    this.#mailbox.request(ABORT, { replace: true });
+    this.#mailbox.request(MEGAKERNEL.abort, { replace: true });
   }
 
   /**
@@ -90,17 +86,17 @@ export class Decoder {
     const mailbox = this.#mailbox;
     let asked = 0;
     this.#enqueueModel(launch, [token], steps);
-    mailbox.yieldToOthers(PAUSE);
+    mailbox.yieldToOthers(MEGAKERNEL.pause);
     this.#lastResults = await this.#receive(launch, [token], steps, (results) => {
-      if (results > asked && wantsPause()) mailbox.request(PAUSE);
+      if (results > asked && wantsPause()) mailbox.request(MEGAKERNEL.pause);
       asked = results;
-      return mailbox.read(0) === PAUSE || Math.min(results, steps - results) <= EAGER_STEPS;
+      return mailbox.read(0) === MEGAKERNEL.pause || Math.min(results, steps - results) <= EAGER_STEPS;
     });
   }
 
   /** Verifies `draft` after `token`, up to the first rejected draft token. Returns how many tokens were generated. */
   async verify(launch: Launch, token: number, draft: readonly number[]): Promise<number> {
-    const steps = (1 + draft.length) / VERIFY_TOKENS;
+    const steps = (1 + draft.length) / MEGAKERNEL.verifyTokens;
     const tokens = [token, ...draft];
     this.#enqueueModel(launch, tokens, steps);
     // The KV cache needs no rollback: rows past the accepted tokens are overwritten before they are read.
@@ -175,14 +171,14 @@ export class Decoder {
       }
       stepStart = performance.now();
       results++;
-      const paused = word >= PAUSED_FLAG;
-      const result = paused ? word - PAUSED_FLAG : word;
+      const paused = word >= MEGAKERNEL.pausedFlag;
+      const result = paused ? word - MEGAKERNEL.pausedFlag : word;
       onResult(result);
       const isLast = tokens.length > 1 ? result !== tokens[results] : paused || results === steps;
       if (!isLast && result >= 0 && !sampling.stopTokens.includes(result)) continue;
       if (!this.hasPredicted) {
         const stepMs =
-          (stepStart - launchStart) / Math.ceil(results / (tokens.length > 1 ? VERIFY_TOKENS : 1));
+          (stepStart - launchStart) / Math.ceil(results / (tokens.length > 1 ? MEGAKERNEL.verifyTokens : 1));
         this.#shortestStepMs = Math.min(this.#shortestStepMs || Infinity, stepMs);
       }
       return results;

@@ -2,7 +2,8 @@
 import type { RunAttention } from "../attention/attention.js";
 import type { Stream } from "../cuda/stream.js";
 import { KernelError } from "../errors.js";
-import { Decoder, NOT_FINITE, type Launch } from "./decoder.js";
+import { MEGAKERNEL } from "../native/kernel-constants.js";
+import { Decoder, type Launch } from "./decoder.js";
 import { CHUNK_MULTIPLE, type DeviceMemory } from "./memory.js";
 import { roundUp } from "./mixers.js";
 import type { Ops } from "./ops.js";
@@ -10,7 +11,7 @@ import { GREEDY, type Sampling } from "./options.js";
 import { Predictor } from "./predictor.js";
 import { Prefill } from "./prefill.js";
 import { PromptLookup } from "./prompt-lookup.js";
-import { Speculation, VERIFY_TOKENS, type Drafter } from "./speculation.js";
+import { Speculation, type Drafter } from "./speculation.js";
 
 export interface Request {
   readonly prompt: Int32Array;
@@ -102,7 +103,7 @@ export class Engine {
         const launch = { position, sampling, keepsLogits, onResult };
         if (draft.length > 0) speculation!.record(await this.#verify(launch, next, draft));
         else await this.#run(launch, next, Math.min(maxSteps, end - position), speculation);
-        const room = Math.min(maxSteps * VERIFY_TOKENS, end - history.length);
+        const room = Math.min(maxSteps * MEGAKERNEL.verifyTokens, end - history.length);
         draft = speculation && goesOn() ? await speculation.draft(room) : [];
         // The MTP head still lacks the last token, unless it has just drafted from it.
         if (!this.#decoder.hasPredicted) this.#follow([next], position, history.length - 1 - position);
@@ -111,7 +112,7 @@ export class Engine {
       signal.removeEventListener("abort", interrupt);
     }
     signal.throwIfAborted();
-    if (next === NOT_FINITE) {
+    if (next === MEGAKERNEL.notFinite) {
       const position = history.length - 1;
       this.reset();
       const cause =

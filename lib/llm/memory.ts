@@ -2,6 +2,7 @@
 import { deviceProperties, resolveGpu, type DeviceName } from "../cuda/device.js";
 import { Stream } from "../cuda/stream.js";
 import { KernelError } from "../errors.js";
+import { MEGAKERNEL } from "../native/kernel-constants.js";
 import type { DType } from "../tensor/dtype.js";
 import { countElements, type Shape } from "../tensor/layout.js";
 import { availableMemory, emptyCache } from "../tensor/memory.js";
@@ -10,7 +11,6 @@ import { Tensor } from "../tensor/tensor.js";
 import type { Layout, Matrix, Region } from "./layout.js";
 import { roundUp } from "./mixers.js";
 import type { Ops } from "./ops.js";
-import { VERIFY_TOKENS } from "./speculation.js";
 
 /** Prefill's activations may take this share of the weights' size, which sets how long its chunks are. */
 const PREFILL_SHARE = 0.1;
@@ -59,7 +59,7 @@ function buffersOf({ weights, constants, state, cache, head, predictor }: Layout
       constants: constants.length,
       state: state.length,
       savedState: state.length,
-      logits: VERIFY_TOKENS * head.rows,
+      logits: MEGAKERNEL.verifyTokens * head.rows,
       bounds: 2 * head.rows,
       hidden: predictor ? MAX_RESULTS * head.columns : 0,
     },

@@ -1,8 +1,6 @@
 /** Where a checkpoint's tensors go within a layer's token mixer: attention, or Gated DeltaNet. */
-import { CONVOLUTION_TAPS, DELTA_HEAD_SIZE, type ModelConfig } from "./config.js";
-
-/** Padding elements after each row of the KV cache. */
-export const ROW_PADDING = 8;
+import { MEGAKERNEL } from "../native/kernel-constants.js";
+import { CONVOLUTION_TAPS, type ModelConfig } from "./config.js";
 
 /** Maps an index in the checkpoint's tensor to its index on the device, or to -1 to drop it. */
 export type IndexMap = (index: number) => number;
@@ -88,18 +86,18 @@ export function attentionMixer(
       columns: spread(headSize, padded),
     },
     constants: [[2 * padded, normed ? [norm("q_norm", 0), norm("k_norm", padded)] : []]],
-    memory: 2 * kvHeads * context * (padded + ROW_PADDING),
+    memory: 2 * kvHeads * context * (padded + MEGAKERNEL.rowPadding),
   };
 }
 
 export function deltaMixer({ delta, hidden }: ModelConfig): Mixer {
   const { keyHeads, valueHeads, keySize, valueSize, taps } = delta;
-  const width = valueHeads * DELTA_HEAD_SIZE;
-  const valueRow = 2 * keyHeads * DELTA_HEAD_SIZE;
+  const width = valueHeads * MEGAKERNEL.deltaHeadSize;
+  const valueRow = 2 * keyHeads * MEGAKERNEL.deltaHeadSize;
   const channels = valueRow + width;
   const [storedKeys, storedValues] = [2 * keyHeads * keySize, valueHeads * valueSize];
-  const keys = spread(keySize, DELTA_HEAD_SIZE);
-  const values = (first: number) => spread(valueSize, DELTA_HEAD_SIZE, first);
+  const keys = spread(keySize, MEGAKERNEL.deltaHeadSize);
+  const values = (first: number) => spread(valueSize, MEGAKERNEL.deltaHeadSize, first);
   const channel: IndexMap = (index) =>
     index < storedKeys ? keys(index) : values(valueRow)(index - storedKeys);
   const tap: IndexMap = (index) =>
@@ -136,8 +134,8 @@ export function deltaMixer({ delta, hidden }: ModelConfig): Mixer {
           { name: "linear_attn.dt_bias", shape: [valueHeads], place: spread(1, 4, 4 * channels + 1) },
         ],
       ],
-      [DELTA_HEAD_SIZE, [{ name: "linear_attn.norm.weight", shape: [valueSize] }]],
+      [MEGAKERNEL.deltaHeadSize, [{ name: "linear_attn.norm.weight", shape: [valueSize] }]],
     ],
-    memory: 4 * channels + width * DELTA_HEAD_SIZE,
+    memory: 4 * channels + width * MEGAKERNEL.deltaHeadSize,
   };
 }

@@ -2,6 +2,7 @@
 import { checkRules, invalidArgument, isPlainObject, numberIn, wholeFrom, type Rule } from "../arguments.js";
 import type { DeviceName } from "../cuda/device.js";
 import type { Progress } from "../hub/types.js";
+import { MEGAKERNEL } from "../native/kernel-constants.js";
 
 export interface LoadOptions {
   /**
@@ -72,7 +73,6 @@ export const GREEDY: Sampling = {
   stopTokens: [],
 };
 
-const MAX_STOP_TOKENS = 32;
 /** Below this, dividing by the temperature only magnifies rounding. */
 const MIN_TEMPERATURE = 1e-5;
 
@@ -98,8 +98,8 @@ export const GENERATE_RULES: Record<keyof GenerateOptions, Rule> = {
     (value) => [value].flat().every((text) => typeof text === "string" && text !== ""),
   ],
   stopTokens: [
-    `a list of at most ${MAX_STOP_TOKENS} token ids`,
-    (value) => Array.isArray(value) && value.length <= MAX_STOP_TOKENS,
+    `a list of at most ${MEGAKERNEL.maxStopTokens} token ids`,
+    (value) => Array.isArray(value) && value.length <= MEGAKERNEL.maxStopTokens,
   ],
   speculate: ["true or false", (value) => typeof value === "boolean"],
   signal: SIGNAL,
@@ -131,7 +131,7 @@ export function settingsOf(
   const { temperature = (options.topK ?? options.topP) === undefined ? 0 : 1 } = options;
   const {
     seed = Math.floor(Math.random() * 2 ** 53),
-    stopTokens = model.stopTokens.slice(0, MAX_STOP_TOKENS),
+    stopTokens = model.stopTokens.slice(0, MEGAKERNEL.maxStopTokens),
   } = options;
   const sampling = {
     temperature: temperature < MIN_TEMPERATURE ? 0 : temperature,

@@ -1,7 +1,8 @@
+import { MEGAKERNEL } from "../native/kernel-constants.js";
 import type { Decoder } from "./decoder.js";
 import type { Layout } from "./layout.js";
 import type { Sampling } from "./options.js";
-import { VERIFY_TOKENS, type Draft, type Drafter } from "./speculation.js";
+import type { Draft, Drafter } from "./speculation.js";
 
 /**
  * Tokenizers give common tokens low ids. So drafting reads only the first rows of the LM head: enough to cover
@@ -36,7 +37,7 @@ export class Predictor implements Drafter {
       sampling: { ...this.sampling, stopTokens: [] },
       onResult: (token: number) => token >= 0 && guesses.push(token),
     };
-    const steps = VERIFY_TOKENS - 1;
+    const steps = MEGAKERNEL.verifyTokens - 1;
     await this.decoder.predict(launch, tokens.at(-1)!, steps, vocabulary);
     const modelSize = predictor!.token.matrix.offset;
     const stepSize = weights.length - modelSize + vocabulary * shape.hidden;

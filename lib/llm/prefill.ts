@@ -1,10 +1,11 @@
 /** Prefill: runs a chunk of prompt tokens through the layers at once, to fill the KV cache and the DeltaNet state. */
 import type { RunAttention } from "../attention/attention.js";
+import { MEGAKERNEL } from "../native/kernel-constants.js";
 import { scope } from "../tensor/scope.js";
 import { Tensor } from "../tensor/tensor.js";
 import type { Layout, Matrix, Region } from "./layout.js";
 import { activationWidths, carve, CHUNK_MULTIPLE, viewOf, type DeviceMemory } from "./memory.js";
-import { roundUp, ROW_PADDING } from "./mixers.js";
+import { roundUp } from "./mixers.js";
 import type { Ops } from "./ops.js";
 
 /** The model's memory as the tensors that the ops take. */
@@ -191,7 +192,7 @@ export class Prefill {
     const heads = [1, tokens, queryHeads, headSize];
     const queries = projected.slice(1, 0, queryHeads * headSize).reshape(heads);
     const cached = layer.memory
-      .reshape([2, kvHeads, context, headSize + ROW_PADDING])
+      .reshape([2, kvHeads, context, headSize + MEGAKERNEL.rowPadding])
       .transpose(1, 2)
       .slice(1, 0, position + tokens)
       .slice(3, 0, headSize);

@@ -1,8 +1,5 @@
 /** Decides when to verify a draft instead of decoding one token at a time. The output is the same either way. */
-
-/** Tokens per verification step. This and the longest draft are as in cuda/megakernel/megakernel.h. */
-export const VERIFY_TOKENS = 4;
-const MAX_DRAFT = 32 * VERIFY_TOKENS - 1;
+import { MEGAKERNEL } from "../native/kernel-constants.js";
 
 // Costs and credit are times, in units of one ordinary decode step.
 const VERIFY_COST = 1.3;
@@ -85,22 +82,25 @@ export class Speculation implements DraftCounts {
    * last known token, it fills whole verification steps.
    */
   async draft(room: number): Promise<readonly number[]> {
-    const account = room >= VERIFY_TOKENS ? this.#ready() : undefined;
+    const account = room >= MEGAKERNEL.verifyTokens ? this.#ready() : undefined;
     // The kernel generates a token or more before it pauses, and by then the match may be gone.
     if (!account) this.#pausing?.book(-PAUSE_COST, this.#tokens.length);
     this.#pausing = undefined;
     if (!account) return [];
-    const { guesses, cost } = await account.drafter.propose(this.#tokens, Math.min(MAX_DRAFT, room - 1));
+    const { guesses, cost } = await account.drafter.propose(
+      this.#tokens,
+      Math.min(MEGAKERNEL.maxDraft, room - 1),
+    );
     this.#last = { account, cost };
-    const steps = Math.floor((1 + guesses.length) / VERIFY_TOKENS);
+    const steps = Math.floor((1 + guesses.length) / MEGAKERNEL.verifyTokens);
     if (steps === 0) this.record(0);
-    return guesses.slice(0, Math.max(0, steps * VERIFY_TOKENS - 1));
+    return guesses.slice(0, Math.max(0, steps * MEGAKERNEL.verifyTokens - 1));
   }
 
   /** Records that verifying the last draft generated `results` tokens. */
   record(results: number): void {
-    const steps = Math.ceil(results / VERIFY_TOKENS);
-    this.draftedTokens += steps * (VERIFY_TOKENS - 1);
+    const steps = Math.ceil(results / MEGAKERNEL.verifyTokens);
+    this.draftedTokens += steps * (MEGAKERNEL.verifyTokens - 1);
     this.acceptedTokens += results - steps;
     const { account, cost } = this.#last!;
     account.book(results - steps * VERIFY_COST - LAUNCH_COST - cost, this.#tokens.length);

@@ -3,7 +3,7 @@
 import { loadModel, type Generation, type Model } from "node-kernels/llm";
 import { Predictor } from "../../lib/llm/predictor.js";
 import { PromptLookup } from "../../lib/llm/prompt-lookup.js";
-import { VERIFY_TOKENS } from "../../lib/llm/speculation.js";
+import { MEGAKERNEL } from "../../lib/native/kernel-constants.js";
 import { median, report, requireGpu, type Row } from "./harness.js";
 import { folderOfShape } from "./support/model-folders.js";
 import { randomTokens } from "./support/random-model.js";
@@ -53,16 +53,16 @@ async function stepCost(
   PromptLookup.prototype.propose = truth;
   Predictor.prototype.propose = async function (tokens) {
     await predict.call(this, Array<number>(tokens.length).fill(predictedVocabulary! - 1));
-    return truth(tokens, VERIFY_TOKENS - 1);
+    return truth(tokens, MEGAKERNEL.verifyTokens - 1);
   };
   const result = await compare(model, (speculate) => model.generate(prompt, { ...options, speculate }));
   const plainStep = result.plainMs / (result.generatedTokens - 1);
-  const steps = result.draftedTokens / (VERIFY_TOKENS - 1);
+  const steps = result.draftedTokens / (MEGAKERNEL.verifyTokens - 1);
   const plainSteps = result.generatedTokens - 1 - result.acceptedTokens - steps;
   const ours = (result.generateMs / plainStep - plainSteps) / steps;
   const drafting = predictedVocabulary ? `, predicted among ${predictedVocabulary}` : "";
   return {
-    work: `${name}: a step of ${VERIFY_TOKENS} tokens after ${length}${drafting}`,
+    work: `${name}: a step of ${MEGAKERNEL.verifyTokens} tokens after ${length}${drafting}`,
     ours,
     unit: "plain steps",
     bound,

@@ -6,7 +6,7 @@ import { packageRoot, toolchain } from "../../lib/toolchain/declaration.js";
 import { ensureCudaRuntime, ensureProgram, ensureTvmFfi } from "../../lib/toolchain/tools.js";
 import { kernelSourcesHash, writePack } from "./pack.js";
 import { capture, reportFetches, run } from "../shell.js";
-import { writeSharedHeader } from "./shared-header.js";
+import { writeSharedHeaders } from "./shared-header.js";
 
 export type Definitions = Record<string, string>;
 
@@ -67,6 +67,7 @@ async function buildTree(tree: string, definitions: Definitions, targets: string
   const flags = Object.entries(definitions).map(([key, value]) => `--CD${key}=${value}`);
   const args = ["configure", "--cmake-path", cmake, "--generator", "Ninja", "--out", tree, ...flags];
 
+  writeSharedHeaders(join(tree, "generated"));
   const stamp = join(tree, "arguments.json");
   if (!existsSync(stamp) || readFileSync(stamp, "utf8") !== JSON.stringify(args)) {
     // With another compiler, CMake would drop its cache midway and our definitions with it.
@@ -81,7 +82,6 @@ async function buildTree(tree: string, definitions: Definitions, targets: string
 /** Brings the core addon, and the libraries that it carries, up to date in the profile's output folder. */
 export async function buildHost(profile: Profile): Promise<void> {
   const definitions = { ...(await commonDefinitions(profile)), ...(await coreDefinitions(profile)) };
-  writeSharedHeader(join(profile.trees, "host", "generated"));
   await buildTree(join(profile.trees, "host"), definitions, ["core"]);
 }
 

@@ -8,6 +8,7 @@ import { parseFlavour } from "../../lib/native/flavours.js";
 import { PACK_INDEX, type PackIndex, type PackModule } from "../../lib/native/pack.js";
 import { packRoot } from "../../lib/native/prebuilds.js";
 import { packageRoot } from "../../lib/toolchain/declaration.js";
+import { SHARED_HEADERS } from "./shared-header.js";
 
 const sourceRoot = join(packageRoot, "cuda");
 
@@ -19,7 +20,7 @@ function sourcesMatching(pattern: RegExp): string[] {
 
 /** A hash of the built-in kernels' sources. The addon and each pack record it, and must agree. */
 export function kernelSourcesHash(): string {
-  const hash = createHash("sha256");
+  const hash = createHash("sha256").update(SHARED_HEADERS["kernel_constants.h"]);
   for (const path of sourcesMatching(/\.(cu|cuh|cc|h)$/)) {
     hash.update(`${path}\0`).update(readFileSync(join(sourceRoot, path)));
   }

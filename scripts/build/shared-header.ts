@@ -1,6 +1,7 @@
 import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { ERROR_CODES } from "../../lib/errors.js";
+import * as kernelConstants from "../../lib/native/kernel-constants.js";
 import * as shared from "../../lib/native/shared-constants.js";
 
 const { DLPACK_CODES, ...constants } = shared;
@@ -18,20 +19,40 @@ function declare([name, value]: [string, number | Record<string, number>]): stri
     : [`namespace ${name.toLowerCase()} {`, ...Object.entries(value).flatMap(declare), "}"];
 }
 
-/** Writes `shared_constants.h` into `folder`. An up-to-date file is left alone, so that nothing is rebuilt. */
-export function writeSharedHeader(folder: string): void {
-  const text = [
-    "// Generated from lib/native/shared-constants.ts and lib/errors.ts.",
+function header(source: string, declarations: string[], ...includes: string[]): string {
+  const lines = [
+    `// Generated from ${source}.`,
     "#pragma once",
-    "#include <dlpack/dlpack.h>",
+    ...includes,
     "namespace nk {",
-    ...Object.entries(constants).flatMap(declare),
-    ...Object.entries(DLPACK_CODES).map(([name, code]) => `static_assert(${name} == ${code});`),
-    `inline constexpr const char* kErrorCodes[] = {${ERROR_CODES.map((code) => `"${code}"`).join(", ")}};`,
-    "}\n",
-  ].join("\n");
-  const path = join(folder, "shared_constants.h");
-  if (existsSync(path) && readFileSync(path, "utf8") === text) return;
+    ...declarations,
+    "}",
+  ];
+  return `${lines.join("\n")}\n`;
+}
+
+/** The text of each header that C++ gets from TypeScript, by its file name. */
+export const SHARED_HEADERS = {
+  "shared_constants.h": header(
+    "lib/native/shared-constants.ts and lib/errors.ts",
+    [
+      ...Object.entries(constants).flatMap(declare),
+      ...Object.entries(DLPACK_CODES).map(([name, code]) => `static_assert(${name} == ${code});`),
+      `inline constexpr const char* kErrorCodes[] = {${ERROR_CODES.map((code) => `"${code}"`).join(", ")}};`,
+    ],
+    "#include <dlpack/dlpack.h>",
+  ),
+  "kernel_constants.h": header(
+    "lib/native/kernel-constants.ts",
+    Object.entries(kernelConstants).flatMap(declare),
+  ),
+};
+
+/** Writes the headers into `folder`. An up-to-date file is left alone, so that nothing is rebuilt. */
+export function writeSharedHeaders(folder: string): void {
   mkdirSync(folder, { recursive: true });
-  writeFileSync(path, text);
+  for (const [name, text] of Object.entries(SHARED_HEADERS)) {
+    const path = join(folder, name);
+    if (!existsSync(path) || readFileSync(path, "utf8") !== text) writeFileSync(path, text);
+  }
 }

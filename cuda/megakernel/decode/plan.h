@@ -17,7 +17,6 @@ inline constexpr int kSliceColumns = kPieceColumns / kWorkerWarps;
 inline constexpr int kBatchGroups = 8;
 inline constexpr int kBatchRows = kBatchGroups * kGroupRows;
 
-inline constexpr int kMaxHeadSize = 256;
 /// The queries that attend together, as the rows of one tensor-core product.
 inline constexpr int kMaxTeamQueries = 8;
 inline constexpr int kMaxTileKeys = 64;

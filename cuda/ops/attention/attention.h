@@ -4,14 +4,10 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "kernel_constants.h"
 #include "launch/gpu.h"
 
 namespace nk::attention {
-
-/// Sequence lengths stay below this, and a window this wide has no limit.
-inline constexpr int kUnlimited = 1 << 29;
-/// A block mask's block size is a multiple of this.
-inline constexpr int kMaskGranule = 128;
 
 /// A [batch, row, head, column] tensor of 16-bit elements, with contiguous columns. The pointer and the
 /// strides (given in elements) are multiples of 16 bytes.

@@ -1,0 +1,39 @@
+/**
+ * The numbers that TypeScript and the built-in kernels must agree on. The build turns this file into the header
+ * `kernel_constants.h`, where `MEGAKERNEL.maxLayers` is `nk::megakernel::kMaxLayers`.
+ */
+
+export const ATTENTION = {
+  /** Sequence lengths stay below this, and a window this wide has no limit. */
+  unlimited: 2 ** 29,
+  /** A block mask's block size is a multiple of this. */
+  maskGranule: 128,
+} as const;
+
+const verifyTokens = 4;
+
+export const MEGAKERNEL = {
+  maxLayers: 250,
+  maxVocabulary: 2 ** 20,
+  maxHeadSize: 256,
+  deltaHeadSize: 128,
+  maxStopTokens: 32,
+  /** The tokens of a step that verifies a draft: one that is known, and three draft tokens. */
+  verifyTokens,
+  maxDraft: 32 * verifyTokens - 1,
+  /** The rows of the LM head in one group of its int8 copy. */
+  compactRows: 16,
+  /** Elements after each row of the KV cache, which spread a column over the banks of shared memory. */
+  rowPadding: 8,
+
+  /** What a step reports in place of a token when it was aborted, or when a logit was not finite. */
+  aborted: -2,
+  notFinite: -3,
+  /**
+   * What the host may ask of a running launch. Either ends it with the current step, but a pause still reports that
+   * step's token, with `pausedFlag` added. A launch that verifies a draft does not pause.
+   */
+  abort: 1,
+  pause: 2,
+  pausedFlag: 2 ** 30,
+} as const;
