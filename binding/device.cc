@@ -64,7 +64,9 @@ void Device::checkContext() const {
 }
 
 std::shared_ptr<Storage> Device::allocate(size_t bytes) {
-  return capture ? capture->allocate(bytes) : allocateFor(current_, bytes);
+  std::shared_ptr<Storage> storage = capture ? capture->allocate(bytes) : allocateFor(current_, bytes);
+  storage->requestedBytes = bytes;
+  return storage;
 }
 
 void Device::allocate(TensorView& view) {

@@ -36,6 +36,8 @@ struct Storage : std::enable_shared_from_this<Storage> {
   Device& device;
   void* const data;
   const size_t bytes;
+  // What Device::allocate was asked for, before it rounded that up to `bytes`. Zero for other memory.
+  size_t requestedBytes = 0;
   // Set when the memory is not the allocator's. Runs once no work uses it any more.
   std::function<void()> release;
   // Set when the memory is lent by another storage, which then does the ordering.

@@ -37,10 +37,10 @@ export async function main(body: () => Promise<void> | void): Promise<void> {
 }
 
 /** Runs `body` in a new folder outside the checkout. Its awkward name keeps our quoting honest. */
-export async function inScratchFolder(body: (folder: string) => Promise<void> | void): Promise<void> {
+export async function inScratchFolder<T>(body: (folder: string) => Promise<T> | T): Promise<T> {
   const folder = mkdtempSync(join(tmpdir(), "node kernels é-"));
   try {
-    await body(folder);
+    return await body(folder);
   } finally {
     rmSync(folder, { recursive: true, force: true });
   }

@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "torch/library.h"
+#include "torch/stand_ins.h"
 
 namespace nk::torch {
 
@@ -67,6 +68,14 @@ void define(Exports& exports) {
 
   exports.define("torchReplacement", [](Runtime& runtime, Arguments info) {
     return addressOf(runtime.env, replacementFor(textOf(info[0])));
+  });
+
+  exports.define("torchFailingFunction", [](Runtime& runtime, Arguments info) {
+    return addressOf(runtime.env, failingFunction(textOf(info[0])));
+  });
+
+  exports.define("torchNewerCxxSymbol", [](Runtime& runtime, Arguments info) {
+    return addressOf(runtime.env, newerCxxSymbol(textOf(info[0]), textOf(info[1])));
   });
 
   exports.define("torchMemberName", [](Runtime&, Arguments info) {

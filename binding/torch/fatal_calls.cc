@@ -1,8 +1,11 @@
 #include "torch/fatal_calls.h"
 
+#include <dlfcn.h>
+
 #include <csetjmp>
 #include <cstdio>
 #include <cstdlib>
+#include <exception>
 #include <utility>
 
 namespace nk::torch {
@@ -42,17 +45,37 @@ void onPython() {
   std::abort();
 }
 
+// C++ ends the process when an exception leaves a destructor or a noexcept function.
+std::terminate_handler outerTerminate;
+
+void onTerminate() {
+  leave("threw an exception where %s", "none is allowed");
+  outerTerminate();
+}
+
+// Through the process's std::set_terminate. A release build links a private one, which kernels do not use.
+bool containTerminate() {
+  auto install =
+      reinterpret_cast<decltype(&std::set_terminate)>(dlsym(RTLD_DEFAULT, "_ZSt13set_terminatePFvvE"));
+  outerTerminate = install(onTerminate);
+  return true;
+}
+
 }  // namespace
 
 void* replacementFor(std::string_view symbol) {
   if (symbol == "exit" || symbol == "_exit" || symbol == "_Exit") return reinterpret_cast<void*>(onExit);
   if (symbol == "abort") return reinterpret_cast<void*>(onAbort);
   if (symbol == "__assert_fail") return reinterpret_cast<void*>(onFailedAssertion);
-  if (symbol.starts_with("Py") || symbol.starts_with("_Py")) return reinterpret_cast<void*>(onPython);
+  // THP is the prefix of libtorch_python's functions.
+  for (const char* prefix : {"Py", "_Py", "THP"}) {
+    if (symbol.starts_with(prefix)) return reinterpret_cast<void*>(onPython);
+  }
   return nullptr;
 }
 
 const char* runContained(void (*body)(void*), void* context) {
+  [[maybe_unused]] static const bool installed = containTerminate();
   std::jmp_buf here;
   struct Restore {
     ~Restore() { escape = outer; }

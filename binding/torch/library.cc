@@ -10,12 +10,34 @@ namespace {
 
 thread_local ActiveCall* activeCall = nullptr;
 
+void continueOn(Stream& stream) {
+  Stream& previous = stream.device.stream();
+  stream.device.setStream(stream);
+  stream.waitFor(previous);
+}
+
 }  // namespace
 
 ActiveCall::ActiveCall(const Library& library, Device& device)
     : library(library), device(&device), outer_(std::exchange(activeCall, this)) {}
 
-ActiveCall::~ActiveCall() { activeCall = outer_; }
+ActiveCall::~ActiveCall() {
+  activeCall = outer_;
+  for (; !replaced_.empty(); replaced_.pop_back()) {
+    try {
+      continueOn(*replaced_.back());
+    } catch (const Failure&) {
+      // Only a lost context makes this fail, and the next use of the GPU reports that.
+    }
+  }
+}
+
+void ActiveCall::selectStream(Stream& stream) {
+  if (&stream == stream.device.currentStream()) return;
+  stream.device.refuseInCapture("A kernel that switches streams");
+  replaced_.push_back(stream.device.currentStream());
+  continueOn(stream);
+}
 
 ActiveCall* ActiveCall::current() { return activeCall; }
 

@@ -14,6 +14,7 @@ struct Operator {
   // With the namespace, if the kernel gave one.
   std::string name;
   std::string overload;
+  // Empty if the binary implements the op and leaves its declaration to Python.
   std::string schema;
   // The dispatch keys that have an implementation: CUDA, CPU, CompositeExplicitAutograd and so on.
   std::vector<std::string> keys;
@@ -35,6 +36,9 @@ struct ActiveCall {
   // Null outside a call.
   static ActiveCall* current();
 
+  // Makes `stream` its device's current stream until the call ends, ordered after the work enqueued so far.
+  void selectStream(Stream& stream);
+
   const Library& library;
   // Device guards change it.
   Device* device;
@@ -43,6 +47,8 @@ struct ActiveCall {
 
  private:
   ActiveCall* const outer_;
+  // The streams that selectStream replaced, oldest first.
+  std::vector<Stream*> replaced_;
 };
 
 class Library {

@@ -8,8 +8,10 @@ export const DT = {
   SYMTAB: 6,
   STRSZ: 10,
   SONAME: 14,
+  RPATH: 15,
   INIT_ARRAY: 25,
   INIT_ARRAYSZ: 27,
+  RUNPATH: 29,
   GNU_HASH: 0x6ffffef5,
   VERSYM: 0x6ffffff0,
   VERDEF: 0x6ffffffc,
@@ -25,6 +27,12 @@ export const SYMBOL_SIZE = 24;
 export const SHN_UNDEF = 0;
 export const SHN_ABS = 0xfff1;
 export const DYNAMIC_ENTRY_SIZE = 16;
+
+/** A record of a table, and the address at which it is loaded. */
+interface Located {
+  readonly address: number;
+  readonly record: Buffer;
+}
 
 /** The dynamic section, and the strings that its entries point to. */
 export class Dynamic {
@@ -64,8 +72,18 @@ export class Dynamic {
     return this.strings.toString("utf8", offset, end);
   }
 
+  /** The libraries that symbol versions are asked of (`Elf64_Verneed`), and those versions (`Elf64_Vernaux`). */
+  versionNeeds(): (Located & { name: string; versions: Located[] })[] {
+    return [...this.chain(this.optional(DT.VERNEED), 16)].map(({ address, record }) => ({
+      address,
+      record,
+      name: this.string(record.readUInt32LE(4)),
+      versions: [...this.chain(address + record.readUInt32LE(8), 16)],
+    }));
+  }
+
   /** Walks records that each end with the distance to the next, or with zero. */
-  *chain(start: number | undefined, size: number): Generator<{ address: number; record: Buffer }> {
+  *chain(start: number | undefined, size: number): Generator<Located> {
     for (let address = start; address !== undefined;) {
       const record = this.file.at(address, size);
       yield { address, record };

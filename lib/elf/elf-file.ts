@@ -2,13 +2,14 @@ import { closeSync, fstatSync, openSync, readSync } from "node:fs";
 import { KernelError, messageOf } from "../errors.js";
 
 const MAGIC = 0x7f454c46;
-const HEADER_SIZE = 64;
-const PROGRAM_HEADER_SIZE = 56;
+/** The size of the file header, and the offsets of `e_phoff` and `e_phnum` in it. */
+export const HEADER = { size: 64, programHeadersAt: 32, programHeaderCount: 56 } as const;
+export const PROGRAM_HEADER_SIZE = 56;
 const SECTION_HEADER_SIZE = 64;
 const CLASS_64 = 2;
 const LITTLE_ENDIAN = 1;
 const ET_DYN = 3;
-const PT_LOAD = 1;
+export const PT_LOAD = 1;
 const PT_DYNAMIC = 2;
 const PF_W = 2;
 
@@ -46,7 +47,8 @@ export function readU64(bytes: Buffer, offset: number): number {
  */
 export class ElfFile {
   readonly machine: string;
-  private readonly size: number;
+  readonly size: number;
+  readonly programHeaders: Buffer[] = [];
   private readonly header: Buffer;
   private readonly segments: Segment[] = [];
 
@@ -73,7 +75,10 @@ export class ElfFile {
     const machine = header.readUInt16LE(18);
     this.machine = MACHINES[machine] ?? `ELF machine ${machine}`;
 
-    const table = this.read(readU64(header, 32), header.readUInt16LE(56) * PROGRAM_HEADER_SIZE);
+    const table = this.read(
+      readU64(header, HEADER.programHeadersAt),
+      header.readUInt16LE(HEADER.programHeaderCount) * PROGRAM_HEADER_SIZE,
+    );
     for (let at = 0; at < table.length; at += PROGRAM_HEADER_SIZE) {
       const segment = {
         type: table.readUInt32LE(at),
@@ -85,6 +90,7 @@ export class ElfFile {
       // The loader maps segments without looking at the file's length, and dies of SIGBUS past its end.
       if (segment.type === PT_LOAD && segment.size > 0) this.require(segment.offset + segment.size);
       this.segments.push(segment);
+      this.programHeaders.push(table.subarray(at, at + PROGRAM_HEADER_SIZE));
     }
   }
 
@@ -148,7 +154,7 @@ export class ElfFile {
       const format = OTHER_FORMATS.find(([magic]) => magic.test(start.toString("hex")))?.[1];
       throw this.invalid(`is not a Linux (ELF) shared library${format ? `: it looks like ${format}` : ""}.`);
     }
-    const header = this.read(0, HEADER_SIZE);
+    const header = this.read(0, HEADER.size);
     if (header[4] !== CLASS_64 || header[5] !== LITTLE_ENDIAN) {
       throw this.invalid("is a 32-bit or big-endian binary; a 64-bit little-endian one is needed.");
     }

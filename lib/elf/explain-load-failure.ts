@@ -1,4 +1,5 @@
 import { KernelError } from "../errors.js";
+import { missingLibraryIn, missingSymbolIn } from "./loader-text.js";
 import { type Elf, readElf } from "./read-elf.js";
 import { newestVersion } from "./symbol-versions.js";
 
@@ -38,7 +39,7 @@ function presentVersion(library: string, family: string): string | undefined {
 }
 
 function explainLibrary(elf: Elf, loaderText: string): string | undefined {
-  const [, library] = /([^\s:]+): cannot open shared object file: No such file/.exec(loaderText) ?? [];
+  const library = missingLibraryIn(loaderText);
   if (!library || library.includes("/")) return undefined;
   const subject = elf.needed.includes(library) ? "it" : "one of its dependencies";
   const fix = library.startsWith("libcuda.so")
@@ -48,7 +49,7 @@ function explainLibrary(elf: Elf, loaderText: string): string | undefined {
 }
 
 function explainSymbol(elf: Elf, loaderText: string): string | undefined {
-  const [, symbol] = /undefined symbol: ([^\s,]+)/.exec(loaderText) ?? [];
+  const symbol = missingSymbolIn(loaderText);
   if (!symbol) return undefined;
   const imported = elf.imports.find(({ name }) => name === symbol);
   const subject = imported ? "it" : "one of its dependencies";

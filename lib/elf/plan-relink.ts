@@ -1,19 +1,19 @@
+import { dirname, resolve } from "node:path";
+import { KernelError } from "../errors.js";
+import { appendSegment, type Patch } from "./append-segment.js";
 import { countSymbols, DT, Dynamic, DYNAMIC_ENTRY_SIZE, SHN_ABS, SHN_UNDEF, SYMBOL_SIZE } from "./dynamic.js";
 import { ElfFile, type Extent } from "./elf-file.js";
 
 /** `st_info` of a function with local binding. */
 const LOCAL_FUNCTION = 2;
+const VER_FLG_WEAK = 2;
+const ORIGIN = /\$ORIGIN\b|\$\{ORIGIN\}/g;
 
 export interface RelinkOptions {
   /** The address in this process to bind an import to, or nothing to leave the import to the loader. */
   readonly bind: (symbol: string) => bigint | undefined;
   /** Whether the loader is to ignore a needed library. */
   readonly drop: (library: string) => boolean;
-}
-
-export interface Patch {
-  readonly offset: number;
-  readonly bytes: Buffer;
 }
 
 /** How to load a private copy of a library. The file itself is never changed. */
@@ -41,15 +41,56 @@ function bindImports(dynamic: Dynamic, bind: RelinkOptions["bind"]): Patch {
   return { offset, bytes };
 }
 
-function dropEntries(dynamic: Dynamic, drop: RelinkOptions["drop"]): Patch {
-  const { offset, size } = dynamic.file.dynamicSegment();
-  const original = dynamic.file.read(offset, size);
+/**
+ * The loader aborts if symbol versions are asked of a library that is not loaded. So the versions that were
+ * asked of a dropped library become optional, and are asked of the main program, whose name is empty.
+ */
+function dropVersionNeeds(dynamic: Dynamic, drop: RelinkOptions["drop"]): Patch[] {
+  const patches: Patch[] = [];
+  for (const library of dynamic.versionNeeds()) {
+    if (!drop(library.name)) continue;
+    library.record.writeUInt32LE(0, 4);
+    for (const { record } of library.versions) record.writeUInt16LE(VER_FLG_WEAK, 4);
+    for (const { address, record } of [library, ...library.versions]) {
+      patches.push({ offset: dynamic.file.offsetOf(address, record.length), bytes: record });
+    }
+  }
+  return patches;
+}
+
+/** The library's search path with `$ORIGIN` spelled out, if it has one: the copy is in no folder. */
+function expandSearchPath(dynamic: Dynamic, folder: string): string | undefined {
+  // The loader ignores RPATH where there is a RUNPATH.
+  const offset = dynamic.optional(DT.RUNPATH) ?? dynamic.optional(DT.RPATH);
+  const searchPath = offset === undefined ? "" : dynamic.string(offset);
+  if (!searchPath.match(ORIGIN)) return undefined;
+  if (folder.includes(":")) {
+    throw new KernelError(
+      "LOAD_FAILED",
+      `A library in ${folder} looks for others beside itself, and the loader cannot search a path that has a ` +
+        "colon in it. Use a folder with another name.",
+    );
+  }
+  return searchPath.replaceAll(ORIGIN, () => folder);
+}
+
+/** Rewrites the dynamic section without the dropped libraries and the constructors, and with the search path. */
+function editEntries(dynamic: Dynamic, drop: RelinkOptions["drop"], searchPath?: string): Patch[] {
+  const { file } = dynamic;
+  const { offset, size } = file.dynamicSegment();
+  const original = file.read(offset, size);
+  const added = searchPath === undefined ? undefined : appendSegment(file, Buffer.from(`${searchPath}\0`));
   const kept = dynamic.entries.flatMap(([tag, value], index) => {
-    const dropped = tag === DT.NEEDED ? drop(dynamic.string(value)) : tag === DT.INIT_ARRAY;
-    return dropped ? [] : [original.subarray(index * DYNAMIC_ENTRY_SIZE, (index + 1) * DYNAMIC_ENTRY_SIZE)];
+    if (tag === DT.NEEDED ? drop(dynamic.string(value)) : tag === DT.INIT_ARRAY) return [];
+    const entry = original.subarray(index * DYNAMIC_ENTRY_SIZE, (index + 1) * DYNAMIC_ENTRY_SIZE);
+    if (added && (tag === DT.RUNPATH || tag === DT.RPATH)) {
+      // A string is named by its distance from the string table, which may reach past the table's end.
+      entry.writeBigUInt64LE(BigInt(added.address - dynamic.required(DT.STRTAB)), 8);
+    }
+    return [entry];
   });
   // The zeros that pad it to its old size end the section.
-  return { offset, bytes: Buffer.concat(kept, size) };
+  return [{ offset, bytes: Buffer.concat(kept, size) }, ...(added?.patches ?? [])];
 }
 
 /** Plans the edits that bind chosen imports of a library to this process and drop chosen dependencies. */
@@ -61,7 +102,11 @@ export function planRelink(path: string, { bind, drop }: RelinkOptions): RelinkP
       size: dynamic.optional(DT.INIT_ARRAYSZ) ?? 0,
     };
     return {
-      patches: [bindImports(dynamic, bind), dropEntries(dynamic, drop)],
+      patches: [
+        bindImports(dynamic, bind),
+        ...dropVersionNeeds(dynamic, drop),
+        ...editEntries(dynamic, drop, expandSearchPath(dynamic, dirname(resolve(path)))),
+      ],
       constructors,
       deviceCode: file.readOnlySection(".nv_fatbin"),
     };

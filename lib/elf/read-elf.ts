@@ -6,6 +6,8 @@ export interface ElfImport {
   readonly name: string;
   /** A weak import may stay unresolved. */
   readonly weak: boolean;
+  /** Set for a variable, a virtual table or type information, where the binary tells that from a function. */
+  readonly isData?: true;
   /** The symbol version asked for, such as `GLIBC_2.34`. */
   readonly version?: string;
   /** The library that `version` is asked of. */
@@ -28,18 +30,17 @@ export interface Elf {
 
 const STB_LOCAL = 0;
 const STB_WEAK = 2;
+const STT_OBJECT = 1;
+const STT_TLS = 6;
+const CXX_TYPE_DATA = /^_ZT[VTIS]/;
 const VER_FLG_BASE = 1;
 
 /** The versions asked of other libraries, by the index that symbols use for them. */
 function readVersionNeeds(dynamic: Dynamic): Map<number, { library: string; version: string }> {
   const needs = new Map<number, { library: string; version: string }>();
-  for (const { address, record } of dynamic.chain(dynamic.optional(DT.VERNEED), 16)) {
-    const library = dynamic.string(record.readUInt32LE(4));
-    for (const need of dynamic.chain(address + record.readUInt32LE(8), 16)) {
-      needs.set(need.record.readUInt16LE(6), {
-        library,
-        version: dynamic.string(need.record.readUInt32LE(8)),
-      });
+  for (const { name: library, versions } of dynamic.versionNeeds()) {
+    for (const { record } of versions) {
+      needs.set(record.readUInt16LE(6), { library, version: dynamic.string(record.readUInt32LE(8)) });
     }
   }
   return needs;
@@ -56,7 +57,7 @@ function readVersionDefinitions(dynamic: Dynamic): string[] {
 function forEachSymbol(
   dynamic: Dynamic,
   defined: boolean,
-  visit: (name: string, weak: boolean, index: number) => void,
+  visit: (name: string, weak: boolean, index: number, type: number) => void,
 ): void {
   const count = countSymbols(dynamic);
   const symbols = dynamic.file.at(dynamic.required(DT.SYMTAB), count * SYMBOL_SIZE);
@@ -66,7 +67,7 @@ function forEachSymbol(
     const section = symbols[at + 6]! | (symbols[at + 7]! << 8);
     // Absolute symbols are the names of versions, not code or data.
     if (binding === STB_LOCAL || section === SHN_ABS || (section !== SHN_UNDEF) !== defined) continue;
-    visit(dynamic.string(symbols.readUInt32LE(at)), binding === STB_WEAK, index);
+    visit(dynamic.string(symbols.readUInt32LE(at)), binding === STB_WEAK, index, symbols[at + 4]! & 15);
   }
 }
 
@@ -82,8 +83,14 @@ function importsOf(dynamic: Dynamic): Pick<Elf, "imports" | "neededVersions"> {
     versionsAt === undefined ? undefined : dynamic.file.at(versionsAt, countSymbols(dynamic) * 2);
   const needs = readVersionNeeds(dynamic);
   const imports: ElfImport[] = [];
-  forEachSymbol(dynamic, false, (name, weak, index) => {
-    imports.push({ name, weak, ...(versions && needs.get(versions.readUInt16LE(index * 2) & 0x7fff)) });
+  forEachSymbol(dynamic, false, (name, weak, index, type) => {
+    const isData = type === STT_OBJECT || type === STT_TLS || CXX_TYPE_DATA.test(name);
+    imports.push({
+      name,
+      weak,
+      ...(isData && { isData }),
+      ...(versions && needs.get(versions.readUInt16LE(index * 2) & 0x7fff)),
+    });
   });
 
   const neededVersions = new Map<string, string[]>();

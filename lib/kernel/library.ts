@@ -12,6 +12,8 @@ export interface NativeOp {
   readonly parameters?: readonly Parameter[];
   /** If the binary declares them. With a tensor among them, `run` needs no signature. */
   readonly returns?: readonly ValueType[];
+  /** Whether it takes CPU tensors even in a CUDA variant. */
+  readonly hasCpuCode?: boolean;
   /** The function for tensors on this device (an ordinal). Throws if it cannot run there. */
   bind(device: number): Callable;
 }

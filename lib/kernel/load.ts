@@ -67,6 +67,7 @@ export async function loadKernel(
   const guard = (op: NativeOp): NativeOp => ({
     ...op,
     bind(device) {
+      if (device === CPU && op.hasCpuCode) return op.bind(device);
       if (!checked.has(device)) checkDevice(resolved, host, device);
       checked.add(device);
       return op.bind(device);

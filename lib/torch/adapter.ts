@@ -1,6 +1,7 @@
 /** The adapter for both kinds of torch variant. */
+import { basename } from "node:path";
 import { CPU, deviceName } from "../cuda/device.js";
-import { readElf, sharedLibrariesIn } from "../elf/index.js";
+import { readElf, sharedLibrariesIn, type Elf } from "../elf/index.js";
 import { KernelError } from "../errors.js";
 import type { ResolvedKernel } from "../hub/types.js";
 import type { Library, NativeOp } from "../kernel/library.js";
@@ -19,8 +20,22 @@ const GENERAL_KEYS = [
   "CompositeImplicitAutograd",
 ];
 
-function keyFor(name: string, { keys }: Operator, device: number): number {
-  const key = [device === CPU ? "CPU" : "CUDA", ...GENERAL_KEYS].find((each) => keys.includes(each));
+/** The key that torch's dispatcher would choose. It puts BackendSelect ahead of every device's own key. */
+function chooseKey({ keys }: Operator, device: number): string | undefined {
+  return ["BackendSelect", device === CPU ? "CPU" : "CUDA", ...GENERAL_KEYS].find((key) =>
+    keys.includes(key),
+  );
+}
+
+/** A general implementation beside a CUDA one is, in practice, the same GPU code registered twice. */
+function hasCpuCode(operator: Operator): boolean {
+  const { keys } = operator;
+  return keys.includes("CPU") || (!keys.includes("CUDA") && chooseKey(operator, CPU) !== undefined);
+}
+
+function keyFor(name: string, operator: Operator, device: number): number {
+  const { keys } = operator;
+  const key = chooseKey(operator, device);
   if (key) return keys.indexOf(key);
   throw new KernelError(
     "DEVICE_MISMATCH",
@@ -57,6 +72,7 @@ function nativeOp(name: string, id: string, index: number, operator: Operator): 
   return {
     parameters: schema.arguments.map(toParameter),
     returns: schema.returns.map(valueType),
+    hasCpuCode: hasCpuCode(operator),
     bind(device) {
       const key = keyFor(name, operator, device);
       const call = (callables[key] ??= torchNative().torchFunction(id, index, key, ...codes));
@@ -66,11 +82,33 @@ function nativeOp(name: string, id: string, index: number, operator: Operator): 
   };
 }
 
+/** A variant's torch binaries. Each comes after those that it links to, which the loader could not open itself. */
+function torchBinariesIn(directory: string): Map<string, Elf> {
+  const waiting = new Map(sharedLibrariesIn(directory).map((path) => [path, readElf(path)]));
+  const ordered = new Map<string, Elf>();
+  const visit = (elf: Elf, path: string): void => {
+    waiting.delete(path);
+    if (!usesTorch(elf)) return;
+    for (const [other, its] of waiting) if (elf.needed.includes(basename(other))) visit(its, other);
+    ordered.set(path, elf);
+  };
+  waiting.forEach(visit);
+  return ordered;
+}
+
+function noOps(directory: string, undeclared: readonly string[]): KernelError {
+  return new KernelError(
+    "LOAD_FAILED",
+    undeclared.length > 0
+      ? `The .so files in ${directory} implement ${undeclared.join(", ")}, but declare no schema for any. The kernel declares them in Python, so it needs Python.`
+      : `No .so file in ${directory} registers a torch op. Kernels that are written in Python, or bound with pybind11, need Python.`,
+  );
+}
+
 export function openTorch({ repo, directory, variant }: ResolvedKernel, host: Host): Library {
   const ops = new Map<string, NativeOp>();
-  for (const path of sharedLibrariesIn(directory)) {
-    const elf = readElf(path);
-    if (!usesTorch(elf)) continue;
+  const undeclared: string[] = [];
+  for (const [path, elf] of torchBinariesIn(directory)) {
     const { id, operators } =
       variant.abi === "torch"
         ? openClassic(path, elf, host.libtorch, variant.backend === "cuda")
@@ -79,14 +117,10 @@ export function openTorch({ repo, directory, variant }: ResolvedKernel, host: Ho
       const qualified = operator.name + (operator.overload && `.${operator.overload}`);
       const short = qualified.replace(/^.*::/, "");
       const name = ops.has(short) ? qualified : short;
-      ops.set(name, nativeOp(name, id, index, operator));
+      if (operator.schema) ops.set(name, nativeOp(name, id, index, operator));
+      else undeclared.push(qualified);
     });
   }
-  if (ops.size === 0) {
-    throw new KernelError(
-      "LOAD_FAILED",
-      `No .so file in ${directory} registers a torch op. Kernels that are written in Python, or bound with pybind11, need Python.`,
-    );
-  }
+  if (ops.size === 0) throw noOps(directory, undeclared);
   return { ops, signatures: knownSignatures(repo, ops) };
 }

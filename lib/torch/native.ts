@@ -6,6 +6,7 @@ export interface Operator {
   /** With its namespace. */
   readonly name: string;
   readonly overload: string;
+  /** Empty if the binary implements the op and leaves its declaration to Python. */
   readonly schema: string;
   /** The dispatch keys that have an implementation. */
   readonly keys: readonly string[];
@@ -17,6 +18,10 @@ interface TorchBinding extends Binding {
   torchShimFunction(symbol: string): bigint | undefined;
   /** The address of a safe stand-in for an import such as `exit`. */
   torchReplacement(symbol: string): bigint | undefined;
+  /** The address of a function that throws `KERNEL_FAILED` with this message. */
+  torchFailingFunction(message: string): bigint;
+  /** The address of a libstdc++ symbol in the support library, unless the process has that symbol already. */
+  torchNewerCxxSymbol(symbol: string, supportPath: string): bigint | undefined;
   /** The name of a dtype, layout or memory format, by its type code and torch's number for it. */
   torchMemberName(code: string, number: number): string;
   /** Loads a binary, once a process for each `id`. With no `libtorch`, on the addon's own stable interface. */

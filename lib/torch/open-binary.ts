@@ -1,16 +1,19 @@
 import { existsSync, statSync } from "node:fs";
 import { join } from "node:path";
-import { explainLoadFailure, planRelink, type Elf, type RelinkOptions } from "../elf/index.js";
+import { planRelink, type Elf, type ElfImport, type RelinkOptions } from "../elf/index.js";
 import { KernelError, messageOf } from "../errors.js";
 import { prebuildRoot } from "../native/prebuilds.js";
 import { compareVersions, type Host } from "../variants/host.js";
+import { failingFunction, MissingImports } from "./missing-imports.js";
 import { torchNative, type Operator } from "./native.js";
 import { OLDEST_LIBTORCH, TORCH_STABLE_ABI } from "./versions.js";
 
-const TORCH_LIBRARY = /^lib(torch|c10)(_cpu|_cuda)?\.so$/;
+const TORCH_LIBRARY = /^lib(torch|c10)(_cpu|_cuda|_python)?\.so$/;
 const STABLE_FUNCTION = /^(aoti_)?torch_/;
 /** A mangled name in one of libtorch's C++ namespaces. */
 const CXX_SYMBOL = /^_Z[A-Z]*(2at|3c10|5torch|6caffe2)/;
+/** Holds the libstdc++ functions that kernels import from libtorch. See `cmake/torch.cmake`. */
+const CXX_SUPPORT = "libcxx_support.so";
 
 export interface OpenBinary {
   readonly id: string;
@@ -23,10 +26,6 @@ export function usesTorch({ imports, needed }: Elf): boolean {
   );
 }
 
-function listed(names: readonly string[]): string {
-  return names.slice(0, 8).join(", ") + (names.length > 8 ? ` and ${names.length - 8} more` : "");
-}
-
 function open(
   path: string,
   elf: Elf,
@@ -36,15 +35,18 @@ function open(
   // Links to one file are one library: libtorch refuses to register its ops twice.
   const { dev, ino, size, mtimeMs } = statSync(path);
   const id = [dev, ino, size, mtimeMs, libtorch?.folder].join();
-  const plan = planRelink(path, relink);
-  try {
-    return { id, operators: torchNative().torchOpen(id, path, plan, libtorch) };
-  } catch (error) {
-    throw explainLoadFailure(
-      path,
-      elf,
-      messageOf(error).replaceAll(/\/proc\/\d+\/fd\/\d+/g, () => path),
-    );
+  const missing = new MissingImports(path, elf);
+  for (;;) {
+    const plan = planRelink(path, {
+      bind: (name) => missing.functions.get(name) ?? relink.bind(name),
+      drop: (name) => missing.libraries.has(name) || relink.drop(name),
+    });
+    try {
+      return { id, operators: torchNative().torchOpen(id, path, plan, libtorch) };
+    } catch (error) {
+      const text = messageOf(error).replaceAll(/\/proc\/\d+\/fd\/\d+/g, () => path);
+      if (!missing.learnFrom(text)) throw missing.explain(text);
+    }
   }
 }
 
@@ -56,28 +58,30 @@ function openCudaRuntime({ needed }: Elf): void {
   }
 }
 
+/** What stands in for libtorch where a stable-ABI binary imports from it. Other imports are the loader's. */
+function stableImport(path: string, { name, weak, version, isData }: ElfImport): bigint | undefined {
+  const native = torchNative();
+  if (!STABLE_FUNCTION.test(name) && !CXX_SYMBOL.test(name)) {
+    // Whatever the linker found in libstdc++ itself has a version.
+    const fromLibtorch = name.startsWith("_Z") && !version && !weak;
+    return fromLibtorch
+      ? native.torchNewerCxxSymbol(name, join(prebuildRoot(), CXX_SUPPORT))
+      : native.torchReplacement(name);
+  }
+  const supplied = native.torchShimFunction(name);
+  if (supplied || weak) return supplied;
+  const reason =
+    `which only libtorch has. node-kernels supplies part of the stable ABI, up to ${TORCH_STABLE_ABI.join(".")}. ` +
+    "Use a newer node-kernels, or a classic torch build of the kernel with libtorch.";
+  if (isData) throw new KernelError("LOAD_FAILED", `Cannot load ${path}: it needs ${name}, ${reason}`);
+  return failingFunction(name, reason);
+}
+
 /** Loads a stable-ABI binary on the addon's own version of torch's C interface. */
 export function openStable(path: string, elf: Elf): OpenBinary {
-  const native = torchNative();
-  const shim = (name: string) => (STABLE_FUNCTION.test(name) ? native.torchShimFunction(name) : undefined);
-  const missing = elf.imports
-    .filter(
-      ({ name, weak }) => !weak && (CXX_SYMBOL.test(name) || (STABLE_FUNCTION.test(name) && !shim(name))),
-    )
-    .map(({ name }) => name);
-  if (missing.length > 0) {
-    throw new KernelError(
-      "LOAD_FAILED",
-      `Cannot load ${path}: it needs ${listed(missing)} from libtorch. node-kernels supplies the tensor, stream ` +
-        `and registration functions of the stable ABI up to ${TORCH_STABLE_ABI.join(".")}, and not these. ` +
-        "Use a newer node-kernels, or a classic torch build of the kernel with libtorch.",
-    );
-  }
+  const addresses = new Map(elf.imports.map((each) => [each.name, stableImport(path, each)]));
   openCudaRuntime(elf);
-  return open(path, elf, {
-    bind: (name) => shim(name) ?? native.torchReplacement(name),
-    drop: (name) => TORCH_LIBRARY.test(name),
-  });
+  return open(path, elf, { bind: (name) => addresses.get(name), drop: (name) => TORCH_LIBRARY.test(name) });
 }
 
 /** Loads a classic binary, and before it the user's libtorch. */
@@ -91,8 +95,9 @@ export function openClassic(path: string, elf: Elf, libtorch: Host["libtorch"], 
   }
   const relink: RelinkOptions = {
     bind: (name) => torchNative().torchReplacement(name),
-    // It defines nothing of torch, and would bring all of CUDA's libraries into a CPU kernel.
-    drop: (name) => name === "libtorch.so",
+    // The first defines nothing of torch, and would bring all of CUDA's libraries into a CPU kernel. The second
+    // cannot load without Python.
+    drop: (name) => name === "libtorch.so" || name === "libtorch_python.so",
   };
   return open(path, elf, relink, { folder: libtorch.folder, cuda });
 }

@@ -49,7 +49,12 @@ function refuseLibtorch(variant: BinaryVariant, libtorch: Host["libtorch"]): str
     return undefined;
   }
   const found = libtorch ? describeLibtorch(libtorch.version, libtorch.cuda, libtorch.cxx11Abi) : "none";
-  return `install libtorch ${describeLibtorch(variant.abiVersion, cuda, variant.cxx11Abi)} to use it (found: ${found})`;
+  const wanted = describeLibtorch(variant.abiVersion, cuda, variant.cxx11Abi);
+  const advice = `install libtorch ${wanted} to use it (found: ${found})`;
+  if (variant.cxx11Abi === false) return advice;
+  // PyPI has each torch release for one CUDA version only. PyTorch's own index has the others.
+  const index = `https://download.pytorch.org/whl/${cuda ? `cu${cuda.join("")}` : "cpu"}`;
+  return `${advice}: pip install "torch==${dotted(variant.abiVersion)}.*" --index-url ${index}`;
 }
 
 function describeLibtorch(

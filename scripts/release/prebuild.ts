@@ -26,6 +26,8 @@ function copyLicences(platform: string, root: string): void {
       cpSync(join(set, wheel, "licenses"), join(root, "licenses", name), { recursive: true });
     }
   }
+  const gcc = packagesDirectory(`gcc-for-${platform}`);
+  cpSync(join(gcc, "share/licenses/libstdc++"), join(root, "licenses/libstdc++"), { recursive: true });
 }
 
 async function prebuildHost({ platform, trees, output }: Profile): Promise<void> {

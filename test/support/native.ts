@@ -17,6 +17,8 @@ export const hasMicromamba = which.sync("micromamba", { nothrow: true }) !== nul
 export interface FixtureOptions {
   /** The output's file name, such as `libcuda.so.1` or `addon.node`. By default, the source's with `.so`. */
   name?: string;
+  /** For C++, in place of the system's. */
+  compiler?: string;
   /** Link `libtvm_ffi.so`. Its headers are always found. */
   tvmFfi?: boolean;
   /** More compiler arguments, placed after the source: definitions, libraries, a soname, `-gencode`. */
@@ -43,12 +45,15 @@ function headersIn(folder: string): string[] {
     .map((name) => join(folder, name));
 }
 
-async function compileCommand(source: string, { tvmFfi, flags = [] }: FixtureOptions): Promise<string[]> {
+async function compileCommand(
+  source: string,
+  { compiler, tvmFfi, flags = [] }: FixtureOptions,
+): Promise<string[]> {
   const includes = (await includeDirectories()).map((folder) => `-I${folder}`);
   const rest = ["-shared", source, ...flags, ...(tvmFfi ? [`-L${prebuildRoot()}`, "-ltvm_ffi"] : [])];
   if (extname(source) === ".c") return [process.env.CC || "cc", "-fPIC", ...includes, ...rest];
   if (extname(source) !== ".cu")
-    return [process.env.CXX || "c++", "-std=c++20", "-fPIC", ...includes, ...rest];
+    return [compiler || process.env.CXX || "c++", "-std=c++20", "-fPIC", ...includes, ...rest];
   // nvcc brings its own CUDA headers. PTX for the oldest GPU runs on every one.
   const target = flags.some((flag) => /^-(gencode|arch)/.test(flag))
     ? []

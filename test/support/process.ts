@@ -14,7 +14,13 @@ export interface Outcome {
 
 type Environment = Record<string, string | undefined>;
 
-export function runNode(args: string[], env: Environment = {}, cwd = projectRoot): Promise<Outcome> {
+/** `launcher` is a command that starts Node, such as another dynamic loader. */
+export function runNode(
+  args: string[],
+  env: Environment = {},
+  cwd = projectRoot,
+  launcher: string[] = [],
+): Promise<Outcome> {
   return new Promise((resolve) => {
     const options = {
       cwd,
@@ -22,14 +28,15 @@ export function runNode(args: string[], env: Environment = {}, cwd = projectRoot
       timeout: 100_000,
       killSignal: "SIGKILL" as const,
     };
-    execFile(process.execPath, args, options, (error, stdout, stderr) =>
+    const [program, ...rest] = [...launcher, process.execPath, ...args];
+    execFile(program!, rest, options, (error, stdout, stderr) =>
       resolve({ code: error?.signal ?? error?.code ?? 0, stdout, stderr }),
     );
   });
 }
 
 /** Runs the body of an async function in a new process, with the built package as `nk`. */
-export function runScript(body: string, env: Environment = {}): Promise<Outcome> {
+export function runScript(body: string, env: Environment = {}, launcher?: string[]): Promise<Outcome> {
   const source = `
     const nk = await import("node-kernels");
     const failure = async (action) => {
@@ -37,12 +44,12 @@ export function runScript(body: string, env: Environment = {}): Promise<Outcome>
     };
     const result = await (async () => { ${body} })();
     console.log(JSON.stringify(result ?? null));`;
-  return runNode(["--input-type=module", "--eval", source], env);
+  return runNode(["--input-type=module", "--eval", source], env, projectRoot, launcher);
 }
 
 /** As `runScript`, for a script that must succeed: gives what it returns. `await failure(fn)` there gives fn's error. */
-export async function evaluate(body: string, env: Environment = {}) {
-  const { code, stdout, stderr } = await runScript(body, env);
+export async function evaluate(body: string, env: Environment = {}, launcher?: string[]) {
+  const { code, stdout, stderr } = await runScript(body, env, launcher);
   if (code !== 0) throw new Error(`The script ended with ${code}:\n${stderr}`);
   return JSON.parse(stdout.trimEnd().split("\n").at(-1)!);
 }

@@ -120,6 +120,24 @@ describe("a stable CUDA kernel, on a stand-in driver", () => {
     expect(await withKernel(13, [], body)).toEqual([42, 1, true, 2, "cuda:1"]);
   });
 
+  it("keeps CPU tensors from an op that has only GPU code", async () => {
+    const body = `return failure(() => ops.where(nk.Tensor.empty([4], { device: "cpu" })));`;
+    expect(await withKernel(13, [], body)).toEqual(error("DEVICE_MISMATCH", /the tensors are on cpu/));
+  });
+
+  it("may switch to a stream that it kept from an earlier call, until its call ends", async () => {
+    const body = `
+      const [first, second] = [new nk.Stream({ device: "cuda:1" }), new nk.Stream({ device: "cuda:1" })];
+      const pooled = first.run(() => ops.pooled_stream(x));
+      const [during, after] = second.run(() => [ops.switch_stream(x, pooled), ops.where(x)[1]]);
+      return [BigInt(during) === first.handle, BigInt(after) === second.handle, await failure(() => ops.switch_stream(x, 12345))];`;
+    expect(await withKernel(13, [], body)).toEqual([
+      true,
+      true,
+      error("KERNEL_FAILED", /a stream of its own/),
+    ]);
+  });
+
   it.each([12, 13])("gets the carried CUDA %i runtime, whose errors are not lost", async (major) => {
     const runtime = join(prebuildRoot(), `libcudart.so.${major}`);
     expect(await withKernel(major, [runtime], "return failure(() => ops.careless(x));")).toEqual(
@@ -133,20 +151,23 @@ describe("a binary that cannot be loaded", () => {
     buildTorchFixture("imports.c", 10, [`-DSYMBOL=${symbol}`, ...flags]);
 
   it.each([
-    ["torch_get_current_cuda_blas_handle", /needs torch_get_current_cuda_blas_handle from libtorch/],
-    ["_ZN3c106detail14torchCheckFailEPKcS2_jS2_", /needs _ZN3c106detail14torchCheckFail\w+ from libtorch/],
-    ["cublasCreate_v2", /_demo\.so: it needs the symbol cublasCreate_v2/],
-    ["aoti_torch_abi_version", /registers a torch op/],
-  ])("is explained when it imports %s", async (symbol, message) => {
+    ["_ZTVN3c1010TensorImplE", /it needs _ZTVN3c1010TensorImplE, which only libtorch has/],
+    ["_ZTV7Unknown", /_demo\.so: it needs the symbol _ZTV7Unknown/],
+  ])("is explained when it imports the data %s, which nothing can stand in for", async (symbol, message) => {
     await expect(loadFixture(stableVariant(), await importing(symbol))).rejects.toEqual(
       error("LOAD_FAILED", message),
     );
   });
 
-  it("is explained when a library is missing", async () => {
-    const library = await importing("aoti_torch_abi_version", "-lshm");
-    await expect(loadFixture(stableVariant(), library)).rejects.toEqual(
+  it("is explained when such data is in a missing library", async () => {
+    await expect(loadFixture(stableVariant(), await importing("_ZTV7Unknown", "-lshm"))).rejects.toEqual(
       error("LOAD_FAILED", /needs the library libshm.so/),
+    );
+  });
+
+  it("is explained when it registers nothing", async () => {
+    await expect(loadFixture(stableVariant(), await importing("aoti_torch_abi_version"))).rejects.toEqual(
+      error("LOAD_FAILED", /registers a torch op/),
     );
   });
 
@@ -193,6 +214,7 @@ describe("getKernel", () => {
     );
     expect(code).toBe("NO_VARIANT");
     expect(message).toContain("install libtorch 2.12 for the CPU");
+    expect(message).toContain('pip install "torch==2.12.*" --index-url https://download.pytorch.org/whl/cpu');
     expect(message).toContain("torch-cpu: holds only Python source");
   });
 });

@@ -98,7 +98,10 @@ describe("choice", () => {
     ["tvm-ffi01-rocm64-x86_64-linux", /rocm back end/],
     ["tvm-ffi01-cpu-x86_64-linux", /backend: "cpu"/],
     ["torch-stable-abi214-cu126-x86_64-linux", /2\.14.*up to 2\.13/],
-    ["torch210-cu126-x86_64-linux", /install libtorch 2\.10 for CUDA 12\.6.*found: 2\.9/],
+    [
+      "torch210-cu126-x86_64-linux",
+      /install libtorch 2\.10 for CUDA 12\.6.*found: 2\.9.*"torch==2\.10\.\*".*whl\/cu126$/,
+    ],
     ["torch29-cu128-x86_64-linux", /2\.9 for CUDA 12\.8/],
     ["torch29-cxx98-cu126-x86_64-linux", /pre-C\+\+11/],
     ["torch-cuda", /only Python/],

@@ -1,6 +1,10 @@
 #include "torch/classic/log_capture.h"
 
-#include <iostream>
+#include <ostream>
+
+// The process's std::cerr, which libtorch writes to. With <iostream>, a release build would link a private
+// one.
+extern std::ostream standardError asm("_ZSt4cerr");
 
 namespace nk::torch {
 
@@ -11,7 +15,7 @@ thread_local std::string* captured = nullptr;
 // Installed once and for good: swapping the buffer around each call would race with other workers.
 class Tap : public std::streambuf {
  public:
-  Tap() : original_(std::cerr.rdbuf()) { std::cerr.rdbuf(this); }
+  Tap() : original_(standardError.rdbuf()) { standardError.rdbuf(this); }
 
  private:
   std::streamsize xsputn(const char* data, std::streamsize count) override {
@@ -40,7 +44,7 @@ LogCapture::LogCapture() {
 
 LogCapture::~LogCapture() {
   captured = nullptr;
-  if (!text.empty()) std::cerr << text;
+  if (!text.empty()) standardError << text;
 }
 
 }  // namespace nk::torch

@@ -25,6 +25,24 @@ class Visit {
   const bool away_;
 };
 
+// A contiguous copy on another device. Between two GPUs, it goes through the CPU.
+TensorView transfer(const TensorView& tensor, Device& to) {
+  Device& from = tensor.storage->device;
+  if (from.isCuda() && to.isCuda()) return transfer(transfer(tensor, deviceFor(kCpuType, -1)), to);
+  Device& gpu = to.isCuda() ? to : from;
+  gpu.refuseInCapture("A kernel that copies between the CPU and a GPU");
+  TensorView source = convert(tensor, {}, kContiguousFormat, false);
+  TensorView result = empty(shapeOf(source), {{}, {}, &to}, &source);
+  if (result.numel() == 0) return result;
+  Visit visit(gpu);
+  source.storage->use(from.currentStream(), false);
+  auto address = [](const TensorView& each) { return reinterpret_cast<CUdeviceptr>(each.data()); };
+  check(driver.cuMemcpyAsync(address(result), address(source), result.bytes(), gpu.stream().handle),
+        "copying a tensor");
+  gpu.stream().synchronize();
+  return result;
+}
+
 }  // namespace
 
 TensorView empty(Sizes shape, const TensorOptions& options, const TensorView* model) {
@@ -47,9 +65,7 @@ TensorView emptyStrided(Sizes shape, Sizes strides, const TensorOptions& options
       std::ranges::any_of(strides, negative)) {
     refuse("shape " + formatSizes(shape) + " with strides " + formatSizes(strides));
   }
-  int64_t span = 1;
-  for (size_t i = 0; i < shape.size(); ++i) span += (shape[i] - 1) * strides[i];
-  if (std::ranges::count(shape, 0) > 0) span = 0;
+  int64_t span = spanOf(shape, strides);
   TensorView tensor = withShape(empty({&span, 1}, options), shape);
   std::ranges::copy(strides, tensor.strides);
   return tensor;
@@ -84,10 +100,7 @@ TensorView filled(const TensorView& tensor, double value) {
 
 TensorView copyInto(const TensorView& target, const TensorView& source) {
   Device& device = target.storage->device;
-  if (&source.storage->device != &device) {
-    refuse("a copy from " + source.storage->device.name() + " to " + device.name() +
-           ", which needs libtorch");
-  }
+  if (&source.storage->device != &device) return copyInto(target, transfer(source, device));
   Visit visit(device);
   copy(target, expand(source, shapeOf(target)));
   return target;
@@ -142,38 +155,35 @@ TensorView pad(const TensorView& tensor, Sizes amounts, double value) {
   return result;
 }
 
+Reduction arrangeReduction(const TensorView& tensor, Sizes dimensions, bool keepDimensions) {
+  bool reduced[kMaxDimensions] = {};
+  std::fill_n(reduced, tensor.ndim, dimensions.empty());
+  for (int64_t dimension : dimensions) reduced[wrapDimension(dimension, std::max(tensor.ndim, 1))] = true;
+
+  // The reduced dimensions move to the end, and merge into one.
+  std::vector<int64_t> order(tensor.ndim), rowsShape, resultShape;
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_partition(order, [&](int64_t i) { return !reduced[i]; });
+  int64_t terms = 1;
+  for (int i = 0; i < tensor.ndim; ++i) {
+    if (reduced[i]) terms *= tensor.shape[i];
+    if (!reduced[i]) rowsShape.push_back(tensor.shape[i]);
+    if (!reduced[i] || keepDimensions) resultShape.push_back(reduced[i] ? 1 : tensor.shape[i]);
+  }
+  rowsShape.push_back(terms);
+  return {reshape(permute(tensor, order), rowsShape), resultShape};
+}
+
 TensorView sum(const TensorView& tensor, Sizes dimensions, bool keepDimensions,
                std::optional<int32_t> dtype) {
   TensorView source = convert(tensor, {dtype, {}}, {}, false);
   if (source.dtype.code != kDLFloat && source.dtype.code != kDLBfloat)
     refuse("a sum of integers, which needs libtorch");
-  bool summed[kMaxDimensions] = {};
-  std::fill_n(summed, source.ndim, dimensions.empty());
-  for (int64_t dimension : dimensions) summed[wrapDimension(dimension, std::max(source.ndim, 1))] = true;
+  auto [rows, resultShape] = arrangeReduction(source, dimensions, keepDimensions);
+  TensorView result = empty(shapeOf(rows).first(rows.ndim - 1), {}, &source);
 
-  // The built-in sums over the last dimension, so the summed ones move there and merge.
-  std::vector<int64_t> keptShape, resultShape;
-  TensorView moved = source;
-  int next = 0;
-  int64_t terms = 1;
-  for (bool wanted : {false, true}) {
-    for (int i = 0; i < source.ndim; ++i) {
-      if (summed[i] != wanted) continue;
-      moved.shape[next] = source.shape[i];
-      moved.strides[next++] = source.strides[i];
-    }
-  }
-  for (int i = 0; i < source.ndim; ++i) {
-    if (summed[i]) terms *= source.shape[i];
-    if (!summed[i]) keptShape.push_back(source.shape[i]);
-    if (!summed[i] || keepDimensions) resultShape.push_back(summed[i] ? 1 : source.shape[i]);
-  }
-  TensorView result = empty(keptShape, {}, &source);
-  keptShape.push_back(terms);
-
-  TensorView grouped = reshape(moved, keptShape);
   Visit visit(result.storage->device);
-  if (result.numel() > 0) sumLastDimension(result, grouped);
+  if (result.numel() > 0) sumLastDimension(result, rows);
   return withShape(result, resultShape);
 }
 

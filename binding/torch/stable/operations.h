@@ -19,7 +19,7 @@ TensorView emptyLike(const TensorView& tensor, const TensorOptions& options = {}
                      std::optional<int32_t> memoryFormat = {});
 
 TensorView filled(const TensorView& tensor, double value);
-// Broadcasts and casts `source`.
+// Broadcasts and casts `source`. A copy between devices waits for their streams.
 TensorView copyInto(const TensorView& target, const TensorView& source);
 // These three give the tensor itself, or a view of it, when they can.
 TensorView convert(const TensorView& tensor, const TensorOptions& options,
@@ -29,7 +29,15 @@ TensorView flatten(const TensorView& tensor, int64_t first, int64_t last);
 
 // `amounts` has a before and an after for each dimension, from the last one backwards.
 TensorView pad(const TensorView& tensor, Sizes amounts, double value);
-// Over all dimensions if none is named. Floating-point tensors only.
+
+// A tensor arranged so that a reduction runs along its last dimension.
+struct Reduction {
+  TensorView rows;
+  std::vector<int64_t> resultShape;
+};
+// Reduces over all dimensions if none is named.
+Reduction arrangeReduction(const TensorView& tensor, Sizes dimensions, bool keepDimensions);
+// Floating-point tensors only.
 TensorView sum(const TensorView& tensor, Sizes dimensions, bool keepDimensions, std::optional<int32_t> dtype);
 
 }  // namespace nk::torch

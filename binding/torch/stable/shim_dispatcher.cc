@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "torch/stable/operations.h"
+#include "torch/stable/host_operations.h"
 #include "torch/stable/shim.h"
 
 namespace nk::torch {
@@ -63,6 +63,27 @@ TensorView newEmpty(StackReader in) {
   return empty(shape, options, &viewOf(model));
 }
 
+// Writes a result to an op's `out` argument.
+TensorView store(const TensorView& out, const TensorView& result) {
+  if (!std::ranges::equal(shapeOf(result), shapeOf(out))) {
+    refuse("a result of shape " + formatSizes(shapeOf(result)) + " in an output of shape " +
+           formatSizes(shapeOf(out)));
+  }
+  return copyInto(out, result);
+}
+
+template <TensorView (*operation)(const TensorView&, const TensorView&)>
+TensorView ofTwoTensors(StackReader in) {
+  auto [self, other] = std::tuple{in.tensor(), in.tensor()};
+  return operation(viewOf(self), viewOf(other));
+}
+
+template <TensorView (*operation)(const TensorView&, Sizes)>
+TensorView ofTensorAndSizes(StackReader in) {
+  auto [self, sizes] = std::tuple{in.tensor(), in.integers()};
+  return operation(viewOf(self), sizes);
+}
+
 // Every op here has one result, a tensor. Braced lists are used to read arguments: they run left to right.
 const std::unordered_map<std::string_view, TensorView (*)(StackReader)> kAtenOps = {
     {"aten::new_empty", newEmpty},
@@ -72,6 +93,11 @@ const std::unordered_map<std::string_view, TensorView (*)(StackReader)> kAtenOps
        auto [shape, options, format] = std::tuple{in.integers(), in.options(), in.optional<int32_t>()};
        if (format.value_or(kContiguousFormat) != kContiguousFormat) refuse("a channels-last tensor");
        return empty(shape, options);
+     }},
+    {"aten::zeros",
+     [](StackReader in) {
+       auto [shape, options] = std::tuple{in.integers(), in.options()};
+       return filled(empty(shape, options), 0);
      }},
     {"aten::empty_strided",
      [](StackReader in) {
@@ -100,11 +126,7 @@ const std::unordered_map<std::string_view, TensorView (*)(StackReader)> kAtenOps
        return convert(viewOf(self), options, format, always);
      }},
     {"aten::zero_", [](StackReader in) { return filled(viewOf(in.tensor()), 0); }},
-    {"aten::copy_",
-     [](StackReader in) {
-       auto [self, source] = std::tuple{in.tensor(), in.tensor()};
-       return copyInto(viewOf(self), viewOf(source));
-     }},
+    {"aten::copy_", ofTwoTensors<copyInto>},
     {"aten::sum.dim_IntList",
      [](StackReader in) {
        auto [self, over, keep, dtype] =
@@ -115,23 +137,16 @@ const std::unordered_map<std::string_view, TensorView (*)(StackReader)> kAtenOps
      [](StackReader in) {
        auto [self, over, keep, dtype, out] =
            std::tuple{in.tensor(), in.optionalIntegers(), in.flag(), in.optional<int32_t>(), in.tensor()};
-       TensorView total = sum(viewOf(self), over, keep, dtype.value_or(toScalarType(viewOf(out).dtype)));
-       if (!std::ranges::equal(shapeOf(total), shapeOf(viewOf(out)))) {
-         refuse("a sum of shape " + formatSizes(shapeOf(total)) + " in an output of shape " +
-                formatSizes(shapeOf(viewOf(out))));
-       }
-       return copyInto(viewOf(out), total);
+       return store(viewOf(out),
+                    sum(viewOf(self), over, keep, dtype.value_or(toScalarType(viewOf(out).dtype))));
      }},
     {"aten::transpose.int",
      [](StackReader in) {
        auto [self, first, second] = std::tuple{in.tensor(), in.integer(), in.integer()};
        return transpose(viewOf(self), first, second);
      }},
-    {"aten::reshape",
-     [](StackReader in) {
-       auto [self, shape] = std::tuple{in.tensor(), in.integers()};
-       return reshape(viewOf(self), shape);
-     }},
+    {"aten::permute", ofTensorAndSizes<permute>},
+    {"aten::reshape", ofTensorAndSizes<reshape>},
     {"aten::view",
      [](StackReader in) {
        auto [self, shape] = std::tuple{in.tensor(), in.integers()};
@@ -171,10 +186,40 @@ const std::unordered_map<std::string_view, TensorView (*)(StackReader)> kAtenOps
            in.tensor(), in.integer(), in.optional<int64_t>(), in.optional<int64_t>(), in.integer()};
        return slice(viewOf(self), dimension, start, end, step);
      }},
-    {"aten::expand",
+    {"aten::expand", ofTensorAndSizes<expand>},
+    {"aten::flip", ofTensorAndSizes<flip>},
+    {"aten::index_select",
      [](StackReader in) {
-       auto [self, shape] = std::tuple{in.tensor(), in.integers()};
-       return expand(viewOf(self), shape);
+       auto [self, dimension, indices] = std::tuple{in.tensor(), in.integer(), in.tensor()};
+       return indexSelect(viewOf(self), dimension, viewOf(indices));
+     }},
+    {"aten::masked_select", ofTwoTensors<maskedSelect>},
+    {"aten::matmul", ofTwoTensors<matmul>},
+    {"aten::mm", ofTwoTensors<matmul>},
+    {"aten::mm.out",
+     [](StackReader in) {
+       auto [left, right, out] = std::tuple{in.tensor(), in.tensor(), in.tensor()};
+       return store(viewOf(out), matmul(viewOf(left), viewOf(right)));
+     }},
+};
+
+Slot slotOf(TensorView tensor) { return reinterpret_cast<Slot>(newHandle(std::move(tensor))); }
+
+// The ops with other results, which they write to the stack themselves.
+const std::unordered_map<std::string_view, void (*)(StackReader, Slot*)> kOtherAtenOps = {
+    {"aten::sort.stable",
+     [](StackReader in, Slot* results) {
+       auto [self, stable, dimension, descending] =
+           std::tuple{in.tensor(), in.optional<bool>(), in.integer(), in.flag()};
+       auto [values, indices] = sort(viewOf(self), dimension, descending);
+       results[0] = slotOf(values);
+       results[1] = slotOf(indices);
+     }},
+    // CPU tensors are in pageable memory here.
+    {"aten::is_pinned",
+     [](StackReader in, Slot* results) {
+       auto [self, device] = std::tuple{in.tensor(), in.optional<Slot>()};
+       results[0] = false;
      }},
 };
 
@@ -183,11 +228,13 @@ const std::unordered_map<std::string_view, TensorView (*)(StackReader)> kAtenOps
 NK_SHIM Status aoti_torch_call_dispatcher(const char* name, const char* overload, Slot* stack) {
   return attempt([&] {
     std::string fullName = *overload ? std::string(name) + "." + overload : name;
-    auto op = kAtenOps.find(fullName);
-    if (op == kAtenOps.end()) {
+    if (auto op = kAtenOps.find(fullName); op != kAtenOps.end()) {
+      stack[0] = slotOf(op->second(StackReader(stack)));
+    } else if (auto other = kOtherAtenOps.find(fullName); other != kOtherAtenOps.end()) {
+      other->second(StackReader(stack), stack);
+    } else {
       refuse("the op " + fullName + ", which only libtorch has. Use a classic torch variant of this kernel");
     }
-    stack[0] = reinterpret_cast<Slot>(newHandle(op->second(StackReader(stack))));
   });
 }
 

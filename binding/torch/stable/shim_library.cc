@@ -58,7 +58,6 @@ class StableLibrary : public Library {
                                                                    [](Registrations*) { loading = nullptr; });
     construct();
     for (const auto& [name, registration] : found) {
-      if (registration.schema.empty()) continue;
       size_t dot = std::min(name.find('.'), name.size());
       operators.push_back(
           {name.substr(0, dot), name.substr(std::min(dot + 1, name.size())), registration.schema, {}});

@@ -101,6 +101,34 @@ NK_SHIM Status aoti_torch_get_current_cuda_stream(int32_t index, void** result) 
   return attempt([&] { *result = deviceFor(kCudaType, index).stream().handle; });
 }
 
+// The pool holds only the current stream. Work that a kernel meant to overlap then runs in order.
+NK_SHIM Status torch_get_cuda_stream_from_pool(bool, int32_t index, void** result) {
+  return aoti_torch_get_current_cuda_stream(index, result);
+}
+
+NK_SHIM Status torch_set_current_cuda_stream(void* handle, int32_t index) {
+  return attempt([&] {
+    Device& device = deviceFor(kCudaType, index);
+    if (handle == device.stream().handle) return;
+    // A kernel may keep a stream from an earlier call.
+    for (const auto& stream : device.streams) {
+      if (stream->handle == handle) return activeCall().selectStream(*stream);
+    }
+    refuse(
+        "a stream of its own to become the current one (torch_set_current_cuda_stream), which needs "
+        "libtorch");
+  });
+}
+
+NK_SHIM Status torch_get_current_cuda_blas_handle(void**) {
+  return attempt(
+      [] { refuse("a cuBLAS handle (torch_get_current_cuda_blas_handle), which needs libtorch"); });
+}
+
+NK_SHIM Status torch_get_current_cuda_blas_handle_v2(bool, void** result) {
+  return torch_get_current_cuda_blas_handle(result);
+}
+
 NK_SHIM Status aoti_torch_get_current_stream(int32_t index, StreamOpaque** result) {
   return aoti_torch_get_current_cuda_stream(index, reinterpret_cast<void**>(result));
 }

@@ -1,7 +1,8 @@
 // The stable interface's functions on tensors.
 #include <algorithm>
+#include <cstring>
 
-#include "torch/stable/operations.h"
+#include "torch/stable/host_operations.h"
 #include "torch/stable/shim.h"
 
 namespace nk::torch {
@@ -40,6 +41,16 @@ TensorView borrowBlob(void* data, Sizes shape, const int64_t* strides, int64_t o
   tensor.byteOffset = offset * (tensor.dtype.bits / 8);
   tensor.storage = device.borrow(data, std::move(release));
   return tensor;
+}
+
+template <class Number>
+Status readItem(TensorHandle tensor, int32_t dtype, Number* result) {
+  return attempt([&] {
+    const TensorView& view = viewOf(tensor);
+    if (view.numel() != 1) refuse("the one value of a tensor of shape " + formatSizes(shapeOf(view)));
+    std::memcpy(result, convert(view, {dtype, {}, &deviceFor(kCpuType, -1)}, {}, false).data(),
+                sizeof(Number));
+  });
 }
 
 }  // namespace
@@ -117,6 +128,14 @@ NK_SHIM Status aoti_torch_get_storage_offset(TensorHandle tensor, int64_t* resul
                [](const TensorView& view) { return view.byteOffset / (view.dtype.bits / 8); });
 }
 
+// In bytes. Borrowed memory has no recorded size, so it counts as far as the tensor reaches.
+NK_SHIM Status aoti_torch_get_storage_size(TensorHandle tensor, int64_t* result) {
+  return query(tensor, result, [](const TensorView& view) {
+    int64_t span = spanOf(shapeOf(view), sizes(view.strides, view.ndim));
+    return std::max<int64_t>(view.storage->requestedBytes, view.byteOffset + span * (view.dtype.bits / 8));
+  });
+}
+
 NK_SHIM Status aoti_torch_get_dtype(TensorHandle tensor, int32_t* result) {
   return query(tensor, result, [](const TensorView& view) { return toScalarType(view.dtype); });
 }
@@ -147,6 +166,24 @@ NK_SHIM Status torch_is_conj(TensorHandle, bool* result) {
 }
 
 NK_SHIM Status torch_is_neg(TensorHandle tensor, bool* result) { return torch_is_conj(tensor, result); }
+
+// The value of a tensor that has one element
+
+#define NK_ITEM(name, Number)                                                  \
+  NK_SHIM Status aoti_torch_item_##name(TensorHandle tensor, Number* result) { \
+    return readItem(tensor, kScalarTypes.numberOf(#name), result);             \
+  }
+NK_ITEM(bool, bool)
+NK_ITEM(int8, int8_t)
+NK_ITEM(int16, int16_t)
+NK_ITEM(int32, int32_t)
+NK_ITEM(int64, int64_t)
+NK_ITEM(uint8, uint8_t)
+NK_ITEM(uint16, uint16_t)
+NK_ITEM(uint32, uint32_t)
+NK_ITEM(uint64, uint64_t)
+NK_ITEM(float32, float)
+NK_ITEM(float64, double)
 
 // New tensors
 
@@ -209,6 +246,13 @@ NK_SHIM Status aoti_torch_create_tensor_from_blob_v2(void* data, int64_t rank, c
                          nullptr, nullptr);
 }
 
+NK_SHIM Status aoti_torch_create_tensor_from_blob(void* data, int64_t rank, const int64_t* shape,
+                                                  const int64_t* strides, int64_t offset, int32_t dtype,
+                                                  int32_t device, int32_t index, TensorHandle* result) {
+  return aoti_torch_create_tensor_from_blob_v2(data, rank, shape, strides, offset, dtype, device, index,
+                                               result, kStrided, nullptr, 0);
+}
+
 NK_SHIM Status aoti_torch_clone(TensorHandle tensor, TensorHandle* result) {
   return produce(result, [&] { return convert(viewOf(tensor), {}, {}, true); });
 }
@@ -219,6 +263,16 @@ NK_SHIM Status aoti_torch_aten_pad(TensorHandle tensor, const int64_t* amounts, 
     if (std::string_view(mode) != "constant") refuse(std::string(mode) + " padding, which needs libtorch");
     return pad(viewOf(tensor), sizes(amounts, count), value ? *value : 0);
   });
+}
+
+NK_SHIM Status aoti_torch_aten_amax(TensorHandle tensor, const int64_t* dimensions, int64_t count,
+                                    int32_t keep, TensorHandle* result) {
+  return produce(result, [&] { return amax(viewOf(tensor), sizes(dimensions, count), keep); });
+}
+
+NK_SHIM Status aoti_torch_aten_subtract_Tensor(TensorHandle left, TensorHandle right, double alpha,
+                                               TensorHandle* result) {
+  return produce(result, [&] { return subtract(viewOf(left), viewOf(right), alpha); });
 }
 
 // Views

@@ -34,6 +34,12 @@ int wrapDimension(int64_t dimension, int count) {
   return dimension < 0 ? dimension + count : dimension;
 }
 
+int64_t spanOf(Sizes shape, Sizes strides) {
+  int64_t span = 1;
+  for (size_t i = 0; i < shape.size(); ++i) span += (shape[i] - 1) * strides[i];
+  return std::ranges::count(shape, 0) > 0 ? 0 : span;
+}
+
 TensorView withShape(TensorView tensor, Sizes shape) {
   requireRank(shape.size());
   tensor.ndim = shape.size();
@@ -84,6 +90,20 @@ TensorView transpose(TensorView tensor, int64_t first, int64_t second) {
   std::swap(tensor.shape[a], tensor.shape[b]);
   std::swap(tensor.strides[a], tensor.strides[b]);
   return tensor;
+}
+
+TensorView permute(const TensorView& tensor, Sizes order) {
+  auto fail = [&] { refuse("shape " + formatSizes(shapeOf(tensor)) + " permuted by " + formatSizes(order)); };
+  if (std::cmp_not_equal(order.size(), tensor.ndim)) fail();
+  TensorView result = tensor;
+  bool taken[kMaxDimensions] = {};
+  for (int i = 0; i < tensor.ndim; ++i) {
+    int from = wrapDimension(order[i], tensor.ndim);
+    if (std::exchange(taken[from], true)) fail();
+    result.shape[i] = tensor.shape[from];
+    result.strides[i] = tensor.strides[from];
+  }
+  return result;
 }
 
 TensorView narrow(const TensorView& tensor, int64_t dimension, int64_t start, int64_t length) {

@@ -18,6 +18,9 @@ inline Sizes shapeOf(const TensorView& tensor) { return {tensor.shape, static_ca
 std::string formatSizes(Sizes sizes);
 int wrapDimension(int64_t dimension, int count);
 
+// How many elements lie from the first of such a tensor to its last.
+int64_t spanOf(Sizes shape, Sizes strides);
+
 // With this shape and contiguous strides.
 TensorView withShape(TensorView tensor, Sizes shape);
 // Replaces a size of -1.
@@ -26,6 +29,7 @@ TensorView withInferredShape(const TensorView& tensor, Sizes shape);
 std::optional<TensorView> tryView(const TensorView& tensor, Sizes shape);
 
 TensorView transpose(TensorView tensor, int64_t first, int64_t second);
+TensorView permute(const TensorView& tensor, Sizes order);
 TensorView narrow(const TensorView& tensor, int64_t dimension, int64_t start, int64_t length);
 TensorView slice(TensorView tensor, int64_t dimension, std::optional<int64_t> start,
                  std::optional<int64_t> end, int64_t step);

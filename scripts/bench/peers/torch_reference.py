@@ -1,4 +1,4 @@
-"""Prints, for each case that scripts/bench/torch-check.ts saved, its relative error against float64 PyTorch."""
+"""Prints, for each case that scripts/bench/support/torch-reference.ts saved, its relative error against float64 PyTorch."""
 
 import json
 import sys
@@ -33,6 +33,22 @@ def attention_gradients(q, k, v, grad):
     return torch.autograd.grad(attention(*inputs), inputs, grad)
 
 
+def rotary(x1, x2, cos, sin):
+    return x1 * cos - x2 * sin, x1 * sin + x2 * cos
+
+
+def rotary_table(positions, q, k, table):
+    cos, sin = table[positions.long(), None].chunk(2, dim=-1)
+    return tuple(torch.cat(rotary(*x.chunk(2, dim=-1), cos, sin), dim=-1) for x in (q, k))
+
+
+def vision():
+    # Only some cases need torchvision.
+    import torchvision
+
+    return torchvision.ops
+
+
 RULES = {
     "silu": lambda x: F.silu(x),
     "gelu": lambda x: F.gelu(x),
@@ -46,7 +62,10 @@ RULES = {
     "gelu_tanh_and_mul": gated(lambda a, b: gelu_tanh(a) * b),
     "fatrelu_and_mul": gated(lambda a, b: F.threshold(a, 0.5, 0) * b),
     "relu": lambda x: F.relu(x),
-    "rotary": lambda x1, x2, cos, sin: (x1 * cos - x2 * sin, x1 * sin + x2 * cos),
+    "rotary": rotary,
+    "rotary_table": rotary_table,
+    "roi_align": lambda image, rois, **settings: vision().roi_align(image, rois, **settings),
+    "nms": lambda boxes, scores, threshold: vision().nms(boxes, scores, threshold).double(),
     "layer_norm": lambda x, gamma, beta: F.layer_norm(x, gamma.shape, gamma, beta),
     "rms_norm": lambda x, gamma: F.rms_norm(x, gamma.shape, gamma, eps=1e-5),
     "attention": attention,
