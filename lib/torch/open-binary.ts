@@ -12,6 +12,8 @@ const TORCH_LIBRARY = /^lib(torch|c10)(_cpu|_cuda|_python)?\.so$/;
 const STABLE_FUNCTION = /^(aoti_)?torch_/;
 /** A mangled name in one of libtorch's C++ namespaces. */
 const CXX_SYMBOL = /^_Z[A-Z]*(2at|3c10|5torch|6caffe2)/;
+/** A name that libstdc++ might define: a mangled one, or one of the C++ ABI's own. */
+const CXX_RUNTIME_SYMBOL = /^(_Z|__cxa_)/;
 /** Holds the libstdc++ functions that kernels import from libtorch. See `cmake/torch.cmake`. */
 const CXX_SUPPORT = "libcxx_support.so";
 
@@ -63,7 +65,7 @@ function stableImport(path: string, { name, weak, version, isData }: ElfImport):
   const native = torchNative();
   if (!STABLE_FUNCTION.test(name) && !CXX_SYMBOL.test(name)) {
     // Whatever the linker found in libstdc++ itself has a version.
-    const fromLibtorch = name.startsWith("_Z") && !version && !weak;
+    const fromLibtorch = CXX_RUNTIME_SYMBOL.test(name) && !version && !weak;
     return fromLibtorch
       ? native.torchNewerCxxSymbol(name, join(prebuildRoot(), CXX_SUPPORT))
       : native.torchReplacement(name);

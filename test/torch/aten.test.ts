@@ -1,6 +1,8 @@
 import { execFileSync } from "node:child_process";
 import { beforeEach, describe, expect, it } from "vitest";
 import { packageRoot } from "../../lib/toolchain/declaration.js";
+import { writeSharedHeaders } from "../../scripts/build/shared-header.js";
+import { scratchFolder } from "../support/hub/index.js";
 import { includeDirectories } from "../support/native.js";
 import { compareSteps, signatures } from "./aten-steps.js";
 import {
@@ -42,7 +44,14 @@ it("defines each function of the stable interface as torch's headers declare it"
   );
   // With C linkage, a definition that differs from its declaration is an error, whatever its namespace.
   const input = [...headers, ...sources].map((file) => `#include "${file}"\n`).join("");
-  const folders = [`${packageRoot}/binding`, `${torchFolder}/include`, ...(await includeDirectories())];
+  const generated = await scratchFolder();
+  writeSharedHeaders(generated);
+  const folders = [
+    generated,
+    `${packageRoot}/binding`,
+    `${torchFolder}/include`,
+    ...(await includeDirectories()),
+  ];
   const flags = [
     "-std=c++20",
     "-fsyntax-only",

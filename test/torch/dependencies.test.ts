@@ -19,9 +19,9 @@ const buildHelper = (...flags: string[]) =>
 const LIBTORCH_PYTHON = [`-L${torchFolder}/lib`, "-Wl,--no-as-needed", "-ltorch_python"];
 
 async function gapsFolder({ variant = stableVariant(), flags = [] as string[], files = {} } = {}) {
-  // At -O2 it imports too little to need this machine's glibc or libstdc++.
+  // Without the default libraries, it asks for no symbol version of this machine's glibc or libstdc++.
   const library = await buildFixture("test/torch/fixtures/gaps.cc", {
-    flags: ["-O2", "-Wl,-z,now", await buildHelper(), ...flags],
+    flags: ["-nodefaultlibs", "-Wl,-z,now", await buildHelper(), ...flags],
   });
   return scratchFolder(variantFiles(variant, { binary: readFileSync(library), files }));
 }

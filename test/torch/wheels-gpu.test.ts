@@ -3,20 +3,19 @@
 import { machine } from "node:os";
 import { captureGraph, getKernel, Stream, Tensor } from "node-kernels";
 import { expect, it } from "vitest";
+import { describeGpu as gpuFacts } from "../../lib/cuda/device.js";
 import { random, type Case } from "../../scripts/bench/support/torch-cases.js";
 import { compareWithTorch } from "../../scripts/bench/support/torch-reference.js";
 import { describeGpu } from "../support/gpu.js";
 import { expectFailure } from "../support/expect.js";
-import { useHub } from "../support/hub/index.js";
-import { describeGpu as gpuFacts } from "../../lib/cuda/device.js";
-import { mappedTorchLibraries, wheelVariant } from "./wheels.js";
+import { mappedTorchLibraries, publishWheelFiles } from "./wheels.js";
 
 const TIMEOUT = 600_000;
 
-async function load(packages: string, path: string, signatures?) {
+async function load(packages: string, path: string) {
   const variant = `torch-stable-abi214-cu130-${machine()}-linux`;
-  (await useHub()).publish("wheels/ops", await wheelVariant(variant, packages, [path]));
-  return (await getKernel("wheels/ops", { trustRemoteCode: true, signatures })).ops;
+  await publishWheelFiles(variant, packages, [path]);
+  return (await getKernel("wheels/ops", { trustRemoteCode: true })).ops;
 }
 
 async function expectTorchToAgree(cases: Case[]) {

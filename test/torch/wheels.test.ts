@@ -4,10 +4,9 @@ import { crc32, deflateSync } from "node:zlib";
 import { getKernel, Tensor } from "node-kernels";
 import { afterEach, describe, expect, it } from "vitest";
 import { valuesOf } from "../support/expect.js";
-import { useHub } from "../support/hub/index.js";
 import { evaluate, stubDriver } from "../support/process.js";
 import { evaluateOnOldestSystem, runsOnOldestSystem } from "./oldest-system.js";
-import { mappedTorchLibraries, wheelVariant } from "./wheels.js";
+import { mappedTorchLibraries, publishWheelFiles } from "./wheels.js";
 
 const VISION = ["torchvision/_C_stable.so"];
 const IMAGES = ["torchvision/image_stable.so", "torchvision.libs/"];
@@ -15,7 +14,7 @@ const AUDIO = ["torchaudio/lib/libtorchaudio.so"];
 
 async function publish(paths: string[], backend = "cpu") {
   const variant = `torch-stable-abi214-${backend}-${machine()}-linux`;
-  (await useHub()).publish("wheels/ops", await wheelVariant(variant, "torchvision-torchaudio", paths));
+  await publishWheelFiles(variant, "torchvision-torchaudio", paths);
 }
 
 async function load(paths: string[]) {

@@ -1,18 +1,19 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { ensurePackages } from "../../lib/toolchain/packages.js";
-import { variantFiles } from "../support/hub/index.js";
+import { useHub, variantFiles } from "../support/hub/index.js";
 
 /**
- * A Hub variant that holds files of pinned wheels, unchanged and under their own paths.
+ * Starts a Hub whose repo `wheels/ops` has one variant: files of pinned wheels, unchanged and under their own paths.
  * `packages` names a set in toolchain.json. A path that ends with a slash stands for the files in that folder.
  */
-export async function wheelVariant(variant: string, packages: string, paths: string[]) {
+export async function publishWheelFiles(variant: string, packages: string, paths: string[]) {
   const root = await ensurePackages(packages);
   const files = paths
     .flatMap((path) => (path.endsWith("/") ? readdirSync(join(root, path)).map((name) => path + name) : path))
     .map((path) => [path, readFileSync(join(root, path))]);
-  return variantFiles(variant, { binary: null, files: Object.fromEntries(files) });
+  const hub = await useHub();
+  hub.publish("wheels/ops", variantFiles(variant, { binary: null, files: Object.fromEntries(files) }));
 }
 
 export const mappedTorchLibraries = () =>
