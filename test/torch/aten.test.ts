@@ -49,6 +49,7 @@ it("defines each function of the stable interface as torch's headers declare it"
   const folders = [
     generated,
     `${packageRoot}/binding`,
+    `${packageRoot}/cuda`,
     `${torchFolder}/include`,
     ...(await includeDirectories()),
   ];
