@@ -1,9 +1,9 @@
 # The core addon. It opens libcuda and libtvm_ffi at run time and links neither.
 # It holds the host code of the built-in kernels, whose device code is in the packs.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS binding/*.cc cuda/*.cc)
-set_property(SOURCE binding/builtin/builtins.cc PROPERTY COMPILE_DEFINITIONS NK_KERNEL_SOURCES="${NK_KERNEL_SOURCES}")
-# Sources under binding/torch go where torch.cmake puts them, since some form libraries of their own.
-file(GLOB_RECURSE torch_sources CONFIGURE_DEPENDS binding/torch/*.cc)
+set_property(SOURCE binding/abi/builtin/builtins.cc PROPERTY COMPILE_DEFINITIONS NK_KERNEL_SOURCES="${NK_KERNEL_SOURCES}")
+# Sources under binding/abi/torch go where torch.cmake puts them, since some form libraries of their own.
+file(GLOB_RECURSE torch_sources CONFIGURE_DEPENDS binding/abi/torch/*.cc)
 list(REMOVE_ITEM core_sources ${torch_sources} "")
 
 # The runtimes that the package carries unchanged.

@@ -1,5 +1,5 @@
 # Both torch adapters are part of the core addon. They need no torch header or library.
-set(cxx_support_source "${PROJECT_SOURCE_DIR}/binding/torch/cxx_runtime/since_gcc_13.cc")
+set(cxx_support_source "${PROJECT_SOURCE_DIR}/binding/abi/torch/cxx_runtime/since_gcc_13.cc")
 list(REMOVE_ITEM torch_sources "${cxx_support_source}")
 target_sources(core_addon PRIVATE ${torch_sources})
 

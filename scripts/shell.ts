@@ -2,8 +2,8 @@ import { spawnSync, type SpawnSyncOptions } from "node:child_process";
 import { existsSync, mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { messageOf } from "../lib/errors.js";
-import { packageRoot } from "../lib/toolchain/declaration.js";
+import { messageOf } from "../lib/base/errors.js";
+import { packageRoot } from "../lib/base/declaration.js";
 
 /** Runs a program, with no shell, in the checkout. Gives its output when `stdio` captures it. */
 export function run(program: string, args: readonly string[], options: SpawnSyncOptions = {}): string {

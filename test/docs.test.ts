@@ -1,7 +1,7 @@
 import { mkdirSync, readdirSync, readFileSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { ERROR_CODES } from "../lib/errors.js";
+import { ERROR_CODES } from "../lib/base/errors.js";
 import { writeRandomModel } from "../scripts/bench/support/random-model.js";
 import { drawChart } from "../scripts/chart/draw.js";
 import { readFigures } from "../scripts/chart/figures.js";

@@ -1,5 +1,5 @@
-// What the language-model kernels take. lib/llm/layout.ts lays the model out in memory to match, and
-// lib/native/kernel-constants.ts has the limits and codes that both sides use.
+// What the language-model kernels take. lib/llm/checkpoint/layout.ts lays the model out in memory to match,
+// and lib/runtime/native/kernel-constants.ts has the limits and codes that both sides use.
 //
 // A weight matrix is stored in tiles of 8 rows by 64 columns, swizzled as in primitives/hardware.h; a
 // group of 8 rows has its tiles side by side. So a run of bytes is ready for the tensor cores wherever it is

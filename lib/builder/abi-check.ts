@@ -1,7 +1,7 @@
 import { join } from "node:path";
-import { compareSymbolVersions, readElf } from "../elf/index.js";
-import { listFiles } from "../variants/digest.js";
-import type { VariantFolder } from "../variants/folder.js";
+import { compareSymbolVersions, readElf } from "../loaders/elf/index.js";
+import { listFiles } from "../hub/variants/digest.js";
+import type { VariantFolder } from "../hub/variants/folder.js";
 
 export const ABI_POLICY = "manylinux_2_28";
 export const ABI_ADVICE =

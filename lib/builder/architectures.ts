@@ -1,5 +1,5 @@
-import { KernelError } from "../errors.js";
-import { toolchain } from "../toolchain/declaration.js";
+import { KernelError } from "../base/errors.js";
+import { toolchain } from "../base/declaration.js";
 import { CAPABILITY, describeBadCapability } from "./build-config.js";
 
 /** Machine code for every architecture in `toolchain.json`, plus PTX of the newest one for future GPUs. */

@@ -3,7 +3,7 @@ import { existsSync } from "node:fs";
 import { mkdir, mkdtemp, readFile, rename, rm, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { METADATA_KEY, type Signatures } from "../kernel/signature.js";
-import { checkDigest, computeDigest, type KernelMetadata, METADATA_FILE } from "../variants/index.js";
+import { checkDigest, computeDigest, type KernelMetadata, METADATA_FILE } from "../hub/variants/index.js";
 import { type Project, WORK_DIRECTORY } from "./project.js";
 import { provenanceOf } from "./provenance.js";
 import { pythonFiles } from "./python-package.js";

@@ -1,12 +1,12 @@
-import { Event } from "../cuda/event.js";
-import type { DeviceName } from "../cuda/device.js";
-import { captureGraph } from "../cuda/graph.js";
-import { synchronize } from "../cuda/stream.js";
-import { KernelError } from "../errors.js";
+import { Event } from "../runtime/device/event.js";
+import type { DeviceName } from "../runtime/device/device.js";
+import { captureGraph } from "../runtime/tensor/graph.js";
+import { synchronize } from "../runtime/device/stream.js";
+import { KernelError } from "../base/errors.js";
 import type { Argument, Arguments } from "../kernel/op.js";
-import { dtypeInfo } from "../tensor/dtype.js";
-import { scope } from "../tensor/scope.js";
-import { Tensor } from "../tensor/tensor.js";
+import { dtypeInfo } from "../runtime/tensor/dtype.js";
+import { scope } from "../runtime/tensor/scope.js";
+import { Tensor } from "../runtime/tensor/tensor.js";
 
 /** Microseconds per call, over several rounds of calls. */
 export interface Timing {

@@ -2,7 +2,7 @@ import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { parse } from "smol-toml";
 import * as v from "valibot";
-import { KernelError, messageOf } from "../errors.js";
+import { KernelError, messageOf } from "../base/errors.js";
 
 /** A table that refuses unknown keys, as kernel-builder does, and lists the known ones. */
 function table<const Entries extends v.ObjectEntries>(entries: Entries) {

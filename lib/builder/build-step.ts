@@ -4,8 +4,8 @@ import { statSync } from "node:fs";
 import { mkdir, readFile, rename, rm, writeFile } from "node:fs/promises";
 import { dirname, isAbsolute, normalize, resolve } from "node:path";
 import { promisify } from "node:util";
-import { KernelError, messageOf } from "../errors.js";
-import { stampOf } from "../files.js";
+import { KernelError, messageOf } from "../base/errors.js";
+import { stampOf } from "../base/files.js";
 import { hashSources, type SourceHashes } from "./source-record.js";
 
 /** One run of a compiler or linker that makes one file. */

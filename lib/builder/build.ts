@@ -1,10 +1,10 @@
 import { availableParallelism } from "node:os";
 import { join } from "node:path";
 import pMap from "p-map";
-import { KernelError } from "../errors.js";
+import { KernelError } from "../base/errors.js";
 import { warn } from "../hub/failures.js";
-import { exportedOps } from "../kernel/tvm-ffi.js";
-import { findVariants } from "../variants/index.js";
+import { exportedOps } from "../loaders/tvm-ffi.js";
+import { findVariants } from "../hub/variants/index.js";
 import { checkAbi, describeViolation } from "./abi-check.js";
 import { checkCapability } from "./architectures.js";
 import { assembleVariant, writeFiles } from "./assemble.js";

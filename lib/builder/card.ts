@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import { KernelError, messageOf } from "../errors.js";
+import { KernelError, messageOf } from "../base/errors.js";
 import { readProjectFile } from "./build-config.js";
 import { type Project, WORK_DIRECTORY } from "./project.js";
 import { pythonDirectory } from "./python-package.js";

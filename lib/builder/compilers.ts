@@ -1,10 +1,10 @@
 import { join, resolve } from "node:path";
 import which from "which";
-import { KernelError } from "../errors.js";
+import { KernelError } from "../base/errors.js";
 import type { FetchOptions } from "../toolchain/packages.js";
 import { ensurePortableCompiler } from "../toolchain/portable-compiler.js";
 import { ensureNvcc, ensureTvmFfi, installedNvccs, toolkitOf } from "../toolchain/tools.js";
-import type { Version } from "../variants/host.js";
+import type { Version } from "../base/version.js";
 import { runTool } from "./build-step.js";
 
 export interface HostCompiler {

@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { join, resolve } from "node:path";
-import { KernelError } from "../errors.js";
-import { toolchain } from "../toolchain/declaration.js";
+import { KernelError } from "../base/errors.js";
+import { toolchain } from "../base/declaration.js";
 import { ensurePackages, type FetchOptions } from "../toolchain/packages.js";
 import { invalidProject, type Project } from "./project.js";
 import { kernelsOf, type Target } from "./targets.js";

@@ -1,7 +1,7 @@
 // Keeps the author's folders out of a built library, where `__FILE__` and `assert` would put them.
 import { existsSync, realpathSync } from "node:fs";
 import { dirname, join, sep } from "node:path";
-import { homeFolder } from "../home.js";
+import { homeFolder } from "../base/home.js";
 import { toolchainDirectory } from "../toolchain/packages.js";
 
 /**

@@ -1,6 +1,6 @@
 import { statSync } from "node:fs";
 import { join, resolve } from "node:path";
-import { KernelError } from "../errors.js";
+import { KernelError } from "../base/errors.js";
 import { type BuildConfig, readBuildConfig } from "./build-config.js";
 
 /** A kernel project that can be built here: one whose binding is tvm-ffi. */

@@ -1,6 +1,6 @@
 import { execFile } from "node:child_process";
 import { promisify } from "node:util";
-import { readPackageManifest } from "../toolchain/declaration.js";
+import { readPackageManifest } from "../base/declaration.js";
 
 async function gitState(directory: string): Promise<{ commit: string; dirty: boolean } | undefined> {
   const git = async (...args: string[]) =>

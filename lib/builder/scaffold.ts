@@ -1,9 +1,9 @@
 import { existsSync } from "node:fs";
 import { readdir, readFile } from "node:fs/promises";
 import { basename, join, resolve } from "node:path";
-import { KernelError } from "../errors.js";
+import { KernelError } from "../base/errors.js";
 import { checkRequest } from "../hub/cache-layout.js";
-import { packageRoot } from "../toolchain/declaration.js";
+import { packageRoot } from "../base/declaration.js";
 import { writeFiles } from "./assemble.js";
 import { KERNEL_NAME, KERNEL_NAME_RULE } from "./build-config.js";
 import { BACKENDS, type Backend } from "./targets.js";

@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import * as v from "valibot";
-import { parseDocument } from "../document.js";
-import { KernelError } from "../errors.js";
+import { parseDocument } from "../base/document.js";
+import { KernelError } from "../base/errors.js";
 import { parseSignatures, type Signatures, SIGNATURES_FORMAT } from "../kernel/signature.js";
 import { readProjectFile } from "./build-config.js";
 import type { Project } from "./project.js";

@@ -1,7 +1,7 @@
-import { KernelError } from "../errors.js";
-import { hostPlatform, toolchain } from "../toolchain/declaration.js";
+import { KernelError } from "../base/errors.js";
+import { hostPlatform, toolchain } from "../base/declaration.js";
 import { declared } from "../toolchain/packages.js";
-import { compareVersions, formatVariantName, type Version } from "../variants/index.js";
+import { compareVersions, formatVariantName, type Version } from "../hub/variants/index.js";
 import type { KernelConfig } from "./build-config.js";
 import { invalidProject, type Project } from "./project.js";
 

@@ -1,7 +1,7 @@
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { Template } from "@huggingface/jinja";
-import { packageRoot } from "../toolchain/declaration.js";
+import { packageRoot } from "../base/declaration.js";
 
 export const templateDirectory = join(packageRoot, "templates");
 

@@ -1,8 +1,8 @@
 // The reasons for which `upload` refuses a build that is otherwise intact.
 import { existsSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
-import { KernelError } from "../errors.js";
-import { findVariants, type VariantFolder } from "../variants/folder.js";
+import { KernelError } from "../base/errors.js";
+import { findVariants, type VariantFolder } from "../hub/variants/folder.js";
 import { ABI_ADVICE, checkAbi, describeViolation, librariesOf } from "./abi-check.js";
 import { isCardStale } from "./card.js";
 import { changedSources } from "./source-record.js";

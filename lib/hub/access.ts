@@ -1,5 +1,5 @@
 // Decides whether a repo is read from the Hub or from the cache.
-import { KernelError, messageOf } from "../errors.js";
+import { KernelError, messageOf } from "../base/errors.js";
 import { KERNEL_REPO_TYPES } from "./cache-layout.js";
 import { CachedRepo } from "./cached-repo.js";
 import { hasCode, ignoring, isSystemError, reportingErrors, warn } from "./failures.js";

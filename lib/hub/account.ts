@@ -1,5 +1,5 @@
 import * as v from "valibot";
-import { KernelError } from "../errors.js";
+import { KernelError } from "../base/errors.js";
 import { HubClient } from "./client.js";
 import type { TransferOptions } from "./types.js";
 

@@ -1,6 +1,6 @@
 // Runs Hub work on a worker thread. On the caller's thread, loading the HTTP stack would block the event loop
 // for tens of milliseconds, and a download's buffers would cause a full garbage collection every 25 MB or so.
-import { type JobArguments, type RunOptions, Thread } from "../thread.js";
+import { type JobArguments, type RunOptions, Thread } from "../base/thread.js";
 import { abortError, warn } from "./failures.js";
 import type { TransferOptions } from "./types.js";
 import type { Jobs } from "./worker.js";

@@ -1,7 +1,7 @@
 // Paths in the cache that we share with Python's huggingface_hub, and validation of the names that go into them.
 import { join, resolve } from "node:path";
-import { KernelError } from "../errors.js";
-import { requireHomeFolder } from "../home.js";
+import { KernelError } from "../base/errors.js";
+import { requireHomeFolder } from "../base/home.js";
 import type { RepoType, Selector } from "./types.js";
 
 /** Kernels that predate the `kernel` type live in model repos. */

@@ -1,8 +1,8 @@
 import { existsSync } from "node:fs";
 import { readdir, readlink, stat } from "node:fs/promises";
 import { basename, join, posix } from "node:path";
-import { KernelError } from "../errors.js";
-import { isBytecode } from "../variants/digest.js";
+import { KernelError } from "../base/errors.js";
+import { isBytecode } from "./variants/digest.js";
 import { cacheRoot, isCommit, KERNEL_REPO_TYPES } from "./cache-layout.js";
 import { TRUST_RECORD } from "./receipt.js";
 import { RepoCache } from "./repo-cache.js";

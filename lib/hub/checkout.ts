@@ -1,10 +1,10 @@
 // Resolves a repo's name and a version or revision to one commit, and lists that commit's variants.
 import * as v from "valibot";
-import { parseDocument } from "../document.js";
-import { KernelError } from "../errors.js";
-import type { VariantSet } from "../variants/choose.js";
-import { isBytecode } from "../variants/digest.js";
-import { METADATA_FILE, parseMetadata } from "../variants/metadata.js";
+import { parseDocument } from "../base/document.js";
+import { KernelError } from "../base/errors.js";
+import type { VariantSet } from "./variants/choose.js";
+import { isBytecode } from "./variants/digest.js";
+import { METADATA_FILE, parseMetadata } from "./variants/metadata.js";
 import type { OpenRepo } from "./access.js";
 import { isCommit, isRepoId, isSafePath } from "./cache-layout.js";
 import { hasCode, ignoring, warn } from "./failures.js";

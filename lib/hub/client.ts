@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type * as v from "valibot";
-import { parseDocument } from "../document.js";
-import { KernelError } from "../errors.js";
+import { parseDocument } from "../base/document.js";
+import { KernelError } from "../base/errors.js";
 import { hasCode, isSystemError, warn } from "./failures.js";
 import { displayUrl, httpFailureOf, isBadToken } from "./http-errors.js";
 import { accessToken, endpoint, isOffline, isSet, timeoutMs } from "./settings.js";

@@ -1,8 +1,8 @@
 // What the `info` and `versions` commands show. Only listings and metadata are fetched.
-import { decideVariants, type VariantDecision, type VariantSet } from "../variants/choose.js";
-import { findVariants } from "../variants/folder.js";
-import type { Host } from "../variants/host.js";
-import type { KernelMetadata } from "../variants/metadata.js";
+import { decideVariants, type VariantDecision, type VariantSet } from "./variants/choose.js";
+import { findVariants } from "./variants/folder.js";
+import type { Host } from "./variants/host.js";
+import type { KernelMetadata } from "./variants/metadata.js";
 import { withRepoAccess } from "./access.js";
 import { checkRequest } from "./cache-layout.js";
 import { variantsOf, versionsOf } from "./checkout.js";

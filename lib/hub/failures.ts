@@ -1,4 +1,4 @@
-import { type ErrorCode, KernelError, messageOf } from "../errors.js";
+import { type ErrorCode, KernelError, messageOf } from "../base/errors.js";
 
 export function hasCode(error: unknown, ...codes: ErrorCode[]): error is KernelError {
   return error instanceof KernelError && codes.includes(error.code);

@@ -1,4 +1,4 @@
-import { type ErrorCode, KernelError } from "../errors.js";
+import { type ErrorCode, KernelError } from "../base/errors.js";
 
 /** What the Hub said about a failed request; the `cause` of the `KernelError`. */
 export class HttpFailure {

@@ -1,12 +1,12 @@
 // Installs a kernel: resolves the commit, chooses a variant, downloads and checks it, and saves a receipt
 // (see receipt.ts) so that the next load can skip these steps.
 import { join, posix } from "node:path";
-import { KernelError } from "../errors.js";
-import { stampOf } from "../files.js";
-import { type Choice, chooseVariant, decideVariants, type VariantDecision } from "../variants/choose.js";
-import { checkDigest, listFiles } from "../variants/digest.js";
-import type { Host } from "../variants/host.js";
-import type { KernelMetadata } from "../variants/metadata.js";
+import { KernelError } from "../base/errors.js";
+import { stampOf } from "../base/files.js";
+import { type Choice, chooseVariant, decideVariants, type VariantDecision } from "./variants/choose.js";
+import { checkDigest, listFiles } from "./variants/digest.js";
+import type { Host } from "./variants/host.js";
+import type { KernelMetadata } from "./variants/metadata.js";
 import { type Access, withRepoAccess } from "./access.js";
 import { KERNEL_REPO_TYPES, RECORDS } from "./cache-layout.js";
 import {

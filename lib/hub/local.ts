@@ -1,9 +1,9 @@
 import { join } from "node:path";
-import { KernelError } from "../errors.js";
-import { chooseVariant, decideVariants, type VariantDecision } from "../variants/choose.js";
-import { checkDigest } from "../variants/digest.js";
-import { findVariants } from "../variants/folder.js";
-import type { Host } from "../variants/host.js";
+import { KernelError } from "../base/errors.js";
+import { chooseVariant, decideVariants, type VariantDecision } from "./variants/choose.js";
+import { checkDigest } from "./variants/digest.js";
+import { findVariants } from "./variants/folder.js";
+import type { Host } from "./variants/host.js";
 import { reportingErrors } from "./failures.js";
 import type { ResolvedKernel } from "./types.js";
 

@@ -1,6 +1,6 @@
 // Reads `kernels.lock`. This is on the path of every load, so it checks the shape without a schema library.
 import { readFileSync } from "node:fs";
-import { KernelError, messageOf } from "../errors.js";
+import { KernelError, messageOf } from "../base/errors.js";
 import { checkRequest, isCommit } from "./cache-layout.js";
 import type { Selector } from "./types.js";
 

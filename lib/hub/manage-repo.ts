@@ -1,6 +1,6 @@
 // Creates and deletes repos on the Hub.
 import * as v from "valibot";
-import { KernelError } from "../errors.js";
+import { KernelError } from "../base/errors.js";
 import { signedInClient, whoami } from "./account.js";
 import { checkRequest } from "./cache-layout.js";
 import type { HubClient } from "./client.js";

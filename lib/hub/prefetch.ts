@@ -1,6 +1,6 @@
 // Fills the cache ahead of time: for images, air-gapped hosts and checks.
-import { KernelError } from "../errors.js";
-import type { Host } from "../variants/host.js";
+import { KernelError } from "../base/errors.js";
+import type { Host } from "./variants/host.js";
 import { withRepoAccess } from "./access.js";
 import { checkRequest } from "./cache-layout.js";
 import { checkOut, describeCheckout, recordRefs, variantsOf } from "./checkout.js";

@@ -3,7 +3,7 @@ import { existsSync, realpathSync, statSync } from "node:fs";
 import { createRequire } from "node:module";
 import { basename, dirname, isAbsolute, join, sep } from "node:path";
 import { fileURLToPath } from "node:url";
-import { packageRoot } from "../toolchain/declaration.js";
+import { packageRoot } from "../base/declaration.js";
 import { LOCKFILE, type Pin, readLockfile } from "./lockfile.js";
 
 const MAX_STACK_FRAMES = 100;

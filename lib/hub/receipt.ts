@@ -2,8 +2,8 @@
 // times) that its files had when their hashes were checked. While the stamps match, a load needs only `stat` calls.
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
-import { stampOf } from "../files.js";
-import type { Host } from "../variants/host.js";
+import { stampOf } from "../base/files.js";
+import type { Host } from "./variants/host.js";
 import { KERNEL_REPO_TYPES, RECORDS, repoFolder } from "./cache-layout.js";
 import type { ResolvedKernel } from "./types.js";
 

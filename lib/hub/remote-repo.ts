@@ -1,7 +1,7 @@
 import pMap from "p-map";
 import * as v from "valibot";
-import { checkShape } from "../document.js";
-import { KernelError } from "../errors.js";
+import { checkShape } from "../base/document.js";
+import { KernelError } from "../base/errors.js";
 import { isCommit, isRepoId, isSafePath, KERNEL_REPO_TYPES } from "./cache-layout.js";
 import type { HubClient } from "./client.js";
 import { downloadBlob } from "./download.js";

@@ -1,6 +1,6 @@
 import { readFile } from "node:fs/promises";
-import { KernelError } from "../errors.js";
-import { METADATA_FILE } from "../variants/metadata.js";
+import { KernelError } from "../base/errors.js";
+import { METADATA_FILE } from "./variants/metadata.js";
 import { RECORDS } from "./cache-layout.js";
 import type { RepoCache } from "./repo-cache.js";
 import type { Listing, RepoFile } from "./types.js";

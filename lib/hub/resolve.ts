@@ -1,8 +1,8 @@
 // Resolves a kernel's name to a checked folder on disk. To keep start-up fast, this file statically imports only
 // what a pinned, cached kernel needs.
-import { KernelError } from "../errors.js";
-import type { VariantDecision } from "../variants/choose.js";
-import type { Host } from "../variants/host.js";
+import { KernelError } from "../base/errors.js";
+import type { VariantDecision } from "./variants/choose.js";
+import type { Host } from "./variants/host.js";
 import { checkRequest, isCommit } from "./cache-layout.js";
 import { applyPins } from "./lockfile.js";
 import { projectPins } from "./project-pins.js";

@@ -1,7 +1,7 @@
 // The environment variables of huggingface_hub that concern the network.
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
-import { KernelError } from "../errors.js";
+import { KernelError } from "../base/errors.js";
 import { hfHome, pathVariable } from "./cache-layout.js";
 
 const DEFAULT_TIMEOUT_SECONDS = 10;

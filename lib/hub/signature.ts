@@ -6,10 +6,10 @@ import { join } from "node:path";
 import { bundleFromJSON } from "@sigstore/bundle";
 import { TrustedRoot } from "@sigstore/protobuf-specs";
 import { type Signer, toSignedEntity, toTrustMaterial, Verifier } from "@sigstore/verify";
-import { KernelError, messageOf } from "../errors.js";
-import { homeFolder } from "../home.js";
-import { checkDigest } from "../variants/digest.js";
-import { METADATA_FILE, parseMetadata, SIGNATURE_FILE } from "../variants/metadata.js";
+import { KernelError, messageOf } from "../base/errors.js";
+import { homeFolder } from "../base/home.js";
+import { checkDigest } from "./variants/digest.js";
+import { METADATA_FILE, parseMetadata, SIGNATURE_FILE } from "./variants/metadata.js";
 import { hasCode } from "./failures.js";
 import { isOffline } from "./settings.js";
 

@@ -1,7 +1,7 @@
 // One HTTP request, with proxies, redirects, authorisation and a time-out. Retries are in client.ts.
 import { getProxyForUrl } from "proxy-from-env";
 import type { Dispatcher } from "undici";
-import { KernelError, messageOf } from "../errors.js";
+import { KernelError, messageOf } from "../base/errors.js";
 import { displayUrl, responseError } from "./http-errors.js";
 
 const MAX_REDIRECTS = 10;

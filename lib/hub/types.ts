@@ -1,5 +1,5 @@
-import type { KernelMetadata } from "../variants/metadata.js";
-import type { Variant } from "../variants/name.js";
+import type { KernelMetadata } from "./variants/metadata.js";
+import type { Variant } from "./variants/name.js";
 
 export type Progress =
   /** `loaded` of `total` bytes of a repo's files have been transferred. */

@@ -1,7 +1,7 @@
 // Publishes built variants. Each changes in one commit, so an interrupted upload never leaves half a variant.
 import { createHash } from "node:crypto";
 import type { CommitOutput } from "@huggingface/hub";
-import { KernelError } from "../errors.js";
+import { KernelError } from "../base/errors.js";
 import { signedInClient } from "./account.js";
 import { checkRequest } from "./cache-layout.js";
 import type { HubClient } from "./client.js";

@@ -1,6 +1,6 @@
 // The jobs of the worker thread that `background.ts` starts.
-import { type JobContext, serveJobs } from "../thread.js";
-import type { Host } from "../variants/host.js";
+import { type JobContext, serveJobs } from "../base/thread.js";
+import type { Host } from "./variants/host.js";
 import { redirectWarnings } from "./failures.js";
 import { installModel, type NextBatch } from "./install-model.js";
 import { installKernel, listHubVariants } from "./install.js";

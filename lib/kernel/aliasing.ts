@@ -1,7 +1,7 @@
 /** Keeps a kernel from overwriting an input that it has yet to read. */
-import { KernelError } from "../errors.js";
-import { isSameView, overlaps } from "../tensor/internals.js";
-import { Tensor } from "../tensor/tensor.js";
+import { KernelError } from "../base/errors.js";
+import { isSameView, overlaps } from "../runtime/tensor/internals.js";
+import { Tensor } from "../runtime/tensor/tensor.js";
 import { labelOf } from "./plan.js";
 import { isAllocated, type Parameter } from "./signature.js";
 

@@ -1,6 +1,6 @@
-import { isPlainObject } from "../arguments.js";
-import { KernelError } from "../errors.js";
-import { Tensor } from "../tensor/tensor.js";
+import { isPlainObject } from "../base/arguments.js";
+import { KernelError } from "../base/errors.js";
+import { Tensor } from "../runtime/tensor/tensor.js";
 import { TO_ALLOCATE } from "./plan.js";
 import { isAllocated, type Parameter } from "./signature.js";
 

@@ -1,7 +1,7 @@
-import { flavourOf } from "../cuda/builtin-code.js";
-import { CPU, resolveDevice, resolveGpu } from "../cuda/device.js";
-import { KernelError } from "../errors.js";
-import { native } from "../native/binding.js";
+import { flavourOf } from "../runtime/device/builtin-code.js";
+import { CPU, resolveDevice, resolveGpu } from "../runtime/device/device.js";
+import { KernelError } from "../base/errors.js";
+import { native } from "../runtime/native/binding.js";
 import { createKernel, type Kernel } from "./kernel.js";
 import type { NativeOp } from "./library.js";
 import type { Signatures } from "./signature.js";
@@ -17,28 +17,12 @@ export interface Builtin {
   wrap?(kernel: Kernel): Kernel<unknown, unknown>;
 }
 
-const BUILTINS = new Map<string, () => Promise<{ default: Builtin }>>([
-  ["add-one", () => import("./builtins/add-one.js")],
-  ["attention", () => import("../attention/builtin.js")],
-  ["megakernel", () => import("../llm/ops.js")],
-]);
-
-export const builtinNames = (): string[] => [...BUILTINS.keys()].map((name) => BUILTIN_PREFIX + name);
-
 /** What `kernel.variant` is for a built-in kernel on this device. Throws if no pack fits the GPU. */
-export const builtinVariant = (device: number): string => (device === CPU ? "cpu" : flavourOf(device).name);
+const builtinVariant = (device: number): string => (device === CPU ? "cpu" : flavourOf(device).name);
 
 /** `backend` only says which device must be able to run it: each call runs where its tensors are. */
-export async function loadBuiltin(repo: string, backend: string | undefined): Promise<Kernel> {
-  const name = repo.slice(BUILTIN_PREFIX.length);
-  const load = BUILTINS.get(name);
-  if (!load) {
-    throw new KernelError(
-      "INVALID_ARGUMENT",
-      `There is no ${repo}. The built-in kernels are ${builtinNames().join(", ")}.`,
-    );
-  }
-  const builtin = (await load()).default;
+export function createBuiltin(name: string, builtin: Builtin, backend: string | undefined): Kernel {
+  const repo = BUILTIN_PREFIX + name;
   const device = builtin.runsOnCpu ? resolveDevice(backend, repo) : resolveGpu(backend, repo);
 
   const opFor = (op: string): NativeOp => ({

@@ -1,7 +1,7 @@
-import { KernelError } from "../errors.js";
-import type { Tensor } from "../tensor/tensor.js";
-import type { KernelMetadata } from "../variants/metadata.js";
+import { KernelError } from "../base/errors.js";
+import type { Tensor } from "../runtime/tensor/tensor.js";
 import type { Library } from "./library.js";
+import type { KernelMetadata } from "./metadata.js";
 import { createOp, type Arguments, type Op } from "./op.js";
 import type { Signatures } from "./signature.js";
 

@@ -1,8 +1,5 @@
-import type { ResolvedKernel } from "../hub/types.js";
-import type { Host } from "../variants/host.js";
-import type { Callable } from "../native/binding.js";
+import type { Callable } from "../runtime/native/binding.js";
 import type { Parameter, Signatures } from "./signature.js";
-import { openTvmFfi } from "./tvm-ffi.js";
 
 export type ValueType = Pick<Parameter, "type" | "list" | "optional">;
 
@@ -24,12 +21,3 @@ export interface Library {
   /** Signatures that the adapter knows for it, which those in its metadata and the caller's override. */
   readonly signatures?: Signatures;
 }
-
-export type Adapter = (kernel: ResolvedKernel, host: Host) => Library | Promise<Library>;
-
-/** By a variant's ABI. */
-export const ADAPTERS: Record<string, () => Adapter | Promise<Adapter>> = {
-  "tvm-ffi": () => openTvmFfi,
-  "torch-stable": async () => (await import("../torch/adapter.js")).openTorch,
-  torch: async () => (await import("../torch/adapter.js")).openTorch,
-};

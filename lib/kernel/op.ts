@@ -1,11 +1,11 @@
 /** The one path of a call, for every kind of kernel: bind, check, allocate, launch. */
-import { resolveDevice } from "../cuda/device.js";
-import { KernelError } from "../errors.js";
-import { HashCache, mixHash } from "../hash-cache.js";
-import type { Callable } from "../native/binding.js";
-import * as frame from "../native/frame.js";
-import { allocate, isAligned } from "../tensor/internals.js";
-import { Tensor } from "../tensor/tensor.js";
+import { resolveDevice } from "../runtime/device/device.js";
+import { KernelError } from "../base/errors.js";
+import { HashCache, mixHash } from "../base/hash-cache.js";
+import type { Callable } from "../runtime/native/binding.js";
+import * as frame from "../runtime/native/frame.js";
+import { allocate, isAligned } from "../runtime/tensor/internals.js";
+import { Tensor } from "../runtime/tensor/tensor.js";
 import { AliasRules } from "./aliasing.js";
 import { Binder } from "./binder.js";
 import type { NativeOp } from "./library.js";

@@ -1,11 +1,11 @@
 /** Checks a call's tensors against a signature once, so that later calls with the same layouts need not. */
-import { invalidArgument } from "../arguments.js";
-import { KernelError } from "../errors.js";
-import { dtypeInfo, type DType } from "../tensor/dtype.js";
-import { assertShape, formatShape, Layout } from "../tensor/layout.js";
-import { Tensor } from "../tensor/tensor.js";
+import { invalidArgument } from "../base/arguments.js";
+import { KernelError } from "../base/errors.js";
+import { dtypeInfo, type DType } from "../runtime/tensor/dtype.js";
+import { assertShape, formatShape, Layout } from "../runtime/tensor/layout.js";
+import { Tensor } from "../runtime/tensor/tensor.js";
 import { hasArithmetic, matchShape, substitute, type ShapePattern, type Sizes } from "./shape-pattern.js";
-import { CPU } from "../cuda/device.js";
+import { CPU } from "../runtime/device/device.js";
 import { isAllocated, isSizeDefault, type Parameter } from "./signature.js";
 import { wrongDevice } from "./values.js";
 

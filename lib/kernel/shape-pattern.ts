@@ -1,4 +1,4 @@
-import type { Shape } from "../tensor/layout.js";
+import type { Shape } from "../runtime/tensor/layout.js";
 
 /**
  * One term a dimension: a number, a name, a product such as `"2*d"`, a quotient rounded up such as `"n/512"`, or `"*"` for any size. One term may be

@@ -1,8 +1,8 @@
 /** Signatures: what an op takes, and how its outputs follow from its inputs. `docs/kernels.md` has the format. */
-import { isPlainObject } from "../arguments.js";
-import { KernelError, type ErrorCode } from "../errors.js";
-import { ALIGNMENT } from "../native/shared-constants.js";
-import { DTYPES, type DType } from "../tensor/dtype.js";
+import { isPlainObject } from "../base/arguments.js";
+import { KernelError, type ErrorCode } from "../base/errors.js";
+import { ALIGNMENT } from "../runtime/native/shared-constants.js";
+import { DTYPES, type DType } from "../runtime/tensor/dtype.js";
 import { isShapePattern, type ShapePattern } from "./shape-pattern.js";
 
 /** The key of `metadata.json` that holds a kernel's signatures. */

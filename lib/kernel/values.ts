@@ -1,11 +1,11 @@
 /** Checks single arguments, and writes them to the frame. */
-import { invalidArgument } from "../arguments.js";
-import { deviceName, resolveDevice } from "../cuda/device.js";
-import { KernelError } from "../errors.js";
-import * as frame from "../native/frame.js";
-import { dtypeInfo } from "../tensor/dtype.js";
-import { putTensor } from "../tensor/internals.js";
-import { Tensor } from "../tensor/tensor.js";
+import { invalidArgument } from "../base/arguments.js";
+import { deviceName, resolveDevice } from "../runtime/device/device.js";
+import { KernelError } from "../base/errors.js";
+import * as frame from "../runtime/native/frame.js";
+import { dtypeInfo } from "../runtime/tensor/dtype.js";
+import { putTensor } from "../runtime/tensor/internals.js";
+import { Tensor } from "../runtime/tensor/tensor.js";
 import type { Parameter } from "./signature.js";
 
 /** Writes one argument of a call on `device`. */

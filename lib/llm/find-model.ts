@@ -1,14 +1,14 @@
 /** Finds a model's files in a folder, or fetches them from the Hub. */
 import { existsSync } from "node:fs";
 import { join } from "node:path";
-import { KernelError } from "../errors.js";
+import { KernelError } from "../base/errors.js";
 import { isRepoId } from "../hub/cache-layout.js";
 import type { DownloadPlan } from "../hub/model.js";
-import { checkpointEntry, weightFiles } from "./checkpoint.js";
-import { readConfig, type ModelConfig } from "./config.js";
-import { FILES } from "./files.js";
-import type { LoadOptions } from "./options.js";
-import { extraTokenizerFiles } from "./tokenizer-config.js";
+import { checkpointEntry, weightFiles } from "./checkpoint/checkpoint.js";
+import { readConfig, type ModelConfig } from "./checkpoint/config.js";
+import { FILES } from "./checkpoint/files.js";
+import type { LoadOptions } from "./engine/options.js";
+import { extraTokenizerFiles } from "./text/tokenizer-config.js";
 
 export interface FoundModel {
   readonly folder: string;

@@ -1,17 +1,17 @@
-import { checkRules, invalidArgument } from "../arguments.js";
-import { deviceName, resolveGpu, type DeviceName } from "../cuda/device.js";
+import { checkRules, invalidArgument } from "../base/arguments.js";
+import { deviceName, resolveGpu, type DeviceName } from "../runtime/device/device.js";
 import { reportingErrors } from "../hub/failures.js";
-import { getKernel } from "../kernel/get-kernel.js";
-import { Checkpoint } from "./checkpoint.js";
-import type { ModelConfig } from "./config.js";
-import { Engine } from "./engine.js";
+import { getKernel } from "../loaders/get-kernel.js";
+import { Checkpoint } from "./checkpoint/checkpoint.js";
+import type { ModelConfig } from "./checkpoint/config.js";
+import { Engine } from "./engine/engine.js";
 import { findModel } from "./find-model.js";
-import { layOut, type Layout } from "./layout.js";
-import { loadWeights, sourcesOf } from "./load-weights.js";
-import { DeviceMemory, planMemory } from "./memory.js";
+import { layOut, type Layout } from "./checkpoint/layout.js";
+import { loadWeights, sourcesOf } from "./engine/load-weights.js";
+import { DeviceMemory, planMemory } from "./engine/memory.js";
 import { Model } from "./model.js";
-import { LOAD_RULES, type LoadOptions } from "./options.js";
-import { Tokenizer } from "./tokenizer.js";
+import { LOAD_RULES, type LoadOptions } from "./engine/options.js";
+import { Tokenizer } from "./text/tokenizer.js";
 
 const DEFAULT_CONTEXT = 16_384;
 /** Up to here, float32 holds every position exactly. */

@@ -1,13 +1,19 @@
-import type { DeviceName } from "../cuda/device.js";
-import { KernelError } from "../errors.js";
-import type { DType } from "../tensor/dtype.js";
-import type { Message } from "./chat-input.js";
-import type { Engine, Request } from "./engine.js";
+import type { DeviceName } from "../runtime/device/device.js";
+import { KernelError } from "../base/errors.js";
+import type { DType } from "../runtime/tensor/dtype.js";
+import type { Message } from "./text/chat-input.js";
+import type { Engine, Request } from "./engine/engine.js";
 import { streamOf, type Generation, type Summary, type Token } from "./generation.js";
-import { checkTokens, settingsOf, type ChatOptions, type GenerateOptions, type Settings } from "./options.js";
-import { withinLimit } from "./prompt-limit.js";
-import { TextStream } from "./text-stream.js";
-import type { Tokenizer } from "./tokenizer.js";
+import {
+  checkTokens,
+  settingsOf,
+  type ChatOptions,
+  type GenerateOptions,
+  type Settings,
+} from "./engine/options.js";
+import { withinLimit } from "./text/prompt-limit.js";
+import { TextStream } from "./text/text-stream.js";
+import type { Tokenizer } from "./text/tokenizer.js";
 
 /** Text, or token ids. */
 export type Prompt = string | ArrayLike<number> | ArrayLike<bigint>;

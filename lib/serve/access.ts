@@ -2,7 +2,7 @@
 import { createHash, timingSafeEqual } from "node:crypto";
 import { BlockList, isIP } from "node:net";
 import type { RequestHandler } from "express";
-import { KernelError } from "../errors.js";
+import { KernelError } from "../base/errors.js";
 import { ApiError } from "./api-error.js";
 
 export interface Access {

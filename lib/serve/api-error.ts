@@ -1,5 +1,5 @@
 /** Failures as the OpenAI API reports them. */
-import { KernelError, messageOf } from "../errors.js";
+import { KernelError, messageOf } from "../base/errors.js";
 
 export class ApiError extends Error {
   constructor(

@@ -1,6 +1,6 @@
 /** The routes. */
 import express, { type Express, type NextFunction, type Request, type Response } from "express";
-import { KernelError } from "../errors.js";
+import { KernelError } from "../base/errors.js";
 import type { Model } from "../llm/index.js";
 import { guardAccess, type Access } from "./access.js";
 import { sendError, sendEvents, sendWhole, unixTime } from "./answer.js";

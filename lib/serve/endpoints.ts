@@ -1,6 +1,6 @@
 /** How the two completion endpoints differ: how they build the prompt, and how they format the answer. */
-import { withinLimit } from "../llm/prompt-limit.js";
-import type { Tokenizer } from "../llm/tokenizer.js";
+import { withinLimit } from "../llm/text/prompt-limit.js";
+import type { Tokenizer } from "../llm/text/tokenizer.js";
 import { ApiError } from "./api-error.js";
 import { ChatRequest, parseRequest, TextRequest, type CommonRequest } from "./requests.js";
 

@@ -1,6 +1,6 @@
 /** Parses and tokenizes large requests on a worker thread, so the main thread keeps streaming and feeding the GPU. */
-import { KernelError } from "../errors.js";
-import { Thread } from "../thread.js";
+import { KernelError } from "../base/errors.js";
+import { Thread } from "../base/thread.js";
 import { ApiError } from "./api-error.js";
 import type { EndpointName } from "./endpoints.js";
 import type { Jobs, WorkerData } from "./intake-worker.js";

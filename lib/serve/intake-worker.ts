@@ -1,7 +1,7 @@
 /** The worker thread that parses and tokenizes large requests, with its own copy of the tokenizer. */
 import { workerData } from "node:worker_threads";
-import { Tokenizer } from "../llm/tokenizer.js";
-import { type JobContext, serveJobs } from "../thread.js";
+import { Tokenizer } from "../llm/text/tokenizer.js";
+import { type JobContext, serveJobs } from "../base/thread.js";
 import { apiErrorOf, type ApiError } from "./api-error.js";
 import type { EndpointName } from "./endpoints.js";
 import { takeIn, type Job, type Served } from "./intake.js";

@@ -1,5 +1,5 @@
 /** Parses, templates and tokenizes a request: all the work that grows with its size. It can run on any thread. */
-import type { Tokenizer } from "../llm/tokenizer.js";
+import type { Tokenizer } from "../llm/text/tokenizer.js";
 import { ApiError } from "./api-error.js";
 import { ENDPOINTS, type Endpoint, type EndpointName, type Prompt } from "./endpoints.js";
 import type { CommonRequest } from "./requests.js";

@@ -1,9 +1,9 @@
 /** The bodies of the two completion endpoints. A field that is not listed here is refused. */
 import { isDeepStrictEqual } from "node:util";
 import * as v from "valibot";
-import { isPlainObject, numberIn, wholeFrom, type Rule } from "../arguments.js";
-import { parseDocument } from "../document.js";
-import { GENERATE_RULES, type GenerateOptions } from "../llm/options.js";
+import { isPlainObject, numberIn, wholeFrom, type Rule } from "../base/arguments.js";
+import { parseDocument } from "../base/document.js";
+import { GENERATE_RULES, type GenerateOptions } from "../llm/engine/options.js";
 import { ApiError } from "./api-error.js";
 
 // Every token is compared with every stop string.

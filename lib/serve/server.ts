@@ -2,7 +2,7 @@
 import { once } from "node:events";
 import { createServer } from "node:http";
 import type { AddressInfo, Socket } from "node:net";
-import { KernelError, messageOf } from "../errors.js";
+import { KernelError, messageOf } from "../base/errors.js";
 import type { Model } from "../llm/index.js";
 import { checkAccess } from "./access.js";
 import { createApp, type AppOptions } from "./app.js";

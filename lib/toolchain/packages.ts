@@ -4,9 +4,9 @@ import { existsSync, statSync } from "node:fs";
 import { mkdir, mkdtemp, readdir, rename, rm, symlink } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
 import { promisify } from "node:util";
-import { KernelError, messageOf } from "../errors.js";
-import { requireHomeFolder } from "../home.js";
-import { hostPlatform, toolchain, type PackageSet, type Platform } from "./declaration.js";
+import { KernelError, messageOf } from "../base/errors.js";
+import { requireHomeFolder } from "../base/home.js";
+import { hostPlatform, toolchain, type PackageSet, type Platform } from "../base/declaration.js";
 
 export interface FetchOptions {
   /** The platform whose packages are wanted; this machine's by default. */

@@ -1,5 +1,5 @@
 import { join } from "node:path";
-import { hostPlatform, toolchain } from "./declaration.js";
+import { hostPlatform, toolchain } from "../base/declaration.js";
 import { declared, ensurePackages, type FetchOptions } from "./packages.js";
 
 /** A current GCC whose output needs no newer glibc and libstdc++ than manylinux_2_28 allows. */

@@ -3,9 +3,9 @@ import { existsSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { promisify } from "node:util";
 import which from "which";
-import { KernelError } from "../errors.js";
-import type { Version } from "../variants/host.js";
-import { toolchain, type CudaRelease } from "./declaration.js";
+import { KernelError } from "../base/errors.js";
+import type { Version } from "../base/version.js";
+import { toolchain, type CudaRelease } from "../base/declaration.js";
 import { declared, ensurePackages, type FetchOptions } from "./packages.js";
 
 export interface Nvcc {

@@ -1,8 +1,8 @@
 // `npm run bench -- llm [model ...]`: wall-clock speed through `model.generate`, on random weights in real shapes.
 import { devices, emptyCache, memoryStats } from "node-kernels";
 import { loadModel, type GenerateOptions, type Model } from "node-kernels/llm";
-import { readConfig } from "../../lib/llm/config.js";
-import { layOut } from "../../lib/llm/layout.js";
+import { readConfig } from "../../lib/llm/checkpoint/config.js";
+import { layOut } from "../../lib/llm/checkpoint/layout.js";
 import { median, report, requireGpu, run, type Row } from "./harness.js";
 import { folderOfShape } from "./support/model-folders.js";
 import { MODEL_SHAPES } from "./support/model-shapes.js";

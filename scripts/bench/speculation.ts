@@ -1,9 +1,9 @@
 // `npm run bench -- speculation`: the cost of a step that verifies, on random weights, and the gain on the trained
 // chat model in the folder NODE_KERNELS_TEST_MODEL. With that set, the argument `trained` leaves the first out.
 import { loadModel, type Generation, type Model } from "node-kernels/llm";
-import { Predictor } from "../../lib/llm/predictor.js";
-import { PromptLookup } from "../../lib/llm/prompt-lookup.js";
-import { MEGAKERNEL } from "../../lib/native/kernel-constants.js";
+import { Predictor } from "../../lib/llm/engine/predictor.js";
+import { PromptLookup } from "../../lib/llm/engine/prompt-lookup.js";
+import { MEGAKERNEL } from "../../lib/runtime/native/kernel-constants.js";
 import { median, report, requireGpu, type Row } from "./harness.js";
 import { folderOfShape } from "./support/model-folders.js";
 import { randomTokens } from "./support/random-model.js";

@@ -1,8 +1,8 @@
 /** Times the Hub's torch kernels beside the same binaries under `torch.ops`. `torch-check.ts` checks their results. */
 import { captureGraph, Event, synchronize, Tensor, type Shape } from "node-kernels";
 import { resolveKernel } from "../../lib/hub/resolve.js";
-import { detectHost } from "../../lib/kernel/detect-host.js";
-import { sharedLibrariesIn } from "../../lib/elf/index.js";
+import { detectHost } from "../../lib/loaders/detect-host.js";
+import { sharedLibrariesIn } from "../../lib/loaders/elf/index.js";
 import { median, medianMs, report, requireGpu, runPeer, type Row } from "./harness.js";
 import { load, random } from "./support/torch-cases.js";
 

@@ -1,8 +1,8 @@
 import { existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { availableParallelism } from "node:os";
 import { join } from "node:path";
-import { parseFlavour, releasedFlavours, type CudaFlavour } from "../../lib/native/flavours.js";
-import { packageRoot, toolchain } from "../../lib/toolchain/declaration.js";
+import { parseFlavour, releasedFlavours, type CudaFlavour } from "../../lib/runtime/native/flavours.js";
+import { packageRoot, toolchain } from "../../lib/base/declaration.js";
 import { ensureCudaRuntime, ensureProgram, ensureTvmFfi } from "../../lib/toolchain/tools.js";
 import { kernelSourcesHash, writePack } from "./pack.js";
 import { capture, reportFetches, run } from "../shell.js";

@@ -1,6 +1,6 @@
 import { cpSync, rmSync } from "node:fs";
 import { join } from "node:path";
-import { packageRoot } from "../../lib/toolchain/declaration.js";
+import { packageRoot } from "../../lib/base/declaration.js";
 import { ensureTvmFfi } from "../../lib/toolchain/tools.js";
 import { reportFetches, run } from "../shell.js";
 

@@ -1,5 +1,5 @@
 import { Command, Option } from "commander";
-import { packageRoot, toolchain } from "../../lib/toolchain/declaration.js";
+import { packageRoot, toolchain } from "../../lib/base/declaration.js";
 import { main } from "../shell.js";
 import { buildHost, buildPacks } from "./cmake.js";
 import { buildLibrary } from "./library.js";

@@ -1,13 +1,13 @@
-// Turns the modules that nvcc has compiled into the packs that lib/native/pack.ts reads.
+// Turns the modules that nvcc has compiled into the packs that lib/runtime/native/pack.ts reads.
 import { createHash } from "node:crypto";
 import { mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { promisify } from "node:util";
 import { brotliCompress, constants, crc32 } from "node:zlib";
-import { parseFlavour } from "../../lib/native/flavours.js";
-import { PACK_INDEX, type PackIndex, type PackModule } from "../../lib/native/pack.js";
-import { packRoot } from "../../lib/native/prebuilds.js";
-import { packageRoot } from "../../lib/toolchain/declaration.js";
+import { parseFlavour } from "../../lib/runtime/native/flavours.js";
+import { PACK_INDEX, type PackIndex, type PackModule } from "../../lib/runtime/native/pack.js";
+import { packRoot } from "../../lib/runtime/native/prebuilds.js";
+import { packageRoot } from "../../lib/base/declaration.js";
 import { SHARED_HEADERS } from "./shared-header.js";
 
 const sourceRoot = join(packageRoot, "cuda");

@@ -1,6 +1,6 @@
 import { join } from "node:path";
-import { prebuildRoot } from "../../lib/native/prebuilds.js";
-import { hostPlatform, packageRoot, toolchain } from "../../lib/toolchain/declaration.js";
+import { prebuildRoot } from "../../lib/runtime/native/prebuilds.js";
+import { hostPlatform, packageRoot, toolchain } from "../../lib/base/declaration.js";
 import { declared, toolchainDirectory } from "../../lib/toolchain/packages.js";
 import { ensurePortableCompiler } from "../../lib/toolchain/portable-compiler.js";
 import { ensureNvcc } from "../../lib/toolchain/tools.js";

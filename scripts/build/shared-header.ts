@@ -1,8 +1,8 @@
 import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { ERROR_CODES } from "../../lib/errors.js";
-import * as kernelConstants from "../../lib/native/kernel-constants.js";
-import * as shared from "../../lib/native/shared-constants.js";
+import { ERROR_CODES } from "../../lib/base/errors.js";
+import * as kernelConstants from "../../lib/runtime/native/kernel-constants.js";
+import * as shared from "../../lib/runtime/native/shared-constants.js";
 
 const { DLPACK_CODES, ...constants } = shared;
 
@@ -34,7 +34,7 @@ function header(source: string, declarations: string[], ...includes: string[]): 
 /** The text of each header that C++ gets from TypeScript, by its file name. */
 export const SHARED_HEADERS = {
   "shared_constants.h": header(
-    "lib/native/shared-constants.ts and lib/errors.ts",
+    "lib/runtime/native/shared-constants.ts and lib/base/errors.ts",
     [
       ...Object.entries(constants).flatMap(declare),
       ...Object.entries(DLPACK_CODES).map(([name, code]) => `static_assert(${name} == ${code});`),
@@ -43,7 +43,7 @@ export const SHARED_HEADERS = {
     "#include <dlpack/dlpack.h>",
   ),
   "kernel_constants.h": header(
-    "lib/native/kernel-constants.ts",
+    "lib/runtime/native/kernel-constants.ts",
     Object.entries(kernelConstants).flatMap(declare),
   ),
 };

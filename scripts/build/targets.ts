@@ -1,6 +1,6 @@
 import { spawnSync } from "node:child_process";
-import { bestFlavour, parseFlavour, releasedFlavours } from "../../lib/native/flavours.js";
-import { toolchain } from "../../lib/toolchain/declaration.js";
+import { bestFlavour, parseFlavour, releasedFlavours } from "../../lib/runtime/native/flavours.js";
+import { toolchain } from "../../lib/base/declaration.js";
 
 /** The flavours that this machine's GPUs would load from a release. */
 export function localFlavours(): string[] {

@@ -1,6 +1,6 @@
 // Installs the last commit from a git URL, which builds it, and runs the main job.
 import { pathToFileURL } from "node:url";
-import { packageRoot } from "../../lib/toolchain/declaration.js";
+import { packageRoot } from "../../lib/base/declaration.js";
 import { inScratchFolder, main } from "../shell.js";
 import { checkUsable, installConsumer } from "./consumer.js";
 

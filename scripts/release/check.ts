@@ -1,9 +1,9 @@
 import { readdirSync, statSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { Command } from "commander";
-import { parseFlavour, releasedFlavours } from "../../lib/native/flavours.js";
-import { installedFlavours } from "../../lib/native/prebuilds.js";
-import { toolchain } from "../../lib/toolchain/declaration.js";
+import { parseFlavour, releasedFlavours } from "../../lib/runtime/native/flavours.js";
+import { installedFlavours } from "../../lib/runtime/native/prebuilds.js";
+import { toolchain } from "../../lib/base/declaration.js";
 import { stubDriver } from "../../test/support/process.js";
 import { inScratchFolder, main } from "../shell.js";
 import { checkUsable, contentFaults, installConsumer, type Consumer } from "./consumer.js";

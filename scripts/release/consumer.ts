@@ -1,6 +1,6 @@
 import { cpSync, existsSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { packageRoot } from "../../lib/toolchain/declaration.js";
+import { packageRoot } from "../../lib/base/declaration.js";
 import { capture, sourceFiles } from "../shell.js";
 
 /** A project outside the checkout that depends on the package. */

@@ -2,8 +2,8 @@
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { checkAbi, describeViolation } from "../../lib/builder/abi-check.js";
-import { readElf } from "../../lib/elf/index.js";
-import { PACK_INDEX, type PackIndex } from "../../lib/native/pack.js";
+import { readElf } from "../../lib/loaders/elf/index.js";
+import { PACK_INDEX, type PackIndex } from "../../lib/runtime/native/pack.js";
 import { packsOf } from "../build/cmake.js";
 import { hashFiles, unrecordedFiles } from "./manifest.js";
 

@@ -1,5 +1,5 @@
 // Prints the build matrix of toolchain.json as the outputs of a GitHub Actions step.
-import { toolchain } from "../../lib/toolchain/declaration.js";
+import { toolchain } from "../../lib/base/declaration.js";
 
 const majors = toolchain.cuda.map(({ version }) => version[0]);
 const outputs = {

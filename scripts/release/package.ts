@@ -1,7 +1,7 @@
 // Packs a fresh dist/ and whatever prebuilds/ holds.
 import { cpSync, existsSync, mkdirSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { packageRoot, readPackageManifest } from "../../lib/toolchain/declaration.js";
+import { packageRoot, readPackageManifest } from "../../lib/base/declaration.js";
 import { buildLibrary } from "../build/library.js";
 import { capture, inScratchFolder, main } from "../shell.js";
 import { tarballPath } from "./tarball.js";

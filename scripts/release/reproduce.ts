@@ -1,7 +1,7 @@
 // Runs `npm run prebuild`, with the given arguments, here and in a copy elsewhere, and compares the bytes.
 import { cpSync } from "node:fs";
 import { join } from "node:path";
-import { packageRoot } from "../../lib/toolchain/declaration.js";
+import { packageRoot } from "../../lib/base/declaration.js";
 import { capture, inScratchFolder, main, run, sourceFiles } from "../shell.js";
 import { hashFiles } from "./manifest.js";
 

@@ -1,5 +1,5 @@
 import { join } from "node:path";
-import { packageRoot } from "../../lib/toolchain/declaration.js";
+import { packageRoot } from "../../lib/base/declaration.js";
 
 /** Where `npm run package` leaves the package. */
 export const tarballPath = join(packageRoot, "build", "node-kernels.tgz");

@@ -12,7 +12,7 @@ import { dirname, join } from "node:path";
 import fc from "fast-check";
 import { compile, loadModule } from "node-kernels";
 import { afterEach, beforeEach, describe, expect, test, vi } from "vitest";
-import { splitParameters, splitPrototype, withoutName } from "../../lib/cuda/module-parameters.js";
+import { splitParameters, splitPrototype, withoutName } from "../../lib/loaders/module/module-parameters.js";
 import { ensurePackages } from "../../lib/toolchain/packages.js";
 import { scratchFolder } from "../support/hub/index.js";
 import { evaluate, runScript, stubDriver } from "../support/process.js";

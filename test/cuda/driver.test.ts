@@ -174,7 +174,7 @@ test("an integrated GPU may use the memory that the file cache holds", async () 
 
 test("a kernel that fills the GPU is asked to yield to other work, but not to its own kind", async () => {
   const script = `
-    const { Mailbox } = await import("./dist/cuda/mailbox.js");
+    const { Mailbox } = await import("./dist/runtime/tensor/mailbox.js");
     const x = nk.Tensor.zeros([1]);
     const streams = [new nk.Stream(), new nk.Stream()];
     const [mailbox] = (globalThis.kept = streams.map((stream) => new Mailbox(2, stream)));

@@ -1,7 +1,7 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { prebuildRoot } from "../../lib/native/prebuilds.js";
+import { prebuildRoot } from "../../lib/runtime/native/prebuilds.js";
 import { projectRoot } from "../support/process.js";
 
 test("the core addon makes no external buffers, which Electron forbids", () => {
@@ -15,7 +15,7 @@ test("in the core binding, only system.cc includes the operating system's header
   const folder = join(projectRoot, "binding");
   const portable = /^([a-z_]+|napi\.h|node_api\.h|cuda\.h|dlpack\/.*|tvm\/.*)$/;
   const others = readdirSync(folder, { recursive: true, encoding: "utf8" })
-    .filter((file) => /\.(cc|h)$/.test(file) && !/^torch\/|system\.cc$/.test(file))
+    .filter((file) => /\.(cc|h)$/.test(file) && !/^abi\/torch\/|system\.cc$/.test(file))
     .flatMap((file) => [...readFileSync(join(folder, file), "utf8").matchAll(/^#include <(.*)>/gm)])
     .map(([, header]) => header);
   expect(others).toContain("napi.h");

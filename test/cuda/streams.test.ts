@@ -11,7 +11,7 @@ import {
   Tensor,
 } from "node-kernels";
 import { expect, test } from "vitest";
-import { Mailbox } from "../../lib/cuda/mailbox.js";
+import { Mailbox } from "../../lib/runtime/tensor/mailbox.js";
 import { expectFailure, expectSameBytes, range, valuesOf } from "../support/expect.js";
 import { describeGpu } from "../support/gpu.js";
 import { localKernel, SLOW_OPS, SLOW_SIGNATURES } from "../support/local-kernel.js";

@@ -2,7 +2,7 @@ import { cp, lstat, readFile, readlink, realpath, rm, stat, utimes, writeFile } 
 import { dirname, join } from "node:path";
 import { describe, expect, test, vi } from "vitest";
 import { cacheRoot } from "../../lib/hub/cache-layout.js";
-import { listFiles } from "../../lib/variants/index.js";
+import { listFiles } from "../../lib/hub/variants/index.js";
 import { CPU_HOST, CPU_VARIANT, CUDA_VARIANT, H100_HOST } from "../support/hub/fixtures.js";
 import { hash } from "../support/hub/store.js";
 import { faults, scratchFolder, useHub, variantFiles } from "../support/hub/index.js";

@@ -4,7 +4,7 @@ import { createServer, request } from "node:http";
 import { join } from "node:path";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import type { Progress } from "../../lib/hub/types.js";
-import { listFiles } from "../../lib/variants/index.js";
+import { listFiles } from "../../lib/hub/variants/index.js";
 import { CPU_VARIANT } from "../support/hub/fixtures.js";
 import { listen, shutDown } from "../support/hub/http.js";
 import { faults, scratchFolder, useHub, variantFiles } from "../support/hub/index.js";

@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { describe, expect, test, vi } from "vitest";
 import { listKernelVariants, resolveLocalKernel } from "../../lib/hub/resolve.js";
-import { listFiles } from "../../lib/variants/index.js";
+import { listFiles } from "../../lib/hub/variants/index.js";
 import { CPU_HOST, CPU_VARIANT, CUDA_VARIANT, H100_HOST } from "../support/hub/fixtures.js";
 import { failure } from "../support/hub/http.js";
 import { scratchFolder, useHub, variantFiles } from "../support/hub/index.js";

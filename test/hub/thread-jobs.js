@@ -1,6 +1,6 @@
 import { once } from "node:events";
-import { KernelError } from "../../dist/errors.js";
-import { serveJobs } from "../../dist/thread.js";
+import { KernelError } from "../../dist/base/errors.js";
+import { serveJobs } from "../../dist/base/thread.js";
 
 serveJobs({
   relay: ({ ask }, value) => ask("map", value),

@@ -1,6 +1,6 @@
 import { expect, onTestFinished, test } from "vitest";
-import { KernelError } from "../../lib/errors.js";
-import { Thread } from "../../lib/thread.js";
+import { KernelError } from "../../lib/base/errors.js";
+import { Thread } from "../../lib/base/thread.js";
 
 function startThread(options = {}) {
   const thread = new Thread("../test/hub/thread-jobs.js", options);

@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { Tensor } from "node-kernels";
 import { expect, test } from "vitest";
-import { declareKernel } from "../../lib/kernel/declarations.js";
+import { declareKernel } from "../../lib/builder/declarations.js";
 import { createOp } from "../../lib/kernel/op.js";
 
 const SAMPLES = {

@@ -1,7 +1,7 @@
 import { readFile } from "node:fs/promises";
 import { getKernel, getKernelVariants, hasKernel, Tensor } from "node-kernels";
 import { describe, expect, test } from "vitest";
-import { detectHost } from "../../lib/kernel/detect-host.js";
+import { detectHost } from "../../lib/loaders/detect-host.js";
 import { addOneVariant } from "../support/add-one-variant.js";
 import { expectFailure, expectSameBytes } from "../support/expect.js";
 import { describeEachDevice, describeGpu } from "../support/gpu.js";

@@ -1,7 +1,7 @@
 import { Tensor } from "node-kernels";
 import { expect, test } from "vitest";
-import { CPU } from "../../lib/cuda/device.js";
-import { HashCache, mixHash } from "../../lib/hash-cache.js";
+import { CPU } from "../../lib/runtime/device/device.js";
+import { HashCache, mixHash } from "../../lib/base/hash-cache.js";
 import { createOp } from "../../lib/kernel/op.js";
 
 /** An op that does nothing. It is bound once for each plan that is made. */

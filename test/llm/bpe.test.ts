@@ -2,7 +2,7 @@
 import { Tokenizer as Original } from "@huggingface/tokenizers";
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { openLibrary } from "../../lib/llm/tokenizer-library.js";
+import { openLibrary } from "../../lib/llm/text/tokenizer-library.js";
 
 const byteLevel = (fields = {}) => ({
   type: "ByteLevel",

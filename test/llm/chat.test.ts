@@ -2,7 +2,7 @@ import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { Tokenizer } from "../../lib/llm/tokenizer.js";
+import { Tokenizer } from "../../lib/llm/text/tokenizer.js";
 import { END, failure, START, TEMPLATE, useFolders, writeTokenizer } from "./models.js";
 
 const folder = useFolders();

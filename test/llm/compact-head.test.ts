@@ -1,7 +1,7 @@
 import { Tensor } from "node-kernels";
 import { loadModel } from "node-kernels/llm";
 import { afterEach, beforeEach, expect, test, vi } from "vitest";
-import * as compactHead from "../../lib/llm/compact-head.js";
+import * as compactHead from "../../lib/llm/engine/compact-head.js";
 import { qwen35 } from "../../scripts/bench/support/model-shapes.js";
 import { randomTokens, writeRandomModel } from "../../scripts/bench/support/random-model.js";
 import { describeGpu } from "../support/gpu.js";

@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { encodeWithin } from "../../lib/llm/prompt-limit.js";
+import { encodeWithin } from "../../lib/llm/text/prompt-limit.js";
 import { failure } from "./models.js";
 
 /** Up to 100 spaces are one token, as is any other character. */

@@ -1,10 +1,10 @@
 import fc from "fast-check";
 import { loadModel } from "node-kernels/llm";
 import { afterAll, afterEach, beforeAll, describe, expect, test, vi } from "vitest";
-import * as compactHead from "../../lib/llm/compact-head.js";
-import { Decoder } from "../../lib/llm/decoder.js";
-import { PromptLookup } from "../../lib/llm/prompt-lookup.js";
-import { Speculation } from "../../lib/llm/speculation.js";
+import * as compactHead from "../../lib/llm/engine/compact-head.js";
+import { Decoder } from "../../lib/llm/engine/decoder.js";
+import { PromptLookup } from "../../lib/llm/engine/prompt-lookup.js";
+import { Speculation } from "../../lib/llm/engine/speculation.js";
 import { randomTokens, writeRandomModel } from "../../scripts/bench/support/random-model.js";
 import { describeGpu } from "../support/gpu.js";
 import { CASES } from "./cases.js";

@@ -4,8 +4,8 @@ import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import fc from "fast-check";
 import { afterAll, beforeAll, expect, test, vi } from "vitest";
-import { templateInput } from "../../lib/llm/chat-input.js";
-import { ChatTemplate } from "../../lib/llm/chat-template.js";
+import { templateInput } from "../../lib/llm/text/chat-input.js";
+import { ChatTemplate } from "../../lib/llm/text/chat-template.js";
 import { ensurePackages } from "../../lib/toolchain/packages.js";
 import { conversations } from "./conversations.js";
 

@@ -2,8 +2,8 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { TextStream } from "../../lib/llm/text-stream.js";
-import { Tokenizer } from "../../lib/llm/tokenizer.js";
+import { TextStream } from "../../lib/llm/text/text-stream.js";
+import { Tokenizer } from "../../lib/llm/text/tokenizer.js";
 import { failure, START, useFolders, writeTokenizer } from "./models.js";
 
 const folder = useFolders();

@@ -3,7 +3,7 @@ import { setImmediate } from "node:timers/promises";
 import OpenAI from "openai";
 import { onTestFinished } from "vitest";
 import { Model } from "../../lib/llm/model.js";
-import { Tokenizer } from "../../lib/llm/tokenizer.js";
+import { Tokenizer } from "../../lib/llm/text/tokenizer.js";
 import { startServer, type ServeOptions } from "../../lib/serve/server.js";
 import { END, START, useFolders, writeTokenizer } from "../llm/models.js";
 

@@ -5,9 +5,9 @@ import { join } from "node:path";
 import { brotliCompressSync, crc32 } from "node:zlib";
 import fc from "fast-check";
 import { afterAll, beforeEach, expect, test } from "vitest";
-import { native } from "../../lib/native/binding.js";
-import { Pack } from "../../lib/native/pack.js";
-import { hostPlatform } from "../../lib/toolchain/declaration.js";
+import { native } from "../../lib/runtime/native/binding.js";
+import { Pack } from "../../lib/runtime/native/pack.js";
+import { hostPlatform } from "../../lib/base/declaration.js";
 import { projectRoot, runNode, stubDriver } from "../support/process.js";
 
 const copy = mkdtempSync(join(tmpdir(), "packs-"));

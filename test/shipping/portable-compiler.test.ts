@@ -2,7 +2,7 @@ import { execFileSync } from "node:child_process";
 import { dirname, join } from "node:path";
 import { expect, it } from "vitest";
 import { checkAbi } from "../../lib/builder/abi-check.js";
-import { packageRoot } from "../../lib/toolchain/declaration.js";
+import { packageRoot } from "../../lib/base/declaration.js";
 import { ensurePortableCompiler } from "../../lib/toolchain/portable-compiler.js";
 import { inScratchFolder } from "../../scripts/shell.js";
 import { hasMicromamba } from "../support/native.js";

@@ -3,9 +3,9 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import fc from "fast-check";
 import { afterAll, beforeEach, describe, expect, it, vi } from "vitest";
-import { bestFlavour, parseFlavour, releasedFlavours } from "../../lib/native/flavours.js";
-import type { Gpu } from "../../lib/native/gpu-code.js";
-import { chooseFlavour } from "../../lib/native/prebuilds.js";
+import { bestFlavour, parseFlavour, releasedFlavours } from "../../lib/runtime/native/flavours.js";
+import type { Gpu } from "../../lib/runtime/native/gpu-code.js";
+import { chooseFlavour } from "../../lib/runtime/native/prebuilds.js";
 import { unrecordedFiles, writeManifest } from "../../scripts/release/manifest.js";
 
 const scratch = mkdtempSync(join(tmpdir(), "prebuilds-"));

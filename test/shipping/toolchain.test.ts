@@ -12,7 +12,7 @@ import { tmpdir } from "node:os";
 import { basename, dirname, join } from "node:path";
 import { pathToFileURL } from "node:url";
 import { afterEach, beforeEach, describe, expect, it, vi } from "vitest";
-import { toolchain } from "../../lib/toolchain/declaration.js";
+import { toolchain } from "../../lib/base/declaration.js";
 import { ensurePackages, packagesDirectory, toolchainDirectory } from "../../lib/toolchain/packages.js";
 import { ensureNvcc } from "../../lib/toolchain/tools.js";
 

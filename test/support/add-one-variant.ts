@@ -1,6 +1,6 @@
 import signatures from "../../templates/add_one/signature.json" with { type: "json" };
-import type { Host } from "../../lib/variants/host.js";
-import { formatVariantName } from "../../lib/variants/name.js";
+import type { Host } from "../../lib/hub/variants/host.js";
+import { formatVariantName } from "../../lib/hub/variants/name.js";
 import { variantFiles } from "./hub/fixtures.js";
 
 /** The files of a repo with one variant for `host`: a library with add-one in it, and its signature. */

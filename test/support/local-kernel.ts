@@ -1,5 +1,5 @@
 import { readFile } from "node:fs/promises";
-import { detectHost } from "../../lib/kernel/detect-host.js";
+import { detectHost } from "../../lib/loaders/detect-host.js";
 import { addOneVariant } from "./add-one-variant.js";
 import { scratchFolder } from "./hub/index.js";
 import { buildFixture } from "./native.js";

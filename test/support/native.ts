@@ -7,8 +7,8 @@ import { basename, dirname, extname, join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
 import which from "which";
-import { prebuildRoot } from "../../lib/native/prebuilds.js";
-import { packageRoot, toolchain } from "../../lib/toolchain/declaration.js";
+import { prebuildRoot } from "../../lib/runtime/native/prebuilds.js";
+import { packageRoot, toolchain } from "../../lib/base/declaration.js";
 import { ensureCudaRuntime, ensureNvcc, ensureTvmFfi } from "../../lib/toolchain/tools.js";
 
 /** Without it there is no pinned GCC, and builds use the system's, whose output may need a newer glibc. */

@@ -14,7 +14,7 @@ import {
   Tensor,
 } from "node-kernels";
 import { expect, test } from "vitest";
-import { DTYPES } from "../../lib/tensor/dtype.js";
+import { DTYPES } from "../../lib/runtime/tensor/dtype.js";
 import { expectFailure, expectSameBytes, range, valuesOf } from "../support/expect.js";
 import { describeEachDevice, describeGpu } from "../support/gpu.js";
 import { scratchFolder } from "../support/hub/index.js";

@@ -2,7 +2,7 @@ import { inspect } from "node:util";
 import fc from "fast-check";
 import { Tensor } from "node-kernels";
 import { describe, expect, test } from "vitest";
-import { DTYPES } from "../../lib/tensor/dtype.js";
+import { DTYPES } from "../../lib/runtime/tensor/dtype.js";
 import { expectFailure, expectSameBytes, range, valuesOf } from "../support/expect.js";
 import { describeEachDevice, describeGpu } from "../support/gpu.js";
 

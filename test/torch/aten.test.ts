@@ -1,6 +1,6 @@
 import { execFileSync } from "node:child_process";
 import { beforeEach, describe, expect, it } from "vitest";
-import { packageRoot } from "../../lib/toolchain/declaration.js";
+import { packageRoot } from "../../lib/base/declaration.js";
 import { writeSharedHeaders } from "../../scripts/build/shared-header.js";
 import { scratchFolder } from "../support/hub/index.js";
 import { includeDirectories } from "../support/native.js";

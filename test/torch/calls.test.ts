@@ -1,6 +1,6 @@
 import { memoryStats, scope, Tensor } from "node-kernels";
 import { beforeEach, describe, expect, it } from "vitest";
-import { DTYPES } from "../../lib/tensor/dtype.js";
+import { DTYPES } from "../../lib/runtime/tensor/dtype.js";
 import {
   buildTorchFixture,
   CLASSIC_VARIANT,

@@ -2,8 +2,8 @@
 import { execFileSync } from "node:child_process";
 import { join } from "node:path";
 import { beforeAll, describe, expect, it } from "vitest";
-import { readElf, readExports } from "../../lib/elf/index.js";
-import { prebuildRoot } from "../../lib/native/prebuilds.js";
+import { readElf, readExports } from "../../lib/loaders/elf/index.js";
+import { prebuildRoot } from "../../lib/runtime/native/prebuilds.js";
 import { ensurePortableCompiler } from "../../lib/toolchain/portable-compiler.js";
 import { buildFixture, hasMicromamba } from "../support/native.js";
 import { evaluate } from "../support/process.js";

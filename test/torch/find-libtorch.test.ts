@@ -1,6 +1,6 @@
 import { join } from "node:path";
 import { afterEach, beforeEach, expect, it, vi } from "vitest";
-import { findLibtorch } from "../../lib/torch/find-libtorch.js";
+import { findLibtorch } from "../../lib/loaders/torch/find-libtorch.js";
 import { scratchFolder } from "../support/hub/index.js";
 
 const wheel = (root, version, cuda) => ({

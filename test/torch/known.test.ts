@@ -2,8 +2,8 @@ import { Tensor } from "node-kernels";
 import { describe, expect, it } from "vitest";
 import { createKernel } from "../../lib/kernel/kernel.js";
 import { parseSignatures } from "../../lib/kernel/signature.js";
-import { frameBuffer } from "../../lib/native/binding.js";
-import { KNOWN_KERNELS, knownSignatures } from "../../lib/torch/known/index.js";
+import { frameBuffer } from "../../lib/runtime/native/binding.js";
+import { KNOWN_KERNELS, knownSignatures } from "../../lib/loaders/torch/known/index.js";
 
 const empty = (shape, dtype = "bfloat16") => Tensor.empty(shape, { dtype, device: "cpu" });
 

@@ -3,7 +3,7 @@ import { machine } from "node:os";
 import { join } from "node:path";
 import { getKernel, getLocalKernel } from "node-kernels";
 import { describe, expect, it, vi } from "vitest";
-import { prebuildRoot } from "../../lib/native/prebuilds.js";
+import { prebuildRoot } from "../../lib/runtime/native/prebuilds.js";
 import { scratchFolder, useHub, variantFiles } from "../support/hub/index.js";
 import { evaluate, stubDriver } from "../support/process.js";
 import {

@@ -1,6 +1,6 @@
 import { dirname, join } from "node:path";
 import { checkAbi } from "../../lib/builder/abi-check.js";
-import { prebuildRoot } from "../../lib/native/prebuilds.js";
+import { prebuildRoot } from "../../lib/runtime/native/prebuilds.js";
 import { ensurePortableCompiler } from "../../lib/toolchain/portable-compiler.js";
 import { hasMicromamba } from "../support/native.js";
 import { evaluate } from "../support/process.js";

@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { KernelError } from "node-kernels";
 import { describe, expect, it } from "vitest";
-import { formatType, parseSchema } from "../../lib/torch/schema.js";
+import { formatType, parseSchema } from "../../lib/loaders/torch/schema.js";
 
 function summary(text) {
   const { arguments: args, returns, ...names } = parseSchema(text);

@@ -2,8 +2,8 @@ import { mkdirSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { format, resolveConfig } from "prettier";
 import { expect, it } from "vitest";
-import { declareKernel } from "../../lib/kernel/declarations.js";
-import { KNOWN_KERNELS } from "../../lib/torch/known/index.js";
+import { declareKernel } from "../../lib/builder/declarations.js";
+import { KNOWN_KERNELS } from "../../lib/loaders/torch/known/index.js";
 import { scratchFolder, useHub } from "../support/hub/index.js";
 import { projectRoot, runNode } from "../support/process.js";
 import { buildTorchFixture, filesOf, stableVariant } from "./helpers.js";
@@ -27,7 +27,7 @@ it("keeps the types of the well-known kernels in step with their tables", async 
     export interface WellKnownKernels { ${declared.map(({ entry }) => entry).join("\n")} }
 
     ${declared.map((each) => each.source).join("\n")}`;
-  const filepath = join(projectRoot, "lib/torch/known/types.ts");
+  const filepath = join(projectRoot, "lib/loaders/torch/known/types.ts");
   await expect(await format(source, { ...(await resolveConfig(filepath)), filepath })).toMatchFileSnapshot(
     filepath,
   );

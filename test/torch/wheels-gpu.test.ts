@@ -3,7 +3,7 @@
 import { machine } from "node:os";
 import { captureGraph, getKernel, Stream, Tensor } from "node-kernels";
 import { expect, it } from "vitest";
-import { describeGpu as gpuFacts } from "../../lib/cuda/device.js";
+import { describeGpu as gpuFacts } from "../../lib/runtime/device/device.js";
 import { random, type Case } from "../../scripts/bench/support/torch-cases.js";
 import { compareWithTorch } from "../../scripts/bench/support/torch-reference.js";
 import { describeGpu } from "../support/gpu.js";

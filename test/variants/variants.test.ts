@@ -1,13 +1,13 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { decideVariants } from "../../lib/variants/choose.js";
+import { decideVariants } from "../../lib/hub/variants/choose.js";
 import {
   computeDigest,
   formatVariantName,
   type Host,
   parseMetadata,
   parseVariantName,
-} from "../../lib/variants/index.js";
+} from "../../lib/hub/variants/index.js";
 import { CPU_HOST, CPU_VARIANT, CUDA_VARIANT, H100_HOST, variantFiles } from "../support/hub/fixtures.js";
 import { scratchFolder } from "../support/hub/index.js";
 

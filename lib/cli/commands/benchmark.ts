@@ -1,6 +1,6 @@
 import type { Command } from "commander";
 import type { Timing } from "../../builder/benchmark.js";
-import { KernelError } from "../../errors.js";
+import { KernelError } from "../../base/errors.js";
 import type { Selector } from "../../hub/types.js";
 import type { Kernel } from "../../kernel/kernel.js";
 import {
@@ -10,8 +10,8 @@ import {
   parseWholeNumber,
   selectorOf,
   trustOption,
-} from "../hub-options.js";
-import { type OutputFlags, printAndSave, table, withTransferProgress } from "../output.js";
+} from "../shared/hub-options.js";
+import { type OutputFlags, printAndSave, table, withTransferProgress } from "../shared/output.js";
 
 interface Flags extends OutputFlags, Selector {
   op?: string;
@@ -39,8 +39,8 @@ const describe = ({ median, min, max }: Timing) =>
 
 async function benchmark(source: string, texts: string[], flags: Flags): Promise<void> {
   const { measure, parseArguments } = await import("../../builder/benchmark.js");
-  const { CPU, deviceName, deviceProperties, resolveDevice } = await import("../../cuda/device.js");
-  const { getKernel, getLocalKernel } = await import("../../kernel/get-kernel.js");
+  const { CPU, deviceName, deviceProperties, resolveDevice } = await import("../../runtime/device/device.js");
+  const { getKernel, getLocalKernel } = await import("../../loaders/get-kernel.js");
   const ordinal = resolveDevice(flags.backend, "benchmark");
   const backend = deviceName(ordinal);
   const values = parseArguments(texts, backend);

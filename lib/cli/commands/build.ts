@@ -1,7 +1,7 @@
 import type { Command } from "commander";
 import { reportingErrors } from "../../hub/failures.js";
-import { parseCount } from "../hub-options.js";
-import { type OutputFlags, printResult, table } from "../output.js";
+import { parseCount } from "../shared/hub-options.js";
+import { type OutputFlags, printResult, table } from "../shared/output.js";
 
 interface Flags extends OutputFlags {
   variant?: string[];

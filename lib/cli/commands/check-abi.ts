@@ -1,10 +1,10 @@
 import { statSync } from "node:fs";
 import type { Command } from "commander";
 import { ABI_ADVICE, ABI_POLICY, checkAbi, describeViolation, librariesOf } from "../../builder/abi-check.js";
-import { KernelError } from "../../errors.js";
+import { KernelError } from "../../base/errors.js";
 import { reportingErrors } from "../../hub/failures.js";
-import { findVariants } from "../../variants/folder.js";
-import { type OutputFlags, printResult } from "../output.js";
+import { findVariants } from "../../hub/variants/folder.js";
+import { type OutputFlags, printResult } from "../shared/output.js";
 
 async function librariesIn(path: string): Promise<string[]> {
   if (statSync(path, { throwIfNoEntry: false })?.isFile()) return [path];

@@ -1,10 +1,10 @@
 import { createInterface } from "node:readline/promises";
 import type { Command } from "commander";
-import { KernelError } from "../../errors.js";
+import { KernelError } from "../../base/errors.js";
 import { ignoring } from "../../hub/failures.js";
 import type { RepoType } from "../../hub/types.js";
-import { repoTypeOption } from "../hub-options.js";
-import { type OutputFlags, printResult } from "../output.js";
+import { repoTypeOption } from "../shared/hub-options.js";
+import { type OutputFlags, printResult } from "../shared/output.js";
 
 interface Flags extends OutputFlags {
   repoType: RepoType;

@@ -1,15 +1,15 @@
 import { accessSync, constants, existsSync } from "node:fs";
 import { dirname } from "node:path";
 import type { Command } from "commander";
-import { CPU, deviceName, devices, driverVersion } from "../../cuda/device.js";
-import { KernelError, messageOf } from "../../errors.js";
+import { CPU, deviceName, devices, driverVersion } from "../../runtime/device/device.js";
+import { KernelError, messageOf } from "../../base/errors.js";
 import { cacheRoot } from "../../hub/cache-layout.js";
 import { accessToken, endpoint, isOffline } from "../../hub/settings.js";
-import { getKernel } from "../../kernel/get-kernel.js";
-import { native } from "../../native/binding.js";
-import { prebuildRoot } from "../../native/prebuilds.js";
-import { Tensor } from "../../tensor/tensor.js";
-import { printResult, table, type OutputFlags } from "../output.js";
+import { getKernel } from "../../loaders/get-kernel.js";
+import { native } from "../../runtime/native/binding.js";
+import { prebuildRoot } from "../../runtime/native/prebuilds.js";
+import { Tensor } from "../../runtime/tensor/tensor.js";
+import { printResult, table, type OutputFlags } from "../shared/output.js";
 
 interface Finding {
   subject: string;

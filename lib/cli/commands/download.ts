@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { type Command, Option } from "commander";
-import { KernelError } from "../../errors.js";
+import { KernelError } from "../../base/errors.js";
 import { hasCode, warn } from "../../hub/failures.js";
 import { LOCKFILE, readLockfile } from "../../hub/lockfile.js";
 import type { FetchedVariant, VariantSelection } from "../../hub/prefetch.js";
@@ -13,8 +13,8 @@ import {
   hostOf,
   isFolderArgument,
   trustOption,
-} from "../hub-options.js";
-import { type OutputFlags, printResult, table, withTransferProgress } from "../output.js";
+} from "../shared/hub-options.js";
+import { type OutputFlags, printResult, table, withTransferProgress } from "../shared/output.js";
 
 interface Flags extends OutputFlags, HostFlags, ResolveOptions {
   variant?: string[];

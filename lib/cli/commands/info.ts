@@ -1,6 +1,6 @@
 import type { Command } from "commander";
 import type { Selector } from "../../hub/types.js";
-import { describeHost } from "../../variants/host.js";
+import { describeHost } from "../../hub/variants/host.js";
 import {
   addHostOptions,
   addSelectorOptions,
@@ -8,8 +8,8 @@ import {
   hostOf,
   isFolderArgument,
   selectorOf,
-} from "../hub-options.js";
-import { type OutputFlags, printResult, table, variantLines } from "../output.js";
+} from "../shared/hub-options.js";
+import { type OutputFlags, printResult, table, variantLines } from "../shared/output.js";
 
 async function info(source: string, flags: OutputFlags & HostFlags & Selector): Promise<void> {
   const { describeHubKernel, describeLocalKernel } = await import("../../hub/describe.js");

@@ -1,8 +1,8 @@
 import { basename, resolve } from "node:path";
 import type { Command } from "commander";
-import { KernelError } from "../../errors.js";
+import { KernelError } from "../../base/errors.js";
 import { reportingErrors } from "../../hub/failures.js";
-import { type OutputFlags, printResult } from "../output.js";
+import { type OutputFlags, printResult } from "../shared/output.js";
 
 interface Flags extends OutputFlags {
   name?: string;

@@ -1,6 +1,6 @@
 import type { Command } from "commander";
-import { trustOption } from "../hub-options.js";
-import { type OutputFlags, printResult, table, withTransferProgress } from "../output.js";
+import { trustOption } from "../shared/hub-options.js";
+import { type OutputFlags, printResult, table, withTransferProgress } from "../shared/output.js";
 
 async function lock(project: string, flags: OutputFlags & { trustRemoteCode?: boolean }): Promise<void> {
   const { lockProject } = await import("../../hub/lock.js");

@@ -1,7 +1,7 @@
 import { writeFile } from "node:fs/promises";
 import { basename, resolve } from "node:path";
 import type { Command } from "commander";
-import { KernelError, messageOf } from "../../errors.js";
+import { KernelError, messageOf } from "../../base/errors.js";
 import type { ResolveOptions } from "../../hub/types.js";
 import {
   addHostOptions,
@@ -11,8 +11,8 @@ import {
   isFolderArgument,
   selectorOf,
   trustOption,
-} from "../hub-options.js";
-import { type OutputFlags, printResult, withTransferProgress } from "../output.js";
+} from "../shared/hub-options.js";
+import { type OutputFlags, printResult, withTransferProgress } from "../shared/output.js";
 
 type Flags = OutputFlags & HostFlags & ResolveOptions & { out?: string };
 
@@ -24,8 +24,8 @@ async function types(source: string, flags: Flags): Promise<void> {
     );
   }
   const { resolveKernel, resolveLocalKernel } = await import("../../hub/resolve.js");
-  const { openLibrary, ownSignatures } = await import("../../kernel/load.js");
-  const { declarationFile } = await import("../../kernel/declarations.js");
+  const { openLibrary, ownSignatures } = await import("../../loaders/load.js");
+  const { declarationFile } = await import("../../builder/declarations.js");
 
   const host = await hostOf(flags);
   const options = { ...selectorOf(flags), trustRemoteCode: flags.trustRemoteCode };

@@ -1,12 +1,12 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import type { Command } from "commander";
-import { KernelError } from "../../errors.js";
+import { KernelError } from "../../base/errors.js";
 import { reportingErrors } from "../../hub/failures.js";
 import type { RepoType } from "../../hub/types.js";
 import type { UploadResult } from "../../hub/upload.js";
-import { repoTypeOption } from "../hub-options.js";
-import { type OutputFlags, printAndSave, withTransferProgress } from "../output.js";
+import { repoTypeOption } from "../shared/hub-options.js";
+import { type OutputFlags, printAndSave, withTransferProgress } from "../shared/output.js";
 
 interface Flags extends OutputFlags {
   repoId?: string;

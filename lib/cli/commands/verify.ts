@@ -1,6 +1,6 @@
 import { join } from "node:path";
 import type { Command } from "commander";
-import { KernelError } from "../../errors.js";
+import { KernelError } from "../../base/errors.js";
 import { reportingErrors } from "../../hub/failures.js";
 import type { Verdict } from "../../hub/signature.js";
 import type { ResolveOptions } from "../../hub/types.js";
@@ -11,8 +11,8 @@ import {
   hostOf,
   isFolderArgument,
   parseWholeNumber,
-} from "../hub-options.js";
-import { type OutputFlags, printResult, table, withTransferProgress } from "../output.js";
+} from "../shared/hub-options.js";
+import { type OutputFlags, printResult, table, withTransferProgress } from "../shared/output.js";
 
 interface Flags extends OutputFlags, HostFlags, ResolveOptions {
   allVariants?: boolean;
@@ -35,7 +35,7 @@ async function variantsToVerify(
   flags: Flags,
 ): Promise<{ variant: string; directory: string }[]> {
   if (isFolderArgument(source, flags)) {
-    const { findVariants } = await import("../../variants/folder.js");
+    const { findVariants } = await import("../../hub/variants/folder.js");
     const { directory, names } = await findVariants(source);
     return names.map((variant) => ({ variant, directory: join(directory, variant) }));
   }

@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { mkdtemp, readFile, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { detectHost } from "../../../lib/kernel/detect-host.js";
+import { detectHost } from "../../../lib/loaders/detect-host.js";
 import { addOneVariant } from "../../../test/support/add-one-variant.js";
 import { LoopbackHub } from "../../../test/support/hub/server.js";
 import { buildFixture } from "../../../test/support/native.js";

@@ -1,6 +1,6 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
-import { packageRoot } from "../../../lib/toolchain/declaration.js";
+import { packageRoot } from "../../../lib/base/declaration.js";
 import { MODEL_SHAPES } from "./model-shapes.js";
 import { writeRandomModel } from "./random-model.js";
 

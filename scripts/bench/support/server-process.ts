@@ -3,7 +3,7 @@ import { fork } from "node:child_process";
 import { once } from "node:events";
 import { join } from "node:path";
 import OpenAI from "openai";
-import { packageRoot } from "../../../lib/toolchain/declaration.js";
+import { packageRoot } from "../../../lib/base/declaration.js";
 
 export async function startServerProcess(folder: string, execArgv: string[] = []) {
   const apiKey = crypto.randomUUID();

@@ -1,5 +1,5 @@
 import { createHash } from "node:crypto";
-import type { Host } from "../../../lib/variants/host.js";
+import type { Host } from "../../../lib/hub/variants/host.js";
 import type { Files } from "./store.js";
 
 export const CPU_HOST: Host = { cpu: "x86_64", os: "linux", tvmFfi: [0, 1], torchStableAbi: [2, 13] };

@@ -1,0 +1,95 @@
+// The ops of builtin:attention. lib/ops/attention has checked their arguments.
+#include "ops/attention/attention.h"
+
+#include "op.h"
+#include "ops/attention/select_blocks.h"
+
+namespace nk::builtin {
+
+namespace {
+
+// An axis of one element may have any stride, so it gets `unused` instead.
+int64_t strideOf(Tensor tensor, int axis, int64_t unused) {
+  return tensor.shape[axis] > 1 ? tensor.strides[axis] : unused;
+}
+
+// Takes [batch, row, head, column], or packed [row, head, column].
+attention::Operand operandOf(Tensor tensor) {
+  constexpr int64_t kAligned = 8;
+  const int rows = tensor.ndim - 3;
+  return {dataOf<uint16_t>(&tensor), strideOf(tensor, 0, kAligned), strideOf(tensor, rows, kAligned),
+          strideOf(tensor, rows + 1, kAligned)};
+}
+
+int sizeFromEnd(Tensor tensor, int axis) { return int(tensor.shape[tensor.ndim - axis]); }
+
+// Gives 0 once the work is enqueued. If it needs more scratch, it does nothing and gives the bytes.
+int64_t attend(Device& device, Tensor out, OptionalTensor logSumExp, Tensor q, Tensor k, Tensor v,
+               OptionalTensor qOffsets, OptionalTensor kvOffsets, OptionalTensor kvLengths,
+               OptionalTensor pageTable, OptionalTensor blockMask, int blockSize, float scale, float softCap,
+               int windowLeft, int windowRight, bool portable, bool clearsOut, bool clearsLogSumExp,
+               OptionalTensor scratch) {
+  if (q.numel() == 0) return 0;
+  attention::Problem p{.bfloat16 = q.dtype.code == kDLBfloat,
+                       .q = operandOf(q),
+                       .k = operandOf(k),
+                       .v = operandOf(v),
+                       .out = operandOf(out),
+                       .log_sum_exp = dataOf<float>(logSumExp),
+                       .batch = int(qOffsets ? qOffsets->shape[0] - 1 : q.shape[0]),
+                       .heads = sizeFromEnd(q, 2),
+                       .kv_heads = sizeFromEnd(k, 2),
+                       .head_size = sizeFromEnd(q, 1),
+                       .q_rows = sizeFromEnd(q, 3),
+                       .kv_rows = sizeFromEnd(k, 3),
+                       .q_offsets = dataOf<int>(qOffsets),
+                       .kv_offsets = dataOf<int>(kvOffsets),
+                       .kv_lengths = dataOf<int>(kvLengths),
+                       .scale = scale,
+                       .soft_cap = softCap,
+                       .window_left = windowLeft,
+                       .window_right = windowRight,
+                       .clears_out = clearsOut,
+                       .clears_log_sum_exp = clearsLogSumExp};
+  if (pageTable) {
+    p.pages = {dataOf<int>(pageTable), pageTable->strides[0], p.kv_rows, int(k.shape[0])};
+    p.kv_rows *= int(pageTable->shape[1]);
+  }
+  if (blockMask) {
+    p.mask = {dataOf<uint8_t>(blockMask), strideOf(*blockMask, 0, 0), strideOf(*blockMask, 1, 0),
+              strideOf(*blockMask, 2, 0), blockSize};
+  }
+
+  Gpu& gpu = *gpuOf(device);
+  const attention::Plan plan = attention::make_plan(gpu.traits, p, portable);
+  if (plan.scratch_bytes > (scratch ? size_t(scratch->numel()) : 0)) return plan.scratch_bytes;
+  attention::run(gpu, p, plan, dataOf<void>(scratch));
+  return 0;
+}
+
+void selectBlocks(Device& device, Tensor mask, Tensor scores, int blockSize, int queryLength, int keyLength,
+                  bool causal, int sink, int local, int top, float threshold) {
+  if (scores.numel() == 0) return;
+  attention::select_blocks(*gpuOf(device), {.scores = dataOf<float>(&scores),
+                                            .mask = dataOf<uint8_t>(&mask),
+                                            .rows = int(scores.numel() / scores.shape[3]),
+                                            .query_blocks = int(scores.shape[2]),
+                                            .key_blocks = int(scores.shape[3]),
+                                            .block_size = blockSize,
+                                            .query_length = queryLength,
+                                            .key_length = keyLength,
+                                            .causal = causal,
+                                            .sink = sink,
+                                            .local = local,
+                                            .top = top,
+                                            .threshold = threshold});
+}
+
+}  // namespace
+
+void defineAttention(Exports& ops) {
+  define(ops, "attention", attend);
+  define(ops, "select_blocks", selectBlocks);
+}
+
+}  // namespace nk::builtin

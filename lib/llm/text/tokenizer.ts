@@ -1,0 +1,115 @@
+/** A model's tokenizer and chat template. */
+import { join, resolve } from "node:path";
+import { invalidArgument } from "../../base/arguments.js";
+import { KernelError, messageOf } from "../../base/errors.js";
+import { templateInput, type Message } from "./chat-input.js";
+import { ChatTemplate } from "./chat-template.js";
+import { FILES } from "../checkpoint/files.js";
+import { Markers, SPLITTER } from "./markers.js";
+import { encodeWithin, promptTooLong } from "./prompt-limit.js";
+import { readTokenizerFiles, type TokenizerFiles } from "./tokenizer-config.js";
+import { openLibrary, type Library } from "./tokenizer-library.js";
+
+/**
+ * Unicode normalization sorts a run of combining marks in quadratic time, so runs longer than any script's are split.
+ */
+const LONG_RUN_OF_MARKS = /\p{M}{128}/gu;
+
+export class Tokenizer {
+  /** @internal Undefined for a folder with no tokenizer. */
+  static async read(folder: string): Promise<Tokenizer | undefined> {
+    const files = await readTokenizerFiles(folder);
+    try {
+      return files && new Tokenizer(resolve(folder), files);
+    } catch (cause) {
+      throw new KernelError(
+        "INVALID_FILE",
+        `${join(folder, FILES.tokenizer)} cannot be used: ${messageOf(cause)}`,
+        { cause },
+      );
+    }
+  }
+
+  readonly #library: Library;
+  readonly #controlTokens: Map<number, string>;
+  readonly #endOfTurn: string | undefined;
+  readonly #template: ChatTemplate;
+  readonly #markers: Markers;
+
+  private constructor(
+    /** @internal Lets another thread read the same tokenizer. */
+    readonly folder: string,
+    { definition, config, specialTokens, templates }: TokenizerFiles,
+  ) {
+    this.#library = openLibrary(definition, config);
+    // The library looks for added tokens both before and after it normalizes, but not after pre-tokenizing.
+    const split = this.#library.pre_tokenizer ?? ((text: string) => [text]);
+    this.#library.pre_tokenizer = (text, options) => split(text.replaceAll(SPLITTER, ""), options);
+    const control = definition.added_tokens.filter(({ special }) => special);
+    this.#controlTokens = new Map(control.map(({ id, content }) => [id, content]));
+    this.#endOfTurn = specialTokens.get("eos_token");
+    this.#template = new ChatTemplate(templates, specialTokens);
+    this.#markers = new Markers(definition.added_tokens, [...templates.values(), ...specialTokens.values()]);
+  }
+
+  /** The token that ends a turn. */
+  get endToken(): number | undefined {
+    return this.#library.token_to_id(this.#endOfTurn ?? "");
+  }
+
+  get hasChatTemplate(): boolean {
+    return this.#template.exists;
+  }
+
+  /**
+   * The ids of a raw prompt, with any start token that the model expects. Control tokens may be spelt out.
+   * More than `limit` of them is `PROMPT_TOO_LONG`.
+   */
+  encode(text: string, limit = Infinity): number[] {
+    if (typeof text !== "string") throw invalidArgument("text", "a string", text);
+    return encodeWithin(limit, text, (part) => this.#ids(part, true));
+  }
+
+  /** Whether a token stands for text, unlike control tokens and the ids that pad a vocabulary. */
+  isText(id: number): boolean {
+    return !this.#controlTokens.has(id) && this.#library.id_to_token(id) !== undefined;
+  }
+
+  /** @internal The control tokens' spellings, by id. */
+  get controlTokens(): ReadonlyMap<number, string> {
+    return this.#controlTokens;
+  }
+
+  /** The text of these tokens, with control tokens left out. */
+  decode(ids: Iterable<number>): string {
+    const kept = [...ids].filter((id) => this.isText(id));
+    return kept.length === 0 ? "" : this.#library.decode(kept, { clean_up_tokenization_spaces: false });
+  }
+
+  /**
+   * The prompt for the assistant's next turn. A control token or turn marker that is typed in a message stays text.
+   * The first `stable` ids come before the generation prompt, so the next turn's prompt is likely to start with them.
+   * More than `limit` ids is `PROMPT_TOO_LONG`.
+   */
+  encodeChat(
+    messages: readonly Message[],
+    variables: Record<string, unknown> = {},
+    limit = Infinity,
+  ): { ids: number[]; stable: number } {
+    if (Array.isArray(messages) && messages.length > limit)
+      throw promptTooLong(`${messages.length} messages`, limit);
+    const input = templateInput(messages, variables);
+    const render = () => this.#markers.defuse(this.#template.render(input));
+    const encode = (text: string) => this.#ids(text, false);
+    const whole = render();
+    const ids = encodeWithin(limit, whole, encode);
+    input.set("add_generation_prompt", false);
+    const history = render();
+    const opening = whole.startsWith(history) ? encode(whole.slice(history.length)).length : 0;
+    return { ids, stable: ids.length - opening };
+  }
+
+  #ids(text: string, add_special_tokens: boolean): number[] {
+    return this.#library.encode(text.replace(LONG_RUN_OF_MARKS, `$&${SPLITTER}`), { add_special_tokens }).ids;
+  }
+}

@@ -1,0 +1,19 @@
+import { machine } from "node:os";
+import { CPU, describeGpu, resolveDevice } from "../runtime/device/device.js";
+import { toolchain } from "../base/declaration.js";
+import { findLibtorch } from "./torch/find-libtorch.js";
+import { TORCH_STABLE_ABI } from "./torch/versions.js";
+import type { Host } from "../hub/variants/host.js";
+
+/** This machine, for choosing a variant. `backend` is a device name; by default, the default device. */
+export function detectHost(backend?: string, libtorch?: string): Host {
+  const device = resolveDevice(backend, "A CUDA kernel");
+  return {
+    cpu: machine(),
+    os: process.platform,
+    tvmFfi: toolchain.tvmFfi,
+    torchStableAbi: TORCH_STABLE_ABI,
+    libtorch: findLibtorch(libtorch),
+    ...(device !== CPU && { cuda: describeGpu(device) }),
+  };
+}

@@ -1,0 +1,23 @@
+import { freemem } from "node:os";
+import { deviceProperties, resolveDevice, resolveGpu, type DeviceName } from "../device/device.js";
+import { native, type MemoryStats } from "../native/binding.js";
+
+/** What this thread's tensors take on a device. */
+export function memoryStats(device?: DeviceName): MemoryStats {
+  return native().memoryStats(resolveDevice(device));
+}
+
+/** Collects garbage tensors and gives cached memory back to the driver, for other programs. Blocks. */
+export function emptyCache(device?: DeviceName): void {
+  native().emptyCache(resolveDevice(device));
+}
+
+/** The bytes that new tensors could take on a GPU: what is free, and the cache. */
+export function availableMemory(device?: DeviceName): number {
+  const ordinal = resolveGpu(device, "availableMemory");
+  const { integrated, totalMemory } = deviceProperties(ordinal);
+  // For a GPU that shares the system's memory, the driver counts the file cache as used, though the system
+  // gives it up on demand. `freemem` counts it as available.
+  const free = Math.max(native().freeMemory(ordinal), integrated ? freemem() : 0);
+  return Math.min(totalMemory, free + native().memoryStats(ordinal).cachedBytes);
+}

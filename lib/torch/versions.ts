@@ -1,7 +1,0 @@
-import type { Version } from "../variants/host.js";
-
-/** The newest stable ABI that `binding/torch/stable` has been checked against. */
-export const TORCH_STABLE_ABI: Version = [2, 16];
-
-/** The first libtorch whose C interface is enough to call a classic kernel. */
-export const OLDEST_LIBTORCH: Version = [2, 9];

@@ -1,0 +1,85 @@
+// Part of `npm run lint`. Each source folder may import only from the folders listed before it, so there are no
+// circles between folders. docs/development.md says what each folder does.
+import { existsSync, readFileSync } from "node:fs";
+import { dirname, join } from "node:path";
+import ts from "typescript";
+import { packageRoot } from "../lib/base/declaration.js";
+import { main, sourceFiles } from "./shell.js";
+
+const LAYERS = [
+  "cuda/primitives",
+  "cuda/launch",
+  "cuda/ops/*",
+  "cuda/megakernel",
+  "cuda/megakernel/*",
+
+  "binding/os",
+  "binding/core",
+  "binding/call",
+  "binding/abi",
+  "binding/abi/torch",
+  "binding/abi/torch/*",
+  "binding/abi/builtin",
+  "binding/exports",
+
+  "lib/base",
+  "lib/toolchain",
+  "lib/runtime/native",
+  "lib/runtime/device",
+  "lib/runtime/tensor",
+  "lib/kernel",
+  "lib/ops/attention",
+  "lib/ops",
+  "lib/hub/variants",
+  "lib/hub",
+  "lib/loaders/elf",
+  "lib/loaders/module",
+  "lib/loaders/torch/known",
+  "lib/loaders/torch",
+  "lib/loaders",
+  "lib/llm/checkpoint",
+  "lib/llm/text/jinja",
+  "lib/llm/text",
+  "lib/llm/engine",
+  "lib/llm",
+  "lib/serve",
+  "lib/builder",
+  "lib/cli/shared",
+  "lib/cli/commands",
+  "lib/cli",
+  "lib",
+];
+
+/** A `*` stands for sibling folders of one rank, which may not import from each other. */
+function rankOf(folder: string): number {
+  const rank = LAYERS.indexOf(folder);
+  return rank >= 0 ? rank : LAYERS.indexOf(`${dirname(folder)}/*`);
+}
+
+/** The project's files that a source imports, type-only and dynamic imports included. */
+function importsOf(file: string): string[] {
+  const text = readFileSync(join(packageRoot, file), "utf8");
+  if (file.endsWith(".ts")) {
+    const specifiers = ts.preProcessFile(text).importedFiles.map(({ fileName }) => fileName);
+    return specifiers.filter((name) => name.startsWith(".")).map((name) => join(dirname(file), name));
+  }
+  return Array.from(text.matchAll(/^#include "(.+)"/gm)).flatMap(([, name]) => {
+    const candidates = [dirname(file), "binding", "cuda"].map((folder) => join(folder, name!));
+    return candidates.find((path) => existsSync(join(packageRoot, path))) ?? [];
+  });
+}
+
+function faultsOf(file: string): string[] {
+  const folder = dirname(file);
+  if (rankOf(folder) < 0) return [`${file} is in a folder that scripts/check-layers.ts does not list.`];
+  const isAllowed = (other: string) =>
+    other === folder || (rankOf(other) >= 0 && rankOf(other) < rankOf(folder));
+  return importsOf(file)
+    .filter((target) => !isAllowed(dirname(target)))
+    .map((target) => `${file} imports ${target}, which is not in a lower layer.`);
+}
+
+await main(() => {
+  const faults = sourceFiles("lib", "binding", "cuda").flatMap(faultsOf);
+  if (faults.length > 0) throw new Error(faults.join("\n"));
+});
