@@ -93,25 +93,25 @@ __device__ __forceinline__ float inverse_rms(float sum_of_squares, Norm norm) {
   return rsqrtf(__fdividef(sum_of_squares, norm.size) + norm.epsilon);
 }
 
-/// Norms a head that is spread over the warp.
+/// RMS-normalizes a head whose values are spread over the warp's lanes.
 template <int Count>
 __device__ __forceinline__ Floats<Count> normalize_head(const Floats<Count>& values,
                                                         const Floats<Count>& weights, Norm norm) {
   return values * weights * inverse_rms(warp_sum(dot(values, values)), norm);
 }
 
-/// What scales a DeltaNet query or key to unit length.
+/// The factor that scales a DeltaNet query or key to unit length.
 __device__ __forceinline__ float inverse_length(float sum_of_squares) {
   return rsqrtf(sum_of_squares + 1e-6f);
 }
 
-/// The logarithm of what a token multiplies a DeltaNet state by.
+/// The logarithm of the decay by which a token multiplies the DeltaNet state.
 __device__ __forceinline__ float log_decay(float projected, float rate, float bias) {
   const float x = projected + bias;
   return -rate * (fmaxf(x, 0.f) + log1pf(fast_exp(-fabsf(x))));
 }
 
-/// The rotary embedding of a lane's `Count` values of a head. Unrotated pairs have frequency 0.
+/// The rotary embedding (RoPE) of a lane's `Count` values of a head. Unrotated pairs have frequency 0.
 template <int Count>
 struct Rotation {
   Floats<Count / 2> cosines, sines;
@@ -120,8 +120,8 @@ struct Rotation {
     const auto own = load_floats<Count / 2>(frequencies + lane_index() * (Count / 2));
 #pragma unroll
     for (int i = 0; i < Count / 2; ++i) {
-      // The hardware's sine is accurate only near zero, so whole turns come off first, with 2 pi in two
-      // parts.
+      // The hardware's sine is accurate only near zero, so the angle is first reduced modulo 2 pi, with 2 pi
+      // split into two floats (Cody-Waite reduction).
       const float angle = __fmul_rn(own[i], position);
       const float turns = rintf(angle * 0.15915494f);
       __sincosf(fmaf(turns, 1.7484555e-7f, fmaf(turns, -6.2831855f, angle)), &sines[i], &cosines[i]);

@@ -1,18 +1,19 @@
-// What the language-model kernels take. lib/llm/checkpoint/layout.ts lays the model out in memory to match,
-// and lib/runtime/native/kernel-constants.ts has the limits and codes that both sides use.
+// The host interface of the language-model kernels. lib/llm/checkpoint/layout.ts lays the model out in memory
+// to match, and lib/runtime/native/kernel-constants.ts has the limits and codes that both sides use.
 //
-// A weight matrix is stored in tiles of 8 rows by 64 columns, swizzled as in primitives/hardware.h; a
-// group of 8 rows has its tiles side by side. So a run of bytes is ready for the tensor cores wherever it is
-// copied to, and decoding and prefill share one copy. Sizes are padded with zeros: widths to a multiple of
-// 64, attention heads to 64, 128 or 256, and DeltaNet heads to 128.
+// A weight matrix is stored in tiles of 8 rows by 64 columns, swizzled as in primitives/hardware.h. A "group"
+// is 8 rows, and its tiles are contiguous. So a plain copy to shared memory leaves weights ready for the
+// tensor cores, and decode and prefill share one copy of them. Sizes are padded with zeros: widths to a
+// multiple of 64, attention heads to 64, 128 or 256, and DeltaNet heads to 128.
 //
 // The rows of a layer's first projection are
 //   attention: queries, keys, values, then gates if it has them; rotary pairs are neighbours
 //   DeltaNet:  queries, keys, values, output gates, then (write strength, decay) for each value head
-// and those of the MLP's alternate between gate and up.
+// and the rows of the MLP's first projection alternate between gate and up.
 //
-// The compact copy of the LM head is a tiled matrix too, with half as many rows: of every 16 rows of the
-// head, the first 8 are the low bytes of a group's elements, and the other 8 its high bytes.
+// The "compact" head is an int8 copy of the LM head (see decode/head.cuh). It is stored as a tiled 16-bit
+// matrix with half as many rows: of every 16 rows of the head, the first 8 are the low bytes of a group's
+// elements, and the other 8 are the high bytes.
 #pragma once
 
 #include <cstdint>
@@ -22,7 +23,7 @@
 
 namespace nk::megakernel {
 
-/// The rows of a weight tile, and so of a group.
+/// The number of rows in a weight tile, and so in a group.
 inline constexpr int kGroupRows = 8;
 inline constexpr int kTileBytes = kGroupRows * kPanelRowBytes;
 
@@ -40,9 +41,10 @@ struct Norm {
 
 struct AttentionShape {
   int query_heads, kv_heads, head_size;
-  /// Rows of the cache, which is [2, kv_heads, context, head_size + kRowPadding] for each layer.
+  /// The number of positions in the KV cache. Each layer's cache has the shape [2, kv_heads, context,
+  /// head_size + kRowPadding].
   int context;
-  /// Of queries and keys. A size of 0 means none.
+  /// The per-head norm of queries and keys (QK norm). A size of 0 means that the model has none.
   Norm norm;
   float scale;
   bool gated;
@@ -53,12 +55,14 @@ struct AttentionShape {
   NK_ANYWHERE int64_t head_stride() const { return int64_t{context} * (head_size + kRowPadding); }
 };
 
-/// A layer's state is float32: [channels, 4] past inputs of the convolution, oldest first and the last
-/// unused, then [value_heads, value, key]. Its constants are [channels, 4] taps, then [value_heads, 4], of
-/// which the first two are the decay's rate and bias.
+/// A gated DeltaNet (linear attention) layer. Its state is float32: the convolution's past inputs as
+/// [channels, 4], oldest first and the last unused, then the recurrent state as [value_heads, value, key].
+/// Its constants are the convolution's taps as [channels, 4], then [value_heads, 4], of which the first two
+/// are the decay's rate and bias.
 struct DeltaShape {
   int key_heads, value_heads;
-  /// Of a head's output. Queries are not scaled, and the epsilon allows for that.
+  /// The norm of each head's output. The kernels do not scale the queries, and the epsilon is adjusted to
+  /// compensate.
   Norm norm;
 
   NK_ANYWHERE int width() const { return value_heads * kDeltaHeadSize; }
@@ -75,20 +79,21 @@ struct ModelShape {
   AttentionShape attention;
   DeltaShape delta;
   bool is_delta[kMaxLayers];
-  /// Whether this is a multi-token prediction head. Its input at position p is the model's token at p + 1,
-  /// joined with the model's hidden state at p.
+  /// Whether this is a multi-token prediction (MTP) head, which the code calls a predictor. Its input at
+  /// position p is the main model's token at p + 1, joined with the main model's hidden state at p.
   bool is_predictor;
 };
 
-/// A row of the LM head is `scale` times its row in the compact copy plus an error no longer than `radius`.
+/// The quantization of one row of the int8 LM head: the exact row is `scale` * (int8 row + error), and the
+/// error's L2 norm is at most `radius`.
 struct alignas(8) RowBound {
   float scale, radius;
 };
 
 struct Sampling {
-  /// 0 takes the likeliest token.
+  /// 0 means greedy decoding.
   float temperature;
-  /// 0 and 1 keep every token.
+  /// A `top_k` of 0 and a `top_p` of 1 keep every token.
   int top_k;
   float top_p;
   float repetition_penalty;
@@ -96,19 +101,22 @@ struct Sampling {
   /// Padded with -1.
   int stop_tokens[kMaxStopTokens];
 
-  /// Whether a draw is from only the likeliest tokens. If not, the head adds its noise to the logits.
+  /// Whether top-k or top-p applies (decode/draw.cuh). If not, sampling is just the argmax of the logits with
+  /// Gumbel noise, which the LM head adds.
   NK_ANYWHERE bool truncates() const { return temperature > 0 && (top_k > 0 || top_p < 1); }
 };
 
-/// With a draft, a step takes `kVerifyTokens` tokens, and the launch ends at the first result that differs
-/// from the draft. The results, and the state after the last, are those of plain steps, bit for bit.
+/// For speculative decoding (`verifies`), a step takes `kVerifyTokens` tokens, and the launch ends at the
+/// first result that differs from the draft. The results, and the state after the last one, are bit for bit
+/// those of one-token steps.
 struct DecodeArguments {
   ModelShape shape;
   Sampling sampling;
   /// The layers' matrices in the order of their use.
   const char* weights;
   const char* head;
-  /// A compact copy of the head's last `screened_rows`, and a bound for every row.
+  /// The int8 copy of the LM head's last `screened_rows` rows. `bounds` has an entry for every row of the
+  /// head.
   const char* compact_head;
   const RowBound* bounds;
   int screened_rows;
@@ -118,11 +126,11 @@ struct DecodeArguments {
   float* state;
   char* cache;
   uint32_t* scratch;
-  /// A row for each token of the last step, after the repetition penalty and with any noise. Screened ones
-  /// that cannot be chosen are only upper bounds.
+  /// A row of logits for each token of the last step, after the repetition penalty and any Gumbel noise. A
+  /// token that the int8 head ruled out has only an upper bound of its logit.
   float* logits;
-  /// Unless null, gets a row for each token: its residual stream times the last norm's weights. A predictor
-  /// starts each step from the first row, and leaves its own there.
+  /// Unless null, receives each token's hidden state: its residual stream times the final norm's weights. An
+  /// MTP head reads its input from the first row at each step, and overwrites that row with its own.
   float* hidden;
   /// Nonzero for tokens that the repetition penalty applies to.
   uint8_t* seen;
@@ -131,11 +139,11 @@ struct DecodeArguments {
   volatile int* mailbox;
   int position, steps;
   bool verifies;
-  /// The token at `position`, and then any draft.
+  /// The token at `position`, followed by any draft tokens.
   int tokens[1 + kMaxDraft];
 };
 
-/// The bytes that decoding uses of its arguments.
+/// The size in bytes of each buffer in `DecodeArguments`.
 struct DecodeSizes {
   int64_t weights, constants, state, cache, scratch;
   /// Whether shared memory has room for the inputs of one token, and for those of `kVerifyTokens`.
@@ -149,28 +157,29 @@ struct Matrix {
   int64_t stride;
 };
 
-/// What a matrix product does with its result.
+/// What a GEMM does with its result.
 enum class Epilogue { kStore, kAddToFloat, kSwiGlu };
 
 DecodeSizes decode_sizes(const DeviceTraits& device, const ModelShape& shape);
 void decode(Target target, const DecodeArguments& arguments);
 
-/// Writes source[r][c] to row `rows[first_row + r]` and column `columns[c]` of tiled `weights`. A null map
-/// changes nothing, and a negative place is skipped.
+/// Writes source[r][c] to row `rows[first_row + r]` and column `columns[c]` of tiled `weights`. A null `rows`
+/// or `columns` is the identity, and a negative index drops the element.
 void pack(Target target, Matrix weights, Matrix source, Element source_element, const int* rows,
           int first_row, const int* columns);
-/// Makes the compact copy of tiled `weights`, and the bounds of their rows.
+/// Quantizes tiled `weights` to the int8 `copy`, and writes each row's scale and error bound.
 void compact(Target target, void* copy, RowBound* bounds, Matrix weights);
 void embed(Target target, Matrix out, Matrix embedding, const int* tokens);
 void normalize(Target target, Matrix out, const float* x, const float* weight, Norm norm);
 /// Multiplies `x` by the transpose of tiled `weights`.
 void project(Target target, Matrix out, Matrix x, Matrix weights, Epilogue epilogue);
-/// Norms and rotates queries in place, and writes keys and values to the cache from `position` on.
+/// Applies the QK norm and RoPE. Queries are updated in place, and keys and values are written to the KV
+/// cache from `position` on.
 void prepare_attention(Target target, Matrix projected, void* cache, const float* norms,
                        const float* frequencies, AttentionShape shape, int position);
 void gate_attention(Target target, Matrix mixed, Matrix projected, AttentionShape shape);
 int64_t delta_scratch_bytes(DeltaShape shape, int tokens);
-/// All of a DeltaNet layer between its two projections.
+/// Runs everything in a DeltaNet layer between its input and output projections.
 void mix_delta(Target target, Matrix mixed, Matrix projected, float* state, const float* constants,
                const float* norm, void* scratch, DeltaShape shape);
 

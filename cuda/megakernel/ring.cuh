@@ -1,9 +1,9 @@
-// A ring of slots in shared memory, which writer warps fill from global memory ahead of the warps that read
-// it.
+// A ring buffer in shared memory. Producer warps ("writers") prefetch into it from global memory, ahead of
+// the consumer warps ("readers").
 //
-// Writers and readers walk the same sequence of pieces, one to a slot. On Hopper one thread hands the copies
-// to the copy engine, and mbarriers tell when a slot is full or free. Elsewhere two teams of warps take turns
-// to copy through their registers, and counters do the telling.
+// Writers and readers go through the same sequence of "pieces" of data, one piece to a slot. On Hopper one
+// thread issues TMA bulk copies, and mbarriers signal when a slot is full or free. On other GPUs two teams of
+// warps take turns to copy through their registers, and counters in shared memory are the signals.
 #pragma once
 
 #include "common.cuh"
@@ -15,7 +15,7 @@ namespace nk::megakernel {
 
 inline constexpr int kWriterWarps = writer_warps(kArchitecture);
 
-/// Counts the turns of a waiting loop, and traps after some tens of seconds rather than hang the device.
+/// Bounds a spin-wait: it counts iterations, and traps after some tens of seconds rather than hang the GPU.
 class Patience {
  public:
   __device__ __forceinline__ void spend() {
@@ -58,8 +58,8 @@ class Ring {
     return slot;
   }
 
-  /// Each reader warp calls this once it has used what it read from the piece at `slot`: an arrival can
-  /// overtake loads that are still under way.
+  /// Frees a slot. Each reader warp calls this only after it has used the values that it loaded from the
+  /// slot, because an mbarrier arrival can overtake loads that are still in flight.
   __device__ __forceinline__ static void release(uint32_t slot) {
 #if NK_HOPPER
     __syncwarp();
@@ -72,14 +72,14 @@ class Ring {
   /// Tells the writers that nothing more will be read.
   __device__ __forceinline__ void close() const { signals(begin_).closed = true; }
 
-  /// A thread calls this after writing to a slot.
+  /// A thread calls this after writing to a slot, so that its writes cannot land after the next bulk copy's.
   __device__ __forceinline__ static void fence_slot_writes() {
 #if NK_HOPPER
     fence_async_proxy();
 #endif
   }
 
-  /// A thread calls this after writing to global memory that a later piece holds.
+  /// A thread calls this after writing to global memory that the writers will later copy into the ring.
   __device__ __forceinline__ static void fence_global_writes() {
 #if NK_HOPPER
     fence_bulk_copies();
@@ -131,15 +131,15 @@ class Ring {
   Cursor next_;
 };
 
-/// The writers' end. The block's last `kWriterWarps` warps make the same calls, in the threads that are
-/// `active`.
+/// The producer's side of the ring. The block's last `kWriterWarps` warps all make the same calls, from the
+/// threads for which `active()` is true.
 class RingWriter : Ring {
  public:
   __device__ __forceinline__ explicit RingWriter(const Ring& ring) : Ring(ring), oldest_(next_) {}
 
   __device__ __forceinline__ static bool active() { return !NK_HOPPER || lane_index() == 0; }
 
-  /// Whether the readers have left. From then on `push` does nothing.
+  /// Whether the readers have closed the ring. From then on `push` does nothing.
   __device__ __forceinline__ bool closed() const { return closed_; }
 
   /// Waits until `ready()`, or until the ring is closed.
@@ -155,8 +155,8 @@ class RingWriter : Ring {
     }
   }
 
-  /// Copies a piece into the next slot, keeping at most `in_flight` copies under way, no more than there are
-  /// slots. A piece that is `read_once` does not linger in L2.
+  /// Copies a piece into the next slot, keeping at most `in_flight` copies outstanding. `in_flight` must not
+  /// exceed the number of slots. A piece that is `read_once` is marked evict-first in L2.
   __device__ __forceinline__ void push(const char* source, int bytes, int in_flight, bool read_once) {
     Signals& slot = signals(next_.slot);
 #if NK_HOPPER
@@ -189,7 +189,7 @@ class RingWriter : Ring {
     advance(next_);
   }
 
-  /// Waits until at most `copies` are under way. A block must not end with any.
+  /// Waits until at most `copies` copies are outstanding. A block must not exit while any are.
   __device__ __forceinline__ void settle(uint32_t copies = 0) {
 #if NK_HOPPER
     for (; pending_ > copies; --pending_) {

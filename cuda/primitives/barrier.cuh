@@ -22,7 +22,8 @@ __device__ __forceinline__ bool elect_one() {
   return elected;
 }
 
-/// Lives in shared memory. A phase ends when all arrivals and all expected bytes are in.
+/// An mbarrier, which lives in shared memory. A phase completes when all its arrivals and expected bytes have
+/// come.
 struct Barrier {
   uint64_t state;
 

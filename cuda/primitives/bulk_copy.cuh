@@ -1,4 +1,4 @@
-// Hopper's copy engine on plain runs of bytes, which need no tensor map.
+// TMA bulk copies (cp.async.bulk) of contiguous bytes on Hopper, which need no tensor map.
 #pragma once
 
 #include "barrier.cuh"
@@ -18,7 +18,8 @@ __device__ __forceinline__ uint64_t evict_normal_policy() {
   return policy;
 }
 
-/// Starts a copy into shared memory that delivers `bytes` to `barrier`. Everything is a multiple of 16.
+/// Starts a copy into shared memory, which counts its `bytes` towards `barrier`. Both addresses and the size
+/// are multiples of 16.
 __device__ __forceinline__ void bulk_load(uint32_t destination, const void* source, uint32_t bytes,
                                           Barrier& barrier, uint64_t policy) {
   asm volatile(

@@ -1,4 +1,4 @@
-// Warp-level tensor-core products, from sm_75 up (bfloat16 from sm_80).
+// Warp-level tensor-core matrix multiplies (mma.sync and ldmatrix), from sm_75 up (bfloat16 from sm_80).
 //
 // With g = lane / 4 and t = lane % 4, a 16 x 8 accumulator block is four floats a lane: row g at columns 2t
 // and 2t + 1, then row g + 8 at the same columns. Two neighbouring blocks, packed in pairs in that order, are

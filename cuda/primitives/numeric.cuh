@@ -38,11 +38,13 @@ __device__ __forceinline__ float2 unpack_pair(uint32_t pair) {
   }
 }
 
-/// Bytes 0 and 2 of a word, which are signed, as a pair of T.
+/// Converts the int8 values in bytes 0 and 2 of a word to a pair of T.
 template <typename T>
 __device__ __forceinline__ uint32_t widen_low_bytes(uint32_t word) {
   using Pair = std::conditional_t<kIsBFloat16<T>, __nv_bfloat162, __half2>;
-  // 128 and 1,024 have a last place of 1. So seven bits set in either add to it, and an eighth adds 128.
+  // The base is 128 in bfloat16 or 1,024 in float16, where the last mantissa bit is worth 1. So OR-ing in a
+  // byte's low seven bits adds their value, and OR-ing in its sign bit adds 128. The difference of the two is
+  // the signed value.
   constexpr uint32_t kBase = kIsBFloat16<T> ? 0x43004300 : 0x64006400;
   const uint32_t rest = (word & 0x007f007f) | kBase, sign = (word & 0x00800080) | kBase;
   const Pair pair = __hsub2(reinterpret_cast<const Pair&>(rest), reinterpret_cast<const Pair&>(sign));

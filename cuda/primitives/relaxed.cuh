@@ -1,5 +1,5 @@
-// Global-memory accesses that other running blocks see: they pass by L1, which is not coherent between
-// multiprocessors. Each word is read or written whole, and nothing else is ordered by it.
+// Relaxed atomic accesses to global memory, which other running blocks can see: they bypass L1, which is not
+// coherent between multiprocessors. Each word is read or written whole, but no other access is ordered by it.
 #pragma once
 
 #include <cstdint>

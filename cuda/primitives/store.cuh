@@ -1,5 +1,5 @@
-// Predicated stores to global memory. Around an `if`, the compiler puts a branch, and moves the arithmetic
-// that feeds the store behind it, where its latency no longer overlaps anything.
+// Predicated stores to global memory. For a store inside an `if`, the compiler emits a branch and moves the
+// arithmetic that feeds the store into it, where its latency no longer overlaps anything.
 #pragma once
 
 #include <cstdint>

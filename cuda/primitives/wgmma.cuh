@@ -18,12 +18,12 @@ struct WgmmaTile {
   __device__ __forceinline__ explicit WgmmaTile(uint32_t address)
       : encoded_address((address & 0x3ffff) >> 4) {}
 
-  /// Columns 16 * step onwards, for an operand whose columns are summed over.
+  /// The descriptor for columns 16 * step onwards, for an operand whose columns are the K dimension.
   __device__ __forceinline__ uint64_t columns(int step) const {
     return descriptor(step / 4 * kPanelBytes + step % 4 * 32);
   }
 
-  /// Rows 16 * step onwards, for a right operand whose rows are summed over (`TransposeB`).
+  /// The descriptor for rows 16 * step onwards, for a right operand whose rows are K (`TransposeB`).
   __device__ __forceinline__ uint64_t rows(int step) const { return descriptor(step * 16 * kPanelRowBytes); }
 
  private:
@@ -124,7 +124,7 @@ __device__ __forceinline__ void claim_registers() {
 #define NK_WGMMA(...)                                                                             \
   if constexpr (kIsBFloat16<T>) NK_WGMMA_TYPED("bf16", __VA_ARGS__);                              \
   else NK_WGMMA_TYPED("f16", __VA_ARGS__)
-// The arguments after N number the operands that follow d.
+// The arguments after N are the asm operand numbers of the operands that follow d.
 #define NK_DEFINE_WGMMA(N, ACCUMULATE, TRANSPOSE, B, A0, A1, A2, A3)                              \
   template <typename T, bool TransposeB = false>                                                  \
   __device__ __forceinline__ void wgmma(float (&d)[N / 2], uint64_t a, uint64_t b,                \

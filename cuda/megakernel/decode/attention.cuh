@@ -1,9 +1,10 @@
-// One step of attention, split over the keys.
+// Attention for one decode step, split over the keys (split-KV, as in flash-decoding).
 //
-// The cache comes through the ring in tiles, like the weights, so it is on chip before the query exists. Tile
-// j always goes to split j % splits: the block that appends a key is the only one to read it back in this
-// launch. For each tile the warps share out the keys to score them, and then the columns of the values. A
-// second pass merges the splits. Query g of a team is token g % Tokens of head g / Tokens.
+// The KV cache streams through the ring in tiles, like the weights, so it is on chip before the query exists.
+// Tile j always goes to split j % splits, so within a launch a new key is read back only by a block that
+// appended it. For each tile the warps divide up the keys to compute Q K^T, and then the columns of V to
+// compute P V. A second pass merges the splits. Query g of a team (plan.h) is token g % Tokens of head g /
+// Tokens.
 #pragma once
 
 #include "primitives/softmax_part.cuh"
@@ -15,7 +16,8 @@ __host__ __device__ constexpr int tile_keys(int head_size) {
   return head_size == kMaxHeadSize ? kMaxTileKeys / 2 : kMaxTileKeys;
 }
 
-/// How attention up to `position` is shared out. Share i is split i / teams of team i % teams.
+/// Divides attention up to `position` into shares, each run by one block. Share i is KV split i / teams of
+/// team i % teams.
 struct AttentionShares {
   int tiles, splits, count;
 
@@ -27,7 +29,8 @@ struct AttentionShares {
         count(splits * plan.teams.value) {}
 };
 
-/// Pushes the pieces that `run_attention` takes in a step whose last token is at `position`.
+/// The producer's side: pushes the K and V tiles that `run_attention` reads in a step whose last token is at
+/// `position`.
 __device__ __forceinline__ void stream_cache(RingWriter& ring, const DecodePlan& plan, const char* cache,
                                              int position, int bytes_in_flight) {
   const AttentionShape& shape = plan.shape.attention;
@@ -86,7 +89,8 @@ class AttentionShare {
  private:
   __device__ __forceinline__ int query_token() const { return worker_.lane / 4u % Tokens; }
 
-  /// Each warp takes a query; a block that `appends` to the cache also takes the keys and the values.
+  /// Receives the team's queries, one to a warp, and applies the QK norm and RoPE. A block that `appends`
+  /// also receives the step's keys and values, and writes them to the KV cache.
   __device__ __forceinline__ void receive_heads(bool appends) {
     const AttentionShape& shape = plan_.shape.attention;
     const int column = worker_.lane * kLaneValues, kv_head = plan_.team_count_per_kv_head.quotient(team_);
@@ -116,9 +120,11 @@ class AttentionShare {
     }
   }
 
-  /// Adds the step's tokens from `first_row` on, which may lie across two tiles, and clears the values after
-  /// them: they may be NaN, and 0 x NaN is not 0. For the same reason a guess whose values overflow would
-  /// spoil the tokens before it. It gets zeros, and keys of NaN that spoil only those who attend to it.
+  /// The tile was prefetched before this step's keys and values existed, so they are patched in here from
+  /// `first_row` on (they may span two tiles). The V rows after them are zeroed: they may hold NaN, and a
+  /// masked weight of 0 times NaN is NaN. For the same reason, a draft token whose V overflowed would corrupt
+  /// the tokens before it. Its V is replaced by zeros and its K by NaN, which affects only the queries that
+  /// attend to it.
   __device__ __forceinline__ void complete_tile(uint32_t keys, uint32_t values, int first_row) {
     constexpr int kChunks = HeadSize / kChunkColumns;
     static_assert(Tokens * 2 * kChunks <= kWorkers);
@@ -137,7 +143,8 @@ class AttentionShare {
     sync_workers();
   }
 
-  /// Scores eight keys. Row g is query g, and rows past the team's queries hold rubbish that goes nowhere.
+  /// Computes Q K^T for this warp's eight keys. Row g is query g. Rows past the team's queries hold garbage
+  /// that is never published.
   __device__ __forceinline__ void score(uint32_t keys) {
     const int lane = worker_.lane;
     const uint32_t query_address = shared_address(&shared_.queries[lane % 8][lane / 8 * kChunkColumns]);
@@ -162,7 +169,8 @@ class AttentionShare {
     return reinterpret_cast<float2*>(shared_.scores[worker_.side][worker_.lane / 4]) + worker_.lane % 4;
   }
 
-  /// Adds the tile to this warp's columns of the output. Every warp keeps the same running softmax.
+  /// The online softmax and P V, for this warp's columns of the output. Every warp computes the same softmax
+  /// statistics.
   __device__ __forceinline__ void accumulate(uint32_t values, int last_row) {
     float2 scores[kKeys / 8];
     float maximum = maximum_;
@@ -174,7 +182,7 @@ class AttentionShare {
       if (row >= last_row) scores[i].y = -INFINITY;
       maximum = fmaxf(maximum, fmaxf(scores[i].x, scores[i].y));
     }
-    maximum = ceilf(warp_max<4>(maximum));  // a whole number survives being tagged
+    maximum = ceilf(warp_max<4>(maximum));  // the tag in its low byte cannot change a whole number
     const float rescale = fast_exp2(maximum_ - maximum);
     maximum_ = maximum;
     sum_ *= rescale;
@@ -203,7 +211,8 @@ class AttentionShare {
     }
   }
 
-  /// Outputs are [head, column / 4, split, 4], so that a merging warp reads one run.
+  /// Publishes this split's result. The layout is [head, column / 4, split, 4], so that a merging warp's
+  /// loads are contiguous.
   __device__ __forceinline__ void publish_partial() {
     const float sum = warp_sum<4>(sum_);
     if (worker_.lane / 4 >= plan_.team_heads * Tokens) return;
@@ -229,7 +238,8 @@ class AttentionShare {
   float maximum_ = -INFINITY, sum_ = 0;
 };
 
-/// Merges four columns of a head. Each lane takes `Rounds` splits.
+/// Merges the KV splits for four columns of a head, and applies any output gate. Each lane loads `Rounds`
+/// splits.
 template <int Rounds, int Tokens>
 __device__ __forceinline__ void merge_columns(Worker<Tokens>& worker, int token, int column, int splits) {
   const DecodePlan& plan = worker.plan;
@@ -291,7 +301,7 @@ __device__ __forceinline__ void run_attention(Worker<Tokens>& worker) {
 #pragma unroll 1
   for (int task = worker.warp * gridDim.x + blockIdx.x; task < shape.width() / 4 * Tokens;
        task += kWorkerWarps * gridDim.x) {
-    // A split that begins after this token has nothing for it.
+    // Leave out any split whose keys all come after this token.
     const int token = task % Tokens, splits = AttentionShares(plan, worker.position + token).splits;
     if (splits <= kWarpSize) {
       merge_columns<1>(worker, token, task / Tokens * 4, splits);

@@ -1,13 +1,16 @@
-// The decode kernel: many tokens of a whole model in one launch, with one block on each multiprocessor.
+// The decode megakernel: one persistent launch runs the whole model for many tokens, with one block on each
+// multiprocessor.
 //
 // Reading the weights is nearly all of the work, and which weights a block needs never depends on the data.
-// So a writer warp streams them into a ring in shared memory, running ahead across stages, layers and tokens,
-// while eight worker warps wait for each other's results (exchange.cuh) and then multiply what is already on
-// chip. The ring of an H100 holds 8 us of the stream, and memory stays busy through any shorter wait.
+// So a producer ("writer") warp streams them into a ring buffer in shared memory, running ahead across
+// stages, layers and tokens. Eight consumer ("worker") warps wait for their input from the other blocks
+// (exchange.cuh), and then multiply weights that are already on chip. The ring of an H100 holds 8 us of the
+// stream, and memory stays busy through any shorter wait.
 //
-// A second instantiation verifies a draft, four tokens to a step. It ends at the first wrong guess, so the
-// writer still knows every position in advance. Each token's arithmetic is that of a plain step, in the same
-// order, and this file is compiled with -fmad=false so that the compiler cannot fuse it in different ways.
+// A second instantiation verifies a draft for speculative decoding, four tokens to a step. The launch ends at
+// the first rejected draft token, so the producer still knows every position in advance. Each token's
+// arithmetic is that of a one-token step, in the same order, and this file is compiled with -fmad=false so
+// that the compiler cannot fuse multiply-adds differently in the two.
 #include "attention.cuh"
 #include "delta.cuh"
 #include "draw.cuh"
@@ -20,11 +23,13 @@ namespace {
 
 static_assert(kMaxStopTokens == kWarpSize);
 
-// How much each block asks of memory at once. Workers' polls queue behind it, so more is slower wherever they
-// hand over: on an H100 a step of Qwen3.5-0.8B is a tenth slower with three pieces under way than with two.
+// How many bytes of loads each block keeps in flight. The workers' polling loads queue behind them, so a
+// deeper prefetch slows every exchange between blocks: on an H100 a step of Qwen3.5-0.8B is a tenth slower
+// with three pieces in flight than with two.
 constexpr int kLayerBytesInFlight = 32 << 10;
 constexpr int kHeadBytesInFlight = 64 << 10;
 
+/// The producer's loop: pushes the weights and KV cache tiles of every step, in the order of their use.
 template <int Tokens>
 __device__ __forceinline__ void stream_steps(RingWriter ring, const DecodePlan& plan,
                                              const DecodeShared<Tokens>& shared) {
@@ -37,7 +42,8 @@ __device__ __forceinline__ void stream_steps(RingWriter ring, const DecodePlan& 
       if (stage >= kHead) weights = stage == kHead ? plan.head : plan.compact_head;
       const int in_flight = stage >= kHead ? kHeadBytesInFlight : kLayerBytesInFlight;
       if (stage == kAttentionOut) {
-        // The ring can hold more than a whole step of a tiny model.
+        // The ring can hold more than a whole step of a tiny model, so the producer must not read the KV
+        // cache before the previous step has written it.
         ring.wait_until([&] { return shared.cached_steps >= step; });
         __threadfence_block();
         stream_cache(ring, plan, cache, plan.position + (step + 1) * Tokens - 1, in_flight);
@@ -50,8 +56,8 @@ __device__ __forceinline__ void stream_steps(RingWriter ring, const DecodePlan& 
   ring.settle();
 }
 
-/// Runs the head, and reports a step's results, leaving the last in `token`. Returns how many there are if
-/// they end the launch, and otherwise 0.
+/// Runs the LM head, samples, and posts the step's tokens to the mailbox, leaving the last one in `token`. If
+/// the launch must end, returns how many tokens this step produced. Otherwise returns 0.
 template <typename T, int Tokens>
 __device__ __forceinline__ int finish_step(Worker<Tokens>& worker, GridReducer<Tokens>& grid, int& token) {
   const DecodePlan& plan = worker.plan;
@@ -67,8 +73,8 @@ __device__ __forceinline__ int finish_step(Worker<Tokens>& worker, GridReducer<T
     uint64_t best = likeliest[0];
 #pragma unroll
     for (int i = 1; i < Tokens; ++i) best = i == index ? likeliest[i] : best;
-    // Unless ptxas can see that a warp takes every branch around a sync together, it gives up the uniform
-    // registers in the whole kernel, which costs 6%. The SASS then has BRA.DIV in it.
+    // `warp_uniform` shows ptxas that the branches around a sync do not diverge. Without that proof it stops
+    // using uniform registers in the whole kernel, which costs 6%. The symptom is BRA.DIV in the SASS.
     token = warp_uniform(token_of(best));
     if (token >= 0 && plan.sampling.truncates())
       token = warp_uniform(Draw(worker, grid, index).run(score_of(best)));
@@ -96,7 +102,7 @@ __device__ __forceinline__ void run_steps(Worker<Tokens>& worker) {
     worker.delta_layer = 0;
     worker.cache = plan.cache;
     worker.tag = next_tag(worker.tag);
-    sync_workers();  // the sampler's shared memory is attention's from here on
+    sync_workers();  // attention is about to reuse the sampler's shared memory
     publish_inputs<T>(worker, Tokens == 1 ? token : worker.drafted(worker.own_token()));
     worker.clock.lap(kEmbedLap);
 

@@ -1,19 +1,19 @@
-// One step of the gated delta rule.
+// One decode step of the gated delta rule, the recurrence of a DeltaNet layer.
 //
-// A head's value columns do not depend on each other, so each warp takes two of them, with the 128 keys
-// spread over its lanes. The output follows from the old state, and is on its way before the new state is
+// A head's value columns are independent, so each warp takes two of them, with the 128 key dimensions spread
+// over its lanes. The output can be computed from the old state, so it is published before the new state is
 // stored.
 //
-// A step that verifies does not yet know how many of its tokens will stand, and a copy of the state after
-// each would cost as much time as two layers. So it only notes their updates in a Journal. The next step
-// applies them as it loads the state, and the launch ends by applying those that were accepted.
+// A verification step does not yet know how many draft tokens will be accepted, and saving the state after
+// each one would cost as much time as two layers. So it only logs their updates in a Journal. The next step
+// applies them as it loads the state, and the launch ends by applying those of the accepted tokens.
 #pragma once
 
 #include "worker.cuh"
 
 namespace nk::megakernel {
 
-/// A lane's four keys of two columns of a layer's state.
+/// One lane's part of the recurrent state: four key dimensions of two value columns.
 template <int Tokens>
 class StateColumns {
  public:
@@ -28,7 +28,7 @@ class StateColumns {
 
   __device__ __forceinline__ const Floats<4>& operator[](int i) const { return columns_[i]; }
 
-  /// `change` has one for each column, and then the decay.
+  /// Sets state = decay * state + change * key. `change` holds a value for each column, and then the decay.
   __device__ __forceinline__ void update(const Floats<4>& key, const Floats<4>& change) {
 #pragma unroll
     for (int i = 0; i < 8; ++i)
@@ -52,7 +52,7 @@ class StateColumns {
     }
   }
 
-  /// Applies the first `count` updates that `step` noted, and stores the result.
+  /// Applies the first `count` updates that `step` logged in the journal, and stores the state.
   __device__ __forceinline__ void replay(int step, int count) {
     const Journal journal = worker_.journal();
     Floats<4> keys[Tokens], changes[Tokens];
@@ -72,7 +72,7 @@ class StateColumns {
     store();
   }
 
-  /// Among the queries, and among the keys.
+  /// The index of this lane's first dimension within the projected queries, and likewise within the keys.
   const int key_row;
 
  private:
@@ -145,7 +145,8 @@ __device__ __forceinline__ void run_delta(Worker<Tokens>& worker) {
   worker.clock.lap(kDeltaLap);
 }
 
-/// Ends a launch that verifies, of whose last step `accepted` tokens stand.
+/// Ends a verification launch whose last step had `accepted` tokens accepted: applies their updates to the
+/// recurrent state, and rolls the convolution's history back past the rejected ones.
 __device__ __forceinline__ void settle_state(Worker<kVerifyTokens>& worker, int accepted) {
   const DecodePlan& plan = worker.plan;
   const Share share = layer_share(plan, kDeltaIn);
@@ -156,7 +157,7 @@ __device__ __forceinline__ void settle_state(Worker<kVerifyTokens>& worker, int 
       StateColumns(worker, column).replay(worker.taken() / kVerifyTokens, accepted);
     });
   }
-  // Each warp takes layers of its own, so that their waits for memory overlap.
+  // Each warp rolls back different layers, so that their memory latencies overlap.
 #pragma unroll 1
   for (worker.delta_layer = worker.warp; worker.delta_layer < plan.delta_layers;
        worker.delta_layer += kWorkerWarps) {

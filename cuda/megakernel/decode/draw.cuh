@@ -1,14 +1,14 @@
-// Draws among the likeliest tokens, in every block alike. Each block looks only at the logits that it
-// computed.
+// Top-k and top-p sampling. Each block reads only the logits that it computed, and all blocks arrive at the
+// same token.
 //
-// Sampling is the largest of logit / temperature plus Gumbel noise, so it needs no sums and no sorting. Top-k
-// and top-p become a bound on the distance from the largest logit, found a byte at a time in histograms that
-// all blocks add to. Every sum is of integers, so a seed gives the same token whatever order the blocks run
-// in.
+// The sample is the argmax of logit / temperature plus Gumbel noise (the Gumbel-max trick), so it needs no
+// softmax and no sort. Top-k and top-p become a bound on the distance from the largest logit. A radix select
+// finds that bound a byte at a time, in histograms that are all-reduced over the grid. The sums are of
+// integers, so a seed gives the same token whatever order the blocks run in.
 //
-// Each histogram is a trip to L2. So for a small top-k, every block first gets a shortlist of each block's
-// best few, and works through that alone. It goes back to all the logits if some block may have more that
-// count.
+// Each all-reduce is a round trip to L2. So for a small top-k, the blocks first all-gather a shortlist of
+// each block's best few logits, and every block then selects from that list locally. They fall back to all
+// the logits if some block may have more top-k tokens than it listed.
 #pragma once
 
 #include "logits.cuh"
@@ -19,7 +19,7 @@ namespace nk::megakernel {
 template <int Tokens>
 class Draw {
  public:
-  /// Of what follows token `index` of the step.
+  /// Samples the successor of the step's token `index`.
   __device__ __forceinline__ Draw(Worker<Tokens>& worker, GridReducer<Tokens>& grid, int index)
       : worker_(worker), grid_(grid), plan_(worker.plan), options_(plan_.sampling), index_(index) {}
 
@@ -71,7 +71,7 @@ class Draw {
     }
   }
 
-  /// Leaves thread i with the best of block i, in order.
+  /// Builds the shortlist: thread i ends up with the best few logits of block i, largest first.
   __device__ __forceinline__ void make_shortlist() {
     uint64_t own[kWideExchange] = {};
     visit_own_logits(plan_, index_, [&](int token, float logit) {
@@ -96,12 +96,14 @@ class Draw {
     grid_.exchange(shortlist_);
   }
 
-  /// How far a logit is below the largest, in steps of 2^-18 and after any temperature under 1.
+  /// How far a logit is below the largest, as a fixed-point number in units of 2^-18. A temperature under 1
+  /// is applied first.
   __device__ __forceinline__ static uint32_t distance(float below, float inverse_temperature) {
     return fminf(below * fmaxf(inverse_temperature, 1.f) * 0x1p18f, kFarthest);
   }
 
-  /// The least distance that takes in top-k tokens or, `by_mass`, top-p of the probability within `bound`.
+  /// The radix select. Returns the smallest distance that includes the top-k tokens or, if `by_mass`, the
+  /// top-p share of the probability that lies within `bound`.
   __device__ __forceinline__ uint32_t narrow(uint32_t bound, bool by_mass, float largest,
                                              float inverse_temperature) {
     auto& shared = worker_.shared().sampler;
@@ -116,7 +118,7 @@ class Draw {
         if (key > bound || key >> shift >> 8 != prefix) return;
         const uint32_t weight =
             by_mass ? uint32_t(fast_exp((logit - largest) * inverse_temperature) * 0x1p31f) : 1;
-        // In two halves, because shared memory adds only 32 bits at a time.
+        // The weight is added in two halves, because shared-memory atomics add only 32 bits at a time.
         atomicAdd(&shared.bins[0][key >> shift & 0xff], weight & 0xffff);
         if (by_mass) atomicAdd(&shared.bins[1][key >> shift & 0xff], weight >> 16);
       });
@@ -140,7 +142,7 @@ class Draw {
       if (through >= wanted && through - weight < wanted) {
         shared.chosen_bin = threadIdx.x;
         shared.weight_before = through - weight;
-        // There is no need to look inside a bin that is all wanted, or too light to hold two tokens.
+        // Stop early if the whole bin is needed, or if its mass is too small for it to hold two tokens.
         const float below = (((prefix << 8 | threadIdx.x) + 1) << shift) * 0x1p-18f;
         const float lightest = fast_exp(-below * fminf(inverse_temperature, 1.f)) * 0x1p31f;
         shared.takes_whole_bin = through == wanted || (by_mass && weight + 2 < 1.9f * lightest);

@@ -1,8 +1,8 @@
-// How blocks of the decode kernel hand values to each other, with no barrier and no fence.
+// How the blocks of the decode kernel pass activations to each other, with no grid barrier and no fence.
 //
-// A float travels as one word whose lowest byte is a tag, and a reader loads the words it needs until each
-// has the tag it expects. That is one trip to L2 each way, and leaves 16 significant bits, twice those of
-// bfloat16.
+// A float is stored as one word whose lowest byte is replaced by a tag, and a reader spin-waits on the words
+// that it needs until each has the expected tag. That costs one trip to L2 each way, and leaves 16
+// significant bits, twice those of bfloat16.
 //
 // The tag changes with every layer. A launch starts with all tags at 0, which is never used, and each word
 // that is read is written on every step, so a stale word cannot match. No word is overwritten too early
@@ -32,7 +32,8 @@ __device__ __forceinline__ void publish(uint32_t* address, const Floats<Count>& 
   store_relaxed<Count>(address, words);
 }
 
-/// Reads values that may not have arrived. The result is for `poll`; those of several calls combine with `|`.
+/// Loads values that may not have been published yet. The result's tag byte is 0 if they all have been.
+/// Combine the results of several calls with `|`, and return that to `poll`.
 template <int Count>
 __device__ __forceinline__ uint32_t peek(Floats<Count>& values, const uint32_t* address, uint32_t tag) {
   uint32_t words[Count], differences = 0;
@@ -45,7 +46,7 @@ __device__ __forceinline__ uint32_t peek(Floats<Count>& values, const uint32_t* 
   return differences;
 }
 
-/// Repeats `attempt` until all that it peeks at has arrived, in every lane of the warp.
+/// Spin-waits: repeats `attempt` until every value that it peeks at has arrived, in every lane of the warp.
 template <typename Attempt>
 __device__ __forceinline__ void poll(Attempt attempt) {
   for (Patience patience; __any_sync(kAllLanes, attempt() & kTagMask);) patience.spend();

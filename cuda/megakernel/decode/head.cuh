@@ -1,12 +1,14 @@
-// The LM head, most of it screened at a byte a weight and with the same answer.
+// The LM head. Most rows are first "screened" with an int8 copy, which halves the bytes read and still
+// chooses exactly the token that the 16-bit weights would.
 //
-// With w = scale (q + e) for a row w and its compact copy q, Cauchy and Schwarz put w . x within
-// scale |e| |x| of scale (q . x). So a product with the copy bounds each logit on both sides. A row whose
-// upper bound is under another's lower bound cannot be the largest, and keeps that bound as its logit. The
-// few others are computed again from the weights, with the arithmetic of rows that are not screened.
+// Write a row as w = scale (q + e), where q is its int8 copy. By the Cauchy-Schwarz inequality, w . x is
+// within scale |e| |x| of scale (q . x), so the int8 GEMV gives each logit a lower and an upper bound. A row
+// whose upper bound is below another's lower bound cannot be the argmax, and keeps that upper bound as its
+// logit. The few remaining rows are recomputed from the 16-bit weights, with the same arithmetic as rows that
+// are not screened.
 //
-// Sampling from all tokens is the same search with noise added. For top-k, the floor that a row must reach is
-// one that k blocks are known to reach.
+// Sampling without top-k or top-p is the same argmax with Gumbel noise added. For top-k, a row is ruled out
+// only if k different blocks each have a logit that is known to be larger.
 #pragma once
 
 #include "logits.cuh"
@@ -45,9 +47,9 @@ class Head {
   }
 
  private:
-  /// Before the first batch, any row of the sums is free.
+  /// The row of the partial sums that holds |x|^2. Before the first batch, all rows are free.
   static constexpr int kOperandRow = 0;
-  /// A draw takes logits this close for a tie, which top-k keeps.
+  /// Top-k (draw.cuh) treats logits this close as tied and keeps them all, so they must not be ruled out.
   static constexpr float kTieMargin = 0x1p-16f;
 
   /// This warp's part of the squared length of x, for this thread's token.
@@ -67,7 +69,8 @@ class Head {
     return own * scale_.divisor * scale_.divisor;
   }
 
-  /// Has `multiply` leave the sums of some rows. A `live` thread then passes its own to `finish`.
+  /// Runs one batch: `multiply` stores the partial sums, and each `live` thread then passes its row's total
+  /// to `finish`, which returns the logit.
   template <typename Multiply, typename Finish>
   __device__ __forceinline__ void run_batch(int row, bool live, Multiply multiply, Finish finish) {
     live &= row < plan_.shape.vocabulary;
@@ -100,13 +103,15 @@ class Head {
     }
   }
 
-  /// Writes upper bounds as the logits, and returns the highest lower bound that this thread has seen.
+  /// The int8 pass. Writes upper bounds as the logits, and returns the highest lower bound that this thread
+  /// has seen.
   __device__ __forceinline__ float bound_rows() {
     const int count = head_share(plan_, kScreen).count;
     const auto row_at = [&](int batch) {
       return screened_row(plan_, batch * kCompactRows + worker_.own_row());
     };
-    // A load waits behind the weights for as long as a batch takes, so each is made a batch ahead.
+    // A global load queues behind the streamed weights for as long as a batch takes, so each row's bound is
+    // loaded one batch ahead.
     const auto bound_at = [&](int batch) {
       return plan_.bounds[min(row_at(batch), plan_.shape.vocabulary - 1)];
     };
@@ -129,7 +134,8 @@ class Head {
     return highest_lower;
   }
 
-  /// Each thread looks at a group of the head. A bound that is not a number rules nothing out.
+  /// Recomputes exactly every row group in which some upper bound reaches its token's floor. Each thread
+  /// tests one group. A bound that is NaN rules nothing out.
   __device__ __forceinline__ void recheck_candidates(const uint64_t (&floors)[Tokens]) {
     const int count = head_share(plan_, kScreen).count * kCompactRows;
 #pragma unroll 1
@@ -179,7 +185,7 @@ class Head {
   Worker<Tokens>& worker_;
   const DecodePlan& plan_;
   InputScale scale_;
-  /// The norm's scale, and the length of x.
+  /// The norm's 1 / RMS factor, and |x|.
   float factor_, length_;
   uint64_t best_ = 0;
 };

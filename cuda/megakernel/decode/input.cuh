@@ -1,18 +1,20 @@
-// How a product's input reaches shared memory. Each warp takes 128 of every 1,024 columns, so it needs only
-// its own slices of the input and starts as soon as those arrive.
+// Loads a GEMV's input vector into shared memory. Each warp multiplies 128 of every 1,024 columns (split-K),
+// so it needs only its own slices of the input, and starts as soon as those arrive.
 #pragma once
 
 #include "worker.cuh"
 
 namespace nk::megakernel {
 
-/// What a warp has learnt of the input.
+/// The statistics of one warp's slices of the input.
 struct InputScale {
   float sum_of_squares = 0;
-  /// What it has divided its slices by.
+  /// What the warp divided its slices by to keep them in float16's range. Its sums are multiplied by this.
   float divisor = 1;
 };
 
+/// What is applied to the input as it is loaded: nothing, the RMS norm's weights, or DeltaNet's per-head norm
+/// and output gate.
 enum class Input { kPlain, kNormed, kGatedHeads };
 
 /// Receives this warp's slices of `Pieces` pieces of the input, and leaves them in shared memory as T.
@@ -42,7 +44,8 @@ __device__ __forceinline__ void receive_slices(Worker<Tokens>& worker, const Pro
         return pending;
       });
     };
-    // The tokens arrive together, and polling for them all would slow the writes that it waits for.
+    // All tokens arrive at about the same time, so spin on the first alone: polling them all would slow the
+    // very writes that are awaited.
     receive_tokens(0, 1);
     if (Tokens > 1) receive_tokens(1, Tokens);
   };
@@ -84,7 +87,7 @@ __device__ __forceinline__ void receive_slices(Worker<Tokens>& worker, const Pro
 /// Returns the scale of this thread's own token, with the sum of squares taken over the warp.
 template <typename T, Input Kind, int Tokens>
 __device__ __forceinline__ InputScale receive_input(Worker<Tokens>& worker, const Product& product) {
-  // The gates of several tokens take half of the registers.
+  // With several tokens the gates take half of the registers, so fewer pieces are loaded at a time.
   constexpr int kMostPieces = Kind == Input::kGatedHeads && Tokens > 1 ? 2 : 4;
   InputScale scales[Tokens];
   if (product.columns <= kPieceColumns) {

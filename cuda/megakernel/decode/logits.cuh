@@ -1,15 +1,17 @@
-// What becomes of the LM head's sums: their penalty and noise, whose they are, and their order.
+// Helpers for logits: the repetition penalty, Gumbel noise, sort keys for the argmax, and which block owns
+// each token.
 #pragma once
 
 #include "worker.cuh"
 
 namespace nk::megakernel {
 
-/// Gumbel noise. It depends on the seed, the position and the token alone, so a draft changes no draw.
+/// Gumbel noise, for sampling by argmax. It depends only on the seed, the position and the token, so
+/// speculative decoding samples the same tokens as plain decoding.
 class Noise {
  public:
-  /// For what follows token `index` of the step. A predictor has the noise that the model will have, so that
-  /// the two agree more often.
+  /// The noise for sampling the successor of the step's token `index`. An MTP head uses the noise that the
+  /// main model will use for the same token, so that more draft tokens are accepted.
   template <int Tokens>
   __device__ __forceinline__ Noise(const Worker<Tokens>& worker, int index)
       : stream_(split_mix(split_mix(worker.plan.sampling.seed + kSplitMixStep) +
@@ -26,8 +28,8 @@ class Noise {
   const uint64_t stream_;
 };
 
-/// The repetition penalty and the noise of one row of the head, for this thread's token. A larger logit never
-/// gets a smaller result, so bounds stay bounds.
+/// Applies the repetition penalty and the noise to one row of the LM head, for this thread's token. It is
+/// monotonic in the logit, so it can be applied to the int8 head's bounds too.
 class Adjustment {
  public:
   template <int Tokens>
@@ -52,7 +54,8 @@ class Adjustment {
   float noise_ = 0;
 };
 
-/// Orders by score and then by the lower token, as an integer whose lowest byte is free for a tag.
+/// Packs a score and a token into a sort key: a higher score is larger, and a tie goes to the lower token id.
+/// The lowest byte is left free for a tag.
 __device__ __forceinline__ uint64_t candidate(float score, int token) {
   const uint32_t bits = __float_as_uint(score);
   return uint64_t{bits >> 31 ? ~bits : bits | 1u << 31} << 32 | uint32_t(~token) << 8;
@@ -65,7 +68,8 @@ __device__ __forceinline__ float score_of(uint64_t candidate) {
   return __uint_as_float(bits >> 31 ? bits ^ 1u << 31 : ~bits);
 }
 
-/// Gives each token of the step this thread's candidate if it is its own, and otherwise the least one.
+/// Prepares a per-token maximum: puts `own` at the index of this thread's token, and 0 (the smallest sort
+/// key) at the others.
 template <int Tokens>
 __device__ __forceinline__ void spread_own(const Worker<Tokens>& worker, uint64_t own,
                                            uint64_t (&all)[Tokens]) {
@@ -73,7 +77,7 @@ __device__ __forceinline__ void spread_own(const Worker<Tokens>& worker, uint64_
   for (int token = 0; token < Tokens; ++token) all[token] = token == worker.own_token() ? own : 0;
 }
 
-/// Which row of the head this block's screened row `index` is.
+/// Maps an index among this block's int8 rows to a row of the LM head.
 __device__ __forceinline__ int screened_row(const DecodePlan& plan, int index) {
   return plan.first_screened_row() + head_share(plan, kScreen).row<kCompactRows>(index);
 }
@@ -84,10 +88,10 @@ __device__ __forceinline__ bool owns_token(const DecodePlan& plan, int token) {
   return plan.blocks.remainder(screened < 0 ? token / kGroupRows : screened / kCompactRows) == blockIdx.x;
 }
 
-/// Calls `visit(token, logit)` with this block's logits that follow token `index` of the step.
+/// Calls `visit(token, logit)` for each logit that this block computed for the step's token `index`.
 template <typename Visit>
 __device__ __forceinline__ void visit_own_logits(const DecodePlan& plan, int index, Visit visit) {
-  constexpr int kTogether = 8;  // loads under way at once
+  constexpr int kTogether = 8;  // loads in flight at once
   const Share share = head_share(plan, kHead);
   const int unscreened = share.count * kGroupRows,
             count = unscreened + head_share(plan, kScreen).count * kCompactRows;
@@ -98,7 +102,7 @@ __device__ __forceinline__ void visit_own_logits(const DecodePlan& plan, int ind
 #pragma unroll
     for (int i = 0; i < kTogether; ++i) {
       const int own = first + i * kWorkers;
-      // An index past the block's last gives a row past the head's last.
+      // An index past this block's last row maps past the vocabulary, and so is skipped.
       tokens[i] = own < unscreened ? share.row(own) : screened_row(plan, own - unscreened);
       logits[i] = tokens[i] < plan.shape.vocabulary ? plan.logits_of(index)[tokens[i]] : 0;
     }

@@ -1,9 +1,10 @@
-// The matrix-vector product that all stages are made of.
+// The GEMV that every stage of the decode kernel uses.
 //
-// Blocks share out the rows, and a block's warps the columns. A norm's scale is applied to the finished sums.
+// The rows are divided among the blocks, and the columns among a block's warps (split-K). The RMS norm's 1 /
+// RMS factor is applied to the finished sums, not to the input.
 //
-// One tensor-core product takes 8 rows by 32 columns of weights as its 16 x 16 left operand. Columns 2t and
-// 2t + 1 of the right operand hold the two halves of token t's input, so four tokens cost no more than one.
+// One MMA takes 8 rows by 32 columns of weights as its 16 x 16 left operand. Columns 2t and 2t + 1 of the
+// right operand hold the two halves of token t's input, so four tokens cost no more than one.
 #pragma once
 
 #include "input.cuh"
@@ -14,7 +15,7 @@ __host__ __device__ constexpr int batch_groups(bool compact) {
   return kBatchRows / (compact ? kCompactRows : kGroupRows);
 }
 
-/// A warp's slice of one group's piece, as left operands.
+/// A warp's slice of one piece of weights, as the left operands of four MMAs.
 using SliceWeights = uint32_t[4][4];
 
 /// A warp's slice of one piece of the input.
@@ -29,12 +30,12 @@ class Slice {
       const int column = worker.warp * kSliceColumns + tile * kPanelColumns;
       load_matrices(input_[tile], worker.input_address(lane_ / 2u % Tokens) + (piece + column) * 2 +
                                       lane_ / 8 * 32 + lane_ % 2 * 16);
-      // Past the last column the input is zero, and any tile of real weights will do.
+      // Past the last column the input is zero, so any tile of real (finite) weights will do.
       tiles_[tile] = piece + column < columns ? column / kPanelColumns * kTileBytes : 0;
     }
   }
 
-  /// From a piece in shared memory.
+  /// Loads this warp's weights from a piece in shared memory.
   __device__ __forceinline__ void load(SliceWeights& weights, uint32_t piece) const {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
@@ -43,7 +44,7 @@ class Slice {
     }
   }
 
-  /// The same from global memory.
+  /// Loads this warp's weights from a piece in global memory.
   __device__ __forceinline__ void load(SliceWeights& weights, const char* piece) const {
 #pragma unroll
     for (int i = 0; i < 16; ++i) {
@@ -65,7 +66,7 @@ class Slice {
   uint32_t input_[2][4], tiles_[2];
 };
 
-/// Leaves this warp's sums in shared memory.
+/// Stores this warp's split-K partial sums in shared memory.
 template <typename T, int Groups, int Tokens>
 __device__ __forceinline__ void store_sums(Worker<Tokens>& worker, const float (&sums)[Groups][4],
                                            InputScale scale) {
@@ -79,7 +80,8 @@ __device__ __forceinline__ void store_sums(Worker<Tokens>& worker, const float (
   }
 }
 
-/// Multiplies the ring's next `groups` groups by the input. A group of `Compact` weights has twice the rows.
+/// Multiplies the ring's next `groups` row groups by the input. `Compact` weights are int8, and their groups
+/// have twice as many rows.
 template <typename T, bool Compact, int Tokens>
 __device__ __forceinline__ void multiply_batch(Worker<Tokens>& worker, int groups, int columns,
                                                InputScale scale) {
@@ -112,8 +114,8 @@ __device__ __forceinline__ void multiply_batch(Worker<Tokens>& worker, int group
       } else {
         slice.multiply(sums[group], used);
       }
-      // ptxas would move the release above the products. A zero that it cannot see through ties it to the
-      // loads.
+      // ptxas would move the slot's release above the MMAs, while the loads may still be in flight. Adding a
+      // zero that it cannot optimize away makes the release depend on the loaded weights.
       const uint32_t zero = (used[0][3] | used[1][3] | used[2][3] | used[3][3]) & worker.plan.slots >> 31;
       Ring::release(slots[group % 2] + zero);
       if (last) break;
@@ -122,7 +124,7 @@ __device__ __forceinline__ void multiply_batch(Worker<Tokens>& worker, int group
   store_sums<T>(worker, sums, scale);
 }
 
-/// The sum of the warps' parts of a row, for this thread's token.
+/// The split-K reduction: adds up the warps' partial sums of a row, for this thread's token.
 template <int Tokens>
 __device__ __forceinline__ float total(Worker<Tokens>& worker, int row) {
   const Floats<kWorkerWarps> parts = worker.shared().sums[worker.side].all(row, worker.own_token());
@@ -134,13 +136,13 @@ __device__ __forceinline__ void store_squares(Worker<Tokens>& worker, int row, f
   worker.shared().sums[worker.side].part(row, worker.own_token(), worker.warp) = squares;
 }
 
-/// What the input's norm multiplies every sum by.
+/// The 1 / RMS factor of the input's norm, by which every row's sum is multiplied.
 template <int Tokens>
 __device__ __forceinline__ float norm_factor(Worker<Tokens>& worker) {
   return inverse_rms(total(worker, kSquaresRow), worker.plan.shape.norm);
 }
 
-/// Pushes the pieces that a stage takes.
+/// The producer's side of a GEMV: pushes this block's weights in the order that `multiply_batch` reads them.
 __device__ __forceinline__ void stream_product(RingWriter& ring, const DecodePlan& plan, Stage stage,
                                                const char* weights, int bytes_in_flight) {
   constexpr int kColumnBytes = kGroupRows * 2;

@@ -7,7 +7,8 @@
 namespace nk::megakernel {
 namespace {
 
-/// Fills in the products and places everything that blocks exchange. Each token of a step has its own copy.
+/// Describes each stage's GEMV, and lays out the scratch buffer through which blocks exchange activations.
+/// Each token of a step has its own copy of that layout.
 void plan_exchanges(DecodePlan& plan) {
   const ModelShape& shape = plan.shape;
   const AttentionShape& attention = shape.attention;
@@ -72,7 +73,8 @@ void plan_heads(DecodePlan& plan, int tokens) {
   plan.team_heads = team_of_at_most(kMaxTeamQueries / tokens);
   plan.teams = Divisor(attention.query_heads / plan.team_heads);
   plan.team_count_per_kv_head = Divisor(group / plan.team_heads);
-  // The splits set the order of the sums, so they are always those of a plain step.
+  // The number of KV splits fixes the order of summation. Verification must match a one-token step bit for
+  // bit, so it uses the same number.
   const int plain_teams = attention.query_heads / team_of_at_most(kMaxTeamQueries);
   plan.splits = std::clamp(plan.blocks.value / plain_teams, 1, kMaxSplits);
   const DeltaShape& delta = plan.shape.delta;

@@ -10,21 +10,23 @@ inline constexpr int kWorkerWarps = 8;
 inline constexpr int kWorkers = kWorkerWarps * kWarpSize;
 inline constexpr int kMaxBlocks = kWorkers;
 
-/// A piece of a matrix is one group of rows by this many columns, of which each warp takes a slice.
+/// A piece of a weight matrix fills one ring slot: a group of 8 rows by this many columns. Each worker warp
+/// multiplies a slice of those columns (split-K).
 inline constexpr int kPieceColumns = 1024;
 inline constexpr int kSliceColumns = kPieceColumns / kWorkerWarps;
-/// The groups that a block multiplies between two of its syncs.
+/// A batch is the row groups that a block multiplies between two block syncs.
 inline constexpr int kBatchGroups = 8;
 inline constexpr int kBatchRows = kBatchGroups * kGroupRows;
 
-/// The queries that attend together, as the rows of one tensor-core product.
+/// A team is the queries of one KV head that are processed together, as the rows of one MMA.
 inline constexpr int kMaxTeamQueries = 8;
 inline constexpr int kMaxTileKeys = 64;
 inline constexpr int kMaxSplits = 3 * kWarpSize;
 inline constexpr int kBins = kWorkers;
 
-/// A step is a run of matrix-vector products. The mixers run just before the products that read them.
-/// Only a predictor has the two joins. `kHead` takes the rows of the LM head that `kScreen` leaves.
+/// A decode step is a sequence of GEMVs ("products"), one for each stage. Attention and the delta rule run
+/// just before the output projection that reads them. Only an MTP head has the two join stages, which project
+/// its two inputs. `kScreen` is the int8 part of the LM head, and `kHead` is the remaining rows.
 enum Stage {
   kDeltaIn,
   kAttentionIn,
@@ -41,9 +43,10 @@ enum Stage {
 
 struct Product {
   int groups, columns;
-  /// Offsets in the scratch buffer. `residual` is what the result is added to.
+  /// Word offsets in the scratch buffer: of the input, the output, and the residual that is added to the
+  /// output (-1 for none).
   int source, target, residual;
-  /// How many of the model's constants the stage takes.
+  /// How many floats of `DecodeArguments::constants` the stage consumes.
   int constants;
 
   NK_ANYWHERE int64_t bytes() const { return int64_t{groups} * kGroupRows * columns * 2; }
@@ -51,18 +54,19 @@ struct Product {
 
 struct DecodePlan : DecodeArguments {
   Product products[kStages];
-  /// Offsets in the scratch buffer.
+  /// Word offsets in the scratch buffer: of attention's split-KV results, and of the buffers of reduce.cuh.
   int partial_outputs, partial_sums, entries, histograms;
-  /// From one token of a step to the next: in the scratch buffer and the input vectors.
+  /// The stride from one token of a step to the next, in the scratch buffer and in the shared-memory inputs.
   int token_words, input_bytes;
   int delta_layers;
   Divisor blocks;
   int ring_offset, slots;
-  /// The query heads of a KV head form teams, and a team's keys are dealt out to `splits` blocks.
+  /// The query heads of a KV head form teams of `team_heads`, and each team's keys are divided among `splits`
+  /// blocks (split-KV).
   int team_heads, splits;
   Divisor teams, team_count_per_kv_head, value_heads_per_key_head;
 
-  /// The products before the head's are numbered from the first layer's.
+  /// The GEMVs before the LM head are numbered from 0, four to a layer. An MTP head's joins are -2 and -1.
   NK_ANYWHERE int first_product() const { return shape.is_predictor ? -2 : 0; }
   NK_ANYWHERE int end_product() const { return 4 * shape.layers; }
 
@@ -85,16 +89,16 @@ constexpr int decode_threads(Architecture architecture) {
 /// The variant's size is the number of tokens in a step.
 NK_DECLARE_KERNEL(decode, DecodePlan)
 
-/// How many values an exchange of more than one has.
+/// How many values each block sends in an all-gather (`GridReducer::exchange`) of more than one value.
 inline constexpr int kWideExchange = kVerifyTokens;
 inline constexpr int kEntryWords = 2 * (1 + kWideExchange) * kMaxBlocks * 2;
 
-/// The bytes from a layer's keys to its values, and from those to the next layer's keys.
+/// The KV cache's stride in bytes from a layer's keys to its values, and from those to the next layer's keys.
 NK_ANYWHERE int64_t half_cache_bytes(const AttentionShape& shape) {
   return shape.kv_heads * shape.head_stride() * 2;
 }
 
-/// The size of one DeltaNet layer's `Journal`.
+/// The size in words of one DeltaNet layer's `Journal`.
 NK_ANYWHERE int journal_words(const DeltaShape& shape) {
   return kVerifyTokens * (shape.channels() + 2 * shape.width() + shape.value_row());
 }
@@ -104,7 +108,7 @@ struct AttentionShared {
   uint16_t queries[kMaxTeamQueries][kMaxHeadSize + kRowPadding];
   uint16_t newest[Tokens][2][kMaxHeadSize];
   float scores[2][kMaxTeamQueries][kMaxTileKeys + 8];
-  /// Whether a token's values are not all finite.
+  /// Whether a token's V vector holds an infinity or a NaN.
   bool overflows[Tokens];
 };
 
@@ -112,7 +116,7 @@ template <int Tokens>
 struct SamplerShared {
   uint64_t of_warps[2][Tokens][kWorkerWarps];
   alignas(16) uint32_t of_blocks[Tokens][kMaxBlocks];
-  /// A bit for each group of rows that screening has not ruled out.
+  /// A bit for each group of LM head rows that the int8 pass has not ruled out.
   uint32_t candidates[2][kWorkerWarps];
   uint32_t bins[2][kBins];
   uint64_t weight_before;
@@ -120,13 +124,13 @@ struct SamplerShared {
   bool takes_whole_bin, flagged;
 };
 
-/// The extra row is the input's sum of squares.
+/// The partial sums have one extra row, which holds the input's sum of squares for the RMS norm.
 inline constexpr int kSquaresRow = kBatchRows;
 
-/// Each warp's part of each row's sum.
+/// The split-K partial sums of a batch: one for each warp, token and row.
 template <int Tokens>
 struct PartialSums {
-  /// The padding gives each lane its own bank.
+  /// The padding avoids bank conflicts.
   float parts[kWorkerWarps][Tokens][kBatchRows + kGroupRows];
 
   NK_ANYWHERE float& part(int row, int token, int warp) { return parts[warp][token][row]; }
@@ -140,7 +144,7 @@ struct PartialSums {
   }
 };
 
-/// One token's are few enough to lie so that a row takes two loads.
+/// With one token, a row's eight partial sums are stored contiguously, so that two vector loads read them.
 template <>
 struct PartialSums<1> {
   Floats<kWorkerWarps> parts[kSquaresRow + 1];
@@ -157,7 +161,7 @@ struct alignas(128) DecodeShared {
     AttentionShared<Tokens> attention;
     SamplerShared<Tokens> sampler;
   };
-  /// How many steps' keys and values are in the cache.
+  /// How many steps have written their keys and values to the KV cache.
   volatile int cached_steps;
 };
 

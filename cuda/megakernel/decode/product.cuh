@@ -1,11 +1,13 @@
-// The products of a layer, with what is done to each of their rows.
+// The GEMVs of a layer, with their fused epilogues: SwiGLU, the residual add, and DeltaNet's convolution and
+// gates.
 #pragma once
 
 #include "multiply.cuh"
 
 namespace nk::megakernel {
 
-/// Finishes one row for one token. It is made before the wait for the input, so that its loads cost no time.
+/// The epilogue of one output row for one token. `prepare` runs before the wait for the GEMV's input, which
+/// hides the latency of its loads.
 template <int Tokens>
 class RowFinisher {
  public:
@@ -19,12 +21,12 @@ class RowFinisher {
       constants_ = load_floats<4>(taps + 4 * (convolved ? row : delta.channels() + max(head, 0)));
       if (convolved) history_ = load_floats<4>(worker.state() + 4 * row);
     } else if (product.residual >= 0) {
-      // This thread wrote it.
+      // This same thread wrote the residual, so there is no need to poll for it.
       load_relaxed<1>(&residual_, worker.scratch(product.residual + row, worker.own_token()));
     }
   }
 
-  /// All lanes call this; those with no row are not `live`.
+  /// All lanes must call this, because it shuffles. A lane that has no row passes false for `live`.
   __device__ __forceinline__ void finish(const Worker<Tokens>& worker, Stage stage, const Product& product,
                                          int row, bool live, float sum) {
     const int token = worker.own_token();

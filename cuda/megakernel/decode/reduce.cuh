@@ -1,4 +1,5 @@
-// Maxima and sums over all blocks. Every worker of every block makes the same calls.
+// All-gather and all-reduce (maximum and sum) across the grid. Every worker thread of every block must make
+// the same calls in the same order.
 #pragma once
 
 #include "worker.cuh"
@@ -12,7 +13,7 @@ class GridReducer {
  public:
   __device__ __forceinline__ explicit GridReducer(Worker<Tokens>& worker) : worker_(worker) {}
 
-  /// Gives every worker the values that each warp's last lane passes.
+  /// An all-gather within the block: returns the values that each warp's last lane passed, as [value][warp].
   template <int Count>
   __device__ __forceinline__ const auto& share_among_warps(const uint64_t (&values)[Count]) {
     auto& of_warps = worker_.shared().sampler.of_warps[worker_.side];
@@ -38,12 +39,13 @@ class GridReducer {
       values[i % Count] = larger(values[i % Count], of_warps[i % Count][i / Count]);
   }
 
-  /// Replaces a block's values, whose lowest bytes must be 0, in thread i by those of block i, or by 0 if
-  /// there is no such block. The lowest byte of the first is then nonzero where that block passed a `flag`.
+  /// An all-gather across the grid. Each block sends its thread 0's `values`, whose lowest bytes must be 0.
+  /// Thread i receives those of block i, or 0 if there is no such block. The lowest byte of `values[0]` is
+  /// then nonzero if that block passed `flag`.
   template <int Count>
   __device__ __forceinline__ void exchange(uint64_t (&values)[Count], bool flag = false) {
-    // Two buffers in turn: no block can be two exchanges ahead of another. Wide exchanges have their own, so
-    // that each word that is read was written two calls ago.
+    // Double buffering is enough, since no block can be two exchanges ahead of another. Wide exchanges have
+    // their own two buffers, so that a stale word always has the tag of two calls ago and cannot match.
     static_assert(Count == 1 || Count == kWideExchange);
     uint32_t& calls = exchanges_[Count > 1];
     uint64_t* entries = reinterpret_cast<uint64_t*>(worker_.scratch(worker_.plan.entries)) +
@@ -66,9 +68,9 @@ class GridReducer {
     });
   }
 
-  /// Replaces each value by the largest in the grid, and returns the `flag` of the grid's first thread. With
-  /// a `rank` above 1 it takes that one among the blocks' largest, by their upper halves, or 0 if there is
-  /// none.
+  /// An all-reduce: replaces each value by its maximum over the grid, and returns the `flag` of the grid's
+  /// first thread. With a `rank` of k > 1, the result is instead the kth largest of the per-block maxima,
+  /// compared by their upper 32 bits (the score), or 0 if there are fewer than k blocks.
   template <int Count>
   __device__ __forceinline__ bool max(uint64_t (&values)[Count], bool flag = false, int rank = 1) {
     block_max(values);
@@ -80,7 +82,8 @@ class GridReducer {
     return flagged;
   }
 
-  /// The sum of this thread's `amount` over all blocks. The totals only grow, so they never need clearing.
+  /// An all-reduce of a histogram: thread i of every block gets the sum of all their `amount`s. The counters
+  /// in global memory only grow, and each call subtracts their earlier total, so they never need clearing.
   __device__ __forceinline__ uint64_t sum(uint64_t amount) {
     uint64_t* bin = reinterpret_cast<uint64_t*>(worker_.scratch(worker_.plan.histograms)) +
                     sums_++ % 2 * kBins + threadIdx.x;
@@ -97,13 +100,13 @@ class GridReducer {
   }
 
  private:
-  /// A value's lowest byte holds this above its tag.
+  /// The flag shares a value's lowest byte with the tag, which has the seven bits below it.
   static constexpr uint32_t kFlagBit = 0x80;
   /// The low bits of a bin count the blocks that have added to it.
   static constexpr int kArrivalBits = 9;
   static_assert(kMaxBlocks < 1 << kArrivalBits);
 
-  /// Each thread has a block's values, and keeps those that at least `rank` blocks reach.
+  /// Thread i holds block i's values. Zeroes each value unless at least `rank` blocks have one as large.
   template <int Count>
   __device__ __forceinline__ void drop_above(uint64_t (&values)[Count], int rank) {
     auto& of_blocks = worker_.shared().sampler.of_blocks;

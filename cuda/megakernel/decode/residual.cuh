@@ -1,4 +1,4 @@
-// The two ends of a step's residual stream.
+// The start and end of a step's residual stream: the embedding lookup, and saving the final hidden state.
 #pragma once
 
 #include "worker.cuh"
@@ -15,7 +15,8 @@ __device__ __forceinline__ void for_own_residuals(const Worker<Tokens>& worker, 
     visit(share.row(index));
 }
 
-/// Publishes what the step's first products read.
+/// Publishes the input of the step's first GEMVs: the token's embedding and, for an MTP head, the hidden
+/// state.
 template <typename T, int Tokens>
 __device__ __forceinline__ void publish_inputs(const Worker<Tokens>& worker, int token) {
   const DecodePlan& plan = worker.plan;
@@ -28,7 +29,8 @@ __device__ __forceinline__ void publish_inputs(const Worker<Tokens>& worker, int
   });
 }
 
-/// Follows the last layer. A predictor norms its input again, so the first norm's scale can be left out.
+/// Saves the hidden state after the last layer, for the MTP head. The final norm's weights are applied but
+/// not its 1 / RMS factor, since the MTP head normalizes its input again.
 template <int Tokens>
 __device__ __forceinline__ void keep_hidden(const Worker<Tokens>& worker) {
   const DecodePlan& plan = worker.plan;

@@ -1,4 +1,5 @@
-// Where a decode step's time goes. Built with -DNK_STAGE_CLOCK, a few blocks print their cycles per step.
+// A profiler for the stages of a decode step. With -DNK_STAGE_CLOCK, a few blocks print their cycles per
+// step.
 #pragma once
 
 #include <cstdint>
@@ -6,7 +7,8 @@
 
 namespace nk::megakernel {
 
-/// Counters 2s and 2s + 1 are the wait for the input of product s and the product itself. These follow.
+/// Counter 2s times the wait for the input of stage s, and counter 2s + 1 times its GEMV. The counters named
+/// here come after those.
 enum Lap {
   kDeltaWait = 20,
   kDeltaLap,

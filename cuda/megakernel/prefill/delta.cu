@@ -1,7 +1,7 @@
-// The gated delta rule over many tokens, 64 at a time, on tensor cores.
+// The chunked form of the gated delta rule, for DeltaNet prefill: 64 tokens at a time, on tensor cores.
 //
-// Within a chunk let d_i be the decay from its start through token i, b_i the write strength, and S the state
-// that it starts with. Then what the tokens write, what they read, and the next state are
+// Within a chunk, let d_i be the cumulative decay through token i, b_i the write strength (beta), and S the
+// state at the chunk's start. Then the updates U, the outputs O and the next state S' are
 //   U = T (V - d K S)      T = (I + A)^-1 diag(b),  A_ij = b_i (d_i / d_j) k_i.k_j for j < i
 //   O = d Q S + P U        P_ij = (d_i / d_j) q_i.k_j for j <= i
 //   S' = d_63 S + K^T (d_63 / d) U
@@ -18,7 +18,7 @@ namespace {
 constexpr int kRowElements = kDeltaHeadSize + kRowPadding;
 constexpr int kRowBytes = kRowElements * 2;
 
-/// What the scan needs of one chunk of one head: three pieces for its ring.
+/// What the scan needs for one chunk of one head. Each of the three members fills one ring slot.
 template <typename T>
 struct Packet {
   /// Each row's padding holds the floats d_i and d_63 / d_i.
@@ -60,8 +60,8 @@ struct DeltaArguments {
   }
 };
 
-/// sums (16 x 64) += left (16 x 16 Steps) times the transpose of 64 rows at `address`, perhaps lower
-/// triangular.
+/// sums (16 x 64) += left (16 x 16 Steps) times the transpose of the 64 rows at `address`. If those rows are
+/// lower `Triangular`, their blocks of zeros are skipped.
 template <typename T, int Steps, bool Triangular = false>
 __device__ __forceinline__ void multiply_transposed(float (&sums)[8][4], const uint32_t (&left)[Steps][4],
                                                     uint32_t address) {
@@ -98,7 +98,8 @@ struct PrepareShared {
 };
 static_assert(sizeof(PrepareShared<Half>) == kPrepareSharedBytes);
 
-/// Convolves eight tokens of a head, with four channels to a lane, and gives `take` each token's result.
+/// Applies the causal convolution and SiLU to eight tokens of a head, four channels to a lane, and passes the
+/// results to `take`.
 template <typename T, typename Take>
 __device__ __forceinline__ void convolve(const DeltaArguments<T>& arguments, int first_token, int channel,
                                          Take take) {
@@ -120,7 +121,8 @@ __device__ __forceinline__ void convolve(const DeltaArguments<T>& arguments, int
   take(inputs);
 }
 
-/// One warp, two tokens a lane. Tokens past the end write nothing and decay nothing.
+/// Computes a chunk's write strengths and cumulative decays, in one warp with two tokens to a lane. Padding
+/// tokens get a strength of 0 and no decay, so they leave the state unchanged.
 template <typename T>
 __device__ __forceinline__ void prepare_gates(const DeltaArguments<T>& arguments, PrepareShared<T>& shared,
                                               Packet<T>& packet, int head) {
@@ -153,14 +155,14 @@ __device__ __forceinline__ void prepare_gates(const DeltaArguments<T>& arguments
   }
 }
 
-/// Forward substitution. Four lanes share a column of T, and lane r has the rows 4m + r.
+/// Solves for T by forward substitution. Four lanes share a column of T, and lane r has the rows 4m + r.
 template <typename T>
 __device__ __forceinline__ void solve(const PrepareShared<T>& shared, Packet<T>& packet) {
   const int column = threadIdx.x / 4, residue = threadIdx.x % 4;
   float rows[kChunk / 4];
 #pragma unroll
   for (int m = 0; m < kChunk / 4; ++m) rows[m] = 4 * m + residue == column ? shared.strengths[column] : 0;
-  // A warp's columns are zero above its first.
+  // T is lower triangular, so this warp's eight columns are zero above row `first`.
   const int first = warp_index() * 8;
 #pragma unroll
   for (int eighth = 0; eighth < kChunk; eighth += 8) {
@@ -256,7 +258,8 @@ __device__ __forceinline__ void prepare_chunk(const DeltaParams& p) {
   solve(shared, packet);
 }
 
-/// A warp's 16 value columns of one head. In each accumulator the rows are those columns.
+/// One warp's scan over the chunks, for 16 value columns of one head. The accumulators are transposed: their
+/// rows are those value columns.
 template <typename T>
 class Scan {
  public:
@@ -282,7 +285,8 @@ class Scan {
   }
 
  private:
-  /// Calls `visit(block, half, word)` for this lane's words of a chunk's values, if they exist.
+  /// Calls `visit(block, half, word, exists)` for each of this lane's words of a chunk's values. `exists` is
+  /// false past the last token.
   template <typename Visit>
   __device__ __forceinline__ void for_own_words(int first, Visit visit) {
     const int token = first + lane_index() / 4, width = arguments_.shape.width();
@@ -396,7 +400,8 @@ __device__ __forceinline__ void scan_chunks(const DeltaParams& p) {
   }
 }
 
-/// Norms and gates each head of a token, 16 lanes to a head. The last blocks save the convolution's inputs.
+/// Applies the output norm and gate, with a block for each token and 16 lanes to a head. Extra blocks at the
+/// end of the grid save the convolution's last three inputs in the state.
 template <typename T>
 __device__ __forceinline__ void finish_token(const DeltaParams& p) {
   const DeltaArguments<T> arguments(p);

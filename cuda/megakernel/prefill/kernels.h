@@ -59,9 +59,9 @@ NK_DECLARE_KERNEL(gate_attention, GateAttentionParams)
 
 // project.cu
 
-/// A block computes this many rows of a product.
+/// The number of output rows (tokens) in a GEMM tile.
 inline constexpr int kProjectRows = 128;
-/// A stage holds one panel of the block's activations, and one of `width` rows of weights.
+/// A pipeline stage holds 64 columns (one panel) of the tile's activations, and of `width` rows of weights.
 constexpr int project_stage_bytes(int width) { return (kProjectRows + width) * kPanelRowBytes; }
 
 inline constexpr int kHopperProjectThreads = 3 * kWarpgroupSize;
@@ -96,7 +96,7 @@ NK_DECLARE_KERNEL(portable_project, PortableProjectParams)
 
 /// The tokens that the chunked delta rule takes at a time.
 inline constexpr int kChunk = 64;
-/// What one chunk of one head passes from the first kernel to the second: three slots of the ring.
+/// The bytes that `delta_prepare` passes to `delta_scan` for one chunk of one head: three ring slots.
 inline constexpr int kPacketBytes = 3 * kSlotBytes;
 inline constexpr int kPrepareWarps = 8;
 inline constexpr int kPrepareSharedBytes = 2 * kSlotBytes + 2 * kChunk * sizeof(float);
@@ -116,7 +116,7 @@ struct DeltaParams {
   float* state;
   const float *constants, *norm;
   void* packets;
-  /// Of the scan's ring.
+  /// The number of slots in the scan's ring buffer.
   int slots;
 };
 

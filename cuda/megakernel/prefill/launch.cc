@@ -10,7 +10,8 @@ void project_on_hopper(Target target, Matrix out, Matrix x, Matrix weights, Epil
   Gpu& gpu = target.gpu;
   const int row_tiles = ceil_div(x.rows, kProjectRows), multiprocessors = gpu.traits.multiprocessors;
   const auto tiles = [&](int width) { return row_tiles * ceil_div(weights.rows, width); };
-  // Each wave of tiles costs its width, plus something for loading the activations.
+  // Choose the tile width with the least cost. A wave of tiles costs its width, plus a constant for loading
+  // the activations.
   const auto cost = [&](int width) { return ceil_div(tiles(width), multiprocessors) * (width + 40); };
   const int width = std::min({256, 192, 128, 64}, [&](int a, int b) { return cost(a) < cost(b); });
 

@@ -1,8 +1,9 @@
-// The matrix products of prefill: row-major activations times the transpose of tiled weights.
+// The GEMMs of prefill: row-major activations times the transpose of tiled weights.
 //
-// A block computes 128 rows of the result. On Hopper it is persistent: one thread feeds a ring through TMA
-// while two warpgroups multiply, and the tile's width is chosen to fill the device. Elsewhere it is 128 wide,
-// with eight warps on mma and two buffers. Both end in the same epilogue.
+// An output tile has 128 rows. On Hopper the kernel is persistent: one producer thread fills a ring buffer
+// through TMA while two consumer warpgroups run wgmma, and the tile's width is chosen to fill the GPU. On
+// other GPUs a tile is 128 wide, and eight warps run mma.sync with double buffering. Both use the same
+// epilogue.
 #include "kernels.h"
 #include "megakernel/common.cuh"
 #include "primitives/relaxed.cuh"
@@ -17,7 +18,8 @@ namespace {
 constexpr int kTileRows = kProjectRows;
 constexpr int kInputBytes = kTileRows * kPanelRowBytes;
 
-/// Finishes the 16 x 64 accumulators, `sums[0..31]`, that a warp holds at `row` and `column` of the product.
+/// The epilogue for the 16 x 64 accumulators, `sums[0..31]`, that a warp holds at `row` and `column` of the
+/// output.
 template <typename T>
 __device__ __forceinline__ void finish(const Matrix& out, Epilogue epilogue, const float* sums, int row,
                                        int column) {
@@ -31,7 +33,7 @@ __device__ __forceinline__ void finish(const Matrix& out, Epilogue epilogue, con
     };
     uint32_t words[4];
     if (epilogue == Epilogue::kAddToFloat) {
-      // One addition to each element, so the result does not depend on timing.
+      // Each element gets exactly one atomic add, so the result is deterministic.
       if (own_row >= out.rows || column >= out.columns) continue;
       float* target = static_cast<float*>(out.data) + own_row * out.stride + column + 2 * quad_lane;
 #pragma unroll
@@ -143,7 +145,7 @@ __device__ __forceinline__ void project_tiles(const HopperProjectParams& p) {
 constexpr int kThreads = kPortableProjectThreads;
 constexpr int kStageBytes = project_stage_bytes(kTileRows);
 
-/// The warps form four rows of two, and each has 32 x 64 of the result.
+/// The warps form a 4 x 2 grid, and each computes 32 x 64 of the output tile.
 template <typename T>
 __device__ __forceinline__ void project_tile(const PortableProjectParams& p) {
   const Matrix &out = p.out, &x = p.x, &weights = p.weights;

@@ -28,7 +28,8 @@ __device__ __forceinline__ void pack_row(const PackParams& p) {
   }
 }
 
-/// A block takes a group of the copy, and each warp two of its rows.
+/// Quantizes the LM head to int8, with one scale for each row. A block takes 16 rows, and each warp two of
+/// them.
 template <typename T>
 __device__ __forceinline__ void compact_group(const CompactParams& p) {
   const auto& [copy, bounds, weights] = p;
@@ -68,8 +69,8 @@ __device__ __forceinline__ void compact_group(const CompactParams& p) {
     *reinterpret_cast<decltype(elements)*>(copy + tiled_index(row, column, weights.columns)) = elements;
   }
   warp_sums(squares);
-  // Covers the rounding of both products, and of the bound itself: no sum has a chain of more than
-  // columns / 14 + 20 additions, each off by at most 2^-23.
+  // Widens the error bound to cover float rounding in the int8 GEMV, the exact GEMV and the bound itself: no
+  // sum has a chain of more than columns / 14 + 20 additions, each off by at most 2^-23.
   const float rounding = (weights.columns + 1024) * 0x1p-24f;
 #pragma unroll
   for (int byte = 0; byte < 2; ++byte) {
@@ -89,7 +90,7 @@ __device__ __forceinline__ void embed_token(const EmbedParams& p) {
   }
 }
 
-/// A block takes a row.
+/// RMS norm, with one block for each row.
 template <typename T>
 __device__ __forceinline__ void normalize_row(const NormalizeParams& p) {
   auto [out, x, weight, norm] = p;
@@ -112,7 +113,7 @@ __device__ __forceinline__ void normalize_row(const NormalizeParams& p) {
   }
 }
 
-/// A block takes a token, and its warps take the heads in turn.
+/// The QK norm, RoPE and the KV cache write. A block takes one token, and its warps take the heads in turn.
 template <typename T, int HeadSize>
 __device__ __forceinline__ void prepare_heads(const PrepareAttentionParams& p) {
   const auto& [projected, cache, norms, frequencies, shape, first_position] = p;

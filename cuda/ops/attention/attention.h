@@ -23,7 +23,8 @@ struct BlockMask {
   int block_size;
 };
 
-/// Page numbers laid out [sequence, page]. K and V are then [page, row in page, head, column].
+/// The page table of a paged KV cache, laid out [sequence, page]. K and V are then [page, row in page, head,
+/// column].
 struct PageTable {
   const int* data;
   int64_t stride;
@@ -38,16 +39,16 @@ struct Problem {
   /// Contiguous [batch, head, row], or [head, row] when queries are packed.
   float* log_sum_exp;
   int batch, heads, kv_heads, head_size;
-  /// Rows for each sequence, or for all of them together when packed.
+  /// The rows in each sequence, or the total of all sequences when they are packed (varlen).
   int q_rows, kv_rows;
   /// batch + 1 row offsets of packed sequences. The operands' `batch_stride` then equals their `row_stride`.
   const int *q_offsets, *kv_offsets;
   const int* kv_lengths;
   PageTable pages;
   BlockMask mask;
-  /// Positive.
+  /// The softmax scale, which must be positive.
   float scale;
-  /// Zero for none.
+  /// The cap of tanh soft-capping on the scores, or zero for none.
   float soft_cap;
   /// How many keys a query sees before and after its own; the last query lines up with the last key.
   int window_left, window_right;
@@ -61,12 +62,14 @@ enum class Path { kHopper, kPortable, kDecode };
 /// How a problem is cut into tiles, and which kernel takes them.
 struct Plan {
   Path path;
-  /// How many query heads of one KV head share a tile. Tile rows run over those heads, then over positions.
+  /// GQA packing: how many query heads of one KV head share a tile. In a tile's rows the head varies fastest,
+  /// then the position.
   int packed_heads;
   int tile_rows;
-  /// Into how many parts a tile's keys are split, and the fewest keys worth a part.
+  /// Split-KV: how many splits a tile's keys are divided into, and the fewest keys that are worth a split.
   int splits, min_split_keys;
-  /// Hopper: blocks draw tiles from a counter, since their costs differ.
+  /// Hopper only: whether blocks take tiles from an atomic counter (dynamic scheduling), because the tiles'
+  /// costs differ.
   bool draws_tiles;
   size_t scratch_bytes;
 };

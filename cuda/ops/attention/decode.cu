@@ -1,13 +1,13 @@
-// Attention for a few queries against many keys, which memory bandwidth bounds. A block takes one tile of 16
-// rows, usually the query heads of one KV head. Its warps take turns over the steps, each with its own ring
-// of K and V buffers and its own softmax, so the main loop has no block sync. At the end they add up their
-// results through shared memory.
+// Decode attention: a few queries against many keys, bound by memory bandwidth. A block takes one tile of 16
+// rows, usually the query heads of one KV head. The steps go to its warps round-robin. Each warp has its own
+// ring of K and V buffers and its own online softmax, so the main loop has no block sync. At the end the
+// warps merge their results through shared memory.
 #include "warp_tiles.cuh"
 
 namespace nk::attention {
 namespace {
 
-/// For each block. Any more slows the previous kernel by as much as it gains.
+/// The most that one block prefetches into L2. Any more slows the previous kernel by as much as it gains.
 constexpr int kMostPrefetchedBytes = 64 << 10;
 
 template <int Size>
@@ -19,10 +19,11 @@ struct DecodeShared {
   uint8_t q[kDecodeRows * Size * 2];
   union {
     uint8_t stages[kStages][2][kKeyBytes];
-    /// The warp's result. Columns are rotated by row, to spread the accumulators' stores over the banks.
+    /// The warp's result. Each row's columns are rotated, to avoid bank conflicts when the accumulators are
+    /// stored.
     float output[kDecodeRows][Size];
   } warps[kWarps];
-  /// Each row's reference and sum.
+  /// Each row's softmax reference and sum (see `RowTotals`).
   float2 totals[kWarps][kDecodeRows];
 
   __device__ __forceinline__ float* output_at(int warp, int row, int column) {
@@ -30,7 +31,7 @@ struct DecodeShared {
   }
 };
 
-/// Asks L2 for a short tile's keys and values while the previous kernel is still running.
+/// Prefetches a short tile's keys and values into L2 while the previous kernel is still running (PDL).
 __device__ __forceinline__ void prefetch_keys(const Params& p, const Tile& tile) {
   const int row_bytes = p.head_size * 2;
   if (tile.key_end - tile.key_begin > kMostPrefetchedBytes / (2 * row_bytes)) return;
@@ -40,7 +41,7 @@ __device__ __forceinline__ void prefetch_keys(const Params& p, const Tile& tile)
   }
 }
 
-/// Adds up the warps' results and stores them, four columns to a thread.
+/// Merges the warps' partial softmax results and stores them, four columns to a thread.
 template <int Size>
 __device__ __forceinline__ void combine_warps(const Params& p, const Tile& tile, DecodeShared<Size>& shared,
                                               int warp, const RowTotals& own,
@@ -87,7 +88,8 @@ __device__ __forceinline__ void attend(const Params& p) {
   if (blockIdx.x >= p.tile_count) return wait_for_earlier_kernels();
   const Tile tile = locate_tile(p, blockIdx.x);
   if (tile.empty()) return;
-  // With lengths to read, the wait is already over.
+  // If `locate_tile` read lengths, it has already waited for the previous kernel, and a prefetch gains
+  // nothing.
   if (!reads_lengths(p)) prefetch_keys(p, tile);
 
   const int warp = warp_index();

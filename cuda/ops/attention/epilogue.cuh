@@ -1,4 +1,4 @@
-// Normalises results and writes them.
+// Attention's epilogue: divides the output by the softmax sum, and stores it and the log-sum-exp.
 #pragma once
 
 #include "primitives/softmax_part.cuh"
@@ -14,7 +14,7 @@ __device__ __forceinline__ uint16_t* row_pointer(const Operand& operand, int bat
 
 /// Where one of a tile's rows lies in Q and in the output.
 struct RowPlace {
-  /// `batch` is as `Tile::q_batch`.
+  /// `batch` has the meaning of `Tile::q_batch`.
   int batch, position, head;
 };
 
@@ -55,7 +55,7 @@ __device__ __forceinline__ float2 close_rows(const Params& p, const Tile& tile, 
                                              const RowTotals& totals) {
   const float2 sums{warp_sum<4>(totals.sum[0]), warp_sum<4>(totals.sum[1])};
   if (p.log_sum_exp || p.splits.value > 1) {
-    // Lanes 0 and 1 of each four write a half each.
+    // Four lanes share two rows. The first lane writes one row's result, and the second lane the other's.
     const int half = lane_index() % 2, row = lane_row(tile, row_offset, half);
     const float log2_sum =
         (half ? totals.reference[1] : totals.reference[0]) + __log2f(half ? sums.y : sums.x);

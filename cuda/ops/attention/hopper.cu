@@ -1,9 +1,10 @@
-// Attention on wgmma and TMA, for sm_90a. One block stays on each multiprocessor and works through tiles.
+// Flash attention on wgmma and TMA, for sm_90a. The kernel is persistent, with one block on each
+// multiprocessor, and warp-specialized.
 //
-// Three producer warps load Q, K and V into rings of shared buffers, each with a "full" and an "empty"
-// barrier, and publish what the tiles and steps are. One to four consumer warpgroups take 64 rows each. A
-// consumer starts step n + 1's product with K together with step n's product with V, and runs the softmax
-// meanwhile, across tile boundaries too.
+// Three producer warps load Q, K and V into ring buffers in shared memory, whose stages each have a "full"
+// and an "empty" mbarrier, and publish descriptions of the tiles and steps. One to four consumer warpgroups
+// take 64 query rows each. A consumer issues Q K^T of step n + 1 together with P V of step n, and runs the
+// softmax meanwhile. This pipeline continues across tile boundaries.
 #include "params.h"
 
 #if NK_HOPPER

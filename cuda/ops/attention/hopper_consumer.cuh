@@ -14,10 +14,9 @@ class HopperConsumer {
                                             int group)
       : p_(p), shared_(shared), groups_(groups), group_(group) {}
 
-  /// Each pass takes one step's scores and the values of the step before, which may belong to the tile
-  /// before. There is one copy of the loop's code, so that the kernel stays in the instruction cache. A
-  /// branch around a product would make the assembler serialise them all, so the first pass's values are
-  /// junk, and dropped.
+  /// Each iteration computes Q K^T for one step and P V for the step before, which may belong to the previous
+  /// tile. The loop is not peeled, so that the kernel stays in the instruction cache. A branch around a wgmma
+  /// would make ptxas serialise them all, so the first iteration runs P V on garbage and discards the result.
   __device__ __forceinline__ void run() {
     if (!await_tile()) return;
     int has_values = false, starts_tile = true, has_output = false;
@@ -29,7 +28,8 @@ class HopperConsumer {
     };
     const auto store_last_tile = [&] { store_rows<T>(p_, tile(-1), row_offset(), factors, output_); };
     do {
-      // Four warpgroups queue for their turn anyway. Fewer do better to change tiles behind their products.
+      // Four warpgroups have to wait for their turn anyway, so they change tiles first. With fewer, it is
+      // faster to change tiles while the wgmmas run.
       if (Shape::kMaxGroups == 4 && starts_tile) change_tile();
       start_scores();
       start_values(has_values, has_output);
@@ -45,7 +45,7 @@ class HopperConsumer {
       if constexpr (Shape::kEarlyExponentials) {
         softmax_.exponentiate(scores_);
         pin_registers(scores_);
-        // This branch also keeps the assembler from waiting for the values ahead of the exponentials.
+        // This branch also stops ptxas from moving the wait for P V above the exponentials.
         if (starts_tile && has_values) {
           finish_values();
           store_last_tile();
@@ -90,7 +90,8 @@ class HopperConsumer {
     return shared_address(shared_.q[group_][q_.stage]);
   }
 
-  // The warpgroups take turns. Left alone they can fall into step, and then all want the same units at once.
+  // Ping-pong scheduling: the warpgroups take turns to issue their wgmmas. Otherwise they can fall into
+  // lockstep, and all compete for the same execution units at once.
   __device__ __forceinline__ void await_turn() const {
     if (groups_ > 1) named_barrier_sync(1 + group_, 2 * kWarpgroupSize);
   }
@@ -131,7 +132,7 @@ class HopperConsumer {
     pin_registers(output_);
     pin_registers(weights_);
     shared_.kv_ring[kKeyRing].full[k_.stage].wait(k_.parity);
-    // The lane that hands the buffer back is the one that reads it.
+    // Only lane 0 reads the step's description, because it is the lane that releases the buffer.
     if (lane_index() == 0) step_ = shared_.steps[k_.stage];
     await_turn();
     const WgmmaTile<kKeys> keys(shared_address(shared_.kv[kKeyRing][k_.stage]));
@@ -150,8 +151,8 @@ class HopperConsumer {
   __device__ __forceinline__ void release_keys(bool starts_tile) {
     release(shared_.kv_ring[kKeyRing].empty[k_.stage]);
     k_.advance();
-    // Only a finished product proves that Q has been read: an arrival can overtake earlier loads.
-    // Every lane arrives, since every lane reads the tiles' descriptions.
+    // Q is released only after a wgmma that used it has finished, because an mbarrier arrival can overtake
+    // earlier loads. Every lane arrives, since every lane reads the tile descriptions.
     if (Shape::kQueriesInRegisters ? starts_tile : step_.is_last)
       shared_.q_ring[group_].empty[q_.stage].arrive();
   }
@@ -183,7 +184,7 @@ class HopperConsumer {
   Softmax softmax_;
   uint32_t queries_[kSize / 16][4];
   float scores_[kKeys / 2];
-  // CUDA 12's assembler serialises the products if the first pass reads undefined registers.
+  // CUDA 12's ptxas serialises the wgmmas if the first iteration reads uninitialised registers.
   uint32_t weights_[kKeys / 4] = {};
   float output_[kSize / 2] = {};
 };

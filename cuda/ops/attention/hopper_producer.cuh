@@ -1,4 +1,5 @@
-// The Hopper kernel's three producer warps. Each is bound by instruction latency, so they work side by side.
+// The Hopper kernel's three producer warps: one schedules tiles and loads Q, one loads K, and one loads V.
+// Each job is bound by instruction latency, so each has a warp of its own.
 #pragma once
 
 #include "hopper_shared.cuh"
@@ -7,21 +8,22 @@ namespace nk::attention {
 
 /// The number of this block's next tile.
 __device__ __forceinline__ int pick_tile(const Params& p, int round) {
-  // Without a counter, rounds run to and fro, which evens out a list sorted by cost.
+  // The static schedule reverses the order of the blocks on every other wave, which balances a list of tiles
+  // that is sorted by cost.
   if (!p.tile_counter || round == 0) {
     return round * gridDim.x + (round % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
   }
   return gridDim.x + warp_uniform(lane_index() == 0 ? atomicAdd(p.tile_counter, 1) : 0);
 }
 
-/// Asks L2 for a box of every panel. This is safe even while earlier kernels are still writing.
+/// Prefetches a TMA box of every panel into L2. This is safe even while earlier kernels are still writing.
 template <int Panels, typename... Outer>
 __device__ __forceinline__ void prefetch_box(const TensorMap& map, int4 at, Outer... outer) {
 #pragma unroll
   for (int panel = 0; panel < Panels; ++panel, at.x += kPanelColumns) tma_prefetch(map, at, outer...);
 }
 
-/// Picks tiles, publishes them and loads their queries. An empty tile tells everyone to finish.
+/// Picks tiles, publishes them and loads their queries. An empty tile tells the other warps to exit.
 template <typename Shape>
 __device__ __forceinline__ void schedule_tiles(const Params& p, const TensorMap& map,
                                                HopperShared<Shape>& shared, int groups) {
@@ -43,7 +45,8 @@ __device__ __forceinline__ void schedule_tiles(const Params& p, const TensorMap&
       const int position = (tile.first_row + group * kWgmmaRows) >> p.packed_heads.shift;
       return int4{panel * kPanelColumns, tile.first_head, position, tile.q_batch};
     };
-    // The first load, and with a single buffer every load, starts only just before it is needed.
+    // The first load of Q starts only just before it is needed, as does every load when Q has a single
+    // buffer. So those are prefetched into L2.
     if ((Shape::kQueryStages == 1 || published == 0) && !is_end && elect_one()) {
 #pragma unroll 1
       for (int group = 0; group < groups; ++group) prefetch_box<Shared::kPanels>(map, box(group, 0));
@@ -64,7 +67,8 @@ __device__ __forceinline__ void schedule_tiles(const Params& p, const TensorMap&
     }
     if (published == 0 && elect_one()) shared.queries_started.arrive();
     if (is_end) return;
-    // Drawing a tile long before this block is free would upset the balance.
+    // Taking the next tile from the counter long before this block is free would unbalance the load, so wait
+    // until the K loader reaches this tile's last step.
     if (p.tile_counter) shared.tile_walked.wait(published % 2);
     ring.advance();
     ++published;
@@ -77,7 +81,8 @@ __device__ __forceinline__ void load_steps(const Params& p, const TensorMap& map
                                            int which) {
   using Shared = HopperShared<Shape>;
   RingPosition<Shape::kKeyStages> ring;
-  // Where it can, the first step is worked out while the previous kernel is still running.
+  // Unless it depends on lengths or a mask in device memory, the first step is worked out while the previous
+  // kernel is still running (PDL).
   if (reads_lengths(p) || p.mask.data) wait_for_earlier_kernels();
   unsigned loads = 0;
   for (RingPosition<kTileRing> tiles;; tiles.advance()) {
@@ -89,7 +94,7 @@ __device__ __forceinline__ void load_steps(const Params& p, const TensorMap& map
     do {
       step = walk.next(p, tile);
       const int kv_head = tile.kv_head, kv_batch = tile.kv_batch;
-      // The row is counted from the first key that counts, so that earlier keys arrive as zeros.
+      // The row is relative to the first valid key, so that TMA fills earlier keys with zeros.
       const auto box = [&](int panel) {
         return int4{panel * kPanelColumns, kv_head, step.start - step.begin, step.begin};
       };

@@ -12,20 +12,20 @@ struct HopperShape {
   static constexpr int kSize = PaddedSize;
   static constexpr int kKeys = hopper_step_keys(kSize, MaxGroups);
   static constexpr int kMaxGroups = MaxGroups;
-  /// Each thread's registers, once the producers have handed theirs over.
+  /// Registers per thread, after the producers have given theirs to the consumers (setmaxnreg).
   static constexpr int kProducerRegisters = MaxGroups == 2 ? 24 : 32;
   static constexpr int kConsumerRegisters = MaxGroups == 2 ? 240 : MaxGroups == 3 ? 160 : 112;
   /// Where registers allow, Q moves into them, which spares shared-memory bandwidth and a second Q buffer.
   static constexpr bool kQueriesInRegisters = kSize == 128;
-  /// Whether the exponentials run beside the warpgroup's own product with V, or after it, mixed with their
-  /// sums and roundings. On an H100 the first is 4% faster at size 256, and the second 6 to 12% at the
-  /// others.
+  /// Whether the softmax's exponentials overlap the warpgroup's own P V wgmma, or run after it, interleaved
+  /// with the row sums and the conversion to 16 bits. On an H100 the first is 4% faster at head size 256, and
+  /// the second is 6 to 12% faster at the other sizes.
   static constexpr bool kEarlyExponentials = kSize == 256;
   static constexpr int kQueryStages = hopper_query_stages(kSize);
   static constexpr int kKeyStages = hopper_key_stages(kSize);
 };
 
-/// A ring of buffers that TMA fills and the consumers' warps hand back.
+/// The mbarriers of a ring buffer that TMA fills and the consumer warps release.
 template <int Stages>
 struct RingBarriers {
   Barrier full[Stages], empty[Stages];
@@ -38,7 +38,8 @@ struct RingBarriers {
   }
 };
 
-/// More tiles than the scheduler can be ahead of the slowest consumer's epilogue.
+/// The number of tile descriptions kept. It exceeds how far the scheduler can run ahead of the slowest
+/// consumer's epilogue.
 inline constexpr int kTileRing = 8;
 
 template <typename Shape>
@@ -55,9 +56,11 @@ struct HopperShared {
   Step steps[Shape::kKeyStages];
   RingBarriers<Shape::kQueryStages> q_ring[Shape::kMaxGroups];
   RingBarriers<Shape::kKeyStages> kv_ring[2];
-  /// From the scheduler to the loaders, and from the K loader back.
+  /// The scheduler signals `tile_ready` to the K and V loaders. The K loader signals `tile_walked` back when
+  /// it reaches a tile's last step.
   Barrier tile_ready[kTileRing], tile_walked;
-  /// Loads land in the order they start, so all but the first K wait until the first Q has started.
+  /// TMA loads complete in the order of their issue, and the first wgmma needs only Q and the first K. So the
+  /// other loads of K and V wait until the first load of Q has been issued.
   Barrier queries_started;
 };
 

@@ -6,8 +6,8 @@ namespace {
 
 Element element_of(const Problem& p) { return p.bfloat16 ? Element::kBFloat16 : Element::kFloat16; }
 
-// For packed rows the batch axis steps by one row, so that a box can start at any sequence and still read
-// zeros before it.
+// For packed sequences the batch axis has a stride of one row. A TMA box can then start at any sequence, and
+// the rows before that sequence are out of bounds and read as zeros.
 
 TensorMap describe_queries(Gpu& gpu, const Params& p) {
   const int packed_heads = p.packed_heads.value;
@@ -19,9 +19,9 @@ TensorMap describe_queries(Gpu& gpu, const Params& p) {
                         true);
 }
 
-/// Rows are counted from an origin, which is an axis of its own. A step puts the origin at the first key that
-/// counts, so the keys before it have negative rows and arrive as zeros. A weight of zero would not be
-/// enough: such a value may be NaN.
+/// The tensor map of K or V. It has two row axes: an origin, and a row relative to that origin. Each step
+/// sets the origin to its first valid key, so earlier keys have negative rows and TMA fills them with zeros.
+/// Masking alone would not be enough, because such a row of V may hold NaN, and 0 times NaN is NaN.
 TensorMap describe_keys(Gpu& gpu, const Params& p, const Operand& operand) {
   return gpu.tensor_map(operand.data,
                         {{p.head_size, 1, kPanelColumns},

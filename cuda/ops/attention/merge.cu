@@ -4,8 +4,8 @@
 namespace nk::attention {
 namespace {
 
-/// Merges the results of split keys. A few neighbouring lanes share four columns of one output row, and take
-/// its splits in turn.
+/// The split-KV reduction. A few neighbouring lanes share four columns of one output row, and divide its
+/// splits among them.
 __device__ __forceinline__ void merge(const MergeParams& launch) {
   const auto& [p, lane_bits, quads, heads, q_rows] = launch;
   let_next_kernel_start();
@@ -16,7 +16,7 @@ __device__ __forceinline__ void merge(const MergeParams& launch) {
   // Packed rows all count as positions of batch 0.
   const RowPlace place{q_rows.quotient(token), q_rows.remainder(token), heads.remainder(row)};
 
-  // Lanes with nothing to add read the last part again, and weigh it as nothing.
+  // A lane with no split left reads the last one again, and gives it a weight of zero.
   int indices[kSplitsPerLane];
 #pragma unroll
   for (int i = 0; i < kSplitsPerLane; ++i) {

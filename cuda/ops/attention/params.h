@@ -13,17 +13,17 @@ struct Params : Problem {
   /// The keys of a split are a multiple of `step_keys`, and at least `min_split_keys`.
   Divisor step_keys;
   int min_split_keys;
-  /// Counts each split of a tile.
+  /// The number of work items: each KV split of a tile counts as one.
   int tile_count;
-  /// Tiles are numbered section by section. A section has as many units as can share L2, and lists its
-  /// longest tiles first.
+  /// Tiles are numbered section by section. A section is as many units as have room in L2 for their K and V
+  /// together, and within it the tiles with the most keys come first.
   Divisor section_tiles, section_units, last_section_units;
   int last_section;
   /// Scores times this are base-2 exponents; with a soft cap, tanh(score * `cap_input_scale`) comes first.
   float exponent_scale, inverse_exponent_scale, cap_input_scale;
   /// Results of splits: [split, output row, column], and the base-2 log-sum-exp [split, output row].
   float *partial_out, *partial_log_sum;
-  /// Sequences times rows times heads, in that order.
+  /// The output's rows, indexed as [sequence, position, head].
   int output_rows;
   int* tile_counter;
 };
@@ -38,7 +38,8 @@ inline constexpr int kMaxSplits = 128;
 
 /// The Hopper kernel is compiled for a largest number of consumer warpgroups, and may run with fewer.
 constexpr int hopper_max_groups(int size, int groups) { return size > 64 ? 2 : std::max(groups, 3); }
-/// Four warpgroups hide more latency, which pays on short sequences, but have registers for fewer keys.
+/// Four warpgroups hide more latency, which pays on short sequences, but leave registers for only 64 keys a
+/// step.
 constexpr int hopper_step_keys(int size, int groups) { return groups == 4 ? 64 : size == 256 ? 80 : 128; }
 constexpr int hopper_query_stages(int size) { return size == 64 ? 2 : 1; }
 constexpr int hopper_key_stages(int size) { return size == 64 ? 4 : size == 128 ? 3 : 2; }

@@ -12,7 +12,7 @@ constexpr size_t kCounterBytes = 16;
 
 int64_t output_rows(const Problem& p) { return int64_t{p.q_offsets ? 1 : p.batch} * p.q_rows * p.heads; }
 
-/// Tiles in a unit. Packed sequences count as one, with a spare slot for each.
+/// The number of tiles in a unit. Packed sequences count as one long sequence, plus a spare tile for each.
 int64_t tile_slots(const Problem& p, const Plan& plan) {
   const int64_t rows = int64_t{p.q_rows} * plan.packed_heads;
   return p.q_offsets ? rows / plan.tile_rows + p.batch : ceil_div<int64_t>(rows, plan.tile_rows);
@@ -45,7 +45,8 @@ KeyCounts visited_keys(const Problem& p, const Plan& plan) {
 
 bool lengths_vary(const Problem& p) { return p.q_offsets || p.kv_lengths || p.mask.data; }
 
-/// How many splits bring the tiles up to `wanted`, with at least `min_split_keys` keys in each.
+/// The number of KV splits that brings the tile count up to `wanted`, with at least `min_split_keys` keys in
+/// each split.
 int splits_to_fill(const Problem& p, Plan plan, int wanted) {
   plan.splits = 1;
   const int64_t most = std::min(ceil_div(visited_keys(p, plan).longest, plan.min_split_keys), kMaxSplits);
@@ -65,7 +66,8 @@ constexpr HopperMode kHopperModes[] = {{64, 4, 1700, 3700},  {64, 3, 2450, 3000}
 double hopper_cycles(const Problem& p, const Plan& plan, const HopperMode& mode, const DeviceTraits& device) {
   constexpr double kMergeCycles = 8000, kMergeBytesPerCycle = 1000;
   const int keys = hopper_step_keys(mode.size, mode.groups);
-  // Each step along a diagonal costs part of a change of tile.
+  // Each step that crosses the causal diagonal needs masking, which is costed as a fraction of a change of
+  // tile.
   const double diagonal_steps =
       p.window_right < typical_queries(p) ? double(plan.tile_rows / plan.packed_heads) / keys : 0;
   const double tile_cycles = mode.tile_cycles * (1 + 0.4 * diagonal_steps);
@@ -80,7 +82,8 @@ double hopper_cycles(const Problem& p, const Plan& plan, const HopperMode& mode,
   return cycles + kMergeCycles + 8.0 * plan.splits * output_rows(p) * p.head_size / kMergeBytesPerCycle;
 }
 
-/// Hopper's boxes and the portable tiles take a power of two of heads; a block mask differs by head.
+/// On Hopper the packed heads must be a power of two, so that they divide the 64 rows of a TMA box. A block
+/// mask differs by head, so it rules out packing.
 int prefill_packed_heads(const Problem& p) {
   const int group = p.heads / p.kv_heads;
   return p.mask.data ? 1 : std::min(group & -group, kWgmmaRows);
@@ -127,7 +130,8 @@ int resident_decode_blocks(const Problem& p, const DeviceTraits& device) {
 
 /// Estimated nanoseconds, from what was measured on an H100.
 double decode_time(const Problem& p, const Plan& plan, const DeviceTraits& device) {
-  // Bytes a nanosecond: a multiprocessor's share of the memory, and the most that it can take.
+  // Bytes per nanosecond: a multiprocessor's even share of the memory bandwidth, and the most that one can
+  // load.
   constexpr double kShare = 23.3, kMostRate = 35;
   constexpr double kWaveTime = 1500, kMergeTime = 1500;
   const double bytes = 4.0 * p.head_size * visited_keys(p, plan).longest / plan.splits;
@@ -171,7 +175,8 @@ Params make_params(const DeviceTraits& device, const Problem& problem, const Pla
                                                        : decode_shape(device.architecture, size).step_keys);
   p.min_split_keys = plan.min_split_keys;
 
-  // Tiles of equal cost go unit by unit, and a list that is dealt out once must be sorted as a whole.
+  // Tiles of equal cost are ordered unit by unit, for L2 reuse. With unequal costs, Hopper's static schedule
+  // needs the whole list sorted by cost, so it gets a single section.
   const int slots = int(tile_slots(p, plan)), units = int(unit_count(p, plan));
   const KeyCounts counts = visited_keys(p, plan);
   int64_t sections = units;
@@ -202,14 +207,14 @@ Params make_params(const DeviceTraits& device, const Problem& problem, const Pla
 }
 
 Plan make_plan(const DeviceTraits& device, const Problem& p, bool force_portable) {
-  // TMA cannot gather small pages, nor describe an empty or a reversed tensor.
+  // TMA cannot gather small pages, nor describe a tensor that is empty or has a stride that is not positive.
   const auto ascends = [](const Operand& x) {
     return std::min({x.batch_stride, x.row_stride, x.head_stride}) > 0;
   };
   const bool fits_tma = !p.pages.data && p.kv_rows > 0 && ascends(p.q) && ascends(p.k) && ascends(p.v);
   const bool on_hopper = device.architecture.is_hopper() && !force_portable && fits_tma;
   Plan plan = on_hopper ? plan_hopper(p, device) : plan_portable(p, device);
-  // The decode kernel wins unless its small tiles would read the keys more often.
+  // Prefer the decode kernel, unless its 16-row tiles would make more passes over K and V.
   const int64_t group = p.heads / p.kv_heads, queries = typical_queries(p);
   const int64_t passes =
       group / plan.packed_heads * ceil_div<int64_t>(queries * plan.packed_heads, plan.tile_rows);

@@ -1,6 +1,7 @@
-// Attention on mma.sync, from sm_75 up. A block of four warps takes one tile, and each warp a quarter of its
-// rows. Q, one step of K and one of V lie in shared memory: V loads during the product with K, and the next
-// K during the softmax and the product with V. A block sync follows each wait, and frees the other buffer.
+// Flash attention on mma.sync, from sm_75 up. A block of four warps takes one tile, and each warp a quarter
+// of its rows. Shared memory holds Q, one step of K and one step of V. V loads during Q K^T, and the next K
+// loads during the softmax and P V. The block sync after each wait for a load also shows that the other
+// buffer is free.
 #include "warp_tiles.cuh"
 
 namespace nk::attention {

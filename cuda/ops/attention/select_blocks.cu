@@ -1,4 +1,5 @@
-// A warp takes one row of block scores, and finds the last score that is kept bit by bit, with no sort.
+// Top-k selection of key blocks for block-sparse attention. A warp takes one row of block scores, and finds
+// the kth largest by a binary search over its bits, with no sort.
 #include <cmath>
 
 #include "launch/kernel.cuh"
@@ -8,7 +9,7 @@
 namespace nk::attention {
 namespace {
 
-/// Orders as the floats do, and is never zero.
+/// Maps a score to an integer that sorts in the same order and is never zero.
 __device__ uint32_t rank_of(float score) {
   const uint32_t bits = __float_as_uint(score + 0.0f);  // -0 becomes 0
   return bits >> 31 ? ~bits : bits | 0x80000000u;
@@ -49,7 +50,7 @@ __device__ __forceinline__ void select_row(const BlockSelection& s) {
     return count;
   };
 
-  // The rank of the last one kept: the lowest with fewer than `top` above it.
+  // Find the rank of the last block kept: the lowest rank that has fewer than `top` blocks above it.
   uint32_t cutoff = 0;
   for (uint32_t bit = 1u << 31; bit != 0 && s.top < end; bit >>= 1) {
     if (count_above(cutoff + bit - 1) >= s.top) cutoff += bit;

@@ -12,14 +12,14 @@ struct BlockSelection {
   const float* scores;
   uint8_t* mask;
   int rows, query_blocks, key_blocks;
-  /// In tokens. They say where the diagonal runs.
+  /// These sizes are in tokens. They locate the causal diagonal.
   int block_size, query_length, key_length;
   bool causal;
   /// Always kept: the first `sink` blocks, and those within `local` - 1 blocks of the diagonal ones.
   int sink, local;
   /// Of the others, the `top` best are kept, if they score at least `threshold` times the row's best.
   int top;
-  /// Zero for none.
+  /// Zero turns the threshold off.
   float threshold;
 };
 

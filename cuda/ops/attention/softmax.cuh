@@ -1,5 +1,5 @@
-// Masking and the running softmax of 16 rows, on scores in the accumulator layout of primitives/mma.cuh.
-// A lane holds two rows, "halves" 0 and 1, and element i of an accumulator belongs to half (i / 2) % 2.
+// Masking and the online softmax of 16 rows, on scores in the accumulator layout of primitives/mma.cuh. A
+// lane holds two rows, "halves" 0 and 1, and element i of an accumulator belongs to half (i / 2) % 2.
 #pragma once
 
 #include <climits>
@@ -16,15 +16,16 @@ __device__ __forceinline__ int lane_row(const Tile& tile, int offset, int half) 
   return tile.first_row + offset + lane_index() / 4 + 8 * half;
 }
 
-/// What the epilogue needs: the weights were exp2(exponent - reference), and this lane's share of their sum.
-/// The reference is minus infinity until the row has seen a key.
+/// The softmax statistics of a lane's two rows. Each weight is exp2(exponent - reference), and `sum` is this
+/// lane's share of their total. The reference is minus infinity until the row has seen a key.
 struct RowTotals {
   float reference[2] = {-INFINITY, -INFINITY};
   float sum[2] = {0, 0};
 };
 
-/// Keeps a reference exponent for each row instead of its exact maximum, and moves it only when a score
-/// outgrows it by `kHeadroom`. Most steps then need no shuffle and no rescaling of the output.
+/// Online softmax with lazy rescaling. It keeps a reference exponent for each row instead of the exact
+/// running maximum, and raises it only when a score exceeds it by `kHeadroom`. Most steps then need no
+/// shuffle and no rescaling of the output.
 ///
 /// Each step calls `prepare`, `exponentiate` and `pack`, in that order.
 class Softmax {
@@ -40,15 +41,15 @@ class Softmax {
     }
   }
 
-  /// Caps and masks a step's raw scores, and settles the references. If it returns true, call `rescale` on
-  /// the output of the earlier steps.
+  /// Soft-caps and masks a step's raw scores, and updates the references. If it returns true, call `rescale`
+  /// on the output of the earlier steps.
   template <int Count>
   __device__ __forceinline__ bool prepare(const Params& p, const Step& step, float (&scores)[Count]) {
     multiplier_ = p.exponent_scale;
     offset_[0] = totals.reference[0];
     offset_[1] = totals.reference[1];
     int2 top = highest_bits(scores);
-    // A taken branch costs as much as 50 instructions here, so everything rare hides behind one.
+    // A taken branch costs as much as 50 instructions here, so all the rare cases share a single branch.
     const bool is_special = step.needs_mask || p.soft_cap > 0;
     if (!__any_sync(kAllLanes, is_special || outgrows(top))) return false;
 
@@ -91,7 +92,7 @@ class Softmax {
  private:
   /// Weights reach 2^8 at most, which float16 holds.
   static constexpr float kHeadroom = 8;
-  /// Past this, the rounding of a reference is no longer small beside the headroom.
+  /// Above this exponent, a reference's rounding error is no longer small compared with the headroom.
   static constexpr float kHugeExponent = 1 << 20;
   static constexpr int kAlwaysLook = INT_MIN;
 
@@ -99,8 +100,8 @@ class Softmax {
     return top.x >= limit_[0] || top.y >= limit_[1];
   }
 
-  /// Floats that are not negative order as integers do, and Hopper has a three-way integer maximum.
-  /// So this is each half's highest score, unless it comes out negative.
+  /// Returns the bits of each half's highest score. Non-negative floats sort as integers do, and Hopper has a
+  /// three-way integer maximum. A negative result may not be the highest, which `move_references` allows for.
   template <int Count>
   static __device__ __forceinline__ int2 highest_bits(const float (&scores)[Count]) {
     int top[2] = {INT_MIN, INT_MIN};
@@ -157,7 +158,8 @@ class Softmax {
       any_huge |= is_huge;
     }
     if (__any_sync(kAllLanes, any_huge)) {
-      // Rounded as the reference was, the highest score cancels exactly.
+      // Round the scaled scores as the reference was rounded, without an FMA, so that the highest one cancels
+      // it exactly.
 #pragma unroll
       for (float& score : scores) score = __fmul_rn(score, multiplier_);
       multiplier_ = 1;
@@ -168,7 +170,7 @@ class Softmax {
   int own_key_[2];
   /// The bits of the raw score at which the reference must move.
   int limit_[2] = {kAlwaysLook, kAlwaysLook};
-  // These last for one step.
+  // These are valid for the current step only.
   float multiplier_, offset_[2], correction_[2];
 };
 

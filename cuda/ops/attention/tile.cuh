@@ -1,8 +1,8 @@
 // Which queries a tile holds, and which keys it visits.
 //
-// Rows and keys are both cut from the end backwards. A causal diagonal then meets tile corners whatever the
-// lengths, the ragged tile is the cheapest one, and whatever sticks out has a negative index and reads as
-// zeros. Nothing past a sequence's end, such as an unused cache slot, is ever read.
+// Query rows and keys are both tiled from the end of the sequence backwards. A causal diagonal then meets
+// tile corners whatever the lengths, the partial tile is the cheapest one, and its padding has negative
+// indices and reads as zeros. Nothing past a sequence's end, such as an unused KV cache slot, is ever read.
 #pragma once
 
 #include "launch/kernel.cuh"
@@ -11,17 +11,19 @@
 
 namespace nk::attention {
 
-/// In place of a split's number, when the keys are not split.
+/// The value of `Tile::split` when the keys are not split.
 inline constexpr int kWhole = -1;
 
 struct alignas(16) Tile {
-  /// Rows count packed heads, then positions. The sequence has `row_count`; zero marks an empty tile.
+  /// In the numbering of rows, the packed head varies fastest, then the position. `row_count` is the total
+  /// for the sequence, or zero to mark an empty tile.
   int first_row, row_count;
   /// The key that lines up with position 0.
   int diagonal;
   int split;
   int sequence, first_head;
-  /// Multiply the operands' `batch_stride`: the sequence's number, or its first row when packed.
+  /// The indices along the batch axis of Q and of K and V: the sequence's number, or its first row when
+  /// packed.
   int q_batch, kv_batch;
   int kv_head;
   /// Some row sees each key in [key_begin, key_end), and every row sees [common_begin, common_end).
@@ -33,8 +35,8 @@ struct alignas(16) Tile {
 
 __device__ __forceinline__ int clamp(int value, int low, int high) { return min(max(value, low), high); }
 
-/// Packed sequence i owns the tile slots from this one on. That leaves it enough of them, and at most one
-/// too many, with no pass over the lengths.
+/// The first tile slot of a packed sequence. This formula gives each sequence enough slots, and at most one
+/// too many, with no prefix sum over the lengths.
 __device__ __forceinline__ int first_slot(const Params& p, int sequence) {
   return p.tile_rows.quotient(clamp(p.q_offsets[sequence], 0, p.q_rows) * p.packed_heads.value) + sequence;
 }
@@ -86,7 +88,7 @@ __device__ __forceinline__ Tile locate_tile(const Params& p, int index) {
   tile.diagonal = keys.y - queries.y;
 
   const int rows = queries.y * p.packed_heads.value, tile_rows = p.tile_rows.value;
-  // A block mask counts from the start, so its tiles must too.
+  // A block mask's blocks are aligned to the start of the sequence, so the tiles must be too.
   const int aligned_rows = p.mask.data ? (rows + tile_rows - 1) & -tile_rows : rows;
   tile.first_row = aligned_rows - (slot + 1) * tile_rows;
   const int end_row = min(tile.first_row + tile_rows, rows);
@@ -111,7 +113,7 @@ __device__ __forceinline__ Tile locate_tile(const Params& p, int index) {
   return tile;
 }
 
-/// One pass of a kernel's main loop: the keys from `start` on, of which those before `begin` do not count.
+/// One iteration of a kernel's main loop. It loads the keys from `start` on, and masks those before `begin`.
 struct alignas(16) Step {
   int start, begin;
   int needs_mask, is_last;

@@ -1,4 +1,4 @@
-// The loads and the two products that the portable and decode kernels share, on swizzled tiles.
+// The loads and the two GEMMs (Q K^T and P V) that the portable and decode kernels share, on swizzled tiles.
 #pragma once
 
 #include "epilogue.cuh"
@@ -10,7 +10,8 @@ namespace nk::attention {
 /// Eight neighbouring threads copy one row, a panel at a time.
 inline constexpr int kThreadsPerRow = 8;
 
-/// Starts this thread's part of copying a row into a tile. What is not `valid`, or past the head, is zeros.
+/// Starts this thread's part of copying a row into a tile. A row that is not `valid`, and any columns past
+/// the head size, are filled with zeros.
 template <int Rows, int Size>
 __device__ __forceinline__ void copy_row(const Params& p, uint32_t tile_address, int row,
                                          const uint16_t* source, bool valid) {
@@ -64,7 +65,7 @@ __device__ __forceinline__ void copy_keys(const Params& p, const Tile& tile, con
     }
     return;
   }
-  // All the look-ups go first, so that their latencies overlap.
+  // All the page-table look-ups go first, so that their latencies overlap.
   KeyPlace places[kPasses];
 #pragma unroll
   for (int pass = 0; pass < kPasses; ++pass) {
@@ -92,7 +93,7 @@ __device__ __forceinline__ void multiply_scores(float (&scores)[Blocks][Count], 
   const int lane = lane_index();
   const uint32_t q_address = q_tile + swizzled_offset<QueryRows>(first_row + lane % 16, lane / 16);
   const uint32_t k_address = k_tile + swizzled_offset<kKeys>(lane / 16 * 8 + lane % 8, lane / 8 % 2);
-  // With few keys, the sums are kept in several parts, or every product would wait for the one before.
+  // With few keys, use several independent accumulators, or every MMA would wait for the one before.
   constexpr int kChains = Blocks * Count <= 8 ? Size / kPanelColumns : 1;
   float sums[kChains][Blocks][Count] = {};
 #pragma unroll
