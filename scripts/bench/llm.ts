@@ -15,7 +15,7 @@ const ROUNDS = 7;
 const MAIN: Name = "Qwen3.5-0.8B";
 const SAMPLING = { temperature: 0.7, topK: 20, topP: 0.8, repetitionPenalty: 1.1 };
 
-/** On an H100, in tok/s. The peers' figures are recorded ones; docs/llm.md says whose. */
+/** On an H100, in tok/s. The peers' figures are recorded ones; docs/performance.md says whose. */
 const TARGETS: Record<string, Pick<Row, "peer" | "bound">> = {
   [`${MAIN}: decode after ${SHORT}`]: { peer: 742, bound: 1500 },
   [`${MAIN}: decode after ${LONG}`]: { peer: 484, bound: 1350 },

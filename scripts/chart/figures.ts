@@ -1,4 +1,4 @@
-/** Which rows of the docs' tables the chart shows. */
+/** Which rows of the tables in docs/performance.md the chart shows. */
 import { readFileSync } from "node:fs";
 
 export interface Figure {
@@ -17,7 +17,6 @@ export interface Group {
 
 interface Source {
   title: string;
-  page: string;
   /** The first heading of the table, and then those of our column and the peer's. */
   columns: [string, string, string];
   /** For cells that name none. */
@@ -29,13 +28,11 @@ interface Source {
 const SOURCES: Source[] = [
   {
     title: "Language model, at Qwen3.5-0.8B's shapes",
-    page: "llm.md",
     columns: ["Qwen3.5-0.8B, tok/s", "node-kernels", "Best peer"],
     unit: "tok/s",
   },
   {
     title: "Attention",
-    page: "attention.md",
     columns: ["Large shape", "Ours", "cuDNN"],
     unit: "µs",
     rows: {
@@ -46,7 +43,6 @@ const SOURCES: Source[] = [
   },
   {
     title: "Calls, copies and start-up",
-    page: "performance.md",
     columns: ["Work", "node-kernels", "PyTorch"],
     rows: {
       "`run` on 1,024 floats, output disposed": "A small call",
@@ -59,7 +55,6 @@ const SOURCES: Source[] = [
   },
   {
     title: "Torch kernels, the same binary on both sides",
-    page: "torch-kernels.md",
     columns: ["Work", "node-kernels", "`torch.ops`"],
     rows: {
       "`silu_and_mul`, 1,024 floats, output given": "A small call, stable ABI",
@@ -69,8 +64,10 @@ const SOURCES: Source[] = [
   },
 ];
 
-function tablesOf(page: string): string[][][] {
-  const text = readFileSync(new URL(`../../docs/${page}`, import.meta.url), "utf8");
+const PAGE = "docs/performance.md";
+
+function readTables(): string[][][] {
+  const text = readFileSync(new URL(`../../${PAGE}`, import.meta.url), "utf8");
   const cellsOf = (line: string) => line.split(/ *\| */).slice(1, -1);
   return (text.match(/^\|.*(\r?\n\|.*)+/gm) ?? []).map((table) => table.split("\n").map(cellsOf));
 }
@@ -82,17 +79,17 @@ function parseCell(cell = "", defaultUnit = "") {
   return { value: Number(digits.replaceAll(",", "")), text: `${digits} ${unit}`, unit, name };
 }
 
-function groupOf({ title, page, columns, unit, rows }: Source): Group {
-  const table = tablesOf(page).find(([head]) => columns.every((column) => head!.includes(column)));
-  if (!table) throw new Error(`docs/${page} has no table with the columns ${columns.join(" | ")}.`);
+function groupOf({ title, columns, unit, rows }: Source): Group {
+  const table = readTables().find(([head]) => columns.every((column) => head!.includes(column)));
+  if (!table) throw new Error(`${PAGE} has no table with the columns ${columns.join(" | ")}.`);
   const [head, , ...body] = table;
   const labels = rows ? Object.entries(rows) : body.map(([name]) => [name!, name!] as const);
   const figures = labels.map(([name, label]) => {
     const row = body.find(([first]) => first === name);
-    if (!row) throw new Error(`docs/${page} has no row "${name}".`);
+    if (!row) throw new Error(`${PAGE} has no row "${name}".`);
     const cellUnder = (column: string) => parseCell(row[head!.indexOf(column)], unit);
     const [ours, theirs] = [cellUnder(columns[1]), cellUnder(columns[2])];
-    if (ours.unit !== theirs.unit) throw new Error(`"${name}" in docs/${page} mixes units.`);
+    if (ours.unit !== theirs.unit) throw new Error(`"${name}" in ${PAGE} mixes units.`);
     const ratio = ours.unit.endsWith("/s") ? ours.value / theirs.value : theirs.value / ours.value;
     // A table's own speed-up comes from the figures before they were rounded.
     const speedup = head!.includes("Speed-up") ? parseFloat(row[head!.indexOf("Speed-up")]!) : ratio;
