@@ -11,7 +11,7 @@ namespace {
 // Reads what lib/runtime/native/frame.ts wrote.
 class FrameReader {
  public:
-  // With `orders`, each tensor that is read is made ready for work on the current stream.
+  // With `orders`, the current stream is made to wait for earlier work on each tensor that is read.
   explicit FrameReader(Runtime& runtime, bool orders = true)
       : runtime_(runtime),
         next_(runtime.frame),
@@ -89,7 +89,7 @@ struct ArgumentList {
 
 using Callee = std::function<void(const Call&, Value&)>;
 
-// A kernel reads or writes such a tensor when it is called, which a replay would not do again.
+// A kernel accesses a CPU tensor on the host at the time of the call, which a graph replay would not repeat.
 void refuseCpuTensors(const Value& value) {
   for (const Value& item : value.list) refuseCpuTensors(item);
   if (value.kind != Value::kTensor || value.tensor.storage->device.isCuda()) return;

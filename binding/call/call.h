@@ -1,4 +1,4 @@
-// The one way from JavaScript into a kernel, whatever its ABI.
+// The single path from JavaScript into a kernel, whatever its ABI.
 #pragma once
 
 #include <functional>
@@ -37,8 +37,8 @@ inline DLDataType unpackDType(int64_t packed) {
   return {static_cast<uint8_t>(packed), static_cast<uint8_t>(packed >> kDtypeBitsShift), 1};
 }
 
-// When a callee runs, the device's context is current, and every tensor argument has been ordered on
-// device.currentStream().
+// When a callee runs, the device's context is current, and device.currentStream() is ordered after any
+// conflicting work on the tensor arguments.
 struct Call {
   Device& device;
   Value* arguments;
@@ -48,10 +48,11 @@ struct Call {
 // A JavaScript function that takes its device and arguments from the frame. `callee` may set the result.
 Napi::Function makeCallable(Runtime& runtime, std::function<void(const Call& call, Value& result)> callee);
 
-// For exports that take JavaScript arguments as well: the frame's first argument, a tensor, made ready
-// as for a callee.
+// Returns the frame's first argument, a tensor, with the context and stream prepared as for a `Call`. It is
+// for exports that take ordinary JavaScript arguments as well.
 TensorView frameTensor(Runtime& runtime);
-// The same, but no stream is made to wait for it. For copies outside the streams, whose callers have waited.
+// As frameTensor, but no stream is made to wait. It is for copies that bypass the streams, whose callers have
+// already waited for the GPU.
 TensorView unorderedFrameTensor(Runtime& runtime);
 
 Napi::Value toJavaScript(Runtime& runtime, const Value& value);

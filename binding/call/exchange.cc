@@ -35,7 +35,8 @@ TensorView importTensor(Runtime& runtime, DLManagedTensorVersioned* managed) {
                   "The DLPack tensor is read-only, and kernels may write. Export a copy.");
   }
   if (managed->deleter == deleteExport) {
-    // One of ours: keep its storage, so that streams stay ordered between the two tensors.
+    // This addon exported the tensor. Reuse its storage, so that streams stay ordered between the two
+    // tensors.
     Held& held = static_cast<Export*>(managed->manager_ctx)->held;
     if (held.runtime.get() == &runtime) return *static_cast<TensorView*>(held.object.get());
   }

@@ -54,7 +54,7 @@ inline Device& deviceOf(Runtime& runtime, Napi::Value ordinal) {
   return device;
 }
 
-// Keeps an object, and the devices it points at, until dropped from whichever thread.
+// Keeps an object alive, with the devices that it points at. It may be destroyed on any thread.
 struct Held {
   ~Held() { runtime->dropFromAnyThread(std::move(object)); }
 

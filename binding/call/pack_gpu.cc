@@ -22,7 +22,7 @@ struct KernelKeyHash {
   }
 };
 
-// As cuda/launch/kernel.cuh names it.
+// The symbol of a kernel's variant, as the macros in cuda/launch/kernel.cuh spell it.
 std::string symbolOf(const char* name, const Variant& variant) {
   constexpr const char* kSuffixes[] = {"_f16", "_bf16", "_f32", ""};
   std::string symbol = std::string("nk_") + name + kSuffixes[static_cast<int>(variant.element)];

@@ -8,8 +8,8 @@ namespace nk {
 
 class Stream;
 
-// One device's memory. A freed GPU block is cached for the stream that used it last: later work on that
-// stream runs after the earlier work, so it can have the block at once. CPU blocks (no stream) are not
+// One device's caching allocator. A freed GPU block is cached for the stream that used it last: later work on
+// that stream runs after the earlier work, so it can reuse the block at once. CPU blocks (no stream) are not
 // cached.
 class Allocator {
  public:

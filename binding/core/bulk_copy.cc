@@ -10,7 +10,8 @@ namespace nk {
 
 namespace {
 
-// One chunk's way to a GPU. Lanes are shared by all environments, and last as long as the process.
+// A pinned buffer and a stream, which carry one chunk to or from a GPU. Lanes are pooled for all JavaScript
+// environments, and last as long as the process.
 class Lane {
  public:
   static std::shared_ptr<Lane> take(const Device& device) {

@@ -13,7 +13,7 @@ namespace nk {
 using Producer = std::function<void(char* chunk, size_t offset, size_t count)>;
 
 void bulkWrite(const Device& device, char* target, size_t bytes, const Producer& produce);
-// Gives the bytes read, which are fewer than asked for only if the deadline has passed.
+// Returns the number of bytes read, which is less than `bytes` only if the deadline has passed.
 size_t bulkRead(const Device& device, const char* source, size_t bytes, char* host,
                 Deadline deadline = Deadline::max());
 

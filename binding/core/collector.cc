@@ -12,7 +12,8 @@ constexpr size_t kMaxPatience = 8;
 bool Collector::isDue(const Allocator& allocator) {
   survivingBytes_ = std::min(survivingBytes_, allocator.liveBytes);
   survivingBlocks_ = std::min(survivingBlocks_, allocator.liveBlocks);
-  // In proportion to what survives, so that building up N live tensors takes O(log N) collections.
+  // The thresholds grow with what survived the last collection, so that building up N live tensors takes
+  // O(log N) collections.
   return allocator.liveBytes - survivingBytes_ > std::max(slackBytes_ * patience_, survivingBytes_ / 2) ||
          allocator.liveBlocks - survivingBlocks_ > std::max(kSlackBlocks * patience_, survivingBlocks_);
 }

@@ -101,7 +101,7 @@ void* Device::allocateFresh(Stream* stream, size_t bytes) {
   if (collector_.isDue(allocator)) {
     if (void* block = collect()) return block;
   }
-  // Sizes that never come back would otherwise fill the GPU.
+  // Cached blocks of sizes that are never requested again would otherwise fill the GPU.
   if (allocator.cachedBytes > std::max(allocator.peakBytes, totalBytes_ / 16)) allocator.trim();
   if (void* block = allocator.takeFresh(bytes, stream)) return block;
   if (void* block = collect()) return block;

@@ -45,7 +45,7 @@ class Device {
   Stream& captureStream();
   // Throws if this device is being captured. `what` is the subject of the message.
   void refuseInCapture(const char* what) const;
-  // For work that is about to run on this device: a graph of another device would leave it out.
+  // Throws if another device is being captured, since its graph would leave out the work on this one.
   void refuseInOtherCapture() const;
   // Runs kernel code. If that throws after a GPU fault, the error is replaced by CONTEXT_LOST.
   template <class Work>
@@ -58,15 +58,16 @@ class Device {
     }
   }
 
-  // Uninitialised, and ready for the current stream.
+  // The memory is uninitialised, and ready for use on the current stream.
   std::shared_ptr<Storage> allocate(size_t bytes);
   // Gives `view`, whose dtype and shape are set, new contiguous storage.
   void allocate(TensorView& view);
-  // As allocate, but for any stream and whatever is being captured.
+  // As allocate, but for the given stream, and bypassing any graph capture.
   std::shared_ptr<Storage> allocateFor(Stream* stream, size_t bytes);
   // Wraps memory that someone else owns. `release` runs once it is unreferenced and no work uses it.
   std::shared_ptr<Storage> borrow(void* data, std::function<void()> release);
-  // As borrow, for memory that only the result keeps alive: it counts towards the next collection.
+  // As borrow, for memory that only the returned storage keeps alive. Its size counts towards triggering the
+  // next garbage collection.
   std::shared_ptr<Storage> adopt(void* data, size_t bytes, std::function<void()> release);
 
   // Runs `action` once the work now on `stream` is done, from a later call of reap.

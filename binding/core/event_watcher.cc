@@ -6,8 +6,8 @@ namespace nk {
 
 using namespace std::chrono_literals;
 
-// A nap lasts this fraction of the youngest wait's age. That bounds both how late a completion is noticed and
-// how often the thread wakes.
+// The thread sleeps for the newest wait's age divided by this. That bounds both how late a completion is
+// noticed and how often the thread wakes.
 constexpr int kNapsPerAge = 24;
 constexpr std::chrono::nanoseconds kShortestNap = 40us, kLongestNap = 1ms;
 

@@ -28,8 +28,8 @@ class Mailbox {
 };
 
 // A device's mailboxes. A persistent kernel fills every multiprocessor, so kernels on other streams cannot
-// start until it ends. This asks it to end when they are enqueued. Streams that have a mailbox do not count,
-// or two such kernels would interrupt each other at every step.
+// start until it ends. This class asks it to end early when such work is enqueued. Work on a stream that has
+// a mailbox does not count, or two persistent kernels would interrupt each other at every step.
 class Mailboxes {
  public:
   explicit Mailboxes(Device& device) : device_(device) {}

@@ -26,7 +26,8 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   // For DLPack's kDLCPU and kDLCUDA.
   Device& device(DLDevice device);
 
-  // A slot ties a storage to a JavaScript object: once that is garbage, sweep empties the slot.
+  // A slot ties a storage to a JavaScript object: once the object has been garbage-collected, sweep empties
+  // the slot.
   uint32_t track(Napi::Object owner);
   std::shared_ptr<Storage>& slot(uint32_t index) { return slots_.at(index).storage; }
   void sweep();
@@ -35,7 +36,8 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   // Forces a full collection, then sweeps.
   void collectGarbage();
 
-  // Drops something that holds storages. Safe from any thread, also after close.
+  // Releases an object that holds storages, deferring to the runtime's own thread where it must. Safe from
+  // any thread, even after close.
   void dropFromAnyThread(std::shared_ptr<void> object);
   // The environment is ending. Devices stay until the last exported tensor has been dropped.
   void close();

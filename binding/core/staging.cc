@@ -42,7 +42,8 @@ std::shared_ptr<Staging::Buffer> Staging::take(size_t bytes) {
     return busy;
   }
   auto fresh = std::make_shared<Buffer>(size);
-  // A burst of reads may need any number, but the pool keeps only so much, and one of each size.
+  // A burst of reads may need any number of buffers. Past its limit, the pool keeps a new one only if it has
+  // none of that size.
   if (totalBytes_ >= kMaxPooledBytes && hasSize) return fresh;
   totalBytes_ += size;
   return buffers_.emplace_back(std::move(fresh));

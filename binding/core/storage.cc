@@ -15,7 +15,7 @@ Storage::~Storage() {
     return;
   }
   try {
-    // The writer's stream inherits the memory, so it has to come after the last read.
+    // The block is reused on the writer's stream, so that stream must first wait for every reader.
     for (Stream* reader : readers) writer->waitFor(*reader);
     if (release) {
       device.retire(writer, release);

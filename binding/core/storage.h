@@ -29,7 +29,8 @@ struct Storage : std::enable_shared_from_this<Storage> {
     }
   }
 
-  // A copy of CPU memory that is under way, as a function that completes it. It counts until it is dropped.
+  // An unfinished read of CPU memory, as a function that completes it. The storage holds it weakly, so
+  // dropping the function unregisters it.
   using HostCopy = std::function<void()>;
   void addHostCopy(const std::shared_ptr<HostCopy>& copy);
 
@@ -46,7 +47,7 @@ struct Storage : std::enable_shared_from_this<Storage> {
   Stream* writer;
   // The other streams that have read it since. Each is already ordered after that write.
   std::vector<Stream*> readers;
-  // A write completes these first.
+  // Reads that must be completed before the memory is next written.
   std::vector<std::weak_ptr<HostCopy>> hostCopies;
 
  private:

@@ -40,7 +40,8 @@ void Stream::waitFor(Stream& other) {
 }
 
 void Stream::synchronize() {
-  // Through an event, because only enqueued work waits for launches on the legacy default stream.
+  // Waits on an event, because work enqueued on this stream waits for launches on the legacy default stream,
+  // and cuStreamSynchronize does not.
   marker_.record(*this);
   check(driver.cuEventSynchronize(marker_.handle), "waiting for the GPU");
 }

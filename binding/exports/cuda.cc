@@ -6,7 +6,7 @@ namespace nk {
 
 namespace {
 
-// Without opening a context, which takes time and memory.
+// Finds a GPU without creating a context, which would take time and memory.
 CUdevice physicalDevice(Napi::Value ordinal) {
   CUdevice device;
   check(driver.cuDeviceGet(&device, integerOf(ordinal)), "querying the GPU");
@@ -30,7 +30,7 @@ constexpr std::pair<const char*, CUdevice_attribute> kNumericFacts[] = {
     {"memoryBusBits", CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH},
 };
 
-// From the arguments (device, stream index).
+// The stream named by a call's first two arguments: the device and the stream's index.
 Stream& streamOf(Runtime& runtime, Arguments info) {
   return *deviceOf(runtime, info[0]).streams.at(integerOf(info[1]));
 }

@@ -68,7 +68,7 @@ void upload(const TensorView& tensor, const char* host) {
   if (buffer) buffer->holdFor(device.stream());
 }
 
-// A read that is on its way to a staging buffer.
+// A read from the GPU into a pinned staging buffer, which may still be in flight.
 struct StagedRead {
   explicit StagedRead(const TensorView& tensor) : bytes(tensor.bytes()), count(tensor.numel()) {
     Device& device = tensor.storage->device;
@@ -97,8 +97,8 @@ struct StagedRead {
   size_t bytes, count;
 };
 
-// A large read into an array that JavaScript can reach. Another thread could find the array's memory freed
-// under it, so the event loop's own thread copies it, a slice on each turn.
+// A large read into an array that JavaScript can reach. JavaScript could detach the array while a background
+// thread wrote to it, so the event loop's own thread does the copy, one slice on each turn.
 class SlicedRead {
  public:
   SlicedRead(TensorView tensor, Napi::Object array)
@@ -196,7 +196,7 @@ void defineTransfers(Exports& exports) {
     TensorView tensor = transferTensor(runtime);
     Stream& stream = tensor.storage->device.stream();
     StagedRead read(tensor);
-    // The array is made while the GPU works.
+    // The callback allocates the target array now, while the GPU copies.
     char* host;
     try {
       host = hostData(info[0].As<Napi::Function>().Call({}), read.count);

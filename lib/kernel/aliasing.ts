@@ -39,9 +39,9 @@ function surelyCollide(a: Tensor, b: Tensor, inPlace: boolean): boolean {
 }
 
 export class AliasRules {
-  /** A written tensor and an input, which can be copied. */
+  /** Pairs of a written tensor and an input. If they overlap, the input is copied. */
   readonly #withInputs: Pair[] = [];
-  /** An output and another written tensor. A copy of either would lose what is written to it. */
+  /** Pairs of two written tensors. An overlap is an error, since a copy would lose what is written to it. */
   readonly #withWritten: Pair[] = [];
 
   constructor(
@@ -59,7 +59,9 @@ export class AliasRules {
     });
   }
 
-  /** Replaces each endangered input in `values` by a copy. Gives `copies` with those added, if there are any. */
+  /**
+   * Replaces each input in `values` that a write may change by a copy, and returns `copies` with those added.
+   */
   separate(values: unknown[], copies: Tensor[] | undefined): Tensor[] | undefined {
     for (const { written, other, inPlace } of this.#withWritten) {
       const a = values[written];

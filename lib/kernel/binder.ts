@@ -4,7 +4,7 @@ import { Tensor } from "../runtime/tensor/tensor.js";
 import { TO_ALLOCATE } from "./plan.js";
 import { isAllocated, type Parameter } from "./signature.js";
 
-/** Turns positional arguments, a trailing object of named ones and defaults into one value a parameter. */
+/** Turns positional arguments, a trailing object of named ones and defaults into one value per parameter. */
 export class Binder {
   readonly #defaults: unknown[];
   /** The parameter of each positional argument. */

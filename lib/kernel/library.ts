@@ -5,9 +5,9 @@ export type ValueType = Pick<Parameter, "type" | "list" | "optional">;
 
 /** One function of a binary. */
 export interface NativeOp {
-  /** If the binary declares them: their names, types and defaults. */
+  /** The parameters' names, types and defaults, if the binary declares them. */
   readonly parameters?: readonly Parameter[];
-  /** If the binary declares them. With a tensor among them, `run` needs no signature. */
+  /** The return types, if the binary declares them. If one is a tensor, `run` needs no signature. */
   readonly returns?: readonly ValueType[];
   /** Whether it takes CPU tensors even in a CUDA variant. */
   readonly hasCpuCode?: boolean;
@@ -18,6 +18,6 @@ export interface NativeOp {
 /** A loaded binary, whatever its ABI. */
 export interface Library {
   readonly ops: ReadonlyMap<string, NativeOp>;
-  /** Signatures that the adapter knows for it, which those in its metadata and the caller's override. */
+  /** The loader's own signatures for this binary. Those in its metadata, and the caller's, override them. */
   readonly signatures?: Signatures;
 }

@@ -21,7 +21,7 @@ export type Arguments = (Argument | Readonly<Record<string, Argument>>)[];
 export interface Op<Output = Tensor> {
   /** Calls the op as declared, outputs included. On a GPU this only enqueues. */
   (...values: Arguments): unknown;
-  /** Allocates the outputs, and gives the one there is, or an array of them. */
+  /** Allocates the outputs, calls the op, and returns the output, or an array if there are several. */
   run(this: void, ...inputs: Arguments): Output;
 }
 
@@ -35,7 +35,7 @@ interface Plan extends TensorPlan {
   readonly call: Callable;
 }
 
-/** For each op. A plan takes about a kilobyte. */
+/** The most plans that each op caches. A plan takes about a kilobyte. */
 const MAX_PLANS = 2048;
 
 const keyOf = (value: unknown) => (value instanceof Tensor ? value.layout : value);

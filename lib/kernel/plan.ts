@@ -11,7 +11,7 @@ import { wrongDevice } from "./values.js";
 
 export const isSingleTensor = ({ type, list }: Parameter): boolean => type === "tensor" && !list;
 
-/** Stands in the arguments for a tensor that `run` is to allocate. */
+/** A placeholder in the argument list for a tensor that `run` will allocate. */
 export const TO_ALLOCATE = Symbol();
 
 const isDefaulted = (parameter: Parameter, value: unknown) =>

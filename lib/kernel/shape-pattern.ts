@@ -1,8 +1,9 @@
 import type { Shape } from "../runtime/tensor/layout.js";
 
 /**
- * One term a dimension: a number, a name, a product such as `"2*d"`, a quotient rounded up such as `"n/512"`, or `"*"` for any size. One term may be
- * `"...name"`, for any number of dimensions. A name means the same throughout a call.
+ * A shape with one term per dimension: a number, a name, a product such as `"2*d"`, a quotient rounded up
+ * such as `"n/512"`, or `"*"` for any size. One term may be `"...name"`, for any number of dimensions. A name
+ * stands for the same size throughout a call.
  */
 export type ShapePattern = readonly (number | string)[];
 
@@ -22,7 +23,7 @@ export function isShapePattern(value: unknown): value is ShapePattern {
   return Array.isArray(value) && value.every(isTerm) && value.filter(isRest).length <= 1;
 }
 
-/** Terms come from signatures, so there are few. */
+/** This cache needs no limit, since terms come only from signatures. */
 const parsedTerms = new Map<string, { factors: (number | string)[]; divisor: string | undefined }>();
 
 function parseTerm(term: string) {

@@ -39,7 +39,9 @@ export interface Parameter {
   /** `run` allocates outputs, which it returns, and scratch, which it does not. By default `input`. */
   readonly role?: (typeof ROLES)[number];
   readonly dtype?: DType | readonly DType[];
-  /** The name of a tensor of the same dtype. Beside `dtype`, either will do. */
+  /**
+   * The name of a tensor whose dtype this one shares. If `dtype` is also given, matching either is enough.
+   */
   readonly dtypeOf?: string;
   /** The name of a tensor of the same shape and, unless `dtype` says otherwise, dtype. */
   readonly like?: string;
@@ -49,8 +51,8 @@ export interface Parameter {
   /** Bytes that the address, and every stride but the last, must be a multiple of. */
   readonly align?: number;
   /**
-   * Of a tensor that is written: the inputs that it may be, for a kernel that works in place. Any other input that
-   * shares memory with it is copied before the call.
+   * For a tensor that is written: the inputs that may be the very same tensor, because the kernel can work in
+   * place. Any other input that shares memory with it is copied before the call.
    */
   readonly inPlace?: string | readonly string[];
   /** For a kernel that cannot take this tensor with no elements: refuse the call, or make it do nothing. */
@@ -60,9 +62,9 @@ export interface Parameter {
 }
 
 export interface Signature {
-  /** All of them in order; or, where the binary declares its own, those to say more about. */
+  /** Every parameter in order or, if the binary declares its own, only those that need more detail. */
   readonly parameters: readonly Parameter[];
-  /** Of an op that returns several values, the one that `run` gives. */
+  /** For an op that returns several values, the index of the one that `run` returns. */
   readonly result?: number;
 }
 

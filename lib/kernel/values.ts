@@ -28,7 +28,9 @@ export function wrongDevice(label: string, tensor: Tensor, device: number): Kern
   );
 }
 
-/** For a tensor that no plan covers. Nothing says whether it is written, so a copy is no option. */
+/**
+ * Passes a tensor that no plan covers. The kernel may write it, so a contiguous copy cannot stand in for it.
+ */
 function putUnplanned(value: unknown, device: number, label: string, writes = true): void {
   if (!(value instanceof Tensor)) throw invalidArgument(label, "a Tensor", value);
   if (value.layout.device !== device) throw wrongDevice(label, value, device);

@@ -7,14 +7,14 @@ import type { Stream } from "./stream.js";
 // keeps a core busy. So a wait checks on every turn only where it is likely to end: at its start, and around the
 // duration of the last long wait, since loops repeat the same work.
 const EAGER_START_MS = 0.5;
-/** To either side of that duration: this share of it, within these bounds. */
+/** The margin on each side of that duration in which to poll: this share of it, within these bounds. */
 const MARGIN = { share: 0.06, leastMs: 0.3, mostMs: 2 };
 const LONGEST_SLEEP_MS = 60_000;
 let lastLongWaitMs = 0;
 
 /**
- * Resolves once `done` says so. Its first call is told that it may spin for a few microseconds. `sleep` resolves
- * when the work is done, or at the latest after the time that it is given.
+ * Resolves once `done` returns true. Only its first call may spin-wait, for a few microseconds. `sleep` must
+ * resolve when the work is done, or at the latest after the given time.
  */
 export async function poll(
   done: (spin: boolean) => boolean,
@@ -39,7 +39,7 @@ export const eventDone = (event: Handle<"event">): Promise<void> =>
     (milliseconds) => native().watchEvent(event, milliseconds),
   );
 
-/** By device: the stream whose `run` is under way, with its index, which outlasts its disposal. */
+/** For each device, the stream whose `run` is executing. Its index is kept too, in case it is disposed of. */
 export const currentStreams: ({ stream: Stream; index: number } | undefined)[] = [];
 
 const spareEvents: Handle<"event">[][] = [];

@@ -74,11 +74,11 @@ export interface Binding {
   // binding/exports/memory.cc
   track(owner: object): number;
   allocate(slot: number, device: number, bytes: number): void;
-  /** Gives the address. */
+  /** Moves the storage of the tensor that native code is returning into `slot`, and returns its address. */
   adopt(slot: number): number;
   release(slot: number): void;
   address(slot: number): number;
-  /** Of the frame's tensor. */
+  /** Orders the current stream after earlier work on the frame's tensor. */
   claim(): void;
   sweep(): void;
   /** Gives borrowed memory back to its owners where the work on it is done. */
@@ -138,7 +138,10 @@ interface Hooks {
 /** Filled by the modules that own each hook, as they load. */
 export const hooks = {} as Hooks;
 
-/** Arguments cross to native code in here: one N-API call per argument would cost more than the launch. */
+/**
+ * The buffer that carries arguments to native code. One N-API call per argument would cost more than the
+ * launch.
+ */
 export const frameBuffer = new ArrayBuffer(256 * 1024);
 
 let binding: Binding | undefined;

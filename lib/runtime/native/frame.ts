@@ -13,7 +13,7 @@ const bigInts = new BigInt64Array(frameBuffer);
 const bytes = Buffer.from(frameBuffer);
 let length = 0;
 
-/** Gives the index of `count` new words. */
+/** Adds `count` words to the frame, and returns the index of the first. */
 function extend(count: number): number {
   const start = length;
   length += count;
@@ -58,7 +58,7 @@ export const putFloat = (value: number): void => put(TAGS.float, value);
 export const putBool = (value: boolean): void => put(TAGS.bool, +value);
 export const putDType = (key: number): void => put(TAGS.dtype, key);
 export const putDevice = (ordinal: number): void => put(TAGS.device, ordinal);
-/** The items follow. */
+/** Starts a list. The next `count` values that are put are its items. */
 export const putList = (count: number): void => put(TAGS.list, count);
 
 export function putString(value: string): void {

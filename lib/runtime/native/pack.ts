@@ -13,7 +13,7 @@ export const PACK_INDEX = "pack.json";
 export interface PackModule {
   /** Relative to the pack's folder. */
   readonly file: string;
-  /** Of the compressed file. */
+  /** The checksum of the compressed file. */
   readonly crc32: number;
   /** The symbols of its kernels. */
   readonly kernels: readonly string[];
@@ -22,7 +22,7 @@ export interface PackModule {
 /** The contents of `pack.json`. */
 export interface PackIndex {
   readonly name: string;
-  /** A hash of the sources in `cuda/`. Host code and device code agree only if they come from the same. */
+  /** A hash of the sources in `cuda/`. Host code and device code work together only if their hashes match. */
   readonly sources: string;
   readonly modules: readonly PackModule[];
 }

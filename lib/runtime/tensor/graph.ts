@@ -48,7 +48,7 @@ export function captureGraph<Result>(
   checkOptions("captureGraph", options, ["device"]);
   if (isAsyncFunction(body)) throw notSynchronous();
   const device = resolveGpu(options.device, "captureGraph");
-  // A copy that was made during the capture would only be recorded.
+  // Snapshots take their copies now, because a copy made during the capture would be recorded and not run.
   Snapshot.detachAll();
   native().beginCapture(device);
   let result: Result;

@@ -37,8 +37,9 @@ export class Mailbox implements Disposable {
   }
 
   /**
-   * For a kernel that fills the GPU, and that `request` makes end early. Until the next `reset`, the request is
-   * sent as soon as this thread has other work for the GPU. Work on a stream with a mailbox does not count.
+   * Lets a persistent kernel, which fills the GPU, give way to other work. `request` must make it end early.
+   * Until the next `reset`, the request is sent as soon as this thread enqueues other GPU work, except on a
+   * stream with a mailbox.
    */
   yieldToOthers(request: number): void {
     native().yieldToOthers(this.#handle, request);

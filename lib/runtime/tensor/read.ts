@@ -14,7 +14,7 @@ import { copyOf, isPacked } from "./transfer.js";
 
 /** A read of up to this much is always finished on the event loop's own thread. */
 const SMALL_BYTES = 512 * 1024;
-/** From a GPU, so is one of up to this much, which takes that thread and its helpers about 0.3 ms. */
+/** A GPU read of up to this much also finishes there, in about 0.3 ms with the help of the copy threads. */
 const MAX_FOREGROUND_BYTES = 4 * 1024 * 1024;
 /** Each such read holds pinned memory, so past this total the rest of a burst is treated as large. */
 const MAX_STAGED_BYTES = 8 * 1024 * 1024;
@@ -27,7 +27,8 @@ function newArray(tensor: Tensor): TypedArray {
   const { Array } = tensor.layout.dtype;
   const bytes = tensor.numel * Array.BYTES_PER_ELEMENT;
   try {
-    // The read overwrites all of it. Smaller arrays are quick to zero, and larger ones are fresh pages.
+    // The read overwrites the whole array. Zeroing is cheap for small arrays, and free for large ones (fresh
+    // pages).
     const worthNotZeroing = bytes > 16 * 1024 && bytes <= 32 * 1024 * 1024;
     return worthNotZeroing ? new Array(Buffer.allocUnsafeSlow(bytes).buffer) : new Array(tensor.numel);
   } catch (cause) {

@@ -44,7 +44,9 @@ export class Snapshot {
 
   #tensor: Tensor;
   #group: Set<Snapshot> | undefined;
-  /** Why no copy could be made. That fails the snapshot's reader, and not whoever wrote the tensor. */
+  /**
+   * Why the copy-on-write failed, if it did. The snapshot's reader gets this error, not the tensor's writer.
+   */
   #failure: Error | undefined;
 
   constructor(tensor: Tensor) {

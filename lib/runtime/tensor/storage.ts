@@ -5,7 +5,8 @@ import { native } from "../native/binding.js";
 const MAX_SPARE = 1024;
 const spare: Storage[] = [];
 
-// Native code frees the memory of collected storages when asked, so ask after each collection.
+// Native code frees the memory of garbage-collected storages only in `sweep`, so call it after each
+// collection.
 const afterCollection = new FinalizationRegistry<void>(() => {
   native().sweep();
   afterCollection.register({});
