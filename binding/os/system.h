@@ -1,5 +1,5 @@
-// Everything in the core addon that depends on the operating system or on the compiler's ABI. The other files
-// use only standard C++, Node-API and the CUDA driver.
+// The core addon's calls to the operating system and to the compiler's ABI library. These and the ones in
+// dynamic_linker.h are all of them: no file outside this folder includes a system header.
 #pragma once
 
 #include <cstddef>

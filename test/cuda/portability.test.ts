@@ -11,11 +11,11 @@ test("the core addon makes no external buffers, which Electron forbids", () => {
   expect(imports.filter((symbol) => /external_\w*buffer/.test(symbol))).toEqual([]);
 });
 
-test("in the core binding, only system.cc includes the operating system's headers", () => {
+test("in the binding, only the files of binding/os include the operating system's headers", () => {
   const folder = join(projectRoot, "binding");
   const portable = /^([a-z_]+|napi\.h|node_api\.h|cuda\.h|dlpack\/.*|tvm\/.*)$/;
   const others = readdirSync(folder, { recursive: true, encoding: "utf8" })
-    .filter((file) => /\.(cc|h)$/.test(file) && !/^abi\/torch\/|system\.cc$/.test(file))
+    .filter((file) => /\.(cc|h)$/.test(file) && !/^os\/.*\.cc$/.test(file))
     .flatMap((file) => [...readFileSync(join(folder, file), "utf8").matchAll(/^#include <(.*)>/gm)])
     .map(([, header]) => header);
   expect(others).toContain("napi.h");

@@ -13,15 +13,15 @@ namespace {
 auto& libraries = *new std::map<std::string, std::unique_ptr<Library>>;
 std::mutex librariesMutex;
 
-RelinkPlan::Extent extentOf(Napi::Value value) {
+system::RelinkPlan::Extent extentOf(Napi::Value value) {
   if (value.IsUndefined()) return {};
   auto object = value.As<Napi::Object>();
   auto field = [&](const char* name) { return object.Has(name) ? integerOf(object.Get(name)) : 0; };
   return {field("offset"), field("address"), field("size")};
 }
 
-RelinkPlan planOf(Napi::Object object) {
-  RelinkPlan plan{{}, extentOf(object.Get("constructors")), extentOf(object.Get("deviceCode"))};
+system::RelinkPlan planOf(Napi::Object object) {
+  system::RelinkPlan plan{{}, extentOf(object.Get("constructors")), extentOf(object.Get("deviceCode"))};
   auto patches = object.Get("patches").As<Napi::Array>();
   for (uint32_t i = 0; i < patches.Length(); ++i) {
     auto patch = patches.Get(i).As<Napi::Object>();
@@ -63,7 +63,7 @@ std::unique_ptr<Library> makeLibrary(Napi::Value libtorch) {
 
 void define(Exports& exports) {
   exports.define("torchShimFunction", [](Runtime& runtime, Arguments info) {
-    return addressOf(runtime.env, findOwnSymbol(textOf(info[0])));
+    return addressOf(runtime.env, system::findOwnSymbol(textOf(info[0])));
   });
 
   exports.define("torchReplacement", [](Runtime& runtime, Arguments info) {
@@ -84,7 +84,7 @@ void define(Exports& exports) {
 
   exports.define("torchOpen", [](Runtime& runtime, Arguments info) {
     std::lock_guard lock(librariesMutex);
-    findOwnSymbol("");  // pins the addon
+    system::findOwnSymbol("");  // pins the addon
     std::unique_ptr<Library>& library = libraries[textOf(info[0])];
     if (!library) {
       std::unique_ptr<Library> fresh = makeLibrary(info[3]);

@@ -1,12 +1,12 @@
 #include "fatal_calls.h"
 
-#include <dlfcn.h>
-
 #include <csetjmp>
 #include <cstdio>
 #include <cstdlib>
 #include <exception>
 #include <utility>
+
+#include "os/dynamic_linker.h"
 
 namespace nk::torch {
 
@@ -56,7 +56,7 @@ void onTerminate() {
 // Through the process's std::set_terminate. A release build links a private one, which kernels do not use.
 bool containTerminate() {
   auto install =
-      reinterpret_cast<decltype(&std::set_terminate)>(dlsym(RTLD_DEFAULT, "_ZSt13set_terminatePFvvE"));
+      reinterpret_cast<decltype(&std::set_terminate)>(system::findGlobalSymbol("_ZSt13set_terminatePFvvE"));
   outerTerminate = install(onTerminate);
   return true;
 }

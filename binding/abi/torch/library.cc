@@ -41,12 +41,12 @@ void ActiveCall::selectStream(Stream& stream) {
 
 ActiveCall* ActiveCall::current() { return activeCall; }
 
-void Library::load(const std::string& path, const RelinkPlan& plan) {
-  void* handle = openRelinked(path, plan);
+void Library::load(const std::string& path, const system::RelinkPlan& plan) {
+  void* handle = system::openRelinked(path, plan);
   bindFunction(getLastError_, system::findSymbol(handle, "cudaGetLastError"));
   bindFunction(getErrorString_, system::findSymbol(handle, "cudaGetErrorString"));
   try {
-    collectOperators([&] { enter([&] { runConstructors(handle, plan); }); });
+    collectOperators([&] { enter([&] { system::runConstructors(handle, plan); }); });
   } catch (const std::exception& exception) {
     throw Failure("LOAD_FAILED", std::string("registering its ops failed: ") + exception.what());
   }

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "fatal_calls.h"
-#include "relink.h"
+#include "os/dynamic_linker.h"
 #include "slots.h"
 
 namespace nk::torch {
@@ -56,7 +56,7 @@ class Library {
   virtual ~Library() = default;
 
   // Opens the file and lets it register its ops.
-  void load(const std::string& path, const RelinkPlan& plan);
+  void load(const std::string& path, const system::RelinkPlan& plan);
   // The signature to give `call`. Throws for one that cannot be served.
   virtual Signature prepare(Signature declared) const { return declared; }
   // `key` indexes the op's dispatch keys.

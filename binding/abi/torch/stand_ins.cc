@@ -1,13 +1,12 @@
 #include "stand_ins.h"
 
-#include <dlfcn.h>
-
 #include <algorithm>
 #include <array>
 #include <mutex>
 #include <utility>
 
 #include "library.h"
+#include "os/dynamic_linker.h"
 #include "os/system.h"
 
 namespace nk::torch {
@@ -50,10 +49,10 @@ void* failingFunction(const std::string& message) {
 }
 
 void* newerCxxSymbol(const std::string& name, const std::string& supportPath) {
-  if (system::findSymbol(RTLD_DEFAULT, name)) return nullptr;
+  if (system::findGlobalSymbol(name)) return nullptr;
   static void* const support = [&] {
     // The process's libstdc++ must come first in every lookup. In Node it does already, but not in Electron.
-    dlopen("libstdc++.so.6", RTLD_NOW | RTLD_GLOBAL);
+    system::makeCxxRuntimeGlobal();
     return system::openLibrary(supportPath);
   }();
   return system::findSymbol(support, name);

@@ -36,7 +36,7 @@ Registration& registrationOf(const TorchLibraryOpaque& block, std::string_view t
 
 class StableCodec : public SlotCodec {
  public:
-  StableCodec() : SlotCodec(findOwnSymbol) {}
+  StableCodec() : SlotCodec(system::findOwnSymbol) {}
 
  private:
   Slot wrapTensor(const TensorView& tensor) const override {

@@ -1,4 +1,4 @@
-#include "relink.h"
+#include "dynamic_linker.h"
 
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -11,10 +11,10 @@
 #include <filesystem>
 #include <system_error>
 
-#include "os/failure.h"
-#include "os/system.h"
+#include "failure.h"
+#include "system.h"
 
-namespace nk::torch {
+namespace nk::system {
 
 namespace {
 
@@ -73,7 +73,7 @@ void* openRelinked(const std::string& path, const RelinkPlan& plan) {
 
   // With the process's number in place of "self", the path also works for a debugger.
   std::string copyPath = std::filesystem::canonical("/proc/self/fd") / std::to_string(copy.value);
-  void* library = system::openLibrary(copyPath);
+  void* library = openLibrary(copyPath);
   // The loader knows libraries by path, so this number must never name another file.
   copy.value = -1;
 
@@ -99,7 +99,11 @@ void* findOwnSymbol(const std::string& name) {
     // Kernels call back into the addon from their destructors, so it has to outlive the last worker.
     return dlopen(info.dli_fname, RTLD_NOW | RTLD_NOLOAD | RTLD_NODELETE);
   }();
-  return system::findSymbol(addon, name);
+  return findSymbol(addon, name);
 }
 
-}  // namespace nk::torch
+void* findGlobalSymbol(const std::string& name) { return findSymbol(RTLD_DEFAULT, name); }
+
+void makeCxxRuntimeGlobal() { dlopen("libstdc++.so.6", RTLD_NOW | RTLD_GLOBAL); }
+
+}  // namespace nk::system
