@@ -1,3 +1,4 @@
+import { availableParallelism } from "node:os";
 import { fileURLToPath } from "node:url";
 import { defineConfig } from "vitest/config";
 
@@ -10,5 +11,11 @@ export default defineConfig({
       { find: /^node-kernels\/(\w+)$/, replacement: `${lib}/$1/index.ts` },
     ],
   },
-  test: { include: ["test/**/*.test.ts"], testTimeout: 120_000, hookTimeout: 300_000 },
+  test: {
+    include: ["test/**/*.test.ts"],
+    testTimeout: 120_000,
+    hookTimeout: 300_000,
+    // By default one core is left idle, which on two cores is half of them.
+    maxWorkers: availableParallelism(),
+  },
 });

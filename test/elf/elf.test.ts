@@ -4,7 +4,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import fc from "fast-check";
 import { KernelError } from "node-kernels";
-import { explainLoadFailure, newestVersion, readElf } from "node-kernels/elf";
+import { explainLoadFailure, newestVersion, readElf } from "../../lib/loaders/elf/index.js";
 import { afterAll, describe, expect, it } from "vitest";
 
 const folder = mkdtempSync(join(tmpdir(), "elf-"));

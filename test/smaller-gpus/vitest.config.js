@@ -14,7 +14,8 @@ const include = [
 const projects = Object.entries(PROFILES).map(([name, { flavour, limits }]) => ({
   resolve: base.resolve,
   test: {
-    ...base.test,
+    testTimeout: base.test.testTimeout,
+    hookTimeout: base.test.hookTimeout,
     name,
     include,
     setupFiles: ["test/smaller-gpus/impose-limits.ts"],
@@ -23,4 +24,5 @@ const projects = Object.entries(PROFILES).map(([name, { flavour, limits }]) => (
   },
 }));
 
-export default defineConfig({ test: { projects } });
+// The profiles share one GPU and its memory.
+export default defineConfig({ test: { projects, maxWorkers: 4 } });

@@ -20,9 +20,9 @@ it("keeps the types of the well-known kernels in step with their tables", async 
     return { source, entry: `"${repo}": Kernel<${name} & Record<string, Op>, ${run}>;` };
   });
   const source = `// Written from the tables in this folder by \`npx vitest run -u test/torch/types.test.ts\`.
-    import type { Kernel } from "../../kernel/kernel.js";
-    import type { Argument, Op } from "../../kernel/op.js";
-    import type { Tensor } from "../../tensor/tensor.js";
+    import type { Kernel } from "../../../kernel/kernel.js";
+    import type { Argument, Op } from "../../../kernel/op.js";
+    import type { Tensor } from "../../../runtime/tensor/tensor.js";
 
     export interface WellKnownKernels { ${declared.map(({ entry }) => entry).join("\n")} }
 
