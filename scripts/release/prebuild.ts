@@ -27,7 +27,7 @@ function copyLicences(platform: string, root: string): void {
     }
   }
   const gcc = packagesDirectory(`gcc-for-${platform}`);
-  cpSync(join(gcc, "share/licenses/libstdc++"), join(root, "licenses/libstdc++"), { recursive: true });
+  cpSync(join(gcc, "share/licenses/gcc"), join(root, "licenses/libstdc++"), { recursive: true });
 }
 
 async function prebuildHost({ platform, trees, output }: Profile): Promise<void> {
