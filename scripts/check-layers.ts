@@ -8,6 +8,7 @@ import { main, sourceFiles } from "./shell.js";
 
 const LAYERS = [
   "cuda/primitives",
+  "cuda/cpu",
   "cuda/launch",
   "cuda/ops/*",
   "cuda/megakernel",

@@ -2,13 +2,8 @@
 
 #include <algorithm>
 #include <atomic>
-#include <condition_variable>
-#include <deque>
-#include <exception>
-#include <mutex>
-#include <thread>
 
-#include "stream.h"
+#include "cpu/threads.h"
 
 namespace nk {
 
@@ -18,65 +13,6 @@ namespace {
 constexpr size_t kMaxThreads = 8;
 constexpr size_t kMinChunkBytes = 256 << 10;
 
-struct Job {
-  bool isOverdue() const { return next > 0 && std::chrono::steady_clock::now() > deadline; }
-
-  void run() {
-    try {
-      for (size_t offset; !isOverdue() && (offset = next.fetch_add(chunk)) < bytes;)
-        work(offset, std::min(chunk, bytes - offset));
-    } catch (...) {
-      next = bytes;
-      if (!failed.exchange(true)) error = std::current_exception();
-    }
-  }
-
-  const size_t bytes, chunk;
-  const std::function<void(size_t, size_t)>& work;
-  const Deadline deadline;
-  std::atomic<size_t> next{0};
-  std::atomic<bool> failed{false};
-  std::exception_ptr error{};
-  std::atomic<size_t> helpersInside = 0;
-};
-
-// Shared by all environments. Its threads start on demand and sleep between copies until the process ends.
-class Pool {
- public:
-  void run(Job& job, size_t helpers) {
-    std::unique_lock lock(mutex_);
-    for (; threads_ < helpers; ++threads_) std::thread(&Pool::help, this).detach();
-    invitations_.insert(invitations_.end(), helpers, &job);
-    lock.unlock();
-    invited_.notify_all();
-    job.run();
-    // The helpers are nearly done, and waking this thread again would take longer.
-    spinUntil([&] { return job.helpersInside == 0; });
-    lock.lock();
-    std::erase(invitations_, &job);
-    left_.wait(lock, [&] { return job.helpersInside == 0; });
-  }
-
- private:
-  void help() {
-    for (std::unique_lock lock(mutex_);;) {
-      invited_.wait(lock, [&] { return !invitations_.empty(); });
-      Job& job = *invitations_.front();
-      invitations_.pop_front();
-      ++job.helpersInside;
-      lock.unlock();
-      job.run();
-      lock.lock();
-      if (--job.helpersInside == 0) left_.notify_all();
-    }
-  }
-
-  std::mutex mutex_;
-  std::condition_variable invited_, left_;
-  std::deque<Job*> invitations_;
-  size_t threads_ = 0;
-};
-
 }  // namespace
 
 size_t forEachChunk(size_t bytes, const std::function<void(size_t, size_t)>& work, Deadline deadline) {
@@ -85,15 +21,21 @@ size_t forEachChunk(size_t bytes, const std::function<void(size_t, size_t)>& wor
     return bytes;
   }
   // Leaves a core to the event loop.
-  static const size_t threads =
-      std::clamp<size_t>(std::thread::hardware_concurrency(), 2, kMaxThreads + 1) - 1;
-  static Pool& pool = *new Pool;
+  const size_t threads = std::clamp<size_t>(cpu::thread_count(), 2, kMaxThreads + 1) - 1;
   size_t chunk = kMinChunkBytes;
   while (chunk < kMaxChunkBytes && chunk * threads * 2 <= bytes) chunk *= 2;
-  Job job{bytes, chunk, work, deadline};
-  pool.run(job, std::min(threads - 1, (bytes - 1) / chunk));
-  if (job.error) std::rethrow_exception(job.error);
-  return std::min<size_t>(job.next, bytes);
+  std::atomic<size_t> next = 0;
+  const auto isOverdue = [&] { return next > 0 && std::chrono::steady_clock::now() > deadline; };
+  cpu::run_on_threads(std::min(threads, (bytes - 1) / chunk + 1), [&] {
+    try {
+      for (size_t offset; !isOverdue() && (offset = next.fetch_add(chunk)) < bytes;)
+        work(offset, std::min(chunk, bytes - offset));
+    } catch (...) {
+      next = bytes;
+      throw;
+    }
+  });
+  return std::min<size_t>(next, bytes);
 }
 
 }  // namespace nk

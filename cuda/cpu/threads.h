@@ -1,0 +1,20 @@
+// The process's one pool of CPU threads, shared by the ops and by copies.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+namespace nk::cpu {
+
+/// How many threads this process may run at once.
+int thread_count();
+
+/// Calls `work` on this thread and on up to `threads - 1` others, and returns when every call has. A busy
+/// pool lends fewer, so the calls must take their tasks from a common queue. Rethrows the first exception.
+void run_on_threads(int threads, const std::function<void()>& work);
+
+/// Calls `work(begin, end)` on all cores, for ranges that cover [0, count). Every range but the last is
+/// `grain` long, whatever the number of cores. A range should take some tens of microseconds.
+void parallel_for(int64_t count, int64_t grain, const std::function<void(int64_t begin, int64_t end)>& work);
+
+}  // namespace nk::cpu
