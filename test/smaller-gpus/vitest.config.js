@@ -6,7 +6,7 @@ import { PROFILES } from "./profiles.js";
 /** The tests of every built-in kernel belong here. */
 const include = [
   "test/smaller-gpus/limits.check.ts",
-  "test/{attention,llm}/*.test.ts",
+  "test/{attention,llm,ops}/*.test.ts",
   "test/kernel/add-one.test.ts",
   "test/tensor/values.test.ts",
 ];
