@@ -28,6 +28,7 @@ const LAYERS = [
   "lib/runtime/native",
   "lib/runtime/device",
   "lib/runtime/tensor",
+  "lib/testing",
   "lib/kernel",
   "lib/ops/common",
   "lib/ops/*",

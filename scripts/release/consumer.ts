@@ -40,7 +40,7 @@ export function installConsumer(
 const TYPE_CHECKS = [
   "--module node16 types.mts types.cts",
   // Checking the declaration files themselves takes most of the time, and once is enough.
-  "--skipLibCheck --module nodenext types.mts types.cts",
+  "--skipLibCheck --module nodenext types.mts types.cts dtypes.mts",
   // Before TypeScript 6, `module: commonjs` implies this resolution, which ignores `exports`.
   "--skipLibCheck --module commonjs --moduleResolution node10 --ignoreDeprecations 6.0 types.cts",
 ];

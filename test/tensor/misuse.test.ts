@@ -41,9 +41,9 @@ describe("a tensor is opaque", () => {
         .flatMap(([name, { value }]) => (typeof value === "function" ? name : []))
         .sort()
         .join(" ");
-    expect(methodsOf(Tensor)).toBe("empty from fromDLPack randn zeros");
+    expect(methodsOf(Tensor)).toBe("empty from fromBytes fromDLPack randn zeros");
     expect(methodsOf(Tensor.prototype)).toBe(
-      "bitcast clone constructor contiguous copyFrom dispose fill permute readInto reshape select slice to " +
+      "bitcast clone constructor contiguous copyFrom dispose expand fill item permute readInto reshape select slice squeeze to toList unsqueeze" +
         "toArray toDLPack toJSON toString transpose",
     );
   });

@@ -1,5 +1,5 @@
 import fc from "fast-check";
-import { Tensor } from "node-kernels";
+import { getKernel, Tensor } from "node-kernels";
 import { expect, test } from "vitest";
 import { expectFailure, expectSameBytes, range, valuesOf } from "../support/expect.js";
 import { describeEachDevice } from "../support/gpu.js";
@@ -31,6 +31,17 @@ function step(tensor, model, [kind, a, b, c, d]) {
       gather(model, shape.toSpliced(dim, 1), (index) => index.toSpliced(dim, 0, at)),
     ];
   }
+  if (kind === 4 && shape.length < 6) {
+    const times = (c % 3) + 1;
+    return [
+      tensor.unsqueeze(dim).expand(shape.map(() => -1).toSpliced(dim, 0, times)),
+      gather(model, shape.toSpliced(dim, 0, times), (index) => index.toSpliced(dim, 1)),
+    ];
+  }
+  if (kind === 5) {
+    const next = shape.filter((size, at) => size !== 1 || (c % 2 && at !== dim));
+    return [c % 2 ? tensor.squeeze(dim) : tensor.squeeze(), { ...model, shape: next }];
+  }
   if (kind === 2) {
     const [start, end, by] = [(b % 4) - 1, c % 3 ? 9 : -1, (d % 2) + 1];
     const kept = [...Array(shape[dim]).keys()].slice(start, end).filter((_, i) => i % by === 0);
@@ -45,9 +56,47 @@ function step(tensor, model, [kind, a, b, c, d]) {
 }
 
 describeEachDevice("views", (device) => {
+  test("expand shares memory, and refuses shapes that do not broadcast", async () => {
+    const column = Tensor.from([[1], [2]], { device });
+    const wide = column.expand([2, -1, 3]);
+    expect([wide.shape, wide.strides]).toEqual([
+      [2, 2, 3],
+      [0, 1, 0],
+    ]);
+    column.fill(7);
+    expect(await valuesOf(wide)).toEqual(Array(12).fill(7));
+    expect(column.expand([2, 0]).shape).toEqual([2, 0]);
+    for (const shape of [[3, 1], [2], [-1, 2, 1], [0, 1]])
+      await expectFailure(() => column.expand(shape), "SHAPE_MISMATCH", /Cannot expand \[2, 1\]/);
+    await expectFailure(() => column.expand([2, -2]), "INVALID_ARGUMENT");
+    await expectFailure(() => column.unsqueeze(3), "INVALID_ARGUMENT");
+    await expectFailure(() => column.squeeze(2), "INVALID_ARGUMENT");
+    await expectFailure(() => Tensor.zeros(Array(8).fill(1), { device }).unsqueeze(0), "INVALID_ARGUMENT");
+  });
+
+  test("no write reaches an expanded view", async () => {
+    const row = Tensor.from([1, 2], { device });
+    const twice = row.expand([2, 2]);
+    const addOne = await getKernel("builtin:add-one");
+    for (const write of [
+      () => twice.fill(0),
+      () => twice.transpose().fill(0),
+      () => twice.copyFrom(range(4)),
+      () => twice.copyFrom(Tensor.zeros([2, 2], { device })),
+      () => twice.copyFrom(Tensor.zeros([2, 2], { device: "cpu", dtype: "int8" })),
+      () => addOne.ops.add_one(twice, Tensor.zeros([2, 2], { device })),
+    ])
+      await expectFailure(write, "LAYOUT_MISMATCH", /clone/);
+    expect(await valuesOf(addOne.run(twice))).toEqual([2, 3, 2, 3]);
+    expect(await valuesOf(Tensor.fromDLPack(twice.toDLPack()))).toEqual([1, 2, 1, 2]);
+    // One copy of the row repeats nothing.
+    twice.select(0, 1).fill(5);
+    expect(await valuesOf(row)).toEqual([5, 5]);
+  });
+
   test("any chain of views reads as plain arrays do", async () => {
     const shapes = fc.array(fc.constantFrom(1, 2, 3, 4, 8), { maxLength: 4 });
-    const steps = fc.array(fc.tuple(fc.nat(3), fc.nat(20), fc.nat(20), fc.nat(20), fc.nat(20)), {
+    const steps = fc.array(fc.tuple(fc.nat(5), fc.nat(20), fc.nat(20), fc.nat(20), fc.nat(20)), {
       maxLength: 5,
     });
     const dtypes = fc.constantFrom("uint8", "float16", "int32", "float64");

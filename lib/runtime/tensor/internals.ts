@@ -2,9 +2,10 @@
  * What the package itself does with tensors. These check nothing, so they are functions and not methods:
  * plain JavaScript could call a method, and PyTorch has taught people names such as `view` and `put`.
  */
+import { KernelError } from "../../base/errors.js";
 import { native } from "../native/binding.js";
 import * as frame from "../native/frame.js";
-import type { Layout } from "./layout.js";
+import { formatShape, type Layout } from "./layout.js";
 import { sharing, Snapshot } from "./snapshot.js";
 import { Storage } from "./storage.js";
 import { Tensor } from "./tensor.js";
@@ -65,10 +66,29 @@ export function isAligned(tensor: Tensor, bytes: number): boolean {
   return (tensor.storage.isAdopted ? tensor.address : tensor.byteOffset) % bytes === 0;
 }
 
-/** Adds a tensor to the frame. */
-export function putTensor(tensor: Tensor, writes: boolean): void {
+const expandedTarget = (tensor: Tensor) =>
+  new KernelError(
+    "LAYOUT_MISMATCH",
+    `This call may write to ${tensor.toString()}, which is an expanded view: with strides ` +
+      `${formatShape(tensor.strides)}, several of its elements share their memory. Use \`.clone()\` of it.`,
+  );
+
+function putUnchecked(tensor: Tensor, writes: boolean): void {
   if (writes && sharing.size > 0) Snapshot.beforeWrite(tensor);
   frame.putTensor(tensor.storage.slot, writes, tensor.byteOffset, tensor.layout);
+}
+
+/** Adds a tensor to the frame. Every write passes through here, so this is where expanded views are refused. */
+export function putTensor(tensor: Tensor, writes: boolean): void {
+  if (writes && tensor.layout.isExpanded) throw expandedTarget(tensor);
+  putUnchecked(tensor, writes);
+}
+
+/** Starts a frame with a tensor that is being handed to other code, which may write its memory from now on. */
+export function putExported(tensor: Tensor): void {
+  frame.begin(tensor.layout.device, 1);
+  putUnchecked(tensor, true);
+  tensor.storage.isExchanged = true;
 }
 
 /** Starts a frame on a tensor's device, with the tensor as the first argument. */

@@ -66,6 +66,8 @@ export class Layout {
   readonly numel: number;
   readonly bytes: number;
   readonly isContiguous: boolean;
+  /** Whether a dimension repeats the same memory, as after `expand`. */
+  readonly isExpanded: boolean;
   /** The bytes touched, relative to the first element; `end` is exclusive. */
   readonly span: { readonly start: number; readonly end: number };
   /** As the frame carries it: the dtype's key, the number of dimensions, the shape and the strides. */
@@ -95,6 +97,7 @@ export class Layout {
     if (!isSafe)
       throw new KernelError("OUT_OF_MEMORY", `No device can hold a tensor of shape ${formatShape(shape)}.`);
     this.isContiguous = this.numel === 0 || isPacked;
+    this.isExpanded = !this.isContiguous && shape.some((size, dim) => size > 1 && steps[dim] === 0);
     this.span = { start, end };
     this.encoded = [dtype.key, shape.length].concat(shape, steps);
   }
@@ -113,5 +116,16 @@ export class Layout {
   /** The contiguous layout of this shape. */
   packed(dtype = this.dtype, device = this.device): Layout {
     return Layout.of(device, dtype, this.shape);
+  }
+}
+
+/** Refuses an array that does not have one value for each element of the shape. */
+export function checkLength(shape: Shape, { length }: ArrayLike<unknown>): void {
+  const count = countElements(shape);
+  if (count !== length) {
+    throw new KernelError(
+      "SHAPE_MISMATCH",
+      `Shape ${formatShape(shape)} has ${count} elements, but the array has ${length}.`,
+    );
   }
 }

@@ -86,3 +86,12 @@ export function flatten(
   visit(data, 0);
   return { array, shape, dtype };
 }
+
+/** The reverse of `flatten`: row-major values as nested arrays, or as one value if the shape is empty. */
+export function nest(array: TypedArray, shape: Shape, dtype: DTypeInfo): NestedArray {
+  let next = 0;
+  const take = dtype.name === "bool" ? () => array[next++] !== 0 : () => array[next++]!;
+  const level = (dim: number): NestedArray =>
+    dim === shape.length ? take() : Array.from({ length: shape[dim]! }, () => level(dim + 1));
+  return level(0);
+}

@@ -8,8 +8,10 @@ import { KernelError } from "../../base/errors.js";
 import { native } from "../native/binding.js";
 import { arrayDType, dtypeInfo, dtypeOfArray, type DTypeInfo, type TypedArray } from "./dtype.js";
 import { beginFrame, view } from "./internals.js";
+import { checkLength } from "./layout.js";
+import { nest } from "./nested.js";
 import { keep } from "./scope.js";
-import { checkLength, type Tensor } from "./tensor.js";
+import type { Tensor } from "./tensor.js";
 import { copyOf, isPacked } from "./transfer.js";
 
 /** A read of up to this much is always finished on the event loop's own thread. */
@@ -46,6 +48,20 @@ export function readIntoArray(
 ): Promise<TypedArray | Uint8ClampedArray> {
   const clamps = isUint8ClampedArray(target) && tensor.dtype !== "uint8";
   return clamps ? readClamped(tensor, target) : read(tensor, target as TypedArray | null | undefined);
+}
+
+export async function readList(tensor: Tensor): Promise<unknown> {
+  return nest(await read(tensor, undefined), tensor.shape, tensor.layout.dtype);
+}
+
+export async function readItem(tensor: Tensor): Promise<unknown> {
+  if (tensor.numel !== 1) {
+    throw new KernelError(
+      "SHAPE_MISMATCH",
+      `item() needs a tensor with one element, but ${tensor.toString()} has ${tensor.numel}. Use toList() or toArray().`,
+    );
+  }
+  return nest(await read(tensor, undefined), [], tensor.layout.dtype);
 }
 
 /** A cast to uint8 would truncate and wrap. This kind of array rounds and clamps, so JavaScript converts. */

@@ -4,95 +4,93 @@ import { deviceName, isDeviceName, resolveDevice, type DeviceName } from "../dev
 import { KernelError } from "../../base/errors.js";
 import { hooks, native, type Handle } from "../native/binding.js";
 import * as frame from "../native/frame.js";
+import {
+  fromBytes,
+  fromData,
+  newLayout,
+  randomNormal,
+  TENSOR_OPTIONS,
+  type TensorOptions,
+} from "./create.js";
 import { dtypeInfo, dtypeOfArray, dtypeOfKey, type DType, type TypedArray } from "./dtype.js";
 import { formatTensor } from "./format.js";
-import { allocate, beginFrame, build, view } from "./internals.js";
-import { assertShape, countElements, formatShape, Layout, sameShape, type Shape } from "./layout.js";
-import { flatten, type NestedArray } from "./nested.js";
-import { readIntoArray } from "./read.js";
+import { allocate, beginFrame, build, putExported, view } from "./internals.js";
+import { assertShape, checkLength, formatShape, Layout, sameShape, type Shape } from "./layout.js";
+import type { NestedArray } from "./nested.js";
+import { readIntoArray, readItem, readList } from "./read.js";
 import { addToScope } from "./scope.js";
 import { Storage } from "./storage.js";
 import { copyBetween, copyFromArray, copyOf } from "./transfer.js";
+import type {
+  AnyDType,
+  ArrayOf,
+  DTypeAfter,
+  DTypeOfData,
+  Inferred,
+  NameOf,
+  NestedList,
+  ScalarOf,
+} from "./typing.js";
 import * as views from "./views.js";
 
-export interface TensorOptions {
-  dtype?: DType;
-  /** By default `"cuda:0"`, or `"cpu"` on a machine with no NVIDIA driver or GPU. */
-  device?: DeviceName;
-}
+export type { TensorOptions };
 
 /** Owns a DLPack tensor until an addon, or `Tensor.fromDLPack`, takes it. See `include/node_kernels/dlpack.h`. */
 export type DLPackCapsule = Handle<"dlpack">;
 
-const TENSOR_OPTIONS = ["dtype", "device"];
-const FROM_OPTIONS = [...TENSOR_OPTIONS, "shape"];
-
 const USE_VALUES = "Use its values instead, from `await tensor.toArray()`.";
 const OPAQUE = Symbol(`A Tensor cannot be compared, cloned or sent to another thread. ${USE_VALUES}`);
 let lastId = 0;
-
-function newLayout(shape: Shape, { dtype = "float32", device }: TensorOptions): Layout {
-  assertShape(shape);
-  return Layout.of(resolveDevice(device), dtypeInfo(dtype), shape);
-}
 
 /**
  * An n-dimensional array on the CPU or a GPU. Methods that touch a GPU only enqueue the work.
  *
  * Every method that returns a tensor returns a new object, to be disposed of separately. Memory is freed
  * with the last tensor that views it.
+ *
+ * `Tensor<"float32">` has its dtype in its type, which then fixes what `toArray` and `item` give. A plain `Tensor`
+ * may have any dtype.
  */
-export class Tensor implements Disposable {
+export class Tensor<D extends DType = AnyDType> implements Disposable {
   /** Copies a typed array or nested arrays. Values are converted to `dtype`; use `bitcast` for raw bits. */
-  static from(
-    data: NestedArray | Uint8ClampedArray,
-    options: TensorOptions & { shape?: Shape } = {},
-  ): Tensor {
-    checkOptions("Tensor.from", options, FROM_OPTIONS);
-    const wanted = options.dtype === undefined ? undefined : dtypeInfo(options.dtype);
-    const own = dtypeOfArray(data);
-    const array = data as TypedArray;
-    const source = own ? { array, shape: [array.length], dtype: wanted ?? own } : flatten(data, wanted);
-    const { shape = source.shape } = options;
-    assertShape(shape);
-    checkLength(shape, source.array);
-    const layout = Layout.of(resolveDevice(options.device), source.dtype, shape);
-    return build(layout, (tensor) => copyFromArray(tensor, source.array));
+  static from<Data extends NestedArray | Uint8ClampedArray, D extends DType = DTypeOfData<Data>>(
+    data: Data,
+    options: TensorOptions<D> & { shape?: Shape } = {},
+  ): Tensor<Inferred<D>> {
+    return fromData(data, options);
+  }
+
+  /** Copies raw little-endian bytes, which need not be aligned. With no `shape`, the tensor has one dimension. */
+  static fromBytes<D extends DType>(
+    bytes: ArrayBufferLike | ArrayBufferView,
+    options: TensorOptions<D> & { dtype: D; shape?: Shape },
+  ): Tensor<Inferred<D>> {
+    return fromBytes(bytes, options);
   }
 
   /** A tensor of unspecified values, float32 by default. */
-  static empty(shape: Shape, options: TensorOptions = {}): Tensor {
+  static empty<D extends DType = "float32">(
+    shape: Shape,
+    options: TensorOptions<D> = {},
+  ): Tensor<Inferred<D>> {
     checkOptions("Tensor.empty", options, TENSOR_OPTIONS);
     return allocate(newLayout(shape, options));
   }
 
-  static zeros(shape: Shape, options: TensorOptions = {}): Tensor {
+  static zeros<D extends DType = "float32">(
+    shape: Shape,
+    options: TensorOptions<D> = {},
+  ): Tensor<Inferred<D>> {
     checkOptions("Tensor.zeros", options, TENSOR_OPTIONS);
     return build(newLayout(shape, options), (tensor) => tensor.fill(0));
   }
 
   /** Standard normal values. A seed gives the same ones each time, and the same to within rounding on any device. */
-  static randn(shape: Shape, options: TensorOptions & { seed?: number } = {}): Tensor {
-    checkOptions("Tensor.randn", options, [...TENSOR_OPTIONS, "seed"]);
-    const { seed = Math.floor(Math.random() * 2 ** 52) } = options;
-    if (!Number.isSafeInteger(seed)) throw invalidArgument("seed", "an integer", seed);
-    if (options.seed === undefined && native().isCapturing()) {
-      throw new KernelError(
-        "CAPTURE_FAILED",
-        "Tensor.randn with no seed cannot be captured in a graph, because every replay would give the same " +
-          "values. Copy new values into a tensor before each replay, or pass a seed if they should repeat.",
-      );
-    }
-    const layout = newLayout(shape, options);
-    if (!layout.dtype.isFloat) {
-      throw new KernelError("DTYPE_MISMATCH", `Tensor.randn needs a float dtype, not ${layout.dtype.name}.`);
-    }
-    return build(layout, (tensor) => {
-      if (layout.numel === 0) return;
-      beginFrame(tensor, true, 2);
-      frame.putInt(seed);
-      native().randn();
-    });
+  static randn<D extends DType = "float32">(
+    shape: Shape,
+    options: TensorOptions<D> & { seed?: number } = {},
+  ): Tensor<Inferred<D>> {
+    return randomNormal(shape, options);
   }
 
   /** Takes the tensor out of a capsule, without a copy. */
@@ -139,8 +137,8 @@ export class Tensor implements Disposable {
     return this.layout.strides;
   }
 
-  get dtype(): DType {
-    return this.layout.dtype.name;
+  get dtype(): NameOf<D> {
+    return this.layout.dtype.name as NameOf<D>;
   }
 
   get device(): DeviceName {
@@ -175,8 +173,18 @@ export class Tensor implements Disposable {
    * The values in row-major order, as they are at this point of the stream. Floats of under 32 bits come as a
    * `Float32Array`, and `bool` as a `Uint8Array`.
    */
-  toArray(): Promise<TypedArray> {
-    return readIntoArray(this, undefined) as Promise<TypedArray>;
+  toArray(): Promise<ArrayOf<D>> {
+    return readIntoArray(this, undefined) as Promise<ArrayOf<D>>;
+  }
+
+  /** The value of a tensor with one element: a BigInt for 64-bit integers, a boolean for `bool`, else a number. */
+  item(): Promise<ScalarOf<D>> {
+    return readItem(this) as Promise<ScalarOf<D>>;
+  }
+
+  /** The values that `item` would give, in nested arrays of this tensor's shape. */
+  toList(): Promise<NestedList<ScalarOf<D>>> {
+    return readList(this) as Promise<NestedList<ScalarOf<D>>>;
   }
 
   /** As `toArray`, into an array of `numel` elements, converting to its element type. */
@@ -212,8 +220,10 @@ export class Tensor implements Disposable {
   }
 
   /** On another device, as another dtype, or both; a view if nothing changes. From a GPU to the CPU, it blocks. */
-  to(target: DType | DeviceName | TensorOptions): Tensor {
-    const options =
+  to<Target extends DType | DeviceName | TensorOptions>(
+    target: Target,
+  ): Tensor<Inferred<DTypeAfter<Target, D>>> {
+    const options: TensorOptions =
       typeof target !== "string" ? target : isDeviceName(target) ? { device: target } : { dtype: target };
     checkOptions("to", options, TENSOR_OPTIONS);
     const dtype = dtypeInfo(options.dtype ?? this.dtype);
@@ -224,17 +234,17 @@ export class Tensor implements Disposable {
   }
 
   /** A contiguous copy. */
-  clone(): Tensor {
+  clone(): Tensor<D> {
     return copyOf(this);
   }
 
   /** A view if this tensor is contiguous, else a copy. */
-  contiguous(): Tensor {
+  contiguous(): Tensor<D> {
     return this.isContiguous ? view(this) : copyOf(this);
   }
 
   /** A view where strides allow it, else a copy. One size may be -1. */
-  reshape(shape: Shape): Tensor {
+  reshape(shape: Shape): Tensor<D> {
     const resolved = views.resolveShape(this.layout, shape);
     const layout = views.reshape(this.layout, resolved);
     if (layout) return view(this, layout);
@@ -243,27 +253,45 @@ export class Tensor implements Disposable {
   }
 
   /** A view with two dimensions swapped, by default the last two. */
-  transpose(first = -2, second = -1): Tensor {
+  transpose(first = -2, second = -1): Tensor<D> {
     return view(this, views.transpose(this.layout, first, second));
   }
 
   /** A view with its dimensions in this order. */
-  permute(order: readonly number[]): Tensor {
+  permute(order: readonly number[]): Tensor<D> {
     return view(this, views.permute(this.layout, order));
   }
 
   /** A view of part of one dimension. `start` and `end` work as in `Array.prototype.slice`. */
-  slice(dim: number, start = 0, end = Infinity, step = 1): Tensor {
+  slice(dim: number, start = 0, end = Infinity, step = 1): Tensor<D> {
     return view(this, ...views.slice(this.layout, dim, start, end, step));
   }
 
   /** A view of one index of a dimension, without that dimension. */
-  select(dim: number, index: number): Tensor {
+  select(dim: number, index: number): Tensor<D> {
     return view(this, ...views.select(this.layout, dim, index));
   }
 
+  /**
+   * A view that repeats dimensions of size 1, and may add dimensions in front. A size of -1 keeps that dimension.
+   * Elements that repeat share their memory, so such a view cannot be written to.
+   */
+  expand(shape: Shape): Tensor<D> {
+    return view(this, views.expand(this.layout, shape));
+  }
+
+  /** A view without `dim` if its size is 1. With no `dim`, without every dimension of size 1. */
+  squeeze(dim?: number): Tensor<D> {
+    return view(this, views.squeeze(this.layout, dim));
+  }
+
+  /** A view with a new dimension of size 1, which is at `dim` in the result. */
+  unsqueeze(dim: number): Tensor<D> {
+    return view(this, views.unsqueeze(this.layout, dim));
+  }
+
   /** A view of the same bytes as another dtype. If the sizes differ, the last dimension changes to fit. */
-  bitcast(dtype: DType): Tensor {
+  bitcast<To extends DType>(dtype: To): Tensor<Inferred<To>> {
     return view(
       this,
       views.bitcast(this.layout, dtypeInfo(dtype), () => this.address),
@@ -272,8 +300,7 @@ export class Tensor implements Disposable {
 
   /** A capsule that shares this tensor's memory, and keeps it alive, for another addon. */
   toDLPack(): DLPackCapsule {
-    beginFrame(this, true);
-    this.storage.isExchanged = true;
+    putExported(this);
     return native().toDLPack();
   }
 
@@ -303,16 +330,6 @@ export class Tensor implements Disposable {
   /** @internal */
   [inspect.custom](): string {
     return formatTensor(this);
-  }
-}
-
-export function checkLength(shape: Shape, { length }: ArrayLike<unknown>): void {
-  const count = countElements(shape);
-  if (count !== length) {
-    throw new KernelError(
-      "SHAPE_MISMATCH",
-      `Shape ${formatShape(shape)} has ${count} elements, but the array has ${length}.`,
-    );
   }
 }
 

@@ -66,6 +66,39 @@ export function select(layout: Layout, dimension: number, index: number): View {
   return [restride(layout, shape.toSpliced(dim, 1), strides.toSpliced(dim, 1)), layout.numel ? shift : 0];
 }
 
+/** Broadcasts to a shape, by giving each repeated dimension a stride of 0. */
+export function expand(layout: Layout, wanted: Shape): Layout {
+  assertShape(Array.isArray(wanted) ? wanted.map((size: number) => (size === -1 ? 1 : size)) : wanted);
+  const added = wanted.length - layout.shape.length;
+  const own = (dim: number) => layout.shape[dim - added];
+  const shape = wanted.map((size, dim) => (size === -1 ? (own(dim) ?? -1) : size));
+  if (added < 0 || shape.some((size, dim) => size < 0 || (size !== own(dim) && (own(dim) ?? 1) !== 1))) {
+    throw new KernelError(
+      "SHAPE_MISMATCH",
+      `Cannot expand ${formatShape(layout.shape)} to ${formatShape(wanted)}. Only dimensions of size 1 can ` +
+        "change, and new dimensions go in front.",
+    );
+  }
+  const strides = shape.map((size, dim) => (size === own(dim) ? layout.strides[dim - added]! : 0));
+  return restride(layout, shape, strides);
+}
+
+export function squeeze(layout: Layout, dimension: number | undefined): Layout {
+  const { shape, strides } = layout;
+  // As in PyTorch, a tensor with no dimensions accepts 0 and -1.
+  const only = dimension === undefined ? undefined : position("dim", dimension, shape.length || 1);
+  const stays = (_: number, dim: number) => shape[dim] !== 1 || dim !== (only ?? dim);
+  return restride(layout, shape.filter(stays), strides.filter(stays));
+}
+
+export function unsqueeze(layout: Layout, dimension: number): Layout {
+  const dim = position("dim", dimension, layout.shape.length + 1);
+  const shape = layout.shape.toSpliced(dim, 0, 1);
+  assertShape(shape);
+  const stride = (layout.shape[dim] ?? 1) * (layout.strides[dim] ?? 1);
+  return restride(layout, shape, layout.strides.toSpliced(dim, 0, stride));
+}
+
 /** Fills in a size of -1, and checks that the shape holds as many elements as the layout. */
 export function resolveShape(layout: Layout, wanted: Shape): Shape {
   const unknown = Array.isArray(wanted) ? wanted.indexOf(-1) : -1;

@@ -1,0 +1,1 @@
+export { assertClose, type CloseOptions } from "./assert-close.js";
