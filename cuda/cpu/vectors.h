@@ -5,8 +5,9 @@
 //
 //   cpu::with_vectors([&]<int Lanes>() { for (int i = 0; i < count; ++i) out[i] = a[i] * b[i]; });
 //
-// The compiler vectorises plain loops such as this one, and `Vector<float, Lanes>` spells vectors out. Call it
-// inside `parallel_for`: code behind a function pointer is not inlined, and gets only the baseline's vectors.
+// The compiler vectorises plain loops such as this one, and `Vector<float, Lanes>` spells vectors out. Call
+// it inside `parallel_for`: code behind a function pointer is not inlined, and gets only the baseline's
+// vectors.
 #pragma once
 
 #include <cstring>

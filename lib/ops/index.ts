@@ -4,6 +4,8 @@ export type { OutOption } from "./common/arguments.js";
 // Elementwise ops
 
 // Matrix products
+export { linear, type Activation, type LinearOptions } from "./matmul/linear.js";
+export { matmul, type MatmulOptions } from "./matmul/matmul.js";
 
 // Reductions, normalization, sorting and indexing
 

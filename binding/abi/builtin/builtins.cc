@@ -15,6 +15,7 @@ void defineAll(Exports& exports) {
   Exports ops{exports.runtime, Napi::Object::New(exports.runtime.env)};
   define(ops, "add_one", addOne);
   defineAttention(ops);
+  defineMatmul(ops);
   defineMegakernel(ops);
   exports.object.Set("builtins", ops.object);
   // A hash of the sources in cuda/. A pack fits this addon only if it was built from the same.

@@ -1,0 +1,269 @@
+// Matrix products on the CPU.
+//
+// A task is one block of the result. It walks the depth in slices, which it copies as float32 into buffers
+// that fit L2, and multiplies them 6 rows by two vectors at a time, in registers. With few rows that copy
+// would cost more than the arithmetic, so each sum is then a dot product that reads the weights where they
+// are. The order of a sum's terms depends on neither the blocks nor the number of threads.
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include <algorithm>
+#include <memory>
+
+#include "activation.h"
+#include "cpu/threads.h"
+#include "cpu/vectors.h"
+#include "matmul.h"
+
+namespace nk::matmul {
+
+namespace {
+
+using cpu::Vector;
+
+constexpr int kBlockRows = 192, kBlockColumns = 128, kSlice = 256;
+/// The rows of the register tile, and the most rows that take dot products.
+constexpr int kTileRows = 6;
+/// Not a power of two, so that a tile's rows fall in different cache sets.
+constexpr int kSlicePitch = kSlice + 16;
+constexpr int kDotSlice = 4096;
+/// Epilogue runs, and the widest register tile.
+constexpr int kRun = 32;
+
+struct alignas(64) Buffers {
+  float x[kBlockRows * kSlicePitch];
+  /// Panels as wide as the register tile, each `kSlice` deep.
+  float weights[kBlockColumns * kSlice];
+  float sums[kBlockRows][kBlockColumns];
+  float gate_sums[kBlockRows][kBlockColumns];
+};
+static_assert(kTileRows * kDotSlice <= kBlockRows * kSlicePitch);
+
+struct Block {
+  Batch batch;
+  int row, column, rows, columns;
+};
+
+using Sums = float (*)[kBlockColumns];
+
+float widen_half(uint32_t bits) {
+  const uint32_t shifted = (bits & 0x7fff) << 13, exponent = bits & 0x7c00;
+  const uint32_t normal = shifted + (exponent == 0x7c00 ? 224u << 23 : 112u << 23);
+  const uint32_t subnormal = std::bit_cast<uint32_t>(std::bit_cast<float>(shifted + (113 << 23)) - 0x1p-14f);
+  const uint32_t is_subnormal = -uint32_t{exponent == 0};
+  return std::bit_cast<float>((subnormal & is_subnormal) | (normal & ~is_subnormal) | (bits & 0x8000) << 16);
+}
+
+const void* address_of(Element element, const Matrices& from, Batch batch, int row, int column) {
+  if (element == Element::kFloat32) return from.at<float>(batch, row, column);
+  return from.at<uint16_t>(batch, row, column);
+}
+
+/// Reads `count` elements that are `stride` apart. One function, since it is called from many places.
+[[gnu::noinline]] void read(Element element, float* to, const void* from, int64_t stride, int count) {
+  cpu::with_vectors([=]<int>() {
+    const auto convert = [=](const auto* source, auto widen) {
+      if (stride == 1) {
+        for (int i = 0; i < count; ++i) to[i] = widen(source[i]);
+      } else {
+        for (int i = 0; i < count; ++i, source += stride) to[i] = widen(*source);
+      }
+    };
+    const auto* halves = static_cast<const uint16_t*>(from);
+    if (element == Element::kFloat32) convert(static_cast<const float*>(from), [](float x) { return x; });
+    if (element == Element::kFloat16) convert(halves, widen_half);
+    if (element == Element::kBFloat16)
+      convert(halves, [](uint32_t x) { return std::bit_cast<float>(x << 16); });
+  });
+}
+
+void read_row(Element element, float* to, const Matrices& from, Batch batch, int row, int column, int count) {
+  read(element, to, address_of(element, from, batch, row, column), from.column, count);
+}
+
+/// Writes four rows of `count` values as four neighbouring columns.
+void transpose_four(float* to, int pitch, const float (&rows)[4][kSlice], int count) {
+  using Four = Vector<float, 4>;
+  for (int k = 0; k < count; k += 4) {
+    Four in[4];
+    for (int i = 0; i < 4; ++i) cpu::load(in[i], rows[i] + k);
+    for (int round = 0; round < 2; ++round) {
+      const Four a = in[0], b = in[1], c = in[2], d = in[3];
+      in[0] = __builtin_shufflevector(a, c, 0, 4, 1, 5), in[1] = __builtin_shufflevector(a, c, 2, 6, 3, 7);
+      in[2] = __builtin_shufflevector(b, d, 0, 4, 1, 5), in[3] = __builtin_shufflevector(b, d, 2, 6, 3, 7);
+    }
+    for (int i = 0; i < 4; ++i) cpu::store(to + (k + i) * pitch, in[i]);
+  }
+}
+
+/// Copies a slice of the block's weights into panels of `Width` columns. Columns past the last are zeros.
+template <int Width>
+void pack_weights(Element element, float* panels, const Matrices& weight, const Block& block, int first,
+                  int count) {
+  const int padded = ceil_div(block.columns, Width) * Width;
+  if (weight.row == 1) {
+    float line[kBlockColumns] = {};
+    for (int k = 0; k < count; ++k) {
+      read(element, line, address_of(element, weight, block.batch, block.column, first + k), 1,
+           block.columns);
+      for (int i = 0; i < padded; i += Width) std::copy_n(line + i, Width, panels + i * kSlice + k * Width);
+    }
+    return;
+  }
+  float rows[4][kSlice] = {};
+  for (int column = 0; column < padded; column += 4) {
+    for (int i = 0; i < 4; ++i) {
+      if (column + i >= block.columns)
+        std::fill_n(rows[i], count, 0.f);
+      else
+        read_row(element, rows[i], weight, block.batch, block.column + column + i, first, count);
+    }
+    transpose_four(panels + column / Width * Width * kSlice + column % Width, Width, rows, count);
+  }
+}
+
+template <int Lanes>
+void add_tile(float* sums, const float* x, const float* panel, int count) {
+  Vector<float, Lanes> tile[kTileRows][2] = {}, left, right;
+  for (int k = 0; k < count; ++k, panel += 2 * Lanes) {
+    cpu::load(left, panel);
+    cpu::load(right, panel + Lanes);
+#pragma GCC unroll 6
+    for (int row = 0; row < kTileRows; ++row) {
+      tile[row][0] += x[row * kSlicePitch + k] * left;
+      tile[row][1] += x[row * kSlicePitch + k] * right;
+    }
+  }
+#pragma GCC unroll 12
+  for (int i = 0; i < 2 * kTileRows; ++i) {
+    float* target = sums + i / 2 * kBlockColumns + i % 2 * Lanes;
+    cpu::load(left, target);
+    cpu::store(target, left + tile[i / 2][i % 2]);
+  }
+}
+
+template <int Lanes>
+void add_tiles(const Problem& p, const Matrices& weight, const Block& block, Buffers& buffers, Sums sums) {
+  for (int first = 0; first < p.depth; first += kSlice) {
+    const int count = std::min(kSlice, p.depth - first);
+    // The last tile's spare rows hold older values, and their sums are not used.
+    for (int row = 0; row < block.rows; ++row)
+      read_row(p.element, buffers.x + row * kSlicePitch, p.x, block.batch, block.row + row, first, count);
+    pack_weights<2 * Lanes>(p.element, buffers.weights, weight, block, first, count);
+    for (int column = 0; column < block.columns; column += 2 * Lanes) {
+      for (int row = 0; row < block.rows; row += kTileRows)
+        add_tile<Lanes>(&sums[row][column], buffers.x + row * kSlicePitch, buffers.weights + column * kSlice,
+                        count);
+    }
+  }
+}
+
+template <int Lanes>
+float dot(const float* a, const float* b, int count) {
+  Vector<float, Lanes> parts[4] = {}, left, right;
+  int k = 0;
+  for (; k + 4 * Lanes <= count; k += 4 * Lanes) {
+#pragma GCC unroll 4
+    for (int i = 0; i < 4; ++i) {
+      cpu::load(left, a + k + i * Lanes);
+      cpu::load(right, b + k + i * Lanes);
+      parts[i] += left * right;
+    }
+  }
+  left = (parts[0] + parts[1]) + (parts[2] + parts[3]);
+  float sum = 0;
+  for (int i = 0; i < Lanes; ++i) sum += left[i];
+  for (; k < count; ++k) sum += a[k] * b[k];
+  return sum;
+}
+
+template <int Lanes>
+void add_dots(const Problem& p, const Matrices& weight, const Block& block, Buffers& buffers, Sums sums) {
+  for (int first = 0; first < p.depth; first += kDotSlice) {
+    const int count = std::min(kDotSlice, p.depth - first);
+    for (int row = 0; row < block.rows; ++row)
+      read_row(p.element, buffers.x + row * kDotSlice, p.x, block.batch, block.row + row, first, count);
+    for (int column = 0; column < block.columns; ++column) {
+      const float* line = buffers.weights;
+      if (p.element == Element::kFloat32)
+        line = weight.at<float>(block.batch, block.column + column, first);
+      else
+        read_row(p.element, buffers.weights, weight, block.batch, block.column + column, first, count);
+      for (int row = 0; row < block.rows; ++row)
+        sums[row][column] += dot<Lanes>(buffers.x + row * kDotSlice, line, count);
+    }
+  }
+}
+
+void sum_block(const Problem& p, const Matrices& weight, const Block& block, Buffers& buffers, Sums sums) {
+  std::fill_n(sums[0], ceil_div(block.rows, kTileRows) * kTileRows * kBlockColumns, 0.f);
+  if (p.output.rows <= kTileRows && weight.column == 1) {
+    cpu::with_vectors([&]<int Lanes>() { add_dots<Lanes>(p, weight, block, buffers, sums); });
+  } else {
+    cpu::with_vectors([&]<int Lanes>() { add_tiles<Lanes>(p, weight, block, buffers, sums); });
+  }
+}
+
+template <typename T>
+void write_row(const Matrices& out, const Block& block, int row, const float* values) {
+  T* to = out.at<T>(block.batch, block.row + row, block.column);
+  for (int i = 0; i < block.columns; ++i) to[i * out.column] = T(values[i]);
+}
+
+void finish_block(const Problem& p, const Block& block, Buffers& buffers) {
+  const Output& o = p.output;
+  cpu::with_vectors([&]<int>() {
+    for (int row = 0; row < block.rows; ++row) {
+      const auto add = [&](float* values, const Matrices& term) {
+        if (!term.data) return;
+        float line[kBlockColumns];
+        read_row(p.element, line, term, block.batch, block.row + row, block.column, block.columns);
+        for (int i = 0; i < block.columns; ++i) values[i] += line[i];
+      };
+      float *values = buffers.sums[row], *gate = buffers.gate_sums[row];
+      add(values, o.bias);
+      add(gate, o.gate_bias);
+      for (int i = 0; i < block.columns; i += kRun)
+        activate<kRun>(o.activation, (o.gated ? gate : values) + i);
+      if (o.gated) std::transform(values, values + block.columns, gate, values, std::multiplies());
+      add(values, o.residual);
+      if (p.element == Element::kFloat32) write_row<float>(o.out, block, row, values);
+      if (p.element == Element::kFloat16) write_row<__half>(o.out, block, row, values);
+      if (p.element == Element::kBFloat16) write_row<__nv_bfloat16>(o.out, block, row, values);
+    }
+  });
+}
+
+}  // namespace
+
+void run_on_cpu(const Problem& p) {
+  const Output& o = p.output;
+  const int row_blocks = ceil_div(o.rows, kBlockRows);
+  const int rows = ceil_div(ceil_div(o.rows, row_blocks), kTileRows) * kTileRows;
+  // Narrower blocks copy `x` more often, but give every thread some work.
+  int columns = kBlockColumns;
+  const auto count_blocks = [&] { return p.batch_count() * row_blocks * ceil_div(o.columns, columns); };
+  while (columns > kRun && count_blocks() < 4 * cpu::thread_count()) columns /= 2;
+  const int column_blocks = ceil_div(o.columns, columns);
+
+  constexpr int64_t kTaskMultiplies = 1 << 19;
+  const int64_t grain = kTaskMultiplies / ((int64_t{p.depth} + 16) * rows * columns);
+  cpu::parallel_for(count_blocks(), grain, [&](int64_t begin, int64_t end) {
+    thread_local const auto buffers = std::make_unique<Buffers>();
+    for (int64_t index = begin; index < end; ++index) {
+      const int64_t batch = index / column_blocks / row_blocks;
+      const int row = int(index / column_blocks % row_blocks) * rows,
+                column = int(index % column_blocks) * columns;
+      const Block block{{int(batch % p.batches.inner), int(batch / p.batches.inner)},
+                        row,
+                        column,
+                        std::min(rows, o.rows - row),
+                        std::min(columns, o.columns - column)};
+      sum_block(p, p.weight, block, *buffers, buffers->sums);
+      if (o.gated) sum_block(p, p.gate, block, *buffers, buffers->gate_sums);
+      finish_block(p, block, *buffers);
+    }
+  });
+}
+
+}  // namespace nk::matmul

@@ -1,0 +1,36 @@
+/** Which GPU kernels a matrix product asks for. */
+import { invalidArgument } from "../../base/arguments.js";
+
+export interface PathOption {
+  /** `"portable"` avoids the Hopper kernels, and uses those that run on every GPU. */
+  path?: "auto" | "portable";
+}
+
+/** In the order of `Family` in cuda/ops/matmul/matmul.h, which describes them and a tiling's fields. */
+export const FAMILIES = ["auto", "portable", "mma", "scalar", "persistent", "clustered"] as const;
+
+export interface Tiling {
+  family: (typeof FAMILIES)[number];
+  rows?: number;
+  columns?: number;
+  splits?: number;
+  stages?: number;
+  knobs?: number;
+}
+
+/** For tests and benchmarks: a `path` that replaces the cost model's choice. The package does not export it. */
+export class ForcedTiling {
+  readonly request: number;
+
+  constructor({ family, rows = 0, columns = 0, splits = 1, stages = 0, knobs = 0 }: Tiling) {
+    const bytes = [FAMILIES.indexOf(family), rows / 16, columns / 16, splits, stages, knobs];
+    this.request = bytes.reduceRight((packed, byte) => packed * 256 + byte);
+  }
+}
+
+/** Encodes the `path` option as `Tiling::decode` reads it. */
+export function requestOf(path: unknown = "auto"): number {
+  if (path === "auto" || path === "portable") return FAMILIES.indexOf(path);
+  if (path instanceof ForcedTiling) return path.request;
+  throw invalidArgument("path", '"auto" or "portable"', path);
+}
