@@ -43,8 +43,8 @@ describe("a tensor is opaque", () => {
         .join(" ");
     expect(methodsOf(Tensor)).toBe("empty from fromBytes fromDLPack randn zeros");
     expect(methodsOf(Tensor.prototype)).toBe(
-      "bitcast clone constructor contiguous copyFrom dispose expand fill item permute readInto reshape select slice squeeze to toList unsqueeze" +
-        "toArray toDLPack toJSON toString transpose",
+      "bitcast clone constructor contiguous copyFrom dispose expand fill item permute readInto reshape select slice squeeze to " +
+        "toArray toDLPack toJSON toList toString transpose unsqueeze",
     );
   });
 });

@@ -41,6 +41,7 @@ export type DLPackCapsule = Handle<"dlpack">;
 const USE_VALUES = "Use its values instead, from `await tensor.toArray()`.";
 const OPAQUE = Symbol(`A Tensor cannot be compared, cloned or sent to another thread. ${USE_VALUES}`);
 let lastId = 0;
+declare const dtypeInType: unique symbol;
 
 /**
  * An n-dimensional array on the CPU or a GPU. Methods that touch a GPU only enqueue the work.
@@ -100,6 +101,8 @@ export class Tensor<D extends DType = AnyDType> implements Disposable {
     return tensor;
   }
 
+  /** Never set. It makes TypeScript tell tensors of different dtypes apart. */
+  declare readonly [dtypeInType]?: D;
   #storage: Storage | undefined;
   /**
    * @internal Deep comparisons and `structuredClone` see only an object's own properties, and the values are not
