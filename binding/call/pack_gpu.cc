@@ -53,6 +53,11 @@ class PackGpu : public Gpu {
           "zeroing memory");
   }
 
+  std::shared_ptr<void> scratch(size_t bytes) override {
+    const std::shared_ptr<Storage> storage = device_.allocate(bytes);
+    return {storage, storage->data};
+  }
+
   TensorMap tensor_map(const void* data, std::initializer_list<TensorAxis> axes, bool swizzles) override {
     constexpr int kMostAxes = 5;
     cuuint64_t extents[kMostAxes], byteStrides[kMostAxes];
@@ -82,13 +87,17 @@ class PackGpu : public Gpu {
     if (found == functions_.end())
       found = functions_.emplace(key, load(symbolOf(name, variant), shape)).first;
 
-    CUlaunchAttribute attribute{};
+    CUlaunchAttribute attributes[2];
+    unsigned count = 0;
     if (shape.cooperative) {
-      attribute.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
-      attribute.value.cooperative = 1;
+      attributes[count++] = {.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE, .value = {.cooperative = 1}};
     } else if (traits.architecture.has_dependent_launch()) {
-      attribute.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
-      attribute.value.programmaticStreamSerializationAllowed = 1;
+      attributes[count++] = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                             .value = {.programmaticStreamSerializationAllowed = 1}};
+    }
+    if (shape.cluster > 1) {
+      attributes[count++] = {.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
+                             .value = {.clusterDim = {static_cast<unsigned>(shape.cluster), 1, 1}}};
     }
     const CUlaunchConfig config{.gridDimX = static_cast<unsigned>(shape.blocks.x),
                                 .gridDimY = static_cast<unsigned>(shape.blocks.y),
@@ -98,8 +107,8 @@ class PackGpu : public Gpu {
                                 .blockDimZ = 1,
                                 .sharedMemBytes = static_cast<unsigned>(shape.shared_bytes),
                                 .hStream = device_.stream().handle,
-                                .attrs = &attribute,
-                                .numAttrs = attribute.id != CU_LAUNCH_ATTRIBUTE_IGNORE};
+                                .attrs = attributes,
+                                .numAttrs = count};
     void* pointers[] = {const_cast<void*>(parameters)};
     check(driver.cuLaunchKernelEx(&config, found->second, pointers, nullptr), "launching a built-in kernel");
   }

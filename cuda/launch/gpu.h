@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <initializer_list>
+#include <memory>
 #include <type_traits>
 
 #include "kernel.h"
@@ -29,6 +30,8 @@ struct LaunchShape {
   int shared_bytes = 0;
   /// A cooperative launch starts only when all of its blocks fit at once, so they may wait for each other.
   bool cooperative = false;
+  /// Hopper only: this many neighbouring blocks in x, up to 8, run at once as a thread block cluster.
+  int cluster = 1;
 };
 
 /// One axis of a tensor that TMA reads.
@@ -53,6 +56,9 @@ class Gpu {
   }
 
   virtual void zero(void* memory, size_t bytes) = 0;
+
+  /// Uninitialised device memory. The work that is enqueued while the pointer is held may use it.
+  virtual std::shared_ptr<void> scratch(size_t bytes) = 0;
 
   /// Describes a tensor of 16-bit elements to TMA, innermost axis first. If `swizzles` is set, loads arrive
   /// in the swizzled tile layout, and the innermost box must be `kPanelColumns`.
