@@ -47,7 +47,7 @@ test.for(examples)(
   async ({ source }, { skip }) => {
     const [kernel] = /kernels-community\/[\w-]+/.exec(source) ?? [];
     skip(!!kernel && !process.env.LOCAL_KERNELS?.includes(`${kernel}=`), `${kernel} is not in LOCAL_KERNELS`);
-    skip(!hasGpu && /builtin:attention|compile\(/.test(source), "no NVIDIA GPU");
+    skip(!hasGpu && /compile\(/.test(source), "no NVIDIA GPU");
     const [, model] = /loadModel\("(.*?)"/.exec(source) ?? [];
     if (model) await publishModel(model);
 

@@ -10,3 +10,5 @@ export { matmul, type MatmulOptions } from "./matmul/matmul.js";
 // Reductions, normalization, sorting and indexing
 
 // Attention
+export { attention } from "./attention/attention.js";
+export type { AttentionOptions } from "./attention/options.js";

@@ -1,6 +1,8 @@
 import { availableMemory, captureGraph, getKernel, memoryStats, scope, Tensor } from "node-kernels";
-import { beforeAll, expect, test } from "vitest";
-import { describeGpu, hasGpu } from "../support/gpu.js";
+import { attention } from "node-kernels/ops";
+import { assertClose } from "node-kernels/testing";
+import { beforeAll, describe, expect, test } from "vitest";
+import { hasGpu } from "../support/gpu.js";
 import { DTYPES, floatsOf, int32, largestGap } from "./scenario.js";
 
 const [dtype] = DTYPES;
@@ -8,11 +10,7 @@ const PATHS = ["auto", "portable"] as const;
 const randn = (...shape: number[]) => Tensor.randn(shape, { dtype });
 const gap = async (a: Tensor, b: Tensor) => largestGap(await floatsOf(a), await floatsOf(b));
 
-test.skipIf(hasGpu)("attention says that it needs a GPU", async () => {
-  await expect(getKernel("builtin:attention")).rejects.toMatchObject({ code: "NO_DEVICE" });
-});
-
-describeGpu("calling attention", () => {
+describe("calling attention on the default device", () => {
   let kernel, run;
   beforeAll(async () => {
     kernel = await getKernel("builtin:attention");
@@ -25,7 +23,7 @@ describeGpu("calling attention", () => {
     expect(await gap(out, await getKernel("builtin:attention").run(q, k, v, { causal: true }))).toBe(0);
   });
 
-  test("views of a fused QKV tensor are read where they lie", async () => {
+  test.runIf(hasGpu)("views of a fused QKV tensor are read where they lie", async () => {
     const fused = randn(2, 200, 12, 64);
     const views = [fused.slice(2, 0, 8), fused.slice(2, 8, 10), fused.slice(2, 10)];
     // A graph holds on to every buffer that its calls used, so a hidden copy would show.
@@ -42,7 +40,7 @@ describeGpu("calling attention", () => {
   });
 
   test("out may be q", async () => {
-    const [q, k, v] = [0, 1, 2].map(() => randn(3, 700, 16, 64));
+    const [q, k, v] = [0, 1, 2].map(() => randn(3, 700, hasGpu ? 16 : 1, 64));
     const expected = run(q, k, v, { causal: true });
     expect(await gap(run(q, k, v, { causal: true, out: q }), expected)).toBe(0);
   });
@@ -52,6 +50,32 @@ describeGpu("calling attention", () => {
     expect(await gap(run(q, k, v, { window: 1 }), v)).toBe(0);
     expect(await gap(run(q, k, v, { window: 9 }), run(q, k, v, { window: [8, 8] }))).toBe(0);
     expect(await gap(run(q, k, v, { window: [-1, 0] }), run(q, k, v, { causal: true }))).toBe(0);
+  });
+
+  test("a padding mask, or the lowest float as a bias, equals shorter sequences", async () => {
+    const [q, k, v] = [0, 1, 2].map(() => randn(2, 150, 2, 32));
+    const expected = attention(q, k, v, { kvLengths: int32([20, 140]) });
+    const seen = [20, 140].map((length) => Array.from({ length: 150 }, (_, key) => key < length));
+    const mask = Tensor.from(seen).reshape([2, 1, 1, 150]);
+    const lowest = Tensor.from(seen.map((row) => row.map((isSeen) => (isSeen ? 0 : -3.4028234e38))));
+    const bias = lowest.reshape([2, 1, 1, 150]);
+    for (const options of [{ mask }, { mask: mask.expand([2, 2, 150, 150]) }, { bias }])
+      await assertClose(attention(q, k, v, options), expected, { atol: 0.01 });
+    // As in PyTorch, a row that has only that bias weighs its keys equally.
+    const even = attention(q, k, v, { bias: Tensor.from(-3.4028234e38) });
+    await assertClose(even, attention(Tensor.zeros(q.shape, { dtype }), k, v), { atol: 0.01 });
+  });
+
+  test("expanded keys and values are read as their copies are", async () => {
+    const q = randn(3, 70, 4, 64);
+    const [k, v] = [0, 1].map(() => randn(1, 90, 1, 64).expand([3, 90, 2, 64]));
+    await assertClose(attention(q, k, v), attention(q, k.clone(), v.clone()), { atol: 0.01 });
+  });
+
+  test.runIf(hasGpu)("the CPU agrees with the GPU", async () => {
+    const [q, k, v, bias] = [randn(2, 70, 4, 64), randn(2, 90, 2, 64), randn(2, 90, 2, 64), randn(4, 70, 90)];
+    const onCpu = attention(q.to("cpu"), k.to("cpu"), v.to("cpu"), { bias: bias.to("cpu"), causal: true });
+    await assertClose(attention(q, k, v, { bias, causal: true }), onCpu, { atol: 0.01 });
   });
 
   test("no queries give an empty output", () => {
@@ -64,7 +88,7 @@ describeGpu("calling attention", () => {
     ]);
   });
 
-  test.each([1, 3000])(
+  test.runIf(hasGpu).each([1, 3000])(
     "a graph of %i queries follows lengths that change between replays",
     async (queries) => {
       const [q, k, v] = [randn(2, queries, 8, 128), randn(2, 5000, 2, 128), randn(2, 5000, 2, 128)];
@@ -80,28 +104,34 @@ describeGpu("calling attention", () => {
     },
   );
 
-  test.each([1, 300])("chained calls of %i queries each see the last one's output", async (queries) => {
-    const [start, k, v] = [randn(1, queries, 8, 128), randn(1, 3000, 2, 128), randn(1, 3000, 2, 128)];
-    const step = (q: Tensor) => run(q, k, v, { scale: 4 });
-    using graph = captureGraph(() => step(step(step(step(start)))));
-    let expected = start;
-    for (let i = 0; i < 4; i++) await (expected = step(expected)).toArray();
-    expect(await gap(graph.replay(), expected)).toBe(0);
-  });
+  test.runIf(hasGpu).each([1, 300])(
+    "chained calls of %i queries each see the last one's output",
+    async (queries) => {
+      const [start, k, v] = [randn(1, queries, 8, 128), randn(1, 3000, 2, 128), randn(1, 3000, 2, 128)];
+      const step = (q: Tensor) => run(q, k, v, { scale: 4 });
+      using graph = captureGraph(() => step(step(step(step(start)))));
+      let expected = start;
+      for (let i = 0; i < 4; i++) await (expected = step(expected)).toArray();
+      expect(await gap(graph.replay(), expected)).toBe(0);
+    },
+  );
 
   // Tiles of one step change buffers fastest, and a padded head makes the loads that refill them quickest.
-  test.each([8, 72, 136])("many runs over short tiles give the same bits, at head size %i", async (size) => {
-    const [q, k, v] = [65, 63, 63].map((rows) => randn(300, rows, 4, size));
-    const bytes = async () => {
-      using out = run(q, k, v);
-      using raw = out.bitcast("uint8");
-      return Buffer.from((await raw.toArray()).buffer);
-    };
-    const first = await bytes();
-    let different = 0;
-    for (let i = 0; i < 50; i++) if (!first.equals(await bytes())) different++;
-    expect(different).toBe(0);
-  });
+  test.runIf(hasGpu).each([8, 72, 136])(
+    "many runs over short tiles give the same bits, at head size %i",
+    async (size) => {
+      const [q, k, v] = [65, 63, 63].map((rows) => randn(300, rows, 4, size));
+      const bytes = async () => {
+        using out = run(q, k, v);
+        using raw = out.bitcast("uint8");
+        return Buffer.from((await raw.toArray()).buffer);
+      };
+      const first = await bytes();
+      let different = 0;
+      for (let i = 0; i < 50; i++) if (!first.equals(await bytes())) different++;
+      expect(different).toBe(0);
+    },
+  );
 
   test.each(PATHS)("a sequence of NaN does not reach its packed neighbours on the %s path", async (path) => {
     const [q, k, v] = [0, 1, 2].map(() => randn(300, 2, 64));
@@ -148,7 +178,7 @@ describeGpu("calling attention", () => {
     },
   );
 
-  test("tensors of more than 2^31 elements", async (context) => {
+  test.runIf(hasGpu)("tensors of more than 2^31 elements", async (context) => {
     const shape = [2 ** 14 + 2, 128, 8, 128];
     if (availableMemory() < 10e9) context.skip("needs 10 GB of free GPU memory");
     await scope(async () => {
@@ -173,10 +203,14 @@ describeGpu("calling attention", () => {
     const blockMask = Tensor.zeros([1, 1, 2, 1], { dtype: "bool" });
     const refusals: [unknown[], string, RegExp][] = [
       [[q, k], "INVALID_ARGUMENT", /^v must be a Tensor/],
-      [[float, float, float], "DTYPE_MISMATCH", /"q".*float16 or bfloat16/],
+      [[q.to("float64"), k, v], "DTYPE_MISMATCH", /"q".*float16 or bfloat16/],
       [[q, k.to("float32"), v], "DTYPE_MISMATCH", /"k"/],
-      [[q, k.to("cpu"), v], "DEVICE_MISMATCH", /"k"/],
-      [[q.to("cpu"), k.to("cpu"), v.to("cpu")], "DEVICE_MISMATCH", /needs tensors on a GPU/],
+      [[q, k, v, { bias: float }], "SHAPE_MISMATCH", /bias.*here \[2, 4, 5, 9\]/],
+      [[q, k, v, { bias: Tensor.zeros([1, 1, 1, 1, 9]) }], "SHAPE_MISMATCH", /bias/],
+      [[q, k, v, { bias: Tensor.zeros([9], { dtype: "bool" }) }], "DTYPE_MISMATCH", /"bias"/],
+      [[q, k, v, { mask: Tensor.zeros([2, 9], { dtype: "bool" }) }], "SHAPE_MISMATCH", /mask/],
+      [[q, k, v, { mask: Tensor.zeros([9]) }], "DTYPE_MISMATCH", /"mask"/],
+      [[q, k, v, { mask: [true] }], "INVALID_ARGUMENT", /mask must be a Tensor/],
       [[odd, odd, odd], "SHAPE_MISMATCH", /multiple of 8/],
       [[wide, wide, wide], "SHAPE_MISMATCH", /up to 256/],
       [[q, three, three], "SHAPE_MISMATCH", /divides the 4/],
@@ -202,6 +236,12 @@ describeGpu("calling attention", () => {
       [[q, k, v, { window: [1.5, 0] }], "INVALID_ARGUMENT", /window/],
       [[q, k, v, { path: "fast" }], "INVALID_ARGUMENT", /path/],
     ];
+    if (hasGpu) {
+      refusals.push(
+        [[float, float, float], "DTYPE_MISMATCH", /"q".*float16 or bfloat16/],
+        [[q, k.to("cpu"), v], "DEVICE_MISMATCH", /"k"/],
+      );
+    }
     const before = memoryStats().liveBytes;
     for (const [args, code, message] of refusals) {
       expect(() => run(...args)).toThrow(

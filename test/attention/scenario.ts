@@ -1,6 +1,7 @@
 /** Lays random sequences out as a scenario asks, runs attention on them, and compares with the reference. */
-import { devices, getKernel, scope, Tensor, type AttentionOptions } from "node-kernels";
+import { devices, getKernel, scope, Tensor, type AttentionOptions, type DType } from "node-kernels";
 import { expect } from "vitest";
+import { hasGpu } from "../support/gpu.js";
 import { attendRow, roundTo, type Precision } from "./reference.js";
 
 export interface Scenario extends Pick<
@@ -20,6 +21,9 @@ export interface Scenario extends Pick<
   pageSize?: number;
   /** The share of blocks that a random block mask keeps. */
   density?: number;
+  /** Which of [batch, heads, queries, keys] a random bias, and a random per-token mask, vary along. */
+  bias?: boolean[];
+  mask?: boolean[];
   /** Multiplies the queries. */
   gain?: number;
   seed?: number;
@@ -30,9 +34,10 @@ const isTuring =
 
 /** What the code under test has, the usual one first. */
 export const DTYPES: Precision[] = isTuring ? ["float16"] : ["bfloat16", "float16"];
+if (!hasGpu) DTYPES.push("float32");
 
 /** Multiply-adds that the reference may spend on a scenario. Beyond that, it checks a sample of the rows. */
-const REFERENCE_BUDGET = 6e6;
+const REFERENCE_BUDGET = hasGpu ? 6e6 : 1e6;
 
 export function seededRandom(seed: number): () => number {
   let state = (seed * 2654435761) >>> 0;
@@ -74,6 +79,17 @@ function layOutKeys(scenario: Scenario, k: Tensor, v: Tensor): [Tensor, Tensor, 
     Array.from({ length: pages }, (_, p) => (p * pageSize < n ? p * batch + i : -7)),
   );
   return [pool(k), pool(v), { kvLengths: int32(lengths), pageTable: int32(table) }];
+}
+
+/** A random table as a transposed view, and a way to look a score's entry up in it. */
+async function randomTable(varies: boolean[], sizes: number[], dtype: DType, draw: () => number) {
+  const shape = sizes.map((size, dim) => (varies[dim] ? Math.max(size, 1) : 1));
+  const data = new Float32Array(shape.reduce((a, b) => a * b)).map(draw);
+  const tensor = Tensor.from(data, { shape: [shape[0], shape[1], shape[3], shape[2]], dtype }).transpose();
+  const values = await tensor.toArray();
+  const at = (...index: number[]) =>
+    Number(values[index.reduce((flat, i, dim) => flat * shape[dim] + (varies[dim] ? i : 0), 0)]);
+  return { tensor, at };
 }
 
 /** The largest difference, which is NaN if any is. */
@@ -118,6 +134,14 @@ export function checkScenario(scenario: Scenario): Promise<Float32Array> {
       options.blockSize = blockSize;
     }
 
+    const sizes = [batch, heads, qRows, kvRows];
+    const drawBias = () => (random() < 0.1 ? -Infinity : 6 * random() - 4);
+    const bias =
+      scenario.bias && (await randomTable(scenario.bias, sizes, seed % 2 ? dtype : "float32", drawBias));
+    const visible =
+      scenario.mask && (await randomTable(scenario.mask, sizes, "bool", () => +(random() < 0.7)));
+    Object.assign(options, { bias: bias?.tensor, mask: visible?.tensor });
+
     const attention = await getKernel("builtin:attention");
     const input = packQueries ? pack(q, queries, 0) : q;
     const [out, totals] = attention.run(input, keys, values, {
@@ -148,10 +172,15 @@ export function checkScenario(scenario: Scenario): Promise<Float32Array> {
       const [before, after] = window ?? [Infinity, Infinity];
       const maskRow = ((sequence * heads + head) * qBlocks + Math.floor(position / blockSize)) * kvBlocks;
       const seen: number[] = [];
+      const biases: number[] = [];
       for (let key = 0; key < kvLength; key++) {
         const ahead = key - (position + kvLength - qLength);
-        if (ahead >= -before && ahead <= (causal ? 0 : after) && mask[maskRow + Math.floor(key / blockSize)])
-          seen.push((sequence * kvRows + key) * kvHeads + Math.floor(head / (heads / kvHeads)));
+        if (ahead < -before || ahead > (causal ? 0 : after) || !mask[maskRow + Math.floor(key / blockSize)])
+          continue;
+        const added = bias?.at(sequence, head, position, key) ?? 0;
+        if (added === -Infinity || visible?.at(sequence, head, position, key) === 0) continue;
+        seen.push((sequence * kvRows + key) * kvHeads + Math.floor(head / (heads / kvHeads)));
+        biases.push(added);
       }
       const row = {
         query: rowAt(qData, (sequence * qRows + position) * heads + head),
@@ -159,6 +188,7 @@ export function checkScenario(scenario: Scenario): Promise<Float32Array> {
         values: seen.map((at) => rowAt(vData, at)),
         scale: scenario.scale ?? size ** -0.5,
         softCap,
+        biases,
       };
       const exact = attendRow(row);
       error = Math.max(error, largestGap(rowAt(outData, index), exact.out));
@@ -174,7 +204,8 @@ export function checkScenario(scenario: Scenario): Promise<Float32Array> {
         );
     }
     // The second term is float32's share, for when rounding to 16 bits happens to cost nothing.
-    expect(error, "error beside twice a plain implementation's").toBeLessThanOrEqual(2 * plainError + 1e-6);
+    const share = dtype === "float32" ? 1e-5 * gain : 1e-6;
+    expect(error, "error beside twice a plain implementation's").toBeLessThanOrEqual(2 * plainError + share);
     return outData;
   });
 }
@@ -182,6 +213,8 @@ export function checkScenario(scenario: Scenario): Promise<Float32Array> {
 /** Checks both paths, and that they agree on every element, since the reference may see only a sample. */
 export async function checkBothPaths(scenario: Scenario): Promise<void> {
   const auto = await checkScenario(scenario);
+  // The CPU has one path, and so does a call with a bias or a mask.
+  if (!hasGpu || scenario.bias || scenario.mask) return;
   const portable = await checkScenario({ ...scenario, path: "portable" });
   const twoUnitsAtEight = (scenario.dtype ?? DTYPES[0]) === "float16" ? 2 ** -7 : 2 ** -4;
   expect(largestGap(auto, portable), "gap between the paths").toBeLessThanOrEqual(twoUnitsAtEight);

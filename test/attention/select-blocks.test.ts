@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { captureGraph, getKernel, scope, Tensor } from "node-kernels";
-import { expect, test } from "vitest";
-import { describeGpu } from "../support/gpu.js";
+import { describe, expect, test } from "vitest";
+import { hasGpu } from "../support/gpu.js";
 import { DTYPES, floatsOf, largestGap, seededRandom } from "./scenario.js";
 
 const BLOCK = 128;
@@ -21,7 +21,7 @@ function expectedRow(scores: number[], row: number, options): number[] {
   return scores.map((_, block) => +(forced.includes(block) || chosen.includes(block)));
 }
 
-describeGpu("select_blocks", () => {
+describe("select_blocks on the default device", () => {
   test("agrees with sorting, ties and negative scores included", async () => {
     const { select_blocks } = (await getKernel("builtin:attention")).ops;
     const anyOptions = fc.record({
@@ -47,7 +47,7 @@ describeGpu("select_blocks", () => {
     await fc.assert(fc.asyncProperty(anyOptions, fc.nat(), agrees), { seed: 5, numRuns: 200 });
   });
 
-  test("its mask drives attention in a graph, for all heads at once", async () => {
+  test.runIf(hasGpu)("its mask drives attention in a graph, for all heads at once", async () => {
     const { run, ops } = await getKernel("builtin:attention");
     const [q, k, v] = [0, 1, 2].map(() => Tensor.randn([2, 512, 4, 64], { dtype: DTYPES[0] }));
     const scores = Tensor.randn([1, 1, 4, 4]);

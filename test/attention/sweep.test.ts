@@ -1,9 +1,9 @@
 import fc from "fast-check";
-import { test } from "vitest";
-import { describeGpu } from "../support/gpu.js";
+import { describe, test } from "vitest";
+import { hasGpu } from "../support/gpu.js";
 import { checkBothPaths, DTYPES, type Scenario } from "./scenario.js";
 
-const AWKWARD = [1, 63, 65, 128, 197, 520];
+const AWKWARD = [1, 63, 65, 128, 197, hasGpu ? 520 : 31];
 const sometimes = <T>(arbitrary: fc.Arbitrary<T>) =>
   fc.oneof({ arbitrary: fc.constant(undefined), weight: 3 }, { arbitrary, weight: 1 });
 
@@ -14,7 +14,10 @@ const anyLayout = fc.record({
 });
 
 function scenarios(queries: number[], layout: fc.Arbitrary<object>): fc.Arbitrary<Scenario> {
-  const lengths = fc.tuple(fc.constantFrom(...queries), fc.constantFrom(...AWKWARD, 0, 1000, 4097));
+  const lengths = fc.tuple(
+    fc.constantFrom(...queries),
+    fc.constantFrom(...AWKWARD, 0, ...(hasGpu ? [1000, 4097] : [300, 520])),
+  );
   const common = fc.record({
     lengths: fc.array(lengths, { minLength: 1, maxLength: 3 }),
     kvHeads: fc.constantFrom(1, 2),
@@ -45,15 +48,29 @@ function scenarios(queries: number[], layout: fc.Arbitrary<object>): fc.Arbitrar
 const sweep = (arbitrary: fc.Arbitrary<Scenario>, numRuns: number) =>
   fc.assert(fc.asyncProperty(arbitrary, checkBothPaths), {
     seed: 5,
-    numRuns,
+    numRuns: hasGpu ? numRuns : numRuns * 0.4,
     unbiased: true,
     endOnFailure: true,
   });
 
-describeGpu("attention against float64, over random scenarios", () => {
+describe("attention on the default device against float64, over random scenarios", () => {
   test("prefill", () => sweep(scenarios(AWKWARD, anyLayout), 50), 120_000);
 
   test("decode", () => sweep(scenarios([1, 1, 2, 4], anyLayout), 40), 120_000);
+
+  test("biases and per-token masks", () => {
+    const varies = fc.tuple(fc.boolean(), fc.boolean(), fc.boolean(), fc.constantFrom(true, true, false));
+    const terms = fc.oneof(
+      fc.record({ bias: varies }),
+      fc.record({ mask: varies }),
+      fc.record({ bias: varies, mask: varies }),
+    );
+    const blockSparse = fc.record({ keys: fc.constantFrom("batch", "paged"), density: fc.constant(0.6) });
+    const layouts = fc
+      .tuple(fc.oneof(anyLayout, anyLayout, blockSparse), terms)
+      .map(([a, b]) => ({ ...a, ...b }));
+    return sweep(scenarios([1, 4, 63, 65, 197], layouts), 40);
+  }, 120_000);
 
   test("block masks", () => {
     const masked = fc.record({

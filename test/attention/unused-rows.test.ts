@@ -1,13 +1,13 @@
 // Keys that no query sees, and packed rows that no sequence owns.
 import { getKernel, Tensor } from "node-kernels";
 import { beforeAll, describe, expect, test } from "vitest";
-import { describeGpu } from "../support/gpu.js";
+import { hasGpu } from "../support/gpu.js";
 import { DTYPES, floatsOf, int32, largestGap, seededRandom } from "./scenario.js";
 
 const [dtype] = DTYPES;
 const randn = (...shape: number[]) => Tensor.randn(shape, { dtype });
 
-describeGpu("attention", () => {
+describe("attention on the default device", () => {
   let run;
   beforeAll(async () => void ({ run } = await getKernel("builtin:attention")));
 
@@ -20,19 +20,22 @@ describeGpu("attention", () => {
     }
   }
 
-  describe.each(["auto", "portable"])("on the %s path", (path) => {
-    test.each([64, 72, 128, 256])("ignores keys before every window, at head size %i", async (size) => {
-      const random = seededRandom(size);
-      const upTo = (most: number) => 1 + Math.floor(random() * most);
-      for (const queries of [1, 3, upTo(100), upTo(700), upTo(700)]) {
-        const [before, unseen] = [upTo(queries < 100 ? 3000 : 400), upTo(300)];
-        const [k, v] = [0, 1].map(() => randn(2, unseen + before + queries, 2, size));
-        const options = { window: [before, 0], path };
-        await expectUnseen(randn(2, queries, 4, size), k, v, options, (keys, value) =>
-          keys.slice(1, 0, unseen).fill(value),
-        );
-      }
-    });
+  describe.each(hasGpu ? ["auto", "portable"] : ["auto"])("on the %s path", (path) => {
+    test.each(hasGpu ? [64, 72, 128, 256] : [24])(
+      "ignores keys before every window, at head size %i",
+      async (size) => {
+        const random = seededRandom(size);
+        const upTo = (most: number) => 1 + Math.floor(random() * most);
+        for (const queries of [1, 3, upTo(100), upTo(700), upTo(700)]) {
+          const [before, unseen] = [upTo(queries < 100 ? 3000 : 400), upTo(300)];
+          const [k, v] = [0, 1].map(() => randn(2, unseen + before + queries, 2, size));
+          const options = { window: [before, 0], path };
+          await expectUnseen(randn(2, queries, 4, size), k, v, options, (keys, value) =>
+            keys.slice(1, 0, unseen).fill(value),
+          );
+        }
+      },
+    );
 
     test("ignores packed keys before every window", async () => {
       const [k, v] = [0, 1].map(() => randn(1500, 2, 128));
@@ -48,18 +51,21 @@ describeGpu("attention", () => {
       });
     });
 
-    test.each([64, 128, 256])("ignores blocks that the mask leaves out, at head size %i", async (size) => {
-      for (const causal of [false, true]) {
-        const kept = [0, 1, 0, 1, 1, 0, 0, 1];
-        const [k, v] = [0, 1].map(() => randn(1, 1000, 2, size));
-        const blockMask = Tensor.from([[[kept, kept, kept]]], { dtype: "uint8" });
-        await expectUnseen(randn(1, 300, 2, size), k, v, { blockMask, causal, path }, (keys, value) =>
-          kept.forEach(
-            (isKept, block) => isKept || keys.slice(1, 128 * block, 128 * block + 128).fill(value),
-          ),
-        );
-      }
-    });
+    test.each(hasGpu ? [64, 128, 256] : [24])(
+      "ignores blocks that the mask leaves out, at head size %i",
+      async (size) => {
+        for (const causal of [false, true]) {
+          const kept = [0, 1, 0, 1, 1, 0, 0, 1];
+          const [k, v] = [0, 1].map(() => randn(1, 1000, 2, size));
+          const blockMask = Tensor.from([[[kept, kept, kept]]], { dtype: "uint8" });
+          await expectUnseen(randn(1, 300, 2, size), k, v, { blockMask, causal, path }, (keys, value) =>
+            kept.forEach(
+              (isKept, block) => isKept || keys.slice(1, 128 * block, 128 * block + 128).fill(value),
+            ),
+          );
+        }
+      },
+    );
 
     test.each([
       [[2, 3, 4], 9, 5000],

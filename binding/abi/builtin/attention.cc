@@ -1,6 +1,9 @@
 // The ops of builtin:attention. lib/ops/attention has checked their arguments.
 #include "ops/attention/attention.h"
 
+#include <algorithm>
+#include <climits>
+
 #include "op.h"
 #include "ops/attention/select_blocks.h"
 
@@ -21,14 +24,27 @@ attention::Operand operandOf(Tensor tensor) {
           strideOf(tensor, rows + 1, kAligned)};
 }
 
+// Takes a tensor that broadcasts to [batch, head, query, key].
+attention::ScoreTable tableOf(OptionalTensor tensor) {
+  if (!tensor || tensor->numel() == 0) return {};
+  const auto stride = [&](int fromEnd) {
+    return fromEnd > tensor->ndim ? 0 : strideOf(*tensor, tensor->ndim - fromEnd, 0);
+  };
+  const auto last = [&](int fromEnd) {
+    return stride(fromEnd) == 0 ? 0
+                                : int(std::min<int64_t>(tensor->shape[tensor->ndim - fromEnd] - 1, INT_MAX));
+  };
+  return {tensor->data(), stride(4), stride(3), stride(2), stride(1), last(2), last(1)};
+}
+
 int sizeFromEnd(Tensor tensor, int axis) { return int(tensor.shape[tensor.ndim - axis]); }
 
 // Gives 0 once the work is enqueued. If it needs more scratch, it does nothing and gives the bytes.
 int64_t attend(Device& device, Tensor out, OptionalTensor logSumExp, Tensor q, Tensor k, Tensor v,
                OptionalTensor qOffsets, OptionalTensor kvOffsets, OptionalTensor kvLengths,
-               OptionalTensor pageTable, OptionalTensor blockMask, int blockSize, float scale, float softCap,
-               int windowLeft, int windowRight, bool portable, bool clearsOut, bool clearsLogSumExp,
-               OptionalTensor scratch) {
+               OptionalTensor pageTable, OptionalTensor blockMask, OptionalTensor bias, OptionalTensor mask,
+               int blockSize, float scale, float softCap, int windowLeft, int windowRight, bool portable,
+               bool clearsOut, bool clearsLogSumExp, OptionalTensor scratch) {
   if (q.numel() == 0) return 0;
   attention::Problem p{.bfloat16 = q.dtype.code == kDLBfloat,
                        .q = operandOf(q),
@@ -60,17 +76,23 @@ int64_t attend(Device& device, Tensor out, OptionalTensor logSumExp, Tensor q, T
               strideOf(*blockMask, 2, 0), blockSize};
   }
 
+  const attention::ScoreTerms terms{tableOf(bias), bias && bias->dtype.bits == 32, tableOf(mask)};
+  if (!device.isCuda()) {
+    const Element half = p.bfloat16 ? Element::kBFloat16 : Element::kFloat16;
+    attention::run_on_cpu(p, terms, q.dtype.bits == 32 ? Element::kFloat32 : half);
+    return 0;
+  }
   Gpu& gpu = *gpuOf(device);
-  const attention::Plan plan = attention::make_plan(gpu.traits, p, portable);
+  const attention::Plan plan = attention::make_plan(gpu.traits, p, terms, portable);
   if (plan.scratch_bytes > (scratch ? size_t(scratch->numel()) : 0)) return plan.scratch_bytes;
-  attention::run(gpu, p, plan, dataOf<void>(scratch));
+  attention::run(gpu, p, terms, plan, dataOf<void>(scratch));
   return 0;
 }
 
 void selectBlocks(Device& device, Tensor mask, Tensor scores, int blockSize, int queryLength, int keyLength,
                   bool causal, int sink, int local, int top, float threshold) {
   if (scores.numel() == 0) return;
-  attention::select_blocks(*gpuOf(device), {.scores = dataOf<float>(&scores),
+  const attention::BlockSelection selection{.scores = dataOf<float>(&scores),
                                             .mask = dataOf<uint8_t>(&mask),
                                             .rows = int(scores.numel() / scores.shape[3]),
                                             .query_blocks = int(scores.shape[2]),
@@ -82,7 +104,9 @@ void selectBlocks(Device& device, Tensor mask, Tensor scores, int blockSize, int
                                             .sink = sink,
                                             .local = local,
                                             .top = top,
-                                            .threshold = threshold});
+                                            .threshold = threshold};
+  if (!device.isCuda()) return attention::select_blocks_on_cpu(selection);
+  attention::select_blocks(*gpuOf(device), selection);
 }
 
 }  // namespace

@@ -1,6 +1,8 @@
 // Forward attention on raw pointers: describe a `Problem`, `make_plan` for it, then `run` the plan.
+// On the CPU, call `run_on_cpu`.
 #pragma once
 
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 
@@ -9,8 +11,8 @@
 
 namespace nk::attention {
 
-/// A [batch, row, head, column] tensor of 16-bit elements, with contiguous columns. The pointer and the
-/// strides (given in elements) are multiples of 16 bytes.
+/// A [batch, row, head, column] tensor with contiguous columns. The pointer and the strides (given in
+/// elements) are multiples of 16 bytes. Elements have 16 bits, except that the CPU also takes float32.
 struct Operand {
   uint16_t* data;
   int64_t batch_stride, row_stride, head_stride;
@@ -56,7 +58,43 @@ struct Problem {
   bool clears_out, clears_log_sum_exp;
 };
 
-enum class Path { kHopper, kPortable, kDecode };
+/// A value for each score, laid out [sequence, head, query, key], with a stride of zero where it repeats.
+/// Queries and keys count from the start of their sequence. Packed sequences may be longer than the table,
+/// and then read its last row or column.
+struct ScoreTable {
+  const void* data;
+  int64_t batch_stride, head_stride, query_stride, key_stride;
+  int last_query, last_key;
+
+  template <typename Value>
+  NK_ANYWHERE const Value* row(int sequence, int head, int query) const {
+    return static_cast<const Value*>(data) + sequence * batch_stride + head * head_stride +
+           (query < last_query ? query : last_query) * query_stride;
+  }
+  NK_ANYWHERE int64_t column(int key) const {
+    return (key < 0 ? 0 : key < last_key ? key : last_key) * key_stride;
+  }
+};
+
+/// What applies to the scores after the scale and the soft cap. It is apart from `Problem`, so that the
+/// kernels without it keep their parameters.
+struct ScoreTerms {
+  /// Added to the scores. Its elements are float32, or else the operands' type.
+  ScoreTable bias;
+  bool bias_is_float32;
+  /// Bytes that are zero where a query does not see a key.
+  ScoreTable mask;
+
+  bool any() const { return bias.data || mask.data; }
+};
+
+/// Models often mask with the lowest finite float, which would overflow as a base-2 exponent.
+NK_ANYWHERE float usable_bias(float bias) {
+  constexpr float kLowest = -2e38f;
+  return bias < kLowest && bias != -INFINITY ? kLowest : bias;
+}
+
+enum class Path { kHopper, kPortable, kBiased, kDecode };
 
 /// How a problem is cut into tiles, and which kernel takes them.
 struct Plan {
@@ -71,9 +109,13 @@ struct Plan {
   size_t scratch_bytes;
 };
 
-Plan make_plan(const DeviceTraits& device, const Problem& problem, bool force_portable);
+Plan make_plan(const DeviceTraits& device, const Problem& problem, const ScoreTerms& terms,
+               bool force_portable);
 
 /// `scratch` holds `plan.scratch_bytes`, aligned to 16 bytes, with any contents.
-void run(Gpu& gpu, const Problem& problem, const Plan& plan, void* scratch);
+void run(Gpu& gpu, const Problem& problem, const ScoreTerms& terms, const Plan& plan, void* scratch);
+
+/// `element` is the operands' type, and `problem.bfloat16` is ignored.
+void run_on_cpu(const Problem& problem, const ScoreTerms& terms, Element element);
 
 }  // namespace nk::attention

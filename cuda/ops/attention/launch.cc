@@ -44,11 +44,20 @@ void launch_hopper(Gpu& gpu, const Params& p) {
   gpu.launch(kernels::hopper_attention, {element_of(p), {size, max_groups}}, shape, parameters);
 }
 
-void launch_portable(Gpu& gpu, const Params& p) {
+template <typename Parameters>
+void launch_portable(Gpu& gpu, const Params& p, const Kernel<Parameters>& kernel,
+                     const Parameters& parameters) {
   const int size = padded_head_size(p.head_size);
   const int shared_bytes = (p.tile_rows.value + 2 * p.step_keys.value) * size * 2;
-  gpu.launch(kernels::portable_attention, {element_of(p), {size}},
-             {{p.tile_count}, kPortableThreads, shared_bytes}, p);
+  gpu.launch(kernel, {element_of(p), {size}}, {{p.tile_count}, kPortableThreads, shared_bytes}, parameters);
+}
+
+void launch_biased(Gpu& gpu, const Params& p, const ScoreTerms& terms) {
+  BiasedParams biased{p, terms, p.soft_cap > 0 ? p.cap_input_scale : p.scale, p.soft_cap};
+  biased.params.soft_cap = 0;
+  biased.params.exponent_scale = kLog2E;
+  biased.params.inverse_exponent_scale = kLn2;
+  launch_portable(gpu, p, kernels::biased_attention, biased);
 }
 
 void launch_decode(Gpu& gpu, const Params& p) {
@@ -76,14 +85,15 @@ void launch_merge(Gpu& gpu, const Params& p) {
 
 }  // namespace
 
-void run(Gpu& gpu, const Problem& problem, const Plan& plan, void* scratch) {
+void run(Gpu& gpu, const Problem& problem, const ScoreTerms& terms, const Plan& plan, void* scratch) {
   if (problem.q_offsets && (problem.clears_out || problem.clears_log_sum_exp)) {
     const int blocks = std::min(problem.q_rows, gpu.traits.multiprocessors);
     gpu.launch(kernels::clear_unused_rows, {}, {{blocks}, kMergeThreads}, problem);
   }
   const Params p = make_params(gpu.traits, problem, plan, scratch);
   if (plan.path == Path::kHopper) launch_hopper(gpu, p);
-  if (plan.path == Path::kPortable) launch_portable(gpu, p);
+  if (plan.path == Path::kPortable) launch_portable(gpu, p, kernels::portable_attention, p);
+  if (plan.path == Path::kBiased) launch_biased(gpu, p, terms);
   if (plan.path == Path::kDecode) launch_decode(gpu, p);
   if (plan.splits > 1) launch_merge(gpu, p);
 }

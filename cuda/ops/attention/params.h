@@ -63,6 +63,18 @@ constexpr int portable_step_keys(Architecture architecture, int size) {
   return size == 64 ? 128 : size == 256 && architecture.sm < 80 ? 32 : 64;
 }
 
+inline constexpr int kBiasedTileRows = 64;
+constexpr int biased_step_keys(int size) { return size == 256 ? 32 : 64; }
+
+/// The kernel scales and caps the scores itself, before it adds the bias. So `params` has a scale of 1 and no
+/// soft cap.
+struct BiasedParams {
+  Params params;
+  ScoreTerms terms;
+  /// With a soft cap, this is already divided by it.
+  float scale, soft_cap;
+};
+
 inline constexpr int kDecodeRows = 16;
 
 struct DecodeShape {
@@ -99,6 +111,7 @@ struct MergeParams {
 NK_DECLARE_KERNEL(hopper_attention, HopperParams)
 NK_DECLARE_KERNEL(reset_tile_counter, int*)
 NK_DECLARE_KERNEL(portable_attention, Params)
+NK_DECLARE_KERNEL(biased_attention, BiasedParams)
 NK_DECLARE_KERNEL(decode_attention, Params)
 NK_DECLARE_KERNEL(merge_splits, MergeParams)
 NK_DECLARE_KERNEL(clear_unused_rows, Problem)

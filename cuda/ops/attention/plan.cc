@@ -110,10 +110,10 @@ Plan plan_hopper(const Problem& p, const DeviceTraits& device) {
   return best;
 }
 
-Plan plan_portable(const Problem& p, const DeviceTraits& device) {
-  Plan plan{.path = Path::kPortable,
+Plan plan_portable(const Problem& p, const DeviceTraits& device, bool is_biased) {
+  Plan plan{.path = is_biased ? Path::kBiased : Path::kPortable,
             .packed_heads = p.mask.data ? 1 : p.heads / p.kv_heads,
-            .tile_rows = portable_tile_rows(padded_head_size(p.head_size)),
+            .tile_rows = is_biased ? kBiasedTileRows : portable_tile_rows(padded_head_size(p.head_size)),
             .min_split_keys = 256};
   plan.splits = splits_to_fill(p, plan, 2 * device.multiprocessors);
   return plan;
@@ -168,6 +168,7 @@ Params make_params(const DeviceTraits& device, const Problem& problem, const Pla
   p.tile_rows = Divisor(plan.tile_rows);
   p.step_keys = Divisor(plan.path == Path::kHopper     ? hopper_step_keys(size, plan.tile_rows / kWgmmaRows)
                         : plan.path == Path::kPortable ? portable_step_keys(device.architecture, size)
+                        : plan.path == Path::kBiased   ? biased_step_keys(size)
                                                        : decode_shape(device.architecture, size).step_keys);
   p.min_split_keys = plan.min_split_keys;
 
@@ -201,19 +202,19 @@ Params make_params(const DeviceTraits& device, const Problem& problem, const Pla
   return p;
 }
 
-Plan make_plan(const DeviceTraits& device, const Problem& p, bool force_portable) {
+Plan make_plan(const DeviceTraits& device, const Problem& p, const ScoreTerms& terms, bool force_portable) {
   // TMA cannot gather small pages, nor describe an empty or a reversed tensor.
   const auto ascends = [](const Operand& x) {
     return std::min({x.batch_stride, x.row_stride, x.head_stride}) > 0;
   };
   const bool fits_tma = !p.pages.data && p.kv_rows > 0 && ascends(p.q) && ascends(p.k) && ascends(p.v);
-  const bool on_hopper = device.architecture.is_hopper() && !force_portable && fits_tma;
-  Plan plan = on_hopper ? plan_hopper(p, device) : plan_portable(p, device);
+  const bool on_hopper = device.architecture.is_hopper() && !force_portable && fits_tma && !terms.any();
+  Plan plan = on_hopper ? plan_hopper(p, device) : plan_portable(p, device, terms.any());
   // The decode kernel wins unless its small tiles would read the keys more often.
   const int64_t group = p.heads / p.kv_heads, queries = typical_queries(p);
   const int64_t passes =
       group / plan.packed_heads * ceil_div<int64_t>(queries * plan.packed_heads, plan.tile_rows);
-  if (!p.mask.data && ceil_div<int64_t>(queries * group, kDecodeRows) <= passes)
+  if (!p.mask.data && !terms.any() && ceil_div<int64_t>(queries * group, kDecodeRows) <= passes)
     plan = plan_decode(p, device);
 
   if (plan.splits > 1) {

@@ -21,21 +21,14 @@ __device__ __forceinline__ void select_row(const BlockSelection& s) {
   const float* scores = s.scores + int64_t{row} * s.key_blocks;
   uint8_t* mask = s.mask + int64_t{row} * s.key_blocks;
 
-  // The blocks that hold the keys lined up with this row's queries.
-  const int first_query = row % s.query_blocks * s.block_size, shift = s.key_length - s.query_length;
-  const auto block_of = [&](int key) { return (key < 0 ? key - s.block_size + 1 : key) / s.block_size; };
-  const int first_diagonal = block_of(first_query + shift);
-  const int last_diagonal = block_of(min(first_query + s.block_size, s.query_length) - 1 + shift);
-  const int end = s.causal ? last_diagonal + 1 : s.key_blocks;
+  const RowRule rule(s, row);
+  const int end = rule.end;
 
   float best = -INFINITY;
   for (int block = lane; block < end; block += kWarpSize) best = fmaxf(best, scores[block]);
   const float least = s.threshold > 0 ? warp_max(best) * s.threshold : -INFINITY;
 
-  const auto is_forced = [&](int block) {
-    const bool is_local = s.local > 0 && block > first_diagonal - s.local && block < last_diagonal + s.local;
-    return block < end && (block < s.sink || is_local);
-  };
+  const auto is_forced = [&](int block) { return rule.is_forced(s, block); };
   // Zero for blocks that do not compete, NaN scores among them.
   const auto rank_at = [&](int block) {
     return block >= 0 && block < end && !is_forced(block) && scores[block] >= least ? rank_of(scores[block])

@@ -1,7 +1,7 @@
 import type { Builtin } from "../../kernel/builtin.js";
 import type { Kernel } from "../../kernel/kernel.js";
 import type { Tensor } from "../../runtime/tensor/tensor.js";
-import { attentionOver, type RunAttention } from "./attention.js";
+import { attention as run, type RunAttention } from "./attention.js";
 import type { AttentionOptions } from "./options.js";
 import { selectBlocksOver, type RunSelectBlocks, type SelectBlocksOptions } from "./select-blocks.js";
 import { signatures } from "./signatures.js";
@@ -17,7 +17,6 @@ interface Ops {
 export type Attention = Kernel<Ops, RunAttention>;
 
 function wrap(kernel: Kernel): Attention {
-  const run = attentionOver(kernel.ops.attention!);
   const select = selectBlocksOver(kernel.ops.select_blocks!);
   const ops: Ops = {
     attention: Object.assign(
@@ -33,4 +32,4 @@ function wrap(kernel: Kernel): Attention {
   return { ...kernel, ops, run };
 }
 
-export default { signatures, wrap } satisfies Builtin;
+export default { signatures, runsOnCpu: true, wrap } satisfies Builtin;

@@ -15,6 +15,13 @@ export interface AttentionOptions {
   window?: number | readonly [before: number, after: number];
   /** Scaled scores become `softCap * tanh(score / softCap)`. Zero turns it off. */
   softCap?: number;
+  /**
+   * Added to the scores after the scale and the soft cap. It is float32 or has the dtype of `q`, and broadcasts to
+   * `[batch, heads, queries, keys]`.
+   */
+  bias?: Tensor;
+  /** bool, true where a query may see a key. It broadcasts as `bias` does. */
+  mask?: Tensor;
   /** int32 `[batch + 1]`: where each sequence starts in a packed `q` of `[rows, heads, dim]`. */
   qOffsets?: Tensor;
   /** int32 `[batch + 1]`: where each sequence starts in packed `k` and `v`. */
@@ -39,6 +46,8 @@ export const ATTENTION_OPTIONS: (keyof AttentionOptions)[] = [
   "scale",
   "window",
   "softCap",
+  "bias",
+  "mask",
   "qOffsets",
   "kvOffsets",
   "kvLengths",

@@ -7,7 +7,15 @@ import { blockSizeOf, checkTensor, wrongShape } from "./checks.js";
 import type { AttentionOptions } from "./options.js";
 
 const MAX_HEAD_SIZE = 256;
-const OPTIONAL_TENSORS = ["qOffsets", "kvOffsets", "kvLengths", "pageTable", "blockMask"] as const;
+const OPTIONAL_TENSORS = [
+  "qOffsets",
+  "kvOffsets",
+  "kvLengths",
+  "pageTable",
+  "blockMask",
+  "bias",
+  "mask",
+] as const;
 const NOT_TOGETHER = [
   ["pageTable", "kvOffsets"],
   ["blockMask", "kvOffsets"],
@@ -66,10 +74,24 @@ function checkMask(mask: Tensor, blockSize: number, batch: number, heads: number
   throw wrongShape("blockMask", mask, `shape ${needed}, for blocks of ${blockSize} tokens`);
 }
 
+/**
+ * Checks that a bias or a mask broadcasts to `[batch, heads, queries, keys]`. The host does not know how long packed
+ * sequences are, so a size of undefined takes any length.
+ */
+function checkTable(name: string, table: Tensor, sizes: (number | undefined)[]): void {
+  const fits = (size: number, dim: number) => {
+    const wanted = sizes.at(dim - table.shape.length);
+    return size === 1 || (wanted === undefined ? size > 0 : size === wanted);
+  };
+  if (table.shape.length <= sizes.length && table.shape.every(fits)) return;
+  const here = formatShape(sizes.map((size) => size ?? "longest"));
+  throw wrongShape(name, table, `a shape that broadcasts to [batch, heads, queries, keys], here ${here}`);
+}
+
 /** Throws unless the shapes agree, and returns the shape of the log-sum-exp. */
 export function checkShapes(q: Tensor, k: Tensor, options: AttentionOptions): Shape {
   checkCombination(options);
-  const { qOffsets, kvOffsets, kvLengths, pageTable, blockMask, logSumExp } = options;
+  const { qOffsets, kvOffsets, kvLengths, pageTable, blockMask, bias, mask, logSumExp } = options;
   const [queries, heads, size] = axesOf("q", q, "qOffsets", qOffsets !== undefined);
   const [kvRows, kvHeads, kvSize] = axesOf("k", k, "kvOffsets", kvOffsets !== undefined);
   if (size === 0 || size % 8 !== 0 || size > MAX_HEAD_SIZE)
@@ -101,6 +123,11 @@ export function checkShapes(q: Tensor, k: Tensor, options: AttentionOptions): Sh
     );
   }
   if (blockMask) checkMask(blockMask, blockSizeOf(options.blockSize), batch, heads, [queries, keys]);
+  if (bias || mask) {
+    const sizes = [batch, heads, qOffsets ? undefined : queries, kvOffsets ? undefined : keys];
+    if (bias) checkTable("bias", bias, sizes);
+    if (mask) checkTable("mask", mask, sizes);
+  }
 
   const totals = qOffsets ? [heads, queries] : [batch, heads, queries];
   if (logSumExp instanceof Tensor)

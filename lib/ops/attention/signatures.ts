@@ -11,7 +11,7 @@ export const signatures: Signatures = {
       parameters: [
         { name: "out", ...operand, role: "output", like: "q", inPlace: "q" },
         { name: "logSumExp", type: "tensor", role: "output", dtype: "float32", optional: true },
-        { name: "q", ...operand, dtype: ["float16", "bfloat16"] },
+        { name: "q", ...operand, dtype: ["float16", "bfloat16", "float32"] },
         { name: "k", ...operand, dtypeOf: "q" },
         { name: "v", ...operand, like: "k" },
         { name: "qOffsets", ...indices },
@@ -19,6 +19,8 @@ export const signatures: Signatures = {
         { name: "kvLengths", ...indices },
         { name: "pageTable", ...indices, layout: "rows" },
         { name: "blockMask", type: "tensor", dtype: ["bool", "uint8"], layout: "rows", optional: true },
+        { name: "bias", type: "tensor", dtypeOf: "q", dtype: "float32", layout: "strided", optional: true },
+        { name: "mask", type: "tensor", dtype: ["bool", "uint8"], layout: "strided", optional: true },
         ...scalars("int", "blockSize"),
         ...scalars("float", "scale", "softCap"),
         ...scalars("int", "windowLeft", "windowRight"),

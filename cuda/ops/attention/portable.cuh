@@ -1,0 +1,75 @@
+// Attention on mma.sync, from sm_75 up. A block of four warps takes one tile, and each warp a quarter of its
+// rows. Q, one step of K and one of V lie in shared memory: V loads during the product with K, and the next
+// K during the softmax and the product with V. A block sync follows each wait, and frees the other buffer.
+#pragma once
+
+#include "warp_tiles.cuh"
+
+namespace nk::attention {
+
+/// Takes a tile of `Rows` rows in steps of `Keys` keys. `adjust(tile, step, row_offset, scores)` may change
+/// the raw scores of 16 rows before the softmax sees them.
+template <typename T, int Size, int Rows, int Keys, typename Adjust>
+__device__ __forceinline__ void attend_portably(const Params& p, Adjust adjust) {
+  constexpr int kThreads = kPortableThreads;
+  constexpr int kBlocks = Rows / (kThreads / kWarpSize) / 16;
+  extern __shared__ __align__(1024) uint8_t shared[];
+  const uint32_t q_tile = shared_address(shared);
+  const uint32_t k_tile = q_tile + Rows * Size * 2;
+  const uint32_t v_tile = k_tile + Keys * Size * 2;
+
+  let_next_kernel_start();
+  const Tile tile = locate_tile(p, blockIdx.x);
+  wait_for_earlier_kernels();
+  if (tile.empty()) return;
+  KeyWalk<Keys> walk(p, tile);
+  Step next = walk.next(p, tile);
+  copy_queries<Rows, Size, kThreads>(p, tile, q_tile);
+  copy_keys<Keys, Size, kThreads>(p, tile, next, p.k, k_tile);
+
+  const int first_row = warp_index() * kBlocks * 16;
+  Softmax softmax[kBlocks];
+#pragma unroll
+  for (int block = 0; block < kBlocks; ++block) softmax[block] = Softmax(p, tile, first_row + 16 * block);
+  float output[kBlocks][Size / 2] = {};
+
+  const auto finish_copies = [] {
+    copy_async_commit();
+    copy_async_wait<0>();
+    __syncthreads();
+  };
+  Step step;
+  do {
+    step = next;
+    finish_copies();
+    copy_keys<Keys, Size, kThreads>(p, tile, step, p.v, v_tile);
+    float scores[kBlocks][Keys / 2];
+    multiply_scores<T, Size, Rows>(scores, q_tile, first_row, k_tile);
+
+    finish_copies();
+    if (!step.is_last) {
+      next = walk.next(p, tile);
+      copy_keys<Keys, Size, kThreads>(p, tile, next, p.k, k_tile);
+    }
+    uint32_t weights[kBlocks][Keys / 4];
+#pragma unroll
+    for (int block = 0; block < kBlocks; ++block) {
+      adjust(tile, step, first_row + 16 * block, scores[block]);
+      if (softmax[block].prepare(p, step, scores[block])) softmax[block].rescale(output[block]);
+    }
+#pragma unroll
+    for (int block = 0; block < kBlocks; ++block) {
+      softmax[block].exponentiate(scores[block]);
+      softmax[block].template pack<T>(weights[block], scores[block]);
+    }
+    multiply_values<T>(output, weights, v_tile);
+  } while (!step.is_last);
+
+#pragma unroll
+  for (int block = 0; block < kBlocks; ++block) {
+    const int row = first_row + 16 * block;
+    store_rows<T>(p, tile, row, close_rows(p, tile, row, softmax[block].totals), output[block]);
+  }
+}
+
+}  // namespace nk::attention
