@@ -36,7 +36,12 @@ export type { NestedArray } from "./runtime/tensor/nested.js";
 export { loadSafetensors } from "./runtime/tensor/safetensors.js";
 export { saveSafetensors } from "./runtime/tensor/save-safetensors.js";
 export { keep, scope } from "./runtime/tensor/scope.js";
-export { Tensor, type DLPackCapsule, type TensorOptions } from "./runtime/tensor/tensor.js";
+export {
+  Tensor,
+  type DLPackCapsule,
+  type SharedTensor,
+  type TensorOptions,
+} from "./runtime/tensor/tensor.js";
 export type { ArrayOf, NestedList, ScalarOf } from "./runtime/tensor/typing.js";
 export type { VariantDecision } from "./hub/variants/choose.js";
 export type { KernelMetadata } from "./hub/variants/metadata.js";

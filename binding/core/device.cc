@@ -1,6 +1,7 @@
 #include "device.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "graph.h"
 #include "os/failure.h"
@@ -26,7 +27,7 @@ Device::Device(Runtime& runtime, int ordinal) : runtime(runtime), ordinal(ordina
   // Never released: other workers and the loaded kernels use it until the process ends.
   check(driver.cuDevicePrimaryCtxRetain(&context_, device), "creating a context");
   activate();
-  current_ = streams.emplace_back(std::make_unique<Stream>(*this)).get();
+  current_ = streams.emplace_back(std::make_shared<Stream>(*this)).get();
   collector_ = Collector(std::min(512 * kMiB, totalBytes_ / 32));
 }
 
@@ -34,13 +35,16 @@ Device::~Device() {
   if (!isCuda()) return;
   driver.cuCtxSetCurrent(context_);
   capture.reset();
-  for (auto& stream : streams) driver.cuStreamSynchronize(stream->handle);
-  for (auto& retired : retired_) retired.action();
+  for (auto& stream : streams) {
+    driver.cuStreamSynchronize(stream->handle);
+    stream->hasEnded = true;
+  }
+  drain();
   allocator.trim();
 }
 
 Stream& Device::captureStream() {
-  if (!captureStream_) captureStream_ = std::make_unique<Stream>(*this);
+  if (!captureStream_) captureStream_ = std::make_shared<Stream>(*this);
   return *captureStream_;
 }
 
@@ -156,6 +160,16 @@ void Device::reap() {
     }
   }
   for (auto& retired : finished) retired.action();
+}
+
+void Device::drain() {
+  // An action may retire more memory.
+  while (!retired_.empty()) {
+    for (auto& retired : std::exchange(retired_, {})) {
+      driver.cuEventSynchronize(retired.event.handle);
+      retired.action();
+    }
+  }
 }
 
 }  // namespace nk

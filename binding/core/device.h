@@ -41,7 +41,7 @@ class Device {
   Stream& stream() const { return *current_; }
   void setStream(Stream& stream) { current_ = &stream; }
   // Streams live as long as the device, because storages point at them. Index 0 is the default stream.
-  std::vector<std::unique_ptr<Stream>> streams;
+  std::vector<std::shared_ptr<Stream>> streams;
   Stream& captureStream();
   // Throws if this device is being captured. `what` is the subject of the message.
   void refuseInCapture(const char* what) const;
@@ -72,6 +72,8 @@ class Device {
   // Runs `action` once the work now on `stream` is done, from a later call of reap.
   void retire(Stream* stream, std::function<void()> action);
   void reap();
+  // As reap, but blocks until every action has run.
+  void drain();
 
   Runtime& runtime;
   const int ordinal;
@@ -95,7 +97,7 @@ class Device {
   CUcontext context_ = nullptr;
   size_t totalBytes_ = 0;
   Stream* current_ = nullptr;
-  std::unique_ptr<Stream> captureStream_;
+  std::shared_ptr<Stream> captureStream_;
   std::list<Retired> retired_;
   Collector collector_;
 };

@@ -1,8 +1,21 @@
 #include "runtime.h"
 
+#include <utility>
+
 #include "os/failure.h"
 
 namespace nk {
+
+namespace {
+
+// A closed runtime has no thread, so whichever thread touches it holds this. All have the same one, because
+// closed runtimes may hold each other's memory, and locks of their own could be taken in opposite orders.
+std::recursive_mutex& closedRuntimesMutex() {
+  static auto& mutex = *new std::recursive_mutex;
+  return mutex;
+}
+
+}  // namespace
 
 Runtime::~Runtime() = default;
 
@@ -71,24 +84,33 @@ void Runtime::collectGarbage() {
 }
 
 void Runtime::dropFromAnyThread(std::shared_ptr<void> object) {
-  std::lock_guard lock(dropMutex_);
-  if (closed_ || std::this_thread::get_id() == thread_) {
-    object.reset();
-  } else {
-    dropped_.push_back(std::move(object));
-  }
+  std::unique_lock lock(dropMutex_);
+  const bool closed = closed_;
+  if (!closed && std::this_thread::get_id() != thread_) return dropped_.push_back(std::move(object));
+  lock.unlock();
+  std::unique_lock closedLock(closedRuntimesMutex(), std::defer_lock);
+  if (closed) closedLock.lock();
+  object.reset();
 }
 
 void Runtime::close() {
-  std::lock_guard lock(dropMutex_);
-  closed_ = true;
   hooks = {};
   for (Slot& slot : slots_) {
     if (slot.owner) napi_delete_reference(env, slot.owner);
   }
   slots_.clear();
-  dropped_.clear();
   incoming.reset();
+  // No one will reap from now on, and the devices may last long, so borrowed memory goes back here.
+  for (auto& device : devices_) {
+    if (device) device->drain();
+  }
+
+  std::lock_guard closedLock(closedRuntimesMutex());
+  std::unique_lock lock(dropMutex_);
+  closed_ = true;
+  auto dropped = std::exchange(dropped_, {});
+  lock.unlock();
+  dropped.clear();
   for (auto& device : devices_) {
     if (device) device->allocator.trim();
   }

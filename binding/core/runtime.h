@@ -66,7 +66,8 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   std::vector<uint32_t> spareSlots_;
 
   const std::thread::id thread_ = std::this_thread::get_id();
-  std::recursive_mutex dropMutex_;
+  // Never held while an object is dropped, since that may hand another one to another runtime.
+  std::mutex dropMutex_;
   std::vector<std::shared_ptr<void>> dropped_;
   bool closed_ = false;
 };

@@ -9,6 +9,36 @@
 
 namespace nk {
 
+namespace {
+
+// Makes `stream` wait for the accesses that its own conflicts with, and records it.
+template <class StreamPointer>
+void orderAccess(const StreamPointer& stream, bool writes, StreamPointer& writer,
+                 std::vector<StreamPointer>& readers) {
+  if (writes) {
+    // Even a stream that has waited for the last write must wait again, for the writer's later reads.
+    if (stream != writer) stream->waitFor(*writer);
+    for (const StreamPointer& reader : readers) {
+      if (reader != stream) stream->waitFor(*reader);
+    }
+    readers.clear();
+    writer = stream;
+  } else if (stream != writer && std::find(readers.begin(), readers.end(), stream) == readers.end()) {
+    stream->waitFor(*writer);
+    readers.push_back(stream);
+  }
+}
+
+}  // namespace
+
+SharedOrder::SharedOrder(Stream& writer) : writer_(writer.shared_from_this()) {}
+
+void SharedOrder::use(Stream& stream, bool writes) {
+  std::lock_guard lock(mutex_);
+  std::erase_if(readers_, [](const auto& reader) { return reader->hasEnded.load(); });
+  orderAccess(stream.shared_from_this(), writes, writer_, readers_);
+}
+
 Storage::~Storage() {
   if (parent) {
     if (release) release();
@@ -44,19 +74,8 @@ void Storage::order(Stream* stream, bool writes) {
   if (Graph* graph = stream->device.capture.get(); graph && stream == &stream->device.stream()) {
     return graph->retain(shared_from_this(), writes);
   }
-
-  if (writes) {
-    // Even a stream that has waited for the last write must wait again, for the writer's later reads.
-    if (stream != writer) stream->waitFor(*writer);
-    for (Stream* reader : readers) {
-      if (reader != stream) stream->waitFor(*reader);
-    }
-    readers.clear();
-    writer = stream;
-  } else if (stream != writer && std::find(readers.begin(), readers.end(), stream) == readers.end()) {
-    stream->waitFor(*writer);
-    readers.push_back(stream);
-  }
+  orderAccess(stream, writes, writer, readers);
+  if (sharedOrder) sharedOrder->use(*stream, writes);
 }
 
 TensorView TensorView::describe(const DLTensor& tensor) {

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <vector>
 
 #include "shared_constants.h"
@@ -13,6 +14,19 @@ namespace nk {
 
 class Device;
 class Stream;
+
+// Orders the streams of all the threads that share a range of GPU memory, as a storage orders one thread's.
+class SharedOrder {
+ public:
+  explicit SharedOrder(Stream& writer);
+  // Safe from any thread.
+  void use(Stream& stream, bool writes);
+
+ private:
+  std::mutex mutex_;
+  std::shared_ptr<Stream> writer_;
+  std::vector<std::shared_ptr<Stream>> readers_;
+};
 
 // A range of memory, and the streams that still have work on it. Only its runtime's thread touches it.
 struct Storage : std::enable_shared_from_this<Storage> {
@@ -24,7 +38,7 @@ struct Storage : std::enable_shared_from_this<Storage> {
   // Call before enqueuing work on `stream` (null on the CPU). Orders it after every earlier write and,
   // if it writes, after every earlier read, on whichever stream those were. Reads may overlap.
   void use(Stream* stream, bool writes) {
-    if (stream != writer || parent || (writes && !(readers.empty() && hostCopies.empty()))) {
+    if (stream != writer || parent || sharedOrder || (writes && !(readers.empty() && hostCopies.empty()))) {
       order(stream, writes);
     }
   }
@@ -42,6 +56,10 @@ struct Storage : std::enable_shared_from_this<Storage> {
   std::function<void()> release;
   // Set when the memory is lent by another storage, which then does the ordering.
   std::shared_ptr<Storage> parent;
+  // Set once other threads may use the memory. Each has a storage of its own, and this in common.
+  std::shared_ptr<SharedOrder> sharedOrder;
+  // Set when the memory is another thread's: it keeps the storage that owns the memory alive.
+  std::shared_ptr<void> lender;
   // The stream of the last write. It may have read the memory since, which is not recorded.
   Stream* writer;
   // The other streams that have read it since. Each is already ordered after that write.

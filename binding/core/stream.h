@@ -1,6 +1,8 @@
 #pragma once
 
+#include <atomic>
 #include <chrono>
+#include <memory>
 
 #include "driver.h"
 
@@ -35,7 +37,7 @@ class Event {
 
 // A blocking stream in CUDA's sense: it waits for the legacy default stream, which also waits for it. So a
 // kernel that ignores the stream it is given still runs in order, and a capture that meets one fails.
-class Stream {
+class Stream : public std::enable_shared_from_this<Stream> {
  public:
   // The device's context must be current.
   explicit Stream(Device& device);
@@ -50,6 +52,8 @@ class Stream {
 
   Device& device;
   CUstream handle = nullptr;
+  // Set once `device` is gone and all work is done. Memory that threads share may keep the stream past that.
+  std::atomic<bool> hasEnded = false;
 
  private:
   Event marker_;

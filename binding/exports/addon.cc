@@ -54,6 +54,7 @@ Napi::Object initialize(Napi::Env env, Napi::Object object) {
   defineTransfers(exports);
   defineTensorOps(exports);
   defineDLPack(exports);
+  defineSharing(exports);
   defineModules(exports);
   defineNvrtc(exports);
   builtin::defineAll(exports);

@@ -9,6 +9,7 @@ namespace nk {
 void defineCuda(Exports& exports);
 void defineMailboxes(Exports& exports);
 void defineMemory(Exports& exports);
+void defineSharing(Exports& exports);
 void defineTransfers(Exports& exports);
 
 }  // namespace nk

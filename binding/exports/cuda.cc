@@ -69,7 +69,7 @@ void defineDevices(Exports& exports) {
 void defineStreams(Exports& exports) {
   exports.define("createStream", [](Runtime& runtime, Arguments info) {
     Device& device = deviceOf(runtime, info[0]);
-    device.streams.push_back(std::make_unique<Stream>(device));
+    device.streams.push_back(std::make_shared<Stream>(device));
     return device.streams.size() - 1;
   });
 

@@ -41,9 +41,9 @@ describe("a tensor is opaque", () => {
         .flatMap(([name, { value }]) => (typeof value === "function" ? name : []))
         .sort()
         .join(" ");
-    expect(methodsOf(Tensor)).toBe("empty from fromBytes fromDLPack randn zeros");
+    expect(methodsOf(Tensor)).toBe("empty from fromBytes fromDLPack fromShared randn zeros");
     expect(methodsOf(Tensor.prototype)).toBe(
-      "bitcast clone constructor contiguous copyFrom dispose expand fill item permute readInto reshape select slice squeeze to " +
+      "bitcast clone constructor contiguous copyFrom dispose expand fill item permute readInto reshape select share slice squeeze to " +
         "toArray toDLPack toJSON toList toString transpose unsqueeze",
     );
   });

@@ -112,6 +112,11 @@ export interface Binding {
   toDLPack(): Handle<"dlpack">;
   fromDLPack(capsule: unknown): unknown;
 
+  // binding/exports/sharing.cc
+  /** Of the frame's tensor. Gives a ticket that any thread can take, once. */
+  share(): number;
+  takeShared(ticket: number): unknown;
+
   // binding/abi/builtin: the ops of the built-in kernels, which run where their tensors are
   readonly builtins: Readonly<Record<string, Callable>>;
   /** The hash of the sources that a pack must have been built from. */

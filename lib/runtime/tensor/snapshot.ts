@@ -51,7 +51,7 @@ export class Snapshot {
     this.#tensor = keep(view(tensor));
     const key = keyOf(tensor);
     sharing.set(key, (this.#group = (sharing.get(key) ?? new Set()).add(this)));
-    // Another addon can write to it at any time.
+    // Another addon or thread can write to it at any time.
     if (tensor.storage.isExchanged) this.#detach();
   }
 

@@ -21,7 +21,7 @@ export class Storage {
   references = 0;
   /** Whether native code handed the memory over. Then it may be another storage's too, and may be misaligned. */
   isAdopted = false;
-  /** Whether another addon has the memory too, through DLPack. */
+  /** Whether another addon or thread has the memory too. */
   isExchanged = false;
   #address: number | undefined;
 

@@ -38,8 +38,16 @@ export type { TensorOptions };
 /** Owns a DLPack tensor until an addon, or `Tensor.fromDLPack`, takes it. See `include/node_kernels/dlpack.h`. */
 export type DLPackCapsule = Handle<"dlpack">;
 
+/** A plain object that `postMessage` and `workerData` can carry, for `Tensor.fromShared` in another thread. */
+export interface SharedTensor<D extends DType = AnyDType> {
+  readonly dtype: D;
+  readonly ticket: number;
+}
+
 const USE_VALUES = "Use its values instead, from `await tensor.toArray()`.";
-const OPAQUE = Symbol(`A Tensor cannot be compared, cloned or sent to another thread. ${USE_VALUES}`);
+const OPAQUE = Symbol(
+  `A Tensor cannot be compared, cloned or sent to another thread. ${USE_VALUES} A worker can also take \`tensor.share()\`.`,
+);
 let lastId = 0;
 declare const dtypeInType: unique symbol;
 
@@ -97,6 +105,15 @@ export class Tensor<D extends DType = AnyDType> implements Disposable {
   /** Takes the tensor out of a capsule, without a copy. */
   static fromDLPack(capsule: DLPackCapsule): Tensor {
     const tensor = native().fromDLPack(capsule) as Tensor;
+    tensor.storage.isExchanged = true;
+    return tensor;
+  }
+
+  /** A tensor over the memory that another thread shared. Each result of `share` can be taken once. */
+  static fromShared<D extends DType = AnyDType>(shared: SharedTensor<D>): Tensor<D> {
+    if (!Number.isSafeInteger(shared?.ticket))
+      throw invalidArgument("shared", "a result of tensor.share()", shared);
+    const tensor = native().takeShared(shared.ticket) as Tensor<D>;
     tensor.storage.isExchanged = true;
     return tensor;
   }
@@ -305,6 +322,15 @@ export class Tensor<D extends DType = AnyDType> implements Disposable {
   toDLPack(): DLPackCapsule {
     putExported(this);
     return native().toDLPack();
+  }
+
+  /**
+   * Offers this tensor's memory to another thread of the process, without a copy. The result keeps the memory alive
+   * until `Tensor.fromShared` takes it, even if this thread ends.
+   */
+  share(): SharedTensor<D> {
+    putExported(this);
+    return { dtype: this.layout.dtype.name as D, ticket: native().share() };
   }
 
   /** Lets go of the memory. Work already enqueued is safe, and a second call does nothing. */
