@@ -10,6 +10,7 @@ const LAYERS = [
   "cuda/primitives",
   "cuda/cpu",
   "cuda/launch",
+  "cuda/lines",
   "cuda/ops/*",
   "cuda/megakernel",
   "cuda/megakernel/*",

@@ -8,6 +8,7 @@
 
 #include "allocator.h"
 #include "collector.h"
+#include "index_faults.h"
 #include "launch/gpu.h"
 #include "mailbox.h"
 #include "shared_constants.h"
@@ -57,6 +58,12 @@ class Device {
       throw;
     }
   }
+  // Runs an op that takes indices, and gives it the place to note one that is out of range.
+  template <class Work>
+  void checkingIndices(Work work) {
+    work(indexFaults.note(isCuda()));
+    if (!isCuda()) indexFaults.check();
+  }
 
   // Uninitialised, and ready for the current stream.
   std::shared_ptr<Storage> allocate(size_t bytes);
@@ -80,6 +87,7 @@ class Device {
   Allocator allocator;
   Staging staging;
   Mailboxes mailboxes{*this};
+  IndexFaults indexFaults;
   // Made by gpuOf.
   std::unique_ptr<Gpu> gpu;
   // The graph being captured, if any.

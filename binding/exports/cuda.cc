@@ -87,6 +87,10 @@ void defineStreams(Exports& exports) {
     return Napi::BigInt::New(runtime.env, reinterpret_cast<uint64_t>(stream->handle));
   });
 
+  exports.define("checkIndices", [](Runtime& runtime, Arguments info) {
+    runtime.device(integerOf(info[0])).indexFaults.check();
+  });
+
   exports.define("waitForEvent", [](Runtime& runtime, Arguments info) {
     Stream& stream = streamOf(runtime, info);
     stream.device.refuseInCapture("Waiting for an event");

@@ -70,8 +70,8 @@ void upload(const TensorView& tensor, const char* host) {
 
 // A read that is on its way to a staging buffer.
 struct StagedRead {
-  explicit StagedRead(const TensorView& tensor) : bytes(tensor.bytes()), count(tensor.numel()) {
-    Device& device = tensor.storage->device;
+  explicit StagedRead(const TensorView& tensor)
+      : device(tensor.storage->device), bytes(tensor.bytes()), count(tensor.numel()) {
     bool small = bytes <= kSmallBytes;
     buffer = device.staging.take(bytes + (small ? kMailboxHeader : 0));
     data = buffer->data;
@@ -91,6 +91,7 @@ struct StagedRead {
     return flag && spinUntil([&] { return std::atomic_ref(*flag).load(std::memory_order_acquire) != 0; });
   }
 
+  Device& device;
   std::shared_ptr<Staging::Buffer> buffer;
   uint32_t* flag = nullptr;
   char* data;
@@ -189,6 +190,7 @@ void defineTransfers(Exports& exports) {
     TensorView tensor = transferTensor(runtime);
     Device& device = tensor.storage->device;
     if (device.isCuda()) device.stream().synchronize();
+    device.indexFaults.check();
     bulkRead(device, tensor.data(), tensor.bytes(), hostData(info[0], tensor.numel()));
   });
 
@@ -207,6 +209,7 @@ void defineTransfers(Exports& exports) {
     forEachChunk(read.bytes,
                  [&](size_t offset, size_t count) { system::prepareForWriting(host + offset, count); });
     if (read.flaggedSoon()) {
+      read.device.indexFaults.check();
       std::memcpy(host, read.data, read.bytes);
       return Napi::Value();
     }
@@ -218,6 +221,7 @@ void defineTransfers(Exports& exports) {
   exports.define("finishStagedRead", [](Runtime&, Arguments info) {
     auto& read = fromHandle<StagedRead>(info[0]);
     if (!(info[2].ToBoolean() ? read.buffer->idle.doneSoon() : read.buffer->idle.done())) return false;
+    read.device.indexFaults.check();
     char* host = hostData(info[1], read.count);
     forEachChunk(read.bytes,
                  [&](size_t offset, size_t count) { std::memcpy(host + offset, read.data + offset, count); });

@@ -8,6 +8,14 @@ export { linear, type Activation, type LinearOptions } from "./matmul/linear.js"
 export { matmul, type MatmulOptions } from "./matmul/matmul.js";
 
 // Reductions, normalization, sorting and indexing
+export type { ValuesAndIndices } from "./common/lines.js";
+export { embedding, gather, indexSelect, scatter } from "./indexing/indexing.js";
+export { layerNorm, logSoftmax, normalize, rmsNorm, softmax } from "./normalize/normalize.js";
+export type { LayerNormOptions, NormalizeOptions, RmsNormOptions } from "./normalize/normalize.js";
+export { rope, type RopeOptions } from "./normalize/rope.js";
+export { argmax, argmin, cumsum, max, mean, min, sum } from "./reduce/reduce.js";
+export type { ExtremeOptions, ReduceOptions } from "./reduce/reduce.js";
+export { sort, topk, type SortOptions, type TopkOptions } from "./sort/sort.js";
 
 // Attention
 export { attention } from "./attention/attention.js";

@@ -16,6 +16,7 @@ void defineAll(Exports& exports) {
   define(ops, "add_one", addOne);
   defineAttention(ops);
   defineMatmul(ops);
+  defineLineOps(ops);
   defineMegakernel(ops);
   exports.object.Set("builtins", ops.object);
   // A hash of the sources in cuda/. A pack fits this addon only if it was built from the same.

@@ -59,6 +59,7 @@ void define(Exports& ops, const char* name, Result (*function)(Device&, Paramete
 
 void defineAttention(Exports& ops);
 void defineMatmul(Exports& ops);
+void defineLineOps(Exports& ops);
 void defineMegakernel(Exports& ops);
 // Exports all of the above as `builtins`.
 void defineAll(Exports& exports);

@@ -51,6 +51,7 @@ export async function streamDone(device: number, stream: number): Promise<void> 
   native().recordEvent(device, stream, event);
   await eventDone(event);
   spare.push(event);
+  native().checkIndices(device);
 }
 
 export const currentStreamDone = (device: number): Promise<void> =>

@@ -54,6 +54,8 @@ export interface Binding {
   waitForEvent(device: number, stream: number, event: Handle<"event">): void;
   createEvent(device: number, timing: boolean): Handle<"event">;
   recordEvent(device: number, stream: number, event: Handle<"event">): void;
+  /** Throws if an op on this GPU has met an index out of range since the last check. Reads check by themselves. */
+  checkIndices(device: number): void;
   eventDone(event: Handle<"event">, spin: boolean): boolean;
   /** Resolves once `eventDone` would give true or throw, or after `milliseconds`. */
   watchEvent(event: Handle<"event">, milliseconds: number): Promise<void>;

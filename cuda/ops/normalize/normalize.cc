@@ -1,0 +1,89 @@
+// Cuts lines into slices that fit in shared memory, and launches the kernels of normalize.cu.
+#include "normalize.h"
+
+#include "statistics.h"
+
+namespace nk::normalize {
+
+namespace {
+
+constexpr int kMostClusterBlocks = 8;
+// The most that the teams' reductions take: a double for each thread.
+constexpr int kMostExchangeBytes = kMostThreads * sizeof(double);
+
+// How many positions a line takes. One that starts between two vectors has unused ones at its start.
+int64_t padded_length(const Problem& problem, int width) {
+  const auto& [batch, length, steps] = problem.lines;
+  int64_t starts = reinterpret_cast<uintptr_t>(problem.x) / (problem.dtype.bits / 8);
+  for (int i = 0; i < batch.rank; ++i) starts |= batch.strides[i].of[kInput];
+  return length + (steps.of[kInput] == 1 && starts % width != 0 ? width - 1 : 0);
+}
+
+void normalize_on_gpu(Gpu& gpu, const Problem& problem) {
+  const DeviceTraits& traits = gpu.traits;
+  const int64_t count = problem.lines.batch.count;
+  const bool interleaved = problem.lines.are_interleaved();
+  const int width = kVectorBytes / (problem.dtype.bits / 8);
+  const int64_t length = padded_length(problem, width), vectors = ceil_div<int64_t>(length, width);
+
+  // Several blocks must fit on a multiprocessor, so that some load while others compute and store.
+  const int64_t slice_bytes = tune("T_SB", 32) << 10;
+  const int64_t most_bytes = std::min(traits.shared_bytes_per_block,
+                                      std::max(traits.shared_bytes_per_multiprocessor / 2 - 1024, 48 << 10)) -
+                             kMostExchangeBytes;
+  const int64_t bytes = vectors * kVectorBytes * Teams(count, interleaved, 1, kMostThreads).interleave();
+  const int most_together = traits.architecture.is_hopper() ? kMostClusterBlocks : 1;
+  // A slice's size is rounded up to a vector for each thread.
+  const bool fits = ceil_div<int64_t>(bytes, most_together) + kMostThreads * kVectorBytes <= most_bytes;
+  const int64_t wanted = ceil_div(bytes, slice_bytes),
+                slices = fits ? std::min<int64_t>(wanted, most_together) : wanted;
+
+  // With few lines, latency matters more than the cost of a team's reductions.
+  const bool fills_gpu = count * vectors >= int64_t{traits.multiprocessors} * 4096;
+  const int64_t lanes = ceil_div<int64_t>(vectors, slices * (fills_gpu ? tune("T_NV", 8) : 2));
+  Pass pass{problem, Teams(count, interleaved, std::max(lanes, std::min<int64_t>(vectors, 4)),
+                           tune("T_NT", kMostThreads))};
+  Teams& teams = pass.teams;
+  teams.cut(length, slices, 8 * width);
+  pass.slices = teams.slices;
+  pass.exchange_bytes =
+      ceil_div<int>(teams.threads() / kWarpSize * teams.interleave() * sizeof(double), 128) * 128;
+  const int slots = ceil_div<int64_t>(std::min<int64_t>(teams.slice_length / width, vectors), teams.lanes());
+
+  const Kind kind = kind_of(problem.dtype);
+  auto launch = [&](Phase phase) {
+    Pass current = pass;
+    current.phase = phase;
+    if (phase == kMerge) current.teams.slices = 1;
+    const LaunchShape shape{.blocks = {current.teams.blocks()},
+                            .threads = teams.threads(),
+                            .shared_bytes = pass.exchange_bytes + slots * teams.threads() * kVectorBytes,
+                            .cluster = phase == kWhole ? teams.slices : 1};
+    gpu.launch(is_softmax(problem.method) ? kernels::softmax : kernels::norm, {.sizes = {kind}}, shape,
+               current);
+  };
+  if (teams.slices == 1) return launch(kWhole);
+  const std::shared_ptr<void> statistics =
+      gpu.scratch(count * (teams.slices + 1) * sizeof(Statistics<double>));
+  pass.statistics = statistics.get();
+  if (fits) return launch(kWhole);
+  for (Phase phase : {kMeasure, kMerge, kApply}) launch(phase);
+}
+
+}  // namespace
+
+void normalize(Gpu* gpu, Method method, const DLTensor& out, const DLTensor& x, int dim,
+               const DLTensor* weight, const DLTensor* bias, double epsilon) {
+  const Problem problem{.method = method,
+                        .lines = lines_of(x, dim, &out, nullptr),
+                        .dtype = x.dtype,
+                        .x = x.data,
+                        .weight = weight ? weight->data : nullptr,
+                        .bias = bias ? bias->data : nullptr,
+                        .out = out.data,
+                        .epsilon = epsilon};
+  if (problem.lines.batch.count == 0 || problem.lines.length == 0) return;
+  gpu ? normalize_on_gpu(*gpu, problem) : normalize_on_cpu(problem);
+}
+
+}  // namespace nk::normalize
