@@ -49,10 +49,6 @@ void publish(const TensorView& source, void* mailbox) {
   tensor::publish(*gpuOf(source), source.toDLTensor(), mailbox);
 }
 
-void sumLastDimension(const TensorView& target, const TensorView& source) {
-  tensor::sum(gpuOf(target), target.toDLTensor(), source.toDLTensor());
-}
-
 void defineTensorOps(Exports& exports) {
   auto define = [&](const char* name, void (*operation)(const TensorView&, const Value&)) {
     exports.object.Set(name, makeCallable(exports.runtime, [=](const Call& call, Value&) {

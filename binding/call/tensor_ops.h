@@ -11,8 +11,6 @@ void copy(const TensorView& target, const TensorView& source);
 void fill(const TensorView& target, double value);
 // See cuda/ops/tensor/tensor.h. The caller orders the source.
 void publish(const TensorView& source, void* mailbox);
-// `target` lacks the last dimension of `source`, and is not empty. The caller orders both.
-void sumLastDimension(const TensorView& target, const TensorView& source);
 
 void defineTensorOps(Exports& exports);
 

@@ -51,7 +51,10 @@ describeEachDevice("ops along a dimension", (device) => {
   test("write nothing through a bad index", async () => {
     const whole = Tensor.zeros([3, 4], { device });
     const row = whole.select(0, 1);
-    await expectFailure(() => ops.scatter(row, 0, ids([-1, 4]), 7, { out: row }).toArray(), "INVALID_ARGUMENT");
+    await expectFailure(
+      () => ops.scatter(row, 0, ids([-1, 4]), 7, { out: row }).toArray(),
+      "INVALID_ARGUMENT",
+    );
     expect(await valuesOf(whole)).toEqual(new Array(12).fill(0));
   });
 
@@ -60,7 +63,10 @@ describeEachDevice("ops along a dimension", (device) => {
     const at = (memory: Tensor, start: number) => memory.slice(0, start, start + 1600).reshape([40, 40]);
     for (const [index, separately] of likeX(at(source, 0)).entries()) {
       const memory = source.clone();
-      expectSameBytes(await likeX(at(memory, 0), at(memory, shift))[index]!().toArray(), await separately().toArray());
+      expectSameBytes(
+        await likeX(at(memory, 0), at(memory, shift))[index]!().toArray(),
+        await separately().toArray(),
+      );
     }
   });
 
@@ -74,12 +80,18 @@ describeEachDevice("ops along a dimension", (device) => {
     const calls = (input: Tensor) => [...likeX(input), () => ops.sum(input), () => ops.argmax(input, 0)];
     for (const [index, call] of calls(x).entries()) {
       const expected = await valuesOf(calls(x.clone())[index]!().to("float64"));
-      expect(await valuesOf(call().to("float64"))).toEqual(expected.map((value) => expect.closeTo(value as number, 2)));
+      expect(await valuesOf(call().to("float64"))).toEqual(
+        expected.map((value) => expect.closeTo(value as number, 2)),
+      );
     }
   });
 
   test("order the unsigned types that PyTorch cannot", async () => {
-    for (const [dtype, top] of [["uint16", 2 ** 15], ["uint32", 2 ** 31], ["uint64", 2 ** 63]] as const) {
+    for (const [dtype, top] of [
+      ["uint16", 2 ** 15],
+      ["uint32", 2 ** 31],
+      ["uint64", 2 ** 63],
+    ] as const) {
       const x = Tensor.from([5, top, 0, 7], { device }).to(dtype);
       expect(await valuesOf(ops.sort(x).indices)).toEqual([2n, 0n, 3n, 1n]);
       expect([await ops.argmax(x).item(), await ops.argmin(x).item()]).toEqual([1n, 2n]);
@@ -87,7 +99,12 @@ describeEachDevice("ops along a dimension", (device) => {
   });
 
   test("refuse bad arguments, and keep no memory", async () => {
-    const [x, index, column, halves] = [matrix(2, 3), ids([[0], [0], [0]]), ids([0]), matrix(3).to("float16")];
+    const [x, index, column, halves] = [
+      matrix(2, 3),
+      ids([[0], [0], [0]]),
+      ids([0]),
+      matrix(3).to("float16"),
+    ];
     const [empty, tiny, vector] = [matrix(2, 0), x.to("float8_e5m2"), matrix(2)];
     const refusals: [() => unknown, any, string | RegExp][] = [
       [() => ops.sum(x, 2), "INVALID_ARGUMENT", "from -2 to 1"],
@@ -122,7 +139,9 @@ describeEachDevice("ops along a dimension", (device) => {
   test("count past 2^31 elements", async () => {
     const row = Tensor.zeros([2 ** 16], { dtype: "bfloat16", device });
     row.slice(0, -2).fill(1);
-    expect(await ops.sum(ops.sum(row.expand([2 ** 15 + 1, 2 ** 16]), 1).to("int32")).item()).toBe(2n ** 16n + 2n);
+    expect(await ops.sum(ops.sum(row.expand([2 ** 15 + 1, 2 ** 16]), 1).to("int32")).item()).toBe(
+      2n ** 16n + 2n,
+    );
   });
 });
 
@@ -133,7 +152,8 @@ describeGpu("ops along a dimension on the GPU", () => {
     using graph = captureGraph(() => calls.map((call) => call()));
     x.copyFrom(Tensor.randn([3, length], { seed: 2 }));
     graph.replay();
-    for (const [i, call] of calls.entries()) expectSameBytes(await graph.result[i]!.toArray(), await call().toArray());
+    for (const [i, call] of calls.entries())
+      expectSameBytes(await graph.result[i]!.toArray(), await call().toArray());
   });
 
   test("report a bad index in a replay", async () => {

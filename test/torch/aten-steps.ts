@@ -1,6 +1,6 @@
 // Random programs for fixtures/aten.cc, whose one op takes a tensor, the name of a step and some numbers.
 import fc from "fast-check";
-import { Tensor } from "node-kernels";
+import { synchronize, Tensor } from "node-kernels";
 import { expect } from "vitest";
 
 const dimension = fc.integer({ min: -3, max: 2 });
@@ -59,9 +59,11 @@ const STEPS = {
 export const signatures = { ops: { step: { parameters: [{ name: "x", layout: "strided" }] } } };
 
 /** What a step gives, short of strides that never matter; or that it failed. */
-function outcome(op, x, [name, numbers]) {
+async function outcome(op, x, [name, numbers]) {
   try {
     const tensor = op(x, name, numbers);
+    // On a GPU, this is what reports an index out of range.
+    await synchronize();
     const { shape, strides, numel } = tensor;
     const layout = numel > 0 && !x.strides.includes(0) && strides.filter((_, i) => shape[i] > 1);
     return { tensor, facts: { shape, layout, isView: numel > 0 && tensor.address === x.address } };
@@ -82,7 +84,7 @@ export async function compareSteps(tested, reference, skipped = /^$/) {
     for (const each of steps) {
       // torch lets a few operations treat a scalar as a vector.
       if (x.shape.length === 0 || x.numel === 0) break;
-      const [found, expected] = [outcome(tested.step, x, each), outcome(reference.step, y, each)];
+      const [found, expected] = [await outcome(tested.step, x, each), await outcome(reference.step, y, each)];
       expect(found.facts).toEqual(expected.facts);
       if (!found.tensor) continue;
       expect(found.tensor.device).toBe(tested.device);

@@ -45,28 +45,31 @@ bool moves_rows(const Move& move) {
   return steps.of[kIndexed] == 1 && steps.of[kPlain] == 1 && steps.of[kIndex] == 0;
 }
 
-void gather_on_cpu(const Move& move) {
+// Moves the elements from `begin` to `end` of the batch, a row of its innermost dimension at a time.
+void gather_on_cpu(const Move& move, int64_t begin, int64_t end) {
   const Offsets<3> steps = move.batch.strides[0];
   const int64_t width = move.batch.shape[0], bytes = move.bytes;
-  cpu::parallel_for(move.batch.count, moves_rows(move) ? (256 << 10) / bytes : 16384,
-                    [&](int64_t begin, int64_t end) {
-                      for (int64_t count; begin < end; begin += count) {
-                        count = std::min(end - begin, width - begin % width);
-                        const Offsets<3> row = move.batch.offsets(begin);
-                        auto source_of = [&](int64_t i) {
-                          return row.of[kIndexed] + i * steps.of[kIndexed] +
-                                 move.index_at(row.of[kIndex] + i * steps.of[kIndex]) * move.stride;
-                        };
-                        if (moves_rows(move)) {
-                          std::memcpy(static_cast<char*>(move.plain) + row.of[kPlain] * bytes,
-                                      static_cast<char*>(move.indexed) + source_of(0) * bytes, count * bytes);
-                          continue;
-                        }
-                        for (int64_t i = 0; i < count; ++i)
-                          store_bits(move.plain, row.of[kPlain] + i * steps.of[kPlain], bytes,
-                                     load_bits(move.indexed, source_of(i), bytes));
-                      }
-                    });
+  for (int64_t count; begin < end; begin += count) {
+    count = std::min(end - begin, width - begin % width);
+    const Offsets<3> row = move.batch.offsets(begin);
+    auto copy = [&](int64_t pieces, auto piece_bytes) {
+      for (int64_t i = 0; i < pieces; ++i) {
+        const int64_t index = move.index_at(row.of[kIndex] + i * steps.of[kIndex]);
+        const int64_t source = row.of[kIndexed] + i * steps.of[kIndexed] + index * move.stride;
+        std::memcpy(static_cast<char*>(move.plain) + (row.of[kPlain] + i * steps.of[kPlain]) * bytes,
+                    static_cast<char*>(move.indexed) + source * bytes, piece_bytes);
+      }
+    };
+    // A copy of constant size is one instruction.
+    if (moves_rows(move))
+      copy(1, count * bytes);
+    else if (bytes == 2)
+      copy(count, std::integral_constant<int, 2>{});
+    else if (bytes == 4)
+      copy(count, std::integral_constant<int, 4>{});
+    else
+      copy(count, bytes);
+  }
 }
 
 // Makes rows move in the widest words that their alignment allows.
@@ -89,7 +92,11 @@ void widen(Move& move) {
 
 void run_gather(Gpu* gpu, Move move, const DLTensor& index) {
   if (move.batch.count == 0) return;
-  if (!gpu) return admits_all(move, index) ? gather_on_cpu(move) : void();
+  if (!gpu) {
+    if (!admits_all(move, index)) return;
+    return cpu::parallel_for(move.batch.count, moves_rows(move) ? (256 << 10) / move.bytes : 16384,
+                             [&](int64_t begin, int64_t end) { gather_on_cpu(move, begin, end); });
+  }
   if (moves_rows(move)) widen(move);
   gpu->launch(kernels::gather, {.sizes = {move.bytes}},
               {{ceil_div<int64_t>(move.batch.count, kThreads * kMovesPerThread)}, kThreads}, move);

@@ -41,9 +41,13 @@ void add_buffer(Best<Number>& best, const Problem& problem, Number* buffer, int 
     }
     not_numbers = found;
   });
+  const Number largest = max_of(buffer, count, Best<Number>::kLeast);
   // In a long line few buffers hold a new maximum, and only those are searched for its position.
-  if (!not_numbers && !Best<Number>::beats(max_of(buffer, count, Best<Number>::kLeast), best.value)) return;
-  for (int i = 0; i < count; ++i) best.add(buffer[i], start + i);
+  if (!not_numbers && !Best<Number>::beats(largest, best.value)) return;
+  const Number* first = not_numbers
+                            ? std::find_if(buffer, buffer + count, [](Number x) { return std::isnan(x); })
+                            : std::find(buffer, buffer + count, largest);
+  best.add(*first, start + (first - buffer));
 }
 
 template <typename Number>

@@ -35,10 +35,9 @@ struct Problem {
     Word key = bits << (kBits - 8 * bytes);
     if (infinity) {
       // Negative floats count down from zero, so that -0 equals 0. All NaNs are equal.
-      const Word magnitude = key & ~kSign;
-      key = magnitude > static_cast<Word>(infinity >> (64 - kBits)) ? ~kSign
-            : key & kSign                                           ? -magnitude
-                                                                    : magnitude;
+      const Word magnitude = key & ~kSign, negative = -(key >> (kBits - 1));
+      key = (magnitude ^ negative) - negative;
+      key = magnitude > static_cast<Word>(infinity >> (64 - kBits)) ? ~kSign : key;
     }
     return key ^ static_cast<Word>(flip >> (64 - kBits));
   }

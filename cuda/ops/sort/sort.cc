@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "cpu/threads.h"
+#include "cpu/vectors.h"
 #include "items.h"
 #include "lines/buffers.h"
 #include "lines/team.h"  // TUNE
@@ -71,11 +72,22 @@ class GpuSort {
   const int64_t count_;
 };
 
+template <typename Word>
+void read_keys(Word* keys, const Problem& problem, int64_t offset, int count) {
+  const int64_t step = problem.lines.steps.of[kInput];
+  for (int i = 0; i < count; ++i) keys[i] = load_bits(problem.x, offset + i * step, problem.bytes);
+  cpu::with_vectors([=, &problem]<int> {
+    const int size = count;
+    const Problem local{.bytes = problem.bytes, .infinity = problem.infinity, .flip = problem.flip};
+    for (int i = 0; i < size; ++i) keys[i] = local.key_of(keys[i]);
+  });
+}
+
 // The first `wanted` items of part of a line, in order.
 template <typename Word>
 void select_on_cpu(const Problem& problem, const Offsets<3>& line, int64_t begin, int64_t end,
                    std::vector<Item<Word>>& items) {
-  const size_t wanted = std::min(problem.wanted, end - begin), room = 2 * wanted + 64;
+  const size_t wanted = std::min(problem.wanted, end - begin), room = 2 * wanted + 16;
   Item<Word> limit = Item<Word>::none();
   auto trim = [&] {
     if (items.size() <= wanted) return;
@@ -84,13 +96,15 @@ void select_on_cpu(const Problem& problem, const Offsets<3>& line, int64_t begin
     items.resize(wanted);
   };
   items.clear();
-  for (int64_t i = begin; i < end; ++i) {
-    const Word bits =
-        load_bits(problem.x, line.of[kInput] + i * problem.lines.steps.of[kInput], problem.bytes);
-    const Item<Word> item{static_cast<Word>(i), problem.key_of(bits)};
-    if (!(item < limit)) continue;
-    items.push_back(item);
-    if (items.size() == room) trim();
+  Word keys[kBufferLength];
+  for (int64_t first = begin; first < end; first += kBufferLength) {
+    const int count = std::min<int64_t>(kBufferLength, end - first);
+    read_keys(keys, problem, line.of[kInput] + first * problem.lines.steps.of[kInput], count);
+    for (int i = 0; i < count; ++i) {
+      if (keys[i] > limit.key) continue;
+      items.push_back({static_cast<Word>(first + i), keys[i]});
+      if (items.size() == room) trim();
+    }
   }
   trim();
   std::sort(items.begin(), items.end());

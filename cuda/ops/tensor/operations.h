@@ -43,26 +43,6 @@ struct Fill {
   Word word;
 };
 
-// One thread adds up each result, which suits a few terms: the heads of a group, say.
-struct Sum {
-  NK_ANYWHERE double load(int64_t offset, int64_t) const {
-    double total = 0, term;
-    for (int64_t i = 0; i < terms; ++i) {
-      int64_t index = offset + i * step;
-      uint64_t bits = type == kFloat64   ? at<uint64_t>(source, index)
-                      : type == kFloat32 ? at<uint32_t>(source, index)
-                                         : at<uint16_t>(source, index);
-      convert(kFloat64, &term, 0, type, bits);
-      total += term;
-    }
-    return total;
-  }
-  NK_ANYWHERE void store(int64_t offset, double total) const { tensor::store(type, target, offset, total); }
-  void *target, *source;
-  Type type;
-  int64_t terms, step;
-};
-
 // Counter-based: element n depends on the seed and n alone. SplitMix64, then the Box-Muller transform.
 struct Normal {
   NK_ANYWHERE float load(int64_t, int64_t number) const {
@@ -113,7 +93,6 @@ struct ForEach {
   X(fill_4, Fill<uint32_t>)                                                      \
   X(fill_8, Fill<uint64_t>)                                                      \
   X(fill_16, Fill<Bytes16>)                                                      \
-  X(sum, Sum)                                                                    \
   X(normal, Normal)
 
 // The variant's size is the number of bits in an element's index: 32 or 64.

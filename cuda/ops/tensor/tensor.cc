@@ -144,12 +144,6 @@ void fill(Gpu* gpu, const DLTensor& target, double value) {
   });
 }
 
-void sum(Gpu* gpu, const DLTensor& target, const DLTensor& source) {
-  int last = target.ndim;
-  forEach(gpu, Walk(target, source),
-          Sum{target.data, source.data, typeOf(target), source.shape[last], source.strides[last]});
-}
-
 void randn(Gpu* gpu, const DLTensor& target, int64_t seed) {
   forEach(gpu, Walk(target, target), Normal{target.data, typeOf(target), split_mix(seed)});
 }

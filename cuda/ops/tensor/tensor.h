@@ -10,8 +10,6 @@ namespace nk::tensor {
 
 void copy(Gpu* gpu, const DLTensor& target, const DLTensor& source);
 void fill(Gpu* gpu, const DLTensor& target, double value);
-// Over the last dimension of `source`, which `target` lacks. Floats of 16 bits or more.
-void sum(Gpu* gpu, const DLTensor& target, const DLTensor& source);
 void randn(Gpu* gpu, const DLTensor& target, int64_t seed);
 // Writes a contiguous tensor to mapped host memory at `mailbox` + 16, then 1 to the word at
 // `mailbox`.

@@ -23,7 +23,10 @@ const CALLS = {
   layerNorm: [({ x, w }) => ops.layerNorm(x, { weight: w, bias: w }), "F.layer_norm(x, w.shape, w, w)"],
   rmsNorm: [({ x, w }) => ops.rmsNorm(x, { weight: w }), "F.rms_norm(x, w.shape, w)"],
   normalize: [({ x }) => ops.normalize(x), "F.normalize(x)"],
-  rope: [({ x, half }) => ops.rope(x, half, half), "x * w + torch.cat([-(p := x.chunk(2, -1))[1], p[0]], -1) * w"],
+  rope: [
+    ({ x, half }) => ops.rope(x, half, half),
+    "x * w + torch.cat([-(p := x.chunk(2, -1))[1], p[0]], -1) * w",
+  ],
   embedding: [({ x, ids }) => ops.embedding(ids, x), "F.embedding(ids, x)"],
   indexSelect: [({ x, ids }) => ops.indexSelect(x, 0, ids), "x.index_select(0, ids)"],
   gather: [({ x, i }) => ops.gather(x, 1, i), "x.gather(1, i)"],
@@ -46,22 +49,41 @@ export interface LineCase {
 const casesOf = (calls: LineCase["call"][], dtype: DType, ...shapes: [number, number][]): LineCase[] =>
   shapes.flatMap((shape) => calls.map((call) => ({ call, shape, dtype })));
 
-export const REDUCTIONS: LineCase["call"][] = ["sum", "sum of all", "sum of columns", "max", "max of all", "max of columns"];
+export const REDUCTIONS: LineCase["call"][] = [
+  "sum",
+  "sum of all",
+  "sum of columns",
+  "max",
+  "max of all",
+  "max of columns",
+];
 export const NORMS: LineCase["call"][] = ["softmax", "logSoftmax", "layerNorm", "rmsNorm", "normalize"];
 
 /** A copy comes first among the cases of a shape, as their measure. */
 export const CASES: LineCase[] = [
-  ...casesOf(["copy", ...REDUCTIONS, ...NORMS, "softmax of columns", "cumsum", "rope", "embedding"], "bfloat16", [32768, 4096]),
+  ...casesOf(
+    ["copy", ...REDUCTIONS, ...NORMS, "softmax of columns", "cumsum", "rope", "embedding"],
+    "bfloat16",
+    [32768, 4096],
+  ),
   ...casesOf(["copy", ...REDUCTIONS, "softmax", "layerNorm"], "float32", [16384, 4096]),
-  ...casesOf(["copy", "sum", "max", "softmax", "layerNorm"], "float16", [1048576, 128], [349525, 384], [8192, 16384]),
+  ...casesOf(
+    ["copy", "sum", "max", "softmax", "layerNorm"],
+    "float16",
+    [1048576, 128],
+    [349525, 384],
+    [8192, 16384],
+  ),
   ...casesOf(["copy", "argmax", "softmax"], "bfloat16", [2560, 50257], [1024, 151936]),
   ...casesOf(["top 10"], "float32", [1, 1e6], [64, 1e6]),
   ...casesOf(["top 50"], "float32", [1, 151936], [64, 151936]),
   ...casesOf(["top 8"], "bfloat16", [16384, 128], [4096, 4096]),
   ...casesOf(["top 1000", "sort"], "float32", [1, 1e6], [64, 151936]),
-  ...casesOf(Object.keys(CALLS).filter((call) => !/copy|000|top [15]0| of /.test(call)) as LineCase["call"][], "float32", [8, 64]).map(
-    (small) => ({ ...small, isSmall: true }),
-  ),
+  ...casesOf(
+    Object.keys(CALLS).filter((call) => !/copy|000|top [15]0| of /.test(call)) as LineCase["call"][],
+    "float32",
+    [8, 64],
+  ).map((small) => ({ ...small, isSmall: true })),
 ];
 
 export const expressionOf = ({ call }: LineCase): string => CALLS[call][1];
@@ -75,7 +97,12 @@ export function timeCase({ call, shape, dtype, isSmall }: LineCase): Promise<num
       w: Tensor.randn([shape[1]], { dtype, seed: 2 }),
       half: Tensor.randn([shape[1] >> 1], { dtype, seed: 3 }),
       i: Tensor.zeros(isSmall ? shape : [], { dtype: "int64" }),
-      ids: Tensor.from(Int32Array.from({ length: call === "embedding" || isSmall ? shape[0] : 0 }, (_, i) => shape[0] - 1 - i)),
+      ids: Tensor.from(
+        Int32Array.from(
+          { length: call === "embedding" || isSmall ? shape[0] : 0 },
+          (_, i) => shape[0] - 1 - i,
+        ),
+      ),
     };
     const run: (inputs: Inputs) => unknown = CALLS[call][0];
     const count = isSmall ? 2000 : 10;

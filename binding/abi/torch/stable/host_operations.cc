@@ -1,9 +1,9 @@
 #include "host_operations.h"
 
 #include <algorithm>
-#include <cstring>
 #include <numeric>
 
+#include "line_operations.h"
 #include "shim.h"
 
 namespace nk::torch {
@@ -43,12 +43,6 @@ auto withNumberType(const TensorView& tensor, Work work) {
   return code == kDLInt || code == kDLUInt || code == kDLBool ? work(int64_t{}) : work(double{});
 }
 
-// Orders NaN after every other value.
-template <class Number>
-bool isLess(Number a, Number b) {
-  return a < b || (a == a && b != b);
-}
-
 // `result` with the dtype and the device of `model`.
 TensorView deliver(const TensorView& result, const TensorView& model) {
   return convert(result, {toScalarType(model.dtype), {}, &model.storage->device}, kContiguousFormat, false);
@@ -70,35 +64,7 @@ Shape broadcastShape(Sizes a, Sizes b) {
   return shape;
 }
 
-// index_select, with its result on the CPU.
-TensorView gather(const TensorView& tensor, int64_t dimension, Sizes indices) {
-  int at = wrapDimension(dimension, tensor.ndim);
-  TensorView source = convert(tensor, {{}, {}, &deviceFor(kCpuType, -1)}, kContiguousFormat, false);
-  Shape shape(source.shape, source.shape + source.ndim);
-  int64_t size = std::exchange(shape[at], indices.size());
-  for (int64_t index : indices) {
-    if (index < 0 || index >= size) refuse("index " + std::to_string(index) + " of " + std::to_string(size));
-  }
-  TensorView result = empty(shape, {}, &source);
-  if (result.numel() == 0) return result;
-  int64_t rowBytes = productOf(Sizes(shape).subspan(at + 1)) * (source.dtype.bits / 8);
-  char* next = result.data();
-  for (int64_t outer = 0, count = productOf(Sizes(shape).first(at)); outer < count; ++outer) {
-    for (int64_t index : indices) {
-      std::memcpy(next, source.data() + (outer * size + index) * rowBytes, rowBytes);
-      next += rowBytes;
-    }
-  }
-  return result;
-}
-
 }  // namespace
-
-TensorView indexSelect(const TensorView& tensor, int64_t dimension, const TensorView& indices) {
-  if (indices.ndim > 1 || indices.dtype.code != kDLInt) refuse("indices that are no vector of integers");
-  Numbers<int64_t> numbers(indices);
-  return deliver(gather(tensor, dimension, {numbers.begin(), numbers.end()}), tensor);
-}
 
 TensorView maskedSelect(const TensorView& tensor, const TensorView& mask) {
   if (mask.dtype.code != kDLBool) refuse("a mask that is not of type bool");
@@ -107,52 +73,9 @@ TensorView maskedSelect(const TensorView& tensor, const TensorView& mask) {
   for (int64_t i = 0, count = productOf(shape); i < count; ++i) {
     if (flags[i]) indices.push_back(i);
   }
-  return deliver(gather(flatten(expand(tensor, shape), 0, -1), 0, indices), tensor);
-}
-
-TensorView flip(const TensorView& tensor, Sizes dimensions) {
-  TensorView flipped = tensor;
-  for (int64_t dimension : dimensions) {
-    Shape backwards(tensor.shape[wrapDimension(dimension, tensor.ndim)]);
-    std::iota(backwards.rbegin(), backwards.rend(), 0);
-    flipped = gather(flipped, dimension, backwards);
-  }
-  return copyInto(emptyLike(tensor), flipped);
-}
-
-std::pair<TensorView, TensorView> sort(const TensorView& tensor, int64_t dimension, bool descending) {
-  return withNumberType(tensor, [&]<class Number>(Number) {
-    Numbers<Number> rows(transpose(tensor, dimension, -1)), values(shapeOf(rows.tensor));
-    Numbers<int64_t> indices(shapeOf(rows.tensor));
-    int64_t length = shapeOf(rows.tensor).back();
-    for (int64_t first = 0; first < tensor.numel(); first += length) {
-      const Number* row = &rows[first];
-      int64_t* order = &indices[first];
-      std::iota(order, order + length, 0);
-      std::stable_sort(order, order + length, [&](int64_t a, int64_t b) {
-        return descending ? isLess(row[b], row[a]) : isLess(row[a], row[b]);
-      });
-      for (int64_t i = 0; i < length; ++i) values[first + i] = row[order[i]];
-    }
-    return std::pair{copyInto(emptyLike(tensor), transpose(values.tensor, dimension, -1)),
-                     copyInto(emptyLike(tensor, {toScalarType(indices.tensor.dtype), {}}),
-                              transpose(indices.tensor, dimension, -1))};
-  });
-}
-
-TensorView amax(const TensorView& tensor, Sizes dimensions, bool keepDimensions) {
-  Reduction reduction = arrangeReduction(tensor, dimensions, keepDimensions);
-  int64_t length = shapeOf(reduction.rows).back();
-  if (length == 0) refuse("the largest of no values");
-  return withNumberType(tensor, [&]<class Number>(Number) {
-    Numbers<Number> rows(reduction.rows), largest(reduction.resultShape);
-    const Number* row = rows.begin();
-    for (Number& value : largest) {
-      value = *std::max_element(row, row + length, isLess<Number>);
-      row += length;
-    }
-    return deliver(largest.tensor, tensor);
-  });
+  Numbers<int64_t> numbers(Shape{std::ssize(indices)});
+  std::ranges::copy(indices, numbers.begin());
+  return indexSelect(flatten(expand(tensor, shape), 0, -1), 0, numbers.tensor);
 }
 
 TensorView subtract(const TensorView& left, const TensorView& right, double alpha) {

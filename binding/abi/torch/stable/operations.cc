@@ -5,25 +5,11 @@
 
 #include "call/tensor_ops.h"
 #include "shim.h"
+#include "visit.h"
 
 namespace nk::torch {
 
 namespace {
-
-// Makes a device's context current for a while, whichever device the kernel has selected.
-class Visit {
- public:
-  explicit Visit(const Device& device) : home_(*activeCall().device), away_(&device != &home_) {
-    if (away_) device.activate();
-  }
-  ~Visit() {
-    if (away_) attempt([&] { home_.activate(); });
-  }
-
- private:
-  const Device& home_;
-  const bool away_;
-};
 
 // A contiguous copy on another device. Between two GPUs, it goes through the CPU.
 TensorView transfer(const TensorView& tensor, Device& to) {
@@ -153,38 +139,6 @@ TensorView pad(const TensorView& tensor, Sizes amounts, double value) {
   }
   copyInto(inside, source);
   return result;
-}
-
-Reduction arrangeReduction(const TensorView& tensor, Sizes dimensions, bool keepDimensions) {
-  bool reduced[kMaxDimensions] = {};
-  std::fill_n(reduced, tensor.ndim, dimensions.empty());
-  for (int64_t dimension : dimensions) reduced[wrapDimension(dimension, std::max(tensor.ndim, 1))] = true;
-
-  // The reduced dimensions move to the end, and merge into one.
-  std::vector<int64_t> order(tensor.ndim), rowsShape, resultShape;
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_partition(order, [&](int64_t i) { return !reduced[i]; });
-  int64_t terms = 1;
-  for (int i = 0; i < tensor.ndim; ++i) {
-    if (reduced[i]) terms *= tensor.shape[i];
-    if (!reduced[i]) rowsShape.push_back(tensor.shape[i]);
-    if (!reduced[i] || keepDimensions) resultShape.push_back(reduced[i] ? 1 : tensor.shape[i]);
-  }
-  rowsShape.push_back(terms);
-  return {reshape(permute(tensor, order), rowsShape), resultShape};
-}
-
-TensorView sum(const TensorView& tensor, Sizes dimensions, bool keepDimensions,
-               std::optional<int32_t> dtype) {
-  TensorView source = convert(tensor, {dtype, {}}, {}, false);
-  if (source.dtype.code != kDLFloat && source.dtype.code != kDLBfloat)
-    refuse("a sum of integers, which needs libtorch");
-  auto [rows, resultShape] = arrangeReduction(source, dimensions, keepDimensions);
-  TensorView result = empty(shapeOf(rows).first(rows.ndim - 1), {}, &source);
-
-  Visit visit(result.storage->device);
-  if (result.numel() > 0) sumLastDimension(result, rows);
-  return withShape(result, resultShape);
 }
 
 }  // namespace nk::torch

@@ -30,14 +30,4 @@ TensorView flatten(const TensorView& tensor, int64_t first, int64_t last);
 // `amounts` has a before and an after for each dimension, from the last one backwards.
 TensorView pad(const TensorView& tensor, Sizes amounts, double value);
 
-// A tensor arranged so that a reduction runs along its last dimension.
-struct Reduction {
-  TensorView rows;
-  std::vector<int64_t> resultShape;
-};
-// Reduces over all dimensions if none is named.
-Reduction arrangeReduction(const TensorView& tensor, Sizes dimensions, bool keepDimensions);
-// Floating-point tensors only.
-TensorView sum(const TensorView& tensor, Sizes dimensions, bool keepDimensions, std::optional<int32_t> dtype);
-
 }  // namespace nk::torch

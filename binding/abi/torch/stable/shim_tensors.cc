@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "host_operations.h"
+#include "line_operations.h"
 #include "shim.h"
 
 namespace nk::torch {
