@@ -2,6 +2,9 @@
 # It holds the host code of the built-in kernels, whose device code is in the packs.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS binding/*.cc cuda/*.cc)
 set_property(SOURCE binding/abi/builtin/builtins.cc PROPERTY COMPILE_DEFINITIONS NK_KERNEL_SOURCES="${NK_KERNEL_SOURCES}")
+# Its loops vectorise only without errno and floating-point traps, and its registers hold lanes of any type.
+set_property(SOURCE cuda/ops/elementwise/interpreter.cc PROPERTY COMPILE_OPTIONS
+  -fno-math-errno -fno-trapping-math -fwrapv -fno-strict-aliasing --param=vect-epilogues-nomask=0)
 # Sources under binding/abi/torch go where torch.cmake puts them, since some form libraries of their own.
 file(GLOB_RECURSE torch_sources CONFIGURE_DEPENDS binding/abi/torch/*.cc)
 list(REMOVE_ITEM core_sources ${torch_sources} "")

@@ -32,6 +32,8 @@ const LAYERS = [
   "lib/testing",
   "lib/kernel",
   "lib/ops/common",
+  "lib/ops/elementwise/program",
+  "lib/ops/elementwise/*",
   "lib/ops/*",
   "lib/ops",
   "lib/hub/variants",

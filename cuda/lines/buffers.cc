@@ -33,22 +33,6 @@ void write_as(const Number* buffer, const DLTensor& tensor, int64_t offset, int6
   }
 }
 
-// Both round to nearest even, with no branches, so that loops over them vectorise.
-uint16_t narrow_to_bfloat16(float value) {
-  const uint32_t bits = std::bit_cast<uint32_t>(value);
-  return (bits & 0x7fffffff) > 0x7f800000 ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-}
-
-uint16_t narrow_to_half(float value) {
-  const uint32_t bits = std::bit_cast<uint32_t>(value), magnitude = bits & 0x7fffffff;
-  // The last place of 0.5f is that of a subnormal half, so adding it does the rounding.
-  const uint32_t subnormal = std::bit_cast<uint32_t>(std::abs(value) + 0.5f) - (126 << 23);
-  const uint32_t normal = std::min((magnitude - (112 << 23) + 0xfff + (bits >> 13 & 1)) >> 13, 0x7c00u);
-  const uint32_t is_subnormal = -uint32_t{magnitude < 113 << 23},
-                 quiet_bit = uint32_t{magnitude > 0x7f800000} << 9;
-  return (bits >> 16 & 0x8000) | (subnormal & is_subnormal) | (normal & ~is_subnormal) | quiet_bit;
-}
-
 constexpr auto kUnchanged = [](auto value) { return value; };
 
 // Keeps 32 running results whatever the width of the vectors, so that all processors round alike.
@@ -104,8 +88,9 @@ void write(const float* buffer, const DLTensor& tensor, int64_t offset, int64_t 
   const Kind kind = kind_of(tensor.dtype);
   if (kind == kFloat32) return write_as(buffer, tensor, offset, step, count, kUnchanged);
   if (kind == kFloat16)
-    return write_as(buffer, tensor, offset, step, count, [](float value) { return narrow_to_half(value); });
-  write_as(buffer, tensor, offset, step, count, [](float value) { return narrow_to_bfloat16(value); });
+    return write_as(buffer, tensor, offset, step, count,
+                    [](float value) { return cpu::narrow_to_half(value); });
+  write_as(buffer, tensor, offset, step, count, [](float value) { return cpu::narrow_to_bfloat16(value); });
 }
 
 void write(const double* buffer, const DLTensor& tensor, int64_t offset, int64_t step, int count) {

@@ -20,7 +20,7 @@ function putString(value: unknown, label: string): void {
   frame.putString(value);
 }
 
-export function wrongDevice(label: string, tensor: Tensor, device: number): KernelError {
+export function wrongDevice(label: string, tensor: Pick<Tensor, "device">, device: number): KernelError {
   const name = deviceName(device);
   return new KernelError(
     "DEVICE_MISMATCH",

@@ -2,6 +2,10 @@
 export type { OutOption } from "./common/arguments.js";
 
 // Elementwise ops
+export { arange, type ArangeOptions } from "./elementwise/arange.js";
+export type { Scalar, TensorLike } from "./elementwise/chain.js";
+export * from "./elementwise/functions.js";
+export { fuse, type Fused } from "./elementwise/fuse.js";
 
 // Matrix products
 export { linear, type Activation, type LinearOptions } from "./matmul/linear.js";

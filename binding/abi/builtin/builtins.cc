@@ -15,6 +15,7 @@ void defineAll(Exports& exports) {
   Exports ops{exports.runtime, Napi::Object::New(exports.runtime.env)};
   define(ops, "add_one", addOne);
   defineAttention(ops);
+  defineElementwise(ops, exports);
   defineMatmul(ops);
   defineLineOps(ops);
   defineMegakernel(ops);

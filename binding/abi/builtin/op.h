@@ -58,6 +58,7 @@ void define(Exports& ops, const char* name, Result (*function)(Device&, Paramete
 }
 
 void defineAttention(Exports& ops);
+void defineElementwise(Exports& ops, Exports& exports);
 void defineMatmul(Exports& ops);
 void defineLineOps(Exports& ops);
 void defineMegakernel(Exports& ops);

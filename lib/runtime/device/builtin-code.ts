@@ -32,7 +32,15 @@ export const packOf = (ordinal: number): Pack => codeOf(ordinal).pack;
 
 hooks.packTraits = (ordinal) => ({ ...deviceProperties(ordinal), sm: flavourOf(ordinal).sm });
 
+/** The PTX of the kernels that are written at run time, by symbol. */
+const generated = new Map<string, string>();
+
+/** Lets host code launch a kernel that is in no pack. A symbol stands for the same code in every thread. */
+export const addGeneratedKernel = (symbol: string, ptx: string): void => void generated.set(symbol, ptx);
+
 hooks.packModule = (ordinal, symbol) => {
+  const ptx = generated.get(symbol);
+  if (ptx) return native().loadPackModule(ordinal, symbol, Buffer.from(`${ptx}\0`));
   const { pack, loaded } = codeOf(ordinal);
   const module = pack.moduleOf(symbol);
   if (!loaded.has(module)) {

@@ -121,6 +121,8 @@ export interface Binding {
 
   // binding/abi/builtin: the ops of the built-in kernels, which run where their tensors are
   readonly builtins: Readonly<Record<string, Callable>>;
+  /** Gives the function that runs an elementwise program on the CPU. */
+  elementwiseInterpreter(code: Int32Array): Callable;
   /** The hash of the sources that a pack must have been built from. */
   readonly kernelSources: string;
   /** Loads a cubin or PTX, unless this process has loaded one for the device under the same `key`. */

@@ -37,3 +37,27 @@ export const MEGAKERNEL = {
   pause: 2,
   pausedFlag: 2 ** 30,
 } as const;
+
+const numbered = <Name extends string>(...names: Name[]) =>
+  Object.fromEntries(names.map((name, index) => [name, index])) as Readonly<Record<Name, number>>;
+
+/** The types in which an elementwise program computes, by their names in PTX. */
+export const LANE_TYPES = numbered("f32", "f64", "s32", "s64", "u64");
+
+/** The instructions of an elementwise program. lib/ops/elementwise/program/program.ts says what they mean. */
+export const OPCODES = numbered(
+  ...([
+    "constant",
+    "number",
+    "load",
+    "store",
+    "index",
+    "skipUnless",
+    "select",
+    "convert",
+    "bitcast",
+  ] as const),
+  ...(["add", "sub", "mul", "div", "rem", "neg", "abs", "eq", "ne", "lt", "le"] as const),
+  ...(["and", "or", "xor", "shl", "shr", "power", "fma", "sqrt", "floor", "ceil", "trunc", "round"] as const),
+  ...(["quickExp2", "quickReciprocal", "roundToFloat16", "roundToBfloat16"] as const),
+);

@@ -73,15 +73,22 @@ const expandedTarget = (tensor: Tensor) =>
       `${formatShape(tensor.strides)}, several of its elements share their memory. Use \`.clone()\` of it.`,
   );
 
-function putUnchecked(tensor: Tensor, writes: boolean): void {
+function putUnchecked(
+  tensor: Tensor,
+  writes: boolean,
+  layout: Pick<Layout, "encoded"> = tensor.layout,
+): void {
   if (writes && sharing.size > 0) Snapshot.beforeWrite(tensor);
-  frame.putTensor(tensor.storage.slot, writes, tensor.byteOffset, tensor.layout);
+  frame.putTensor(tensor.storage.slot, writes, tensor.byteOffset, layout);
 }
 
-/** Adds a tensor to the frame. Every write passes through here, so this is where expanded views are refused. */
-export function putTensor(tensor: Tensor, writes: boolean): void {
+/**
+ * Adds a tensor to the frame, with its own layout or with `seenAs`. Every write passes through here, so this is
+ * where expanded views are refused.
+ */
+export function putTensor(tensor: Tensor, writes: boolean, seenAs?: Pick<Layout, "encoded">): void {
   if (writes && tensor.layout.isExpanded) throw expandedTarget(tensor);
-  putUnchecked(tensor, writes);
+  putUnchecked(tensor, writes, seenAs);
 }
 
 /** Starts a frame with a tensor that is being handed to other code, which may write its memory from now on. */
