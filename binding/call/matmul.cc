@@ -64,8 +64,10 @@ Element elementOf(DLDataType dtype) {
 void run(Device& device, const Problem& problem, int64_t request) {
   Gpu* gpu = gpuOf(device);
   if (!gpu) return matmul::run_on_cpu(problem);
-  (void)request;
-  throw Failure("INVALID_ARGUMENT", "Matrix products have no GPU kernels in this build.");
+  const std::optional<matmul::Plan> plan =
+      matmul::make_plan(gpu->traits, problem, matmul::Tiling::decode(request));
+  if (!plan) throw Failure("INVALID_ARGUMENT", "No kernel of the kind asked for fits this matrix product.");
+  matmul::run(*gpu, *plan);
 }
 
 void multiply(const std::array<const TensorView*, kRoles>& tensors, const Axes& axes, const Axis& columns,
@@ -104,6 +106,10 @@ void multiply(const std::array<const TensorView*, kRoles>& tensors, const Axes& 
 }
 
 }  // namespace
+
+bool hasProductKernels(DLDataType dtype) {
+  return dtype.code == kDLBfloat || (dtype.code == kDLFloat && (dtype.bits == 16 || dtype.bits == 32));
+}
 
 void matrixProduct(const TensorView& target, const TensorView& left, const TensorView& right,
                    int64_t request) {

@@ -13,6 +13,9 @@ struct LinearTerms {
   matmul::Activation activation;
 };
 
+// float32, float16 or bfloat16.
+bool hasProductKernels(DLDataType dtype);
+
 // `request` is 0, or names kernels as `Tiling::decode` reads it.
 
 // As torch.matmul.

@@ -33,10 +33,10 @@ template <typename Values>
 /// The floats in this processor's widest vector: 16 with AVX-512, 8 with AVX2 and FMA, and otherwise 4.
 inline int vector_lanes() {
 #ifdef __x86_64__
-  static const int lanes = __builtin_cpu_supports("x86-64-v4")   ? 16
-                           : __builtin_cpu_supports("x86-64-v3") ? 8
-                                                                 : 4;
-  return lanes;
+  static const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  static const bool has_avx512 = __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
+                                 __builtin_cpu_supports("avx512dq");
+  return has_avx512 ? 16 : has_avx2 ? 8 : 4;
 #else
   return 4;
 #endif

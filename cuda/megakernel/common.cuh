@@ -3,6 +3,7 @@
 
 #include "launch/kernel.cuh"
 #include "megakernel.h"
+#include "primitives/dynamic_shared.cuh"
 #include "primitives/mma.cuh"
 #include "primitives/shared_memory.cuh"
 #include "primitives/warp.cuh"
@@ -13,18 +14,6 @@ namespace nk::megakernel {
 __device__ __forceinline__ int64_t tiled_index(int row, int column, int columns) {
   return int64_t{row / kGroupRows} * kGroupRows * columns +
          swizzled_offset<kGroupRows>(row % kGroupRows, column / kChunkColumns) / 2 + column % kChunkColumns;
-}
-
-extern __shared__ __align__(1024) char dynamic_shared[];
-
-/// The start of the block's shared memory. The shuffle keeps it in a register: otherwise ptxas derives it
-/// from a slow special register at each use.
-__device__ __forceinline__ uint32_t shared_base() { return warp_uniform(shared_address(dynamic_shared)); }
-
-/// Not `__cvta_shared_to_generic`, with which nvcc 13.0 never finishes compiling the decode kernel.
-template <typename Value>
-__device__ __forceinline__ Value& shared_at(uint32_t address) {
-  return *reinterpret_cast<Value*>(dynamic_shared + int(address - shared_address(dynamic_shared)));
 }
 
 template <int Count>

@@ -25,6 +25,13 @@ __device__ __forceinline__ void load_matrices_transposed(uint32_t (&words)[4], u
                : "memory");
 }
 
+/// The reverse of `load_matrices`. Needs sm_90.
+__device__ __forceinline__ void store_matrices(uint32_t row_address, const uint32_t (&words)[4]) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row_address),
+               "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
+               : "memory");
+}
+
 /// d[0..3] (16 x 8) += a[0..3] (16 x 16) times b (16 x 8; `b0` holds its first eight rows).
 template <typename T>
 __device__ __forceinline__ void mma_16x8x16(float* d, const uint32_t* a, uint32_t b0, uint32_t b1) {

@@ -23,7 +23,7 @@ struct WgmmaTile {
     return descriptor(step / 4 * kPanelBytes + step % 4 * 32);
   }
 
-  /// Rows 16 * step onwards, for a right operand whose rows are summed over (`TransposeB`).
+  /// Rows 16 * step onwards, for a transposed operand, whose rows are summed over.
   __device__ __forceinline__ uint64_t rows(int step) const { return descriptor(step * 16 * kPanelRowBytes); }
 
  private:
@@ -77,7 +77,7 @@ __device__ __forceinline__ void claim_registers() {
 // For each width N below, with d of N / 2 floats:
 //   wgmma<T, TransposeB>(d, a, b, accumulate)
 // starts d (64 x N) = a (64 x 16) times b (16 x N), plus d if `accumulate`. `a` is a descriptor or four
-// registers. b's tile has N rows, or N columns with `TransposeB`.
+// registers. b's tile has N rows, or N columns with `TransposeB`. Likewise `TransposeA`, for a descriptor.
 //
 // Inline PTX needs each register spelt out, hence the macros.
 // clang-format off
@@ -126,10 +126,11 @@ __device__ __forceinline__ void claim_registers() {
   else NK_WGMMA_TYPED("f16", __VA_ARGS__)
 // The arguments after N number the operands that follow d.
 #define NK_DEFINE_WGMMA(N, ACCUMULATE, TRANSPOSE, B, A0, A1, A2, A3)                              \
-  template <typename T, bool TransposeB = false>                                                  \
+  template <typename T, bool TransposeB = false, bool TransposeA = false>                         \
   __device__ __forceinline__ void wgmma(float (&d)[N / 2], uint64_t a, uint64_t b,                \
                                         bool accumulate) {                                        \
-    NK_WGMMA(N, ACCUMULATE, "%" #A0 ", %" #B ", p, 1, 1, 0, %" #TRANSPOSE, "l"(a));               \
+    NK_WGMMA(N, ACCUMULATE, "%" #A0 ", %" #B ", p, 1, 1, %" #A1 ", %" #TRANSPOSE,                 \
+             "l"(a), "n"(int{TransposeA}));                                                       \
   }                                                                                               \
   template <typename T, bool TransposeB = false>                                                  \
   __device__ __forceinline__ void wgmma(float (&d)[N / 2], const uint32_t* a, uint64_t b,         \
@@ -139,6 +140,8 @@ __device__ __forceinline__ void claim_registers() {
              "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));                                         \
   }
 
+NK_DEFINE_WGMMA(16, 8, 9, 10, 11, 12, 13, 14)
+NK_DEFINE_WGMMA(32, 16, 17, 18, 19, 20, 21, 22)
 NK_DEFINE_WGMMA(64, 32, 33, 34, 35, 36, 37, 38)
 NK_DEFINE_WGMMA(80, 40, 41, 42, 43, 44, 45, 46)
 NK_DEFINE_WGMMA(128, 64, 65, 66, 67, 68, 69, 70)

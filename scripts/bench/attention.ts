@@ -1,7 +1,7 @@
 // builtin:attention through the public API, beside PyTorch's cuDNN and FlashAttention-2 back ends.
 import { setTimeout as sleep } from "node:timers/promises";
 import { getKernel, Tensor } from "node-kernels";
-import { report, requireGpu, type Row } from "./harness.js";
+import { geometricMean, report, requireGpu, type Row } from "./harness.js";
 import { LARGE, MODELS, SMALL } from "./support/attention-shapes.js";
 import {
   bytesOf,
@@ -41,18 +41,6 @@ async function compare(shapes: AttentionShape[], speedup?: number, path?: "porta
     });
   }
   return rows;
-}
-
-function geometricMean(work: string, rows: Row[], speedup: number): Row {
-  const mean = (times: number[]) =>
-    Math.exp(times.reduce((sum, time) => sum + Math.log(time), 0) / times.length);
-  return {
-    work,
-    unit: "µs",
-    ours: mean(rows.map(({ ours }) => ours)),
-    peer: mean(rows.map(({ peer }) => peer ?? NaN)),
-    speedup,
-  };
 }
 
 console.log("Shapes are batch, query heads, KV heads, queries, keys, head size; all in bfloat16.");

@@ -54,6 +54,19 @@ export interface Row {
   bound?: number;
 }
 
+/** Sums up rows of microseconds. */
+export function geometricMean(work: string, rows: Row[], speedup?: number): Row {
+  const mean = (times: number[]) =>
+    Math.exp(times.reduce((sum, time) => sum + Math.log(time), 0) / times.length);
+  return {
+    work,
+    unit: "µs",
+    ours: mean(rows.map(({ ours }) => ours)),
+    peer: mean(rows.map(({ peer }) => peer ?? NaN)),
+    speedup,
+  };
+}
+
 /** Prints each figure beside its peer and target. A missed target fails the process. */
 export function report(peerName: string, rows: readonly Row[]): void {
   const cells = rows.map(({ work, unit, ours, peer, isRate, speedup, bound }) => {

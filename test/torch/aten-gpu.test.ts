@@ -15,14 +15,14 @@ const load = async () =>
 describeGpu("ATen's operations on the GPU", () => {
   it("give what they give on the CPU", async () => {
     const step = await load();
-    // These steps make their own tensors on the CPU, or take a matrix product.
-    const skipped = /^(full|empty|strided|old_zeros|blob)$|matmul|mm_out/;
+    // These steps make their own tensors on the CPU.
+    const skipped = /^(full|empty|strided|old_zeros|blob)$/;
     await compareSteps({ step, device: "cuda:0" }, { step, device: "cpu" }, skipped);
   });
 
-  it("say that a matrix product needs cuBLAS", async () => {
+  it("say that a float64 matrix product needs cuBLAS", async () => {
     const step = await load();
-    expect(() => step(cpu([[1]]).to("cuda"), "mm_out", [])).toThrow(
+    expect(() => step(cpu([[1]]).to("float64").to("cuda"), "mm_out", [])).toThrow(
       error("KERNEL_FAILED", /aten::mm .*cuBLAS/),
     );
   });

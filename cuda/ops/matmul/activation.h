@@ -12,14 +12,25 @@
 
 namespace nk::matmul {
 
+/// On the CPU, `?:` on floats would become a branch, and keep its loop from being vectorised.
+NK_ANYWHERE float choose(bool condition, float if_true, float if_false) {
+#ifdef __CUDA_ARCH__
+  return condition ? if_true : if_false;
+#else
+  const uint32_t mask = -uint32_t{condition};
+  return std::bit_cast<float>((std::bit_cast<uint32_t>(if_true) & mask) |
+                              (std::bit_cast<uint32_t>(if_false) & ~mask));
+#endif
+}
+
 NK_ANYWHERE float power_of_two(float x) {
 #ifdef __CUDA_ARCH__
   return fast_exp2(x);
 #else
   // Adding 1.5 * 2^23 leaves the nearest integer in the low bits. A Taylor series covers the fraction.
   constexpr float kRounder = 0x1.8p23f;
-  x = x < -127.f ? -127.f : x;
-  x = x > 128.f ? 128.f : x;
+  x = choose(x < -127.f, -127.f, x);
+  x = choose(x > 128.f, 128.f, x);
   const float rounded = x + kRounder, y = (x - (rounded - kRounder)) * kLn2;
   const float fraction =
       1 + y * (1 + y * (1 / 2.f + y * (1 / 6.f + y * (1 / 24.f + y * (1 / 120.f + y * (1 / 720.f))))));
@@ -40,12 +51,12 @@ NK_ANYWHERE float logistic_of_power(float x) {
 }
 
 /// Keeps NaN, as PyTorch's does.
-NK_ANYWHERE float relu(float x) { return x < 0 ? 0 : x; }
+NK_ANYWHERE float relu(float x) { return choose(x < 0, 0, x); }
 
 /// x Φ(x) = relu(x) - |x| Φ(-|x|). The polynomial is a minimax fit of log2 Φ(-|x|), weighted by the error
 /// that it causes in the result, which is at most 1.3e-7.
 NK_ANYWHERE float gelu(float x) {
-  const float size = fabsf(x) < 15.5f ? fabsf(x) : 15.5f;
+  const float size = choose(fabsf(x) < 15.5f, fabsf(x), 15.5f);
   float power = 2.66193078e-05f * size - 0.000711331004f;
   power = power * size + 0.00788647033f;
   power = power * size - 0.0531060822f;

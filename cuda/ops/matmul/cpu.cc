@@ -89,8 +89,8 @@ void transpose_four(float* to, int pitch, const float (&rows)[4][kSlice], int co
     for (int i = 0; i < 4; ++i) cpu::load(in[i], rows[i] + k);
     for (int round = 0; round < 2; ++round) {
       const Four a = in[0], b = in[1], c = in[2], d = in[3];
-      in[0] = __builtin_shufflevector(a, c, 0, 4, 1, 5), in[1] = __builtin_shufflevector(a, c, 2, 6, 3, 7);
-      in[2] = __builtin_shufflevector(b, d, 0, 4, 1, 5), in[3] = __builtin_shufflevector(b, d, 2, 6, 3, 7);
+      in[0] = Four{a[0], c[0], a[1], c[1]}, in[1] = Four{a[2], c[2], a[3], c[3]};
+      in[2] = Four{b[0], d[0], b[1], d[1]}, in[3] = Four{b[2], d[2], b[3], d[3]};
     }
     for (int i = 0; i < 4; ++i) cpu::store(to + (k + i) * pitch, in[i]);
   }

@@ -1,10 +1,74 @@
 // The host's side of matrix products: planning, and running a plan.
 #pragma once
 
-#include "problem.h"
+#include <optional>
+
+#include "kernels.h"
+#include "launch/gpu.h"
 
 namespace nk::matmul {
 
+/// The kernels, each in the .cu file of its name. In the order of FAMILIES in lib/ops/matmul.
+enum class Family {
+  /// These two are only asked for: any kernel, or any that is not Hopper's.
+  kAuto,
+  kPortable,
+  kMma,
+  kScalar,
+  kPersistent,
+  kClustered,
+};
+
+struct Tiling {
+  Family family;
+  /// Of one block's tile. See kernels.h.
+  int rows, columns;
+  /// The blocks that share a tile's depth; but for the persistent kernel, those that share its weights.
+  int splits;
+  /// Of a Hopper kernel's ring. In a request, 0 leaves them to planning.
+  int stages;
+  int knobs;
+
+  /// A request has a byte for each field, from the lowest, with the tile's sizes in sixteens.
+  static Tiling decode(int64_t request) {
+    const auto byte = [=](int index) { return int(request >> 8 * index & 255); };
+    return {Family(byte(0)), 16 * byte(1), 16 * byte(2), byte(3), byte(4), byte(5)};
+  }
+};
+
+/// How the kernel reads a factor.
+struct FactorPlan {
+  /// Whether the factor's rows are contiguous, rather than its depth.
+  bool transposed = false;
+  /// The bytes of an aligned copy that must be made first, or 0.
+  size_t copy_bytes = 0;
+};
+
+struct Plan {
+  Problem problem;
+  Tiling tiling;
+  /// The gate is read as the weight is.
+  FactorPlan x, weight;
+  TileOrder tiles;
+  int blocks, shared_bytes;
+  size_t scratch_bytes;
+};
+
+/// Chooses the tiling that should be fastest, unless `request` names one. Gives nothing if that one cannot
+/// run the problem. The choice depends only on shapes, strides and alignments, so repeated calls give equal
+/// bits.
+std::optional<Plan> make_plan(const DeviceTraits& traits, const Problem& problem, const Tiling& request);
+
+void run(Gpu& gpu, const Plan& plan);
+
 void run_on_cpu(const Problem& problem);
+
+/// The row length of a factor's aligned copy.
+inline int64_t padded_depth(int depth) { return ceil_div(depth, kChunkColumns) * int64_t{kChunkColumns}; }
+
+/// The matrices in a batch that differ: along an axis on which they repeat there is one.
+inline Batch distinct_batches(const Matrices& matrices, Batch batches) {
+  return {matrices.inner_batch ? batches.inner : 1, matrices.outer_batch ? batches.outer : 1};
+}
 
 }  // namespace nk::matmul

@@ -37,7 +37,7 @@ struct Output {
   int rows, columns;
   Activation activation;
   bool gated;
-  /// Whether every row of the four matrices is made of whole, aligned runs of 16 bytes. Set by `make_plan`.
+  /// Whether every row of the four matrices is made of whole, aligned runs of 16 bytes. Planning sets it.
   bool aligned;
 };
 

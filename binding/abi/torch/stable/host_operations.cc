@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "call/matmul.h"
 #include "line_operations.h"
 #include "shim.h"
 
@@ -91,9 +92,6 @@ TensorView subtract(const TensorView& left, const TensorView& right, double alph
 
 TensorView matmul(const TensorView& left, const TensorView& right) {
   requireAlike(left, right, "the matrix product");
-  if (left.storage->device.isCuda()) {
-    refuse("a matrix product on the GPU (aten::mm or aten::matmul), which needs libtorch and cuBLAS");
-  }
   // A vector counts as a matrix of one row on the left, and of one column on the right.
   TensorView a = left.ndim == 1 ? unsqueeze(left, 0) : left,
              b = right.ndim == 1 ? unsqueeze(right, 1) : right;
@@ -108,7 +106,19 @@ TensorView matmul(const TensorView& left, const TensorView& right) {
     shape.insert(shape.end(), {rows, columns});
     return shape;
   };
-  TensorView product = withNumberType(left, [&]<class Number>(Number) {
+  const auto withKernels = [&] {
+    Device& device = left.storage->device;
+    TensorView target = empty(batchOf(height, width), {toScalarType(left.dtype), {}, &device});
+    for (const TensorView* factor : {&a, &b}) factor->storage->use(device.currentStream(), false);
+    target.storage->use(device.currentStream(), true);
+    matrixProduct(target, a, b);
+    return target;
+  };
+  const auto withLoops = [&]<class Number>(Number) {
+    if (left.storage->device.isCuda()) {
+      refuse("a matrix product of " + std::string(kScalarTypes.nameOf(toScalarType(left.dtype))) +
+             " on the GPU (aten::mm or aten::matmul), which needs libtorch and cuBLAS");
+    }
     Numbers<Number> x(expand(a, batchOf(height, depth))), y(expand(b, batchOf(depth, width)));
     Numbers<Number> sums(batchOf(height, width));
     std::ranges::fill(sums, 0);
@@ -120,7 +130,8 @@ TensorView matmul(const TensorView& left, const TensorView& right) {
       }
     }
     return deliver(sums.tensor, left);
-  });
+  };
+  TensorView product = hasProductKernels(left.dtype) ? withKernels() : withNumberType(left, withLoops);
   if (left.ndim == 1) product = squeeze(product, -2);
   return right.ndim == 1 ? squeeze(product, -1) : product;
 }

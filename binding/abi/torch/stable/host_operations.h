@@ -9,7 +9,8 @@ namespace nk::torch {
 TensorView maskedSelect(const TensorView& tensor, const TensorView& mask);
 // left - alpha * right, for tensors of one dtype.
 TensorView subtract(const TensorView& left, const TensorView& right, double alpha);
-// CPU tensors only: a GPU kernel that multiplies matrices expects the speed of cuBLAS.
+// float32, float16 and bfloat16 use the built-in kernels. Other dtypes work only on the CPU, since loops
+// there would be far too slow for a GPU kernel that expects cuBLAS.
 TensorView matmul(const TensorView& left, const TensorView& right);
 
 }  // namespace nk::torch
