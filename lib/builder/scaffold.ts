@@ -25,7 +25,7 @@ export interface Scaffold {
   readonly files: readonly string[];
 }
 
-/** A new project starts from the sources of `builtin:add-one`. */
+/** A new project starts from a float32 version of `builtin:add-one`. */
 const REFERENCE_KERNEL = join(packageRoot, "templates", "add_one");
 const REFERENCE_SOURCES: Record<Backend, string> = { cuda: "add_one.cu", cpu: "add_one.cpu.cc" };
 

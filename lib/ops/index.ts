@@ -6,6 +6,7 @@ export { arange, type ArangeOptions } from "./elementwise/arange.js";
 export type { Scalar, TensorLike } from "./elementwise/chain.js";
 export * from "./elementwise/functions.js";
 export { fuse, type Fused } from "./elementwise/fuse.js";
+export { cat, stack } from "./join/join.js";
 
 // Matrix products
 export { linear, type Activation, type LinearOptions } from "./matmul/linear.js";

@@ -1,5 +1,6 @@
 import { getKernel, getLoadedKernels, hasKernel, Tensor } from "node-kernels";
 import { expect, test } from "vitest";
+import { DTYPES } from "../../lib/runtime/tensor/dtype.js";
 import { expectFailure, expectSameBytes, range, valuesOf } from "../support/expect.js";
 import { describeEachDevice, describeGpu } from "../support/gpu.js";
 import { runNode } from "../support/process.js";
@@ -35,6 +36,28 @@ describeEachDevice("builtin:add-one", (device) => {
     }
   });
 
+  test.each([...DTYPES.keys()].filter((name) => name !== "bool"))("takes %s", async (dtype) => {
+    const values = [...range(1000).map((i) => (i - 400) / 2), Infinity, NaN];
+    for (const start of [0, 1]) {
+      const x = Tensor.from(values, { device }).to(dtype).slice(0, start);
+      const sums = dtype.endsWith("int64")
+        ? (await x.toArray()).map((value) => value + 1n)
+        : Float64Array.from(await x.toArray(), (value) => value + 1);
+      expect(await kernel.run(x).toArray()).toEqual(await Tensor.from(sums, { device }).to(dtype).toArray());
+    }
+  });
+
+  test("is exact on 64 bits, and wraps around", async () => {
+    const run = (values, dtype) => valuesOf(kernel.run(Tensor.from(values, { dtype, device })));
+    expect(await run([2n ** 62n, -(2n ** 62n) - 2n, 2n ** 63n - 1n], "int64")).toEqual([
+      2n ** 62n + 1n,
+      -(2n ** 62n) - 1n,
+      -(2n ** 63n),
+    ]);
+    expect(await run([2n ** 64n - 2n, 2n ** 64n - 1n], "uint64")).toEqual([2n ** 64n - 1n, 0n]);
+    expect(await run([2 ** 52, 2 ** -52], "float64")).toEqual([2 ** 52 + 1, 1 + 2 ** -52]);
+  });
+
   test("reads a non-contiguous input right, and refuses such an output", async () => {
     const left = Tensor.from(range(8), { shape: [2, 4], device }).slice(1, 0, 2);
     expect(await valuesOf(kernel.run(left))).toEqual([1, 2, 5, 6]);
@@ -55,9 +78,9 @@ describeEachDevice("builtin:add-one", (device) => {
   test("checks its arguments before it runs", async () => {
     const x = Tensor.zeros([4], { device });
     await expectFailure(
-      () => kernel.run(x.to("int32")),
+      () => kernel.run(x.to("bool")),
       "DTYPE_MISMATCH",
-      /"x" of add_one must be float32, but is int32/,
+      /"x" of add_one must be float32 or .*, but is bool/,
     );
     await expectFailure(
       () => kernel.ops.add_one(x.slice(0, 1), x),

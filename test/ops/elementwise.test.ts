@@ -176,6 +176,17 @@ differential("elementwise ops", {
         ...EXACT,
       };
     }),
+  "long rows, ragged rows and tiles": (random) =>
+    [[20_011], [5, 131], [3, 2, 517], [128, 192], [3, 64, 128], [40, 64], [64, 3, 64]].flatMap((shape) =>
+      (["uint8", "bfloat16", "float32", "int64"] as const).flatMap((dtype) =>
+        (["contiguous", "offset", "transposed"] as const).map((view) => ({
+          inputs: { a: { shape, dtype, view: "transposed" }, b: operand(random, shape, dtype) },
+          torch: "a + b",
+          run: ({ a, b }, device) => ops.add(a, b, { out: emptyView(shape, dtype, device, view) }),
+          ...EXACT,
+        })),
+      ),
+    ),
   "fused chains": (random) => {
     const gate = ops.fuse((x, g) => ops.mul(ops.silu(ops.add(ops.mul(x, g), 1)), x));
     const mask = ops.fuse((x, limit) =>
@@ -195,6 +206,28 @@ differential("elementwise ops", {
       })),
     ];
   },
+  "cat and stack": (random) =>
+    times(120, (index) => {
+      const name = random.pick(["cat", "stack"]);
+      const shape = random.shape(random.int(0, 3), [0, 1, 2, 3, 4, 8, 16, 37]);
+      const dim = random.int(-shape.length - 1, shape.length);
+      // Most cases take the path for contiguous tensors of one dtype.
+      const [dtype, isMixed] = [random.pick(ALL), index % 3 === 0];
+      const parts = times(random.pick([1, 2, 3, 20]), () => ({
+        shape: shape.map((size, i) =>
+          name === "cat" && (i - dim) % shape.length === 0 ? random.int(0, 9) : size,
+        ),
+        dtype: isMixed ? random.pick(ALL) : dtype,
+        view: random.pick(isMixed ? VIEWS : (["contiguous", "contiguous", "offset"] as const)),
+      }));
+      const inputs = Object.fromEntries(parts.map((part, i) => [`x${i}`, part]));
+      return {
+        inputs,
+        torch: `torch.${name}([${Object.keys(inputs).join()}], ${dim})`,
+        run: (tensors) => ops[name](Object.values(tensors), dim),
+        ...EXACT,
+      };
+    }),
   arange: () => [
     ...[[5], [0], [2, 300], [10, -7, -3], [0, 1, 0.125], [0.5, 900], [3, 3], [1, 0], [0, 1, 0]].map(
       (bounds) => ({

@@ -14,6 +14,7 @@ namespace nk::builtin {
 using Tensor = const TensorView&;
 // Null when the argument was left out.
 using OptionalTensor = const TensorView*;
+using List = const std::vector<Value>&;
 using Text = const std::string&;
 
 template <class T>
@@ -27,6 +28,8 @@ Parameter argumentAs(const Value& value) {
     return value.tensor;
   } else if constexpr (std::is_same_v<Parameter, OptionalTensor>) {
     return value.kind == Value::kTensor ? &value.tensor : nullptr;
+  } else if constexpr (std::is_same_v<Parameter, List>) {
+    return value.list;
   } else if constexpr (std::is_same_v<Parameter, Text>) {
     return value.text;
   } else if constexpr (std::is_floating_point_v<Parameter>) {

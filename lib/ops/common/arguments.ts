@@ -25,7 +25,7 @@ export function outOf(op: string, options: OutOption | undefined, known = ONLY_O
   return options.out;
 }
 
-/** Throws unless `out` can hold a result of the layout `result`. Its strides are free, but may not repeat. */
+/** Throws unless `out` can hold a result of the layout `result`. Its strides are free. */
 export function checkOut(op: string, out: Tensor, result: Layout): void {
   const { layout } = out;
   if (layout === result) return;
@@ -37,12 +37,6 @@ export function checkOut(op: string, out: Tensor, result: Layout): void {
     throw new KernelError(
       "SHAPE_MISMATCH",
       `${label} must have shape ${formatShape(result.shape)}, but has ${formatShape(layout.shape)}.`,
-    );
-  }
-  if (!layout.isContiguous && layout.shape.some((size, dim) => size > 1 && layout.strides[dim] === 0)) {
-    throw new KernelError(
-      "LAYOUT_MISMATCH",
-      `${label} is an expanded view, whose elements share memory. Pass \`.clone()\` of it.`,
     );
   }
 }

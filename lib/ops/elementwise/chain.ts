@@ -8,13 +8,13 @@ import { invalidArgument } from "../../base/arguments.js";
 import { wrongDevice } from "../../kernel/values.js";
 import { CPU, deviceName, resolveDevice } from "../../runtime/device/device.js";
 import * as frame from "../../runtime/native/frame.js";
-import { dtypeInfo, type DType } from "../../runtime/tensor/dtype.js";
+import { dtypeInfo, type DType, type DTypeInfo } from "../../runtime/tensor/dtype.js";
 import { allocate, isSameView, overlaps, putTensor } from "../../runtime/tensor/internals.js";
 import { Layout, sameShape } from "../../runtime/tensor/layout.js";
 import { Tensor } from "../../runtime/tensor/tensor.js";
 import { checkOut } from "../common/arguments.js";
 import { cachePlans } from "../common/plan-cache.js";
-import { WEIGHT, type Operand } from "../common/promotion.js";
+import { isUnsigned, WEIGHT, type Operand } from "../common/promotion.js";
 import { broadcastShapes } from "../common/shapes.js";
 import { planOnCpu } from "./backends/cpu.js";
 import { planOnGpu } from "./backends/gpu.js";
@@ -31,10 +31,14 @@ export type TensorLike = Tensor | Scalar;
 type Key = Layout | DType;
 
 interface Plan {
+  /** What it was made for. */
+  readonly out: Layout | undefined;
+  readonly keys: readonly Key[];
   readonly result: Layout;
   /** The positions of the tensors among the arguments. */
   readonly inputs: readonly number[];
   readonly numbers: Formula["program"]["numbers"];
+  readonly bounded: Formula["program"]["bounded"];
   readonly launch: Launch;
 }
 
@@ -73,6 +77,11 @@ function putNumber(type: LaneType, value: Scalar): void {
   else frame.putInt(typeof value === "bigint" ? value : +value);
 }
 
+function fits(plan: Plan, values: readonly unknown[], out: Tensor | undefined): boolean {
+  for (let i = 0; i < values.length; i++) if (keyOf(values[i]) !== plan.keys[i]) return false;
+  return out?.layout === plan.out;
+}
+
 function execute({ result, inputs, numbers, launch }: Plan, values: readonly unknown[], out: Tensor): Tensor {
   const { call, layouts, integers } = launch;
   frame.begin(result.device, 1 + inputs.length + numbers.length + integers.length);
@@ -88,6 +97,7 @@ export class Chain {
   /** By the dtypes and weights of the arguments. */
   readonly #formulas = new Map<string, Formula>();
   readonly #planFor = cachePlans((out: Layout | undefined, ...keys: Key[]) => this.#makePlan(out, keys));
+  #latestPlan: Plan | undefined;
 
   /** `labels` name the arguments in errors. A chain that `fillsOut` takes its result's shape from `out`. */
   constructor(
@@ -98,7 +108,11 @@ export class Chain {
   ) {}
 
   run(values: readonly unknown[], out: Tensor | undefined): Tensor {
-    const plan = this.#findPlan(values, out);
+    const latest = this.#latestPlan;
+    const plan =
+      latest && fits(latest, values, out) ? latest : (this.#latestPlan = this.#findPlan(values, out));
+    for (const { argument, dtype } of plan.bounded)
+      this.#checkRange(argument, values[argument] as Scalar, dtype);
     if (out === undefined) {
       const result = allocate(plan.result);
       try {
@@ -117,15 +131,24 @@ export class Chain {
     return execute(plan, values, out);
   }
 
+  #checkRange(argument: number, value: Scalar, dtype: DTypeInfo): void {
+    const count = 2 ** (8 * dtype.bytes);
+    const least = isUnsigned(dtype) ? 0 : -count / 2;
+    if (typeof value === "boolean" || (value >= least && value < least + count)) return;
+    throw invalidArgument(
+      `Argument ${this.labels[argument]} of ${this.name}`,
+      `within the range of ${dtype.name}`,
+      value,
+    );
+  }
+
   #runOnCopy(values: readonly unknown[], index: number, out: Tensor): Tensor {
     using copy = (values[index] as Tensor).clone();
     return this.run(values.with(index, copy), out);
   }
 
   #findPlan(values: readonly unknown[], out: Tensor | undefined): Plan {
-    const keys = new Array<Key>(values.length);
-    for (let i = 0; i < values.length; i++)
-      keys[i] = keyOf(values[i]) ?? refuseOperand(this.name, this.labels[i]!, values[i]);
+    const keys = values.map((value, i) => keyOf(value) ?? refuseOperand(this.name, this.labels[i]!, value));
     return this.#planFor(out?.layout, ...keys);
   }
 
@@ -161,6 +184,7 @@ export class Chain {
         ? planWalk(out ?? result, layouts)
         : undefined;
     const launch = walk && (device === CPU ? planOnCpu(formula, walk) : planOnGpu(formula, walk, device));
-    return { result, inputs, numbers: formula.program.numbers, launch: launch ?? NO_LAUNCH };
+    const { numbers, bounded } = formula.program;
+    return { out, keys, result, inputs, numbers, bounded, launch: launch ?? NO_LAUNCH };
   }
 }

@@ -12,6 +12,7 @@ import {
   anyDType,
   bitwise,
   byCategory,
+  choosing,
   comparison,
   floating,
   floatTest,
@@ -71,8 +72,8 @@ export const remainder = binary("remainder", notBool(arithmetic.remainder));
 /** Has the sign of the dividend, as JavaScript's `%`. */
 export const fmod = binary("fmod", notBool(arithmetic.fmod));
 export const pow = binary("pow", notBool(arithmetic.pow));
-export const maximum = binary("maximum", anyDType(arithmetic.maximum));
-export const minimum = binary("minimum", anyDType(arithmetic.minimum));
+export const maximum = binary("maximum", choosing(anyDType(arithmetic.maximum)));
+export const minimum = binary("minimum", choosing(anyDType(arithmetic.minimum)));
 export const neg = unary(
   "neg",
   notBool((x) => x.neg()),
@@ -217,18 +218,18 @@ export function gelu(x: TensorLike, options?: OutOption & { approximate?: "none"
   throw invalidArgument('Option "approximate" of gelu', '"none" or "tanh"', approximate);
 }
 
-const choose = elementwiseOp("where", ["condition", "a", "b"], selection);
+const choose = elementwiseOp("where", ["condition", "a", "b"], choosing(selection));
 
 /** `a` where the bool `condition` holds, and `b` elsewhere. */
 export const where = (condition: TensorLike, a: TensorLike, b: TensorLike, options?: OutOption): Tensor =>
   choose([condition, a, b], outOf("where", options));
 
-const clampBelow = elementwiseOp("clamp", ["x", "min"], notBool(arithmetic.maximum));
-const clampAbove = elementwiseOp("clamp", ["x", "max"], notBool(arithmetic.minimum));
+const clampBelow = elementwiseOp("clamp", ["x", "min"], choosing(notBool(arithmetic.maximum)));
+const clampAbove = elementwiseOp("clamp", ["x", "max"], choosing(notBool(arithmetic.minimum)));
 const clampBoth = elementwiseOp(
   "clamp",
   ["x", "min", "max"],
-  notBool((x, min, max) => arithmetic.minimum(arithmetic.maximum(x, min), max)),
+  choosing(notBool((x, min, max) => arithmetic.minimum(arithmetic.maximum(x, min), max))),
 );
 
 /** Either bound may be null. Where `min` is above `max`, the result is `max`. */

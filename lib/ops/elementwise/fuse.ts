@@ -2,7 +2,7 @@
 import { invalidArgument, isPlainObject } from "../../base/arguments.js";
 import { KernelError } from "../../base/errors.js";
 import { dtypeInfo, type DType } from "../../runtime/tensor/dtype.js";
-import type { Tensor } from "../../runtime/tensor/tensor.js";
+import { Tensor } from "../../runtime/tensor/tensor.js";
 import { outOf, type OutOption } from "../common/arguments.js";
 import { Chain, keyOf, refuseOperand, type TensorLike } from "./chain.js";
 import type { Rule } from "./formulas/rules.js";
@@ -10,16 +10,17 @@ import { checkSupported, resultOf, roundTo, widen, type Lowering, type Term } fr
 
 /** The most tensors and numbers in one chain. With these, a kernel's parameters fit in CUDA's 4 KiB. */
 const MAX_TENSORS = 32;
-const MAX_NUMBER_USES = 160;
+const MAX_NUMBERS = 160;
 
 const misuse = (problem: string) => new KernelError("INVALID_ARGUMENT", `A fused function ${problem}.`);
 
-/** Stands for an argument or a result while a function is traced. */
+/** Stands for a value while a function is traced. */
 class Traced {
-  /** An argument has no `lower`. Operands are `Traced`, or else tensors and numbers that the function captured. */
+  /** An op's result has `operands` and `lower`. A leaf is an argument, or a tensor or number that was `captured`. */
   constructor(
-    readonly operands: readonly unknown[] = [],
+    readonly operands: readonly Traced[] = [],
     readonly lower?: (terms: Term[]) => Term,
+    readonly captured?: TensorLike,
   ) {}
 
   to(target: DType): Traced {
@@ -28,9 +29,25 @@ class Traced {
     return new Traced([this], (terms) => resultOf(terms, dtype, roundTo(widen(terms[0]!, dtype), dtype)));
   }
 
+  // There is nothing to free, but a function that also runs unfused may dispose of its intermediate results.
+  dispose(): void {}
+  [Symbol.dispose](): void {}
+
   [Symbol.toPrimitive](): never {
     throw misuse("cannot use JavaScript's operators on its arguments. Use ops such as `mul` and `lt`");
   }
+}
+
+// The types call a placeholder a Tensor, so each member that it lacks explains itself.
+for (const name of Object.getOwnPropertyNames(Tensor.prototype)) {
+  if (name in Traced.prototype) continue;
+  Object.defineProperty(Traced.prototype, name, {
+    get() {
+      throw misuse(
+        `cannot use \`.${name}\` of its arguments, which stand for single elements. Use it before the call`,
+      );
+    },
+  });
 }
 
 let isTracing = false;
@@ -43,10 +60,13 @@ export function elementwiseOp(name: string, parameters: readonly string[], rule:
   return (operands: readonly unknown[], out: Tensor | undefined): Tensor => {
     if (!isTracing) return (chain ??= new Chain(name, labels, lower)).run(operands, out);
     if (out) throw misuse(`cannot give ${name} an \`out\`. Give it to the fused function's call`);
-    operands.forEach(
-      (value, i) => value instanceof Traced || keyOf(value) || refuseOperand(name, labels[i]!, value),
-    );
-    return new Traced(operands, lower) as unknown as Tensor;
+    const nodes = operands.map((value, i) => {
+      if (value instanceof Traced) return value;
+      return keyOf(value)
+        ? new Traced([], undefined, value as TensorLike)
+        : refuseOperand(name, labels[i]!, value);
+    });
+    return new Traced(nodes, lower) as unknown as Tensor;
   };
 }
 
@@ -67,39 +87,35 @@ function compileChain(body: (...values: never[]) => unknown, argumentCount: numb
   const placeholders = Array.from({ length: argumentCount }, () => new Traced());
   const result = trace(body, placeholders);
 
-  // The chain's arguments are the leaves that the result depends on. Steps come after their operands.
-  const [leaves, steps, seen] = [[] as unknown[], [] as Traced[], new Set<unknown>()];
-  const visit = (node: unknown): void => {
-    // A Set takes -0 for 0, so it cannot tell numbers apart.
-    if (node instanceof Traced ? seen.has(node) : leaves.some((leaf) => Object.is(leaf, node))) return;
-    seen.add(node);
-    if (!(node instanceof Traced && node.lower)) return void leaves.push(node);
+  // What the result depends on, with each node after its operands. The leaves become the chain's arguments.
+  const nodes = new Set<Traced>();
+  const visit = (node: Traced): void => {
+    if (nodes.has(node)) return;
     node.operands.forEach(visit);
-    steps.push(node);
+    nodes.add(node);
   };
   visit(result);
-  const positions = leaves.map((leaf) => placeholders.indexOf(leaf as Traced));
-  if (leaves.some((leaf, i) => leaf instanceof Traced && positions[i]! < 0))
+  const leaves = [...nodes].filter((node) => !node.lower);
+  const positions = leaves.map((leaf) => placeholders.indexOf(leaf));
+  const captured = leaves.map((leaf): unknown => leaf.captured);
+  if (positions.some((position, i) => position < 0 && captured[i] === undefined))
     throw misuse("cannot use the arguments of another");
 
   const lower: Lowering = (terms, program) => {
-    const results = new Map<unknown, Term>();
-    const termOf = (node: unknown) =>
-      results.get(node) ?? terms[leaves.findIndex((leaf) => Object.is(leaf, node))]!;
-    for (const step of steps) results.set(step, step.lower!(step.operands.map(termOf)));
-    if (program.inputs.length > MAX_TENSORS || program.numbers.length > MAX_NUMBER_USES)
-      throw misuse(
-        `may read ${MAX_TENSORS} tensors and use numbers ${MAX_NUMBER_USES} times at most. Split it in two`,
-      );
+    const results = new Map(leaves.map((leaf, i) => [leaf, terms[i]!]));
+    const termOf = (node: Traced) => results.get(node)!;
+    for (const node of nodes) if (node.lower) results.set(node, node.lower(node.operands.map(termOf)));
+    if (program.inputs.length > MAX_TENSORS || program.numbers.length > MAX_NUMBERS)
+      throw misuse(`may read ${MAX_TENSORS} tensors and ${MAX_NUMBERS} numbers at most. Split it in two`);
     return termOf(result);
   };
-  const labels = positions.map((position, i) => (position < 0 ? String(leaves[i]) : String(position + 1)));
+  const labels = positions.map((position, i) => (position < 0 ? String(captured[i]) : String(position + 1)));
   const chain = new Chain("a fused function", labels, lower);
-  return (values, out) =>
-    chain.run(
-      positions.map((position, i) => (position < 0 ? leaves[i] : values[position])),
-      out,
-    );
+  return (values, out) => {
+    const operands = captured.slice();
+    for (let i = 0; i < positions.length; i++) if (positions[i]! >= 0) operands[i] = values[positions[i]!];
+    return chain.run(operands, out);
+  };
 }
 
 /** Takes tensors and numbers, then perhaps `{ out }`. */
@@ -118,7 +134,6 @@ export function fuse<Result extends Tensor>(body: (...values: Tensor[]) => Resul
     const last = values[values.length - 1];
     const hasOptions = keyOf(last) === undefined && isPlainObject(last);
     const out = hasOptions ? outOf("a fused function", values.pop() as OutOption) : undefined;
-    if (values.length < body.length) throw misuse(`takes ${body.length} arguments, but got ${values.length}`);
     if (!isTracing)
       return (runners[values.length] ??= compileChain(body, values.length))(values, out) as Result;
     if (out) throw misuse("cannot give another an `out`");

@@ -3,7 +3,7 @@ import { native, type Callable } from "../../../runtime/native/binding.js";
 import { LANE_TYPES, OPCODES } from "../../../runtime/native/kernel-constants.js";
 import type { Formula, Value } from "../program/program.js";
 import type { Launch } from "./launch.js";
-import type { Walk } from "./walk.js";
+import { inTiles, type Walk } from "./walk.js";
 
 /** The interpreter keeps a predicate as 0 or 1. */
 const typeOf = ({ type }: Value) => LANE_TYPES[type === "pred" ? "s32" : type];
@@ -45,7 +45,8 @@ function assemble({ program, result }: Formula): Int32Array {
 
 const interpreters = new WeakMap<Formula, Callable>();
 
-export function planOnCpu(formula: Formula, walk: Walk): Launch {
+export function planOnCpu(formula: Formula, plain: Walk): Launch {
+  const walk = inTiles(plain, 64, 64);
   const call = interpreters.get(formula) ?? native().elementwiseInterpreter(assemble(formula));
   interpreters.set(formula, call);
   const sizes = walk.map(({ size }) => size);

@@ -3,22 +3,28 @@ import { createHash } from "node:crypto";
 import { addGeneratedKernel, flavourOf } from "../../../runtime/device/builtin-code.js";
 import { native } from "../../../runtime/native/binding.js";
 import type { Formula } from "../program/program.js";
+import { countGroups } from "./groups.js";
 import type { Launch } from "./launch.js";
-import { countGroups, writeKernel, type Access, type KernelForm, type KernelSource } from "./ptx-kernel.js";
-import type { Walk } from "./walk.js";
+import { writeKernel, type Access, type KernelForm, type KernelSource } from "./ptx-kernel.js";
+import { inTiles, type Walk } from "./walk.js";
 
 /** The architectures at which the PTX differs. Later GPUs compile that of the newest. */
 const TARGETS = [90, 80, 75];
 const VECTOR_BYTES = 16;
-export const TUNING = { threads: 256 };
+/** On an H100, 128 and 1,024 are up to 3% slower. */
+const THREADS = 256;
+export const TUNING = { width: 4, height: 64 };
+
+/** A thread takes one vector of the widest dtype. */
+const lanesFor = (formula: Formula) =>
+  VECTOR_BYTES / Math.max(...[formula, ...formula.program.inputs].map(({ dtype }) => dtype.bytes));
 
 const accessOf = (stride: number): Access =>
   stride === 1 ? "contiguous" : stride === 0 ? "repeated" : "strided";
 
 export function formOf(formula: Formula, walk: Walk, sm: number): KernelForm {
   const { size, strides } = walk[0]!;
-  let lanes =
-    VECTOR_BYTES / Math.max(...[formula, ...formula.program.inputs].map(({ dtype }) => dtype.bytes));
+  let lanes = lanesFor(formula);
   // A group stays within a row, so short rows get short groups.
   while (walk.length > 1 && lanes / 2 >= size) lanes /= 2;
   return {
@@ -48,19 +54,19 @@ function generate(formula: Formula, form: KernelForm): GeneratedKernel {
 
 const kernels = new WeakMap<Formula, Map<string, GeneratedKernel>>();
 
-export function planOnGpu(formula: Formula, walk: Walk, device: number): Launch {
+export function planOnGpu(formula: Formula, plain: Walk, device: number): Launch {
+  const walk = inTiles(plain, TUNING.width * lanesFor(formula), TUNING.height);
   const form = formOf(formula, walk, flavourOf(device).sm);
   const key = Object.values(form).join();
   const known = kernels.get(formula) ?? new Map<string, GeneratedKernel>();
   const kernel = known.get(key) ?? generate(formula, form);
   kernels.set(formula, known.set(key, kernel));
 
-  const { threads } = TUNING;
-  const blocks = Math.ceil(countGroups(walk, form.lanes) / threads);
+  const blocks = Math.ceil(countGroups(walk, form.lanes) / THREADS);
   return {
     call: native().builtins.elementwise!,
     // The kernel needs only the tensors' addresses.
     layouts: [formula, ...formula.program.inputs].map(({ dtype }) => ({ encoded: [dtype.key, 0] })),
-    integers: [...kernel.geometry.map((fact) => fact(walk)), blocks, threads, ...kernel.id],
+    integers: [...kernel.geometry.map((fact) => fact(walk)), blocks, THREADS, ...kernel.id],
   };
 }

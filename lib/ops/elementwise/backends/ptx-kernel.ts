@@ -1,12 +1,13 @@
 /**
  * Writes the PTX kernel of a formula.
  *
- * Each thread takes one group: a few neighbouring elements of the walk's innermost dimension, 16 bytes of the widest
- * dtype. It loads them all, computes, and stores, so the output may be one of the inputs. A full, aligned group
- * moves as one vector for each tensor, and any other moves element by element. Sizes, strides and the call's numbers
- * are parameters, so one kernel serves every call of the same `KernelForm`.
+ * A thread loads its whole group (see groups.ts), computes, and then stores, so the output may be one of the inputs.
+ * A full, aligned group moves as one vector for each tensor, and any other moves element by element. Sizes, strides
+ * and the call's numbers are parameters, so one kernel serves every call of the same `KernelForm`.
  */
+import type { DTypeInfo } from "../../../runtime/tensor/dtype.js";
 import type { Formula, Value } from "../program/program.js";
+import { countGroups, groupsAlong, mostSkew, multiplierFor, shiftFor } from "./groups.js";
 import { Elements } from "./ptx-memory.js";
 import { emitPrimitive, literalOf } from "./ptx-primitives.js";
 import { PtxWriter } from "./ptx-writer.js";
@@ -36,22 +37,14 @@ export interface KernelSource {
 /** The version that added `griddepcontrol`. Drivers from 520 on read it. */
 const PTX_VERSION = "7.8";
 
-const groupsAlong = (walk: Walk, dim: number, lanes: number) =>
-  Math.ceil(walk[dim]!.size / (dim === 0 ? lanes : 1));
-
-export const countGroups = (walk: Walk, lanes: number): number =>
-  walk.reduce((count, _, dim) => count * groupsAlong(walk, dim, lanes), 1);
-
-// With these, n / divisor is (the high word of n · multiplier, plus n) >> shift, for any n below 2^31.
-const shiftFor = (divisor: number) => 32 - Math.clz32(divisor - 1);
-const multiplierFor = (divisor: number) =>
-  Number((BigInt(2 ** shiftFor(divisor) - divisor) << 32n) / BigInt(divisor)) + 1;
-
 class KernelWriter implements KernelSource {
   readonly geometry: ((walk: Walk) => number)[] = [];
   readonly #ptx: PtxWriter;
   /** How many words the addresses and the numbers take. */
   readonly #argumentWords: number;
+  // Registers: the length of a row, and the position in it of the group's first lane, which may be negative.
+  readonly #rowLength: string;
+  readonly #first: string;
 
   constructor(
     private readonly formula: Formula,
@@ -62,23 +55,20 @@ class KernelWriter implements KernelSource {
     this.#argumentWords = form.accesses.length + program.numbers.length;
 
     if (form.sm >= 90) ptx.emit("griddepcontrol.launch_dependents");
-    const positions = this.#locate();
-    const [output, ...inputs] = form.accesses.map((_, i) => this.#elementsOf(i, positions));
-    const left = ptx.compute(
-      "s64",
-      "sub.s64",
-      this.#word("s64", (walk) => walk[0]!.size),
-      positions[0]!,
-    );
+    const [group, ...positions] = this.#locate();
+    const rows = form.accesses.map((_, tensor) => this.#rowAddress(tensor, positions));
+    this.#rowLength = this.#word("s64", (walk) => walk[0]!.size);
+    this.#first = this.#firstLane(group!, rows[0]!);
+    const [output, ...inputs] = rows.map((row, tensor) => this.#elementsOf(tensor, row));
     if (form.sm >= 90) ptx.emit("griddepcontrol.wait");
 
     const inputsWith = (access: Access) => inputs.filter((_, i) => form.accesses[i + 1] === access);
     for (const input of inputsWith("repeated")) input.loadVector();
-    for (const input of inputsWith("strided")) input.loadEach(this.#existing(left));
-    this.#move(inputsWith("contiguous"), left, "load");
-    output!.pack(Array.from({ length: form.lanes }, (_, lane) => this.#compute(inputs, lane, positions[0]!)));
-    if (form.accesses[0] === "contiguous") this.#move([output!], left, "store");
-    else output!.storeEach(this.#existing(left));
+    for (const input of inputsWith("strided")) input.loadEach(this.#lanesInRow());
+    this.#move(inputsWith("contiguous"), "load");
+    output!.pack(Array.from({ length: form.lanes }, (_, lane) => this.#compute(inputs, lane)));
+    if (form.accesses[0] === "contiguous") this.#move([output!], "store");
+    else output!.storeEach(this.#lanesInRow());
     ptx.emit("ret");
   }
 
@@ -97,7 +87,7 @@ class KernelWriter implements KernelSource {
     return this.#parameter(type, this.#argumentWords + this.geometry.push(fact) - 1);
   }
 
-  /** Ends the threads past the last group. Gives the position of the thread's first element in each dimension. */
+  /** Ends the threads past the last group. Gives the position of the thread's group in each dimension. */
   #locate(): string[] {
     const ptx = this.#ptx;
     const { rank, lanes } = this.form;
@@ -114,8 +104,7 @@ class KernelWriter implements KernelSource {
       positions.push(remainder);
       rest = quotient;
     }
-    positions.push(rest);
-    return positions.with(0, ptx.compute("s64", "mul.lo.s64", positions[0]!, lanes));
+    return [...positions, rest];
   }
 
   #divide(dividend: string, divisorOf: (walk: Walk) => number): [quotient: string, remainder: string] {
@@ -129,60 +118,80 @@ class KernelWriter implements KernelSource {
     }
     const u32 = (instruction: string, ...operands: string[]) => ptx.compute("u32", instruction, ...operands);
     const n = u32("cvt.u32.u64", dividend);
-    const scaled = u32(
-      "mad.hi.u32",
-      n,
-      this.#word("u32", (walk) => multiplierFor(divisorOf(walk))),
-      n,
-    );
-    const quotient = u32(
-      "shr.u32",
-      scaled,
-      this.#word("u32", (walk) => shiftFor(divisorOf(walk))),
-    );
+    const multiplier = this.#word("u32", (walk) => multiplierFor(divisorOf(walk)));
+    const shift = this.#word("u32", (walk) => shiftFor(divisorOf(walk)));
+    const quotient = u32("shr.u32", u32("mad.hi.u32", n, multiplier, n), shift);
     const remainder = u32("sub.u32", n, u32("mul.lo.u32", quotient, this.#word("u32", divisorOf)));
     return [ptx.compute("s64", "cvt.u64.u32", quotient), ptx.compute("s64", "cvt.u64.u32", remainder)];
   }
 
-  #elementsOf(tensor: number, positions: readonly string[]): Elements {
-    const ptx = this.#ptx;
-    const { dtype } = this.formula.program.inputs[tensor - 1] ?? this.formula;
-    const access = this.form.accesses[tensor];
-    const strides = positions.map((_, dim) => {
-      if (dim === 0 && access !== "strided") return access === "repeated" ? 0 : dtype.bytes;
-      return this.#word("s64", (walk) => walk[dim]!.strides[tensor]! * dtype.bytes);
-    });
-    const address = positions.reduce(
-      (sum, position, dim) => ptx.compute("s64", "mad.lo.s64", position, strides[dim]!, sum),
-      ptx.compute("s64", "cvta.to.global.u64", this.#parameter("s64", tensor)),
-    );
-    return new Elements(ptx, dtype, access === "repeated" ? 1 : this.form.lanes, address, strides[0]!);
+  #dtypeOf(tensor: number): DTypeInfo {
+    return (this.formula.program.inputs[tensor - 1] ?? this.formula).dtype;
   }
 
-  /** For each lane, whether it is one of the `left` elements that remain in the row. */
-  #existing(left: string): string[] {
-    return Array.from({ length: this.form.lanes }, (_, lane) =>
-      this.#ptx.compute("pred", "setp.gt.s64", left, lane),
+  #byteStride(tensor: number, dim: number): string {
+    const { bytes } = this.#dtypeOf(tensor);
+    return this.#word("s64", (walk) => walk[dim]!.strides[tensor]! * bytes);
+  }
+
+  /** `positions` are those in the outer dimensions. */
+  #rowAddress(tensor: number, positions: readonly string[]): string {
+    const ptx = this.#ptx;
+    return positions.reduce(
+      (sum, position, i) => ptx.compute("s64", "mad.lo.s64", position, this.#byteStride(tensor, i + 1), sum),
+      ptx.compute("s64", "cvta.to.global.u64", this.#parameter("s64", tensor)),
     );
+  }
+
+  #firstLane(group: string, outputRow: string): string {
+    const ptx = this.#ptx;
+    const { lanes } = this.form;
+    const mask = this.#word("s64", (walk) => mostSkew(walk, lanes));
+    const elementNumber = ptx.compute("s64", "shr.u64", outputRow, Math.log2(this.formula.dtype.bytes));
+    const skew = ptx.compute("s64", "and.b64", elementNumber, mask);
+    return ptx.compute("s64", "sub.s64", ptx.compute("s64", "mul.lo.s64", group, lanes), skew);
+  }
+
+  #elementsOf(tensor: number, row: string): Elements {
+    const ptx = this.#ptx;
+    const dtype = this.#dtypeOf(tensor);
+    const access = this.form.accesses[tensor];
+    if (access === "repeated") return new Elements(ptx, dtype, 1, row, 0);
+    const stride = access === "contiguous" ? dtype.bytes : this.#byteStride(tensor, 0);
+    const address = ptx.compute("s64", "mad.lo.s64", this.#first, stride, row);
+    return new Elements(ptx, dtype, this.form.lanes, address, stride);
+  }
+
+  #positionOf(lane: number): string {
+    return this.#ptx.compute("s64", "add.s64", this.#first, lane);
+  }
+
+  /** A predicate. Comparing as unsigned also rules out negative positions. */
+  #isInRow(lane: number): string {
+    return this.#ptx.compute("pred", "setp.lt.u64", this.#positionOf(lane), this.#rowLength);
+  }
+
+  #lanesInRow(): string[] {
+    return Array.from({ length: this.form.lanes }, (_, lane) => this.#isInRow(lane));
   }
 
   /** Moves contiguous elements as vectors if the group is full and every address is aligned. */
-  #move(tensors: readonly Elements[], left: string, direction: "load" | "store"): void {
+  #move(tensors: readonly Elements[], direction: "load" | "store"): void {
     const ptx = this.#ptx;
     const canUseVectors = tensors.reduce(
       (holds, { address, bytes }) =>
         ptx.compute("pred", "setp.eq.and.s64", ptx.compute("s64", "and.b64", address, bytes - 1), 0, holds),
-      ptx.compute("pred", "setp.ge.s64", left, this.form.lanes),
+      ptx.compute("pred", "and.pred", this.#isInRow(0), this.#isInRow(this.form.lanes - 1)),
     );
     ptx.when(
       canUseVectors,
       () => tensors.forEach((tensor) => tensor[`${direction}Vector`]()),
-      () => tensors.forEach((tensor) => tensor[`${direction}Each`](this.#existing(left))),
+      () => tensors.forEach((tensor) => tensor[`${direction}Each`](this.#lanesInRow())),
     );
   }
 
   /** Emits the formula for one lane, and gives its result's register. ptxas merges what the lanes share. */
-  #compute(inputs: readonly Elements[], lane: number, firstPosition: string): string {
+  #compute(inputs: readonly Elements[], lane: number): string {
     const ptx = this.#ptx;
     const { program, result } = this.formula;
     const registers = new Map<Value, string>();
@@ -203,7 +212,7 @@ class KernelWriter implements KernelSource {
           ptx.when(operands[0]!, () => emitRange(at + 1, at + 1 + instruction.length));
           at += instruction.length;
         } else if (instruction.op === "index") {
-          registers.set(instruction.result, ptx.compute("s64", "add.s64", firstPosition, lane));
+          registers.set(instruction.result, this.#positionOf(lane));
         } else {
           const [type, from] = [instruction.result.type, instruction.operands[0]!.type];
           registers.set(instruction.result, emitPrimitive(ptx, instruction.op, type, from, operands));

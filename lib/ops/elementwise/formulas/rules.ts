@@ -64,6 +64,16 @@ export const logical =
   (_, terms) =>
     resultOf(terms, BOOL, formula(...terms.map((term) => cast(term, BOOL))));
 
+/** For an op that gives one of its operands. As in PyTorch, it refuses a number that would wrap. */
+export const choosing =
+  (rule: Rule): Rule =>
+  (op, terms) => {
+    const result = rule(op, terms);
+    if (CATEGORIES[categoryOf(result.dtype)] === "integer")
+      for (const term of terms) term.mustFit?.(result.dtype);
+    return result;
+  };
+
 export const selection: Rule = (op, terms) => {
   const [condition, ...choices] = terms as [Term, Term, Term];
   if (condition.dtype !== BOOL) {

@@ -131,6 +131,8 @@ export class Program {
   readonly inputs: { readonly argument: number; readonly dtype: DTypeInfo; readonly value: Value }[] = [];
   /** The call's numbers. They arrive with each launch, so their values are no part of the compiled code. */
   readonly numbers: { readonly argument: number; readonly value: Value }[] = [];
+  /** The numbers that must be within an integer dtype's range. Any other number wraps. */
+  readonly bounded: { readonly argument: number; readonly dtype: DTypeInfo }[] = [];
   /** The formulas' own numbers, with their bits. */
   readonly constants = new Map<Value, bigint>();
   readonly instructions: Instruction[] = [];
@@ -148,6 +150,8 @@ export class Program {
   }
 
   number(argument: number, type: LaneType): Value {
+    const known = this.numbers.find((number) => number.argument === argument && number.value.type === type);
+    if (known) return known.value;
     const value = this.#newValue(type);
     this.numbers.push({ argument, value });
     return value;

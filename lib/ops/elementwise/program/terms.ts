@@ -10,6 +10,8 @@ export const BOOL = dtypeInfo("bool");
 export interface Term extends Operand {
   /** A number arrives as the float type that is `wanted`, if one is. A tensor's element has one type only. */
   read(wanted?: LaneType): Value;
+  /** Of a number: makes each call refuse a value that this integer dtype cannot hold. */
+  mustFit?(dtype: DTypeInfo): void;
 }
 
 /** Builds the result of one op, or of a chain of them, from its arguments. */
@@ -17,7 +19,11 @@ export type Lowering = (terms: Term[], program: Program) => Term;
 
 function numberTerm(program: Program, argument: number, operand: Operand): Term {
   const own = operand.dtype.isFloat ? "f64" : "s64";
-  return { ...operand, read: (wanted = own) => program.number(argument, isFloatType(wanted) ? wanted : own) };
+  return {
+    ...operand,
+    read: (wanted = own) => program.number(argument, isFloatType(wanted) ? wanted : own),
+    mustFit: (dtype) => void program.bounded.push({ argument, dtype }),
+  };
 }
 
 function tensorTerm(op: string, program: Program, argument: number, operand: Operand): Term {
