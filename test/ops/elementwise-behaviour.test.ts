@@ -127,7 +127,7 @@ describeEachDevice("elementwise ops", (device) => {
     const bias = from([10, 20]);
     let traces = 0;
     const scale = fuse((x, factor) => mul(x, factor));
-    const affine = fuse((x, factor, _unused) => (traces++, add(scale(x, factor), neg(bias))));
+    const affine = fuse((x, factor) => (traces++, add(scale(x, factor), neg(bias))));
     expect(await valuesOf(affine(from([1, 2]), 2, from([1, 2, 3])))).toEqual([-8, -16]);
     bias.fill(1);
     const x = from([1, 2]);

@@ -3,7 +3,7 @@ import { invalidArgument } from "../../base/arguments.js";
 import { KernelError } from "../../base/errors.js";
 import type { Tensor } from "../../runtime/tensor/tensor.js";
 import { outOf, type OutOption } from "../common/arguments.js";
-import type { TensorLike } from "./chain.js";
+import type { Scalar, TensorLike } from "./chain.js";
 import * as activations from "./formulas/activations.js";
 import * as arithmetic from "./formulas/arithmetic.js";
 import * as exponential from "./formulas/exponential.js";
@@ -20,184 +20,123 @@ import {
   notBool,
   rounding,
   selection,
+  type Compute,
   type Rule,
 } from "./formulas/rules.js";
 import * as trigonometry from "./formulas/trigonometry.js";
 import { elementwiseOp } from "./fuse.js";
 
-function unary<Result extends Tensor = Tensor>(name: string, rule: Rule) {
-  const op = elementwiseOp(name, ["x"], rule);
-  return (x: TensorLike, options?: OutOption) => op([x], outOf(name, options)) as Result;
+// A float tensor keeps its dtype beside numbers and tensors like it. In other cases the types do not follow promotion.
+type Float = "float16" | "bfloat16" | "float32" | "float64";
+type Like<D extends Float> = Tensor<NoInfer<D>> | Scalar;
+
+interface Unary<Options = OutOption> {
+  <D extends Float>(x: Tensor<D>, options?: Options): Tensor<D>;
+  (x: TensorLike, options?: Options): Tensor;
 }
 
-function binary<Result extends Tensor = Tensor>(name: string, rule: Rule) {
-  const op = elementwiseOp(name, ["a", "b"], rule);
-  return (a: TensorLike, b: TensorLike, options?: OutOption) => op([a, b], outOf(name, options)) as Result;
+interface Binary {
+  <D extends Float>(a: Tensor<D>, b: Like<D>, options?: OutOption): Tensor<D>;
+  (a: TensorLike, b: TensorLike, options?: OutOption): Tensor;
+}
+
+type UnaryTest = (x: TensorLike, options?: OutOption) => Tensor<"bool">;
+type BinaryTest = (a: TensorLike, b: TensorLike, options?: OutOption) => Tensor<"bool">;
+
+function unary<Op = Unary>(name: string, ruleFor: (formula: Compute) => Rule, formula: Compute): Op {
+  const op = elementwiseOp(name, ["x"], ruleFor(formula));
+  return ((x: TensorLike, options?: OutOption) => op([x], outOf(name, options))) as Op;
+}
+
+function binary<Op = Binary>(name: string, ruleFor: (formula: Compute) => Rule, formula: Compute): Op {
+  const op = elementwiseOp(name, ["a", "b"], ruleFor(formula));
+  return ((a: TensorLike, b: TensorLike, options?: OutOption) => op([a, b], outOf(name, options))) as Op;
 }
 
 /** An op on one tensor, whose further operands are options with these defaults. */
-function withOptions<Name extends string>(name: string, defaults: Record<Name, number>, rule: Rule) {
+function withOptions<Name extends string>(
+  name: string,
+  defaults: Record<Name, number>,
+  rule: Rule,
+): Unary<OutOption & Partial<Record<Name, number>>> {
   const names = Object.keys(defaults) as Name[];
   const known = [...names, "out"];
   const op = elementwiseOp(name, ["x", ...names], rule);
-  return (x: TensorLike, options?: OutOption & Partial<Record<Name, TensorLike>>): Tensor => {
+  return (x: TensorLike, options?: OutOption & Partial<Record<Name, number>>): Tensor => {
     const out = outOf(name, options, known);
     return op([x, ...names.map((option) => options?.[option] ?? defaults[option])], out);
   };
 }
 
-type Mask = Tensor<"bool">;
+const extreme = (formula: Compute) => choosing(anyDType(formula));
 
-export const add = binary(
-  "add",
-  anyDType((a, b) => a.add(b)),
-);
-export const sub = binary(
-  "sub",
-  notBool((a, b) => a.sub(b)),
-);
-export const mul = binary(
-  "mul",
-  anyDType((a, b) => a.mul(b)),
-);
+export const add = binary("add", anyDType, (a, b) => a.add(b));
+export const sub = binary("sub", notBool, (a, b) => a.sub(b));
+export const mul = binary("mul", anyDType, (a, b) => a.mul(b));
 /** True division: integers give float32. */
-export const div = binary(
-  "div",
-  floating((a, b) => a.div(b)),
-);
+export const div = binary("div", floating, (a, b) => a.div(b));
 /** Rounds the quotient down. An integer divided by zero gives 0. */
-export const floorDivide = binary("floorDivide", notBool(arithmetic.floorDivide));
+export const floorDivide = binary("floorDivide", notBool, arithmetic.floorDivide);
 /** Has the sign of the divisor, as Python's `%`. */
-export const remainder = binary("remainder", notBool(arithmetic.remainder));
+export const remainder = binary("remainder", notBool, arithmetic.remainder);
 /** Has the sign of the dividend, as JavaScript's `%`. */
-export const fmod = binary("fmod", notBool(arithmetic.fmod));
-export const pow = binary("pow", notBool(arithmetic.pow));
-export const maximum = binary("maximum", choosing(anyDType(arithmetic.maximum)));
-export const minimum = binary("minimum", choosing(anyDType(arithmetic.minimum)));
-export const neg = unary(
-  "neg",
-  notBool((x) => x.neg()),
-);
-export const abs = unary(
-  "abs",
-  notBool((x) => x.abs()),
-);
-export const sign = unary("sign", anyDType(arithmetic.sign));
-export const square = unary(
-  "square",
-  notBool((x) => x.mul(x)),
-);
+export const fmod = binary("fmod", notBool, arithmetic.fmod);
+export const pow = binary("pow", notBool, arithmetic.pow);
+export const maximum = binary("maximum", extreme, arithmetic.maximum);
+export const minimum = binary("minimum", extreme, arithmetic.minimum);
+export const neg = unary("neg", notBool, (x) => x.neg());
+export const abs = unary("abs", notBool, (x) => x.abs());
+export const sign = unary("sign", anyDType, arithmetic.sign);
+export const square = unary("square", notBool, (x) => x.mul(x));
 
-export const floor = unary(
-  "floor",
-  rounding((x) => x.floor()),
-);
-export const ceil = unary(
-  "ceil",
-  rounding((x) => x.ceil()),
-);
-export const trunc = unary(
-  "trunc",
-  rounding((x) => x.trunc()),
-);
+export const floor = unary("floor", rounding, (x) => x.floor());
+export const ceil = unary("ceil", rounding, (x) => x.ceil());
+export const trunc = unary("trunc", rounding, (x) => x.trunc());
 /** Halves round to even. */
-export const round = unary(
-  "round",
-  rounding((x) => x.round()),
+export const round = unary("round", rounding, (x) => x.round());
+
+export const eq = binary<BinaryTest>("eq", comparison, (a, b) => a.eq(b));
+export const ne = binary<BinaryTest>("ne", comparison, (a, b) => a.ne(b));
+export const lt = binary<BinaryTest>("lt", comparison, (a, b) => a.lt(b));
+export const le = binary<BinaryTest>("le", comparison, (a, b) => a.le(b));
+export const gt = binary<BinaryTest>("gt", comparison, (a, b) => a.gt(b));
+export const ge = binary<BinaryTest>("ge", comparison, (a, b) => a.ge(b));
+export const isnan = unary<UnaryTest>("isnan", floatTest(false), isNan);
+export const isinf = unary<UnaryTest>("isinf", floatTest(false), (x) => x.abs().eq(Infinity));
+export const isfinite = unary<UnaryTest>("isfinite", floatTest(true), isFiniteValue);
+
+export const logicalAnd = binary<BinaryTest>("logicalAnd", logical, (a, b) => a.and(b));
+export const logicalOr = binary<BinaryTest>("logicalOr", logical, (a, b) => a.or(b));
+export const logicalXor = binary<BinaryTest>("logicalXor", logical, (a, b) => a.xor(b));
+export const logicalNot = unary<UnaryTest>("logicalNot", logical, (x) => x.not());
+export const bitwiseAnd = binary("bitwiseAnd", bitwise, (a, b) => a.and(b));
+export const bitwiseOr = binary("bitwiseOr", bitwise, (a, b) => a.or(b));
+export const bitwiseXor = binary("bitwiseXor", bitwise, (a, b) => a.xor(b));
+export const bitwiseNot = unary(
+  "bitwiseNot",
+  (integer) => byCategory({ bool: (x) => x.eq(0), integer }),
+  (x) => x.not(),
 );
 
-export const eq = binary<Mask>(
-  "eq",
-  comparison((a, b) => a.eq(b)),
-);
-export const ne = binary<Mask>(
-  "ne",
-  comparison((a, b) => a.ne(b)),
-);
-export const lt = binary<Mask>(
-  "lt",
-  comparison((a, b) => a.lt(b)),
-);
-export const le = binary<Mask>(
-  "le",
-  comparison((a, b) => a.le(b)),
-);
-export const gt = binary<Mask>(
-  "gt",
-  comparison((a, b) => a.gt(b)),
-);
-export const ge = binary<Mask>(
-  "ge",
-  comparison((a, b) => a.ge(b)),
-);
-export const isnan = unary<Mask>("isnan", floatTest(isNan, false));
-export const isinf = unary<Mask>(
-  "isinf",
-  floatTest((x) => x.abs().eq(Infinity), false),
-);
-export const isfinite = unary<Mask>("isfinite", floatTest(isFiniteValue, true));
+export const reciprocal = unary("reciprocal", floating, (x) => x.like(1).div(x));
+export const sqrt = unary("sqrt", floating, (x) => x.sqrt());
+export const rsqrt = unary("rsqrt", floating, (x) => x.like(1).div(x.sqrt()));
+export const exp = unary("exp", floating, exponential.exp);
+export const exp2 = unary("exp2", floating, exponential.exp2);
+export const expm1 = unary("expm1", floating, exponential.expm1);
+export const log = unary("log", floating, exponential.log);
+export const log2 = unary("log2", floating, exponential.log2);
+export const log10 = unary("log10", floating, exponential.log10);
+export const log1p = unary("log1p", floating, exponential.log1p);
+export const sin = unary("sin", floating, trigonometry.sin);
+export const cos = unary("cos", floating, trigonometry.cos);
+export const tan = unary("tan", floating, trigonometry.tan);
+export const tanh = unary("tanh", floating, activations.tanh);
+export const erf = unary("erf", floating, activations.erf);
 
-export const logicalAnd = binary<Mask>(
-  "logicalAnd",
-  logical((a, b) => a.and(b)),
-);
-export const logicalOr = binary<Mask>(
-  "logicalOr",
-  logical((a, b) => a.or(b)),
-);
-export const logicalXor = binary<Mask>(
-  "logicalXor",
-  logical((a, b) => a.xor(b)),
-);
-export const logicalNot = unary<Mask>(
-  "logicalNot",
-  logical((x) => x.not()),
-);
-export const bitwiseAnd = binary(
-  "bitwiseAnd",
-  bitwise((a, b) => a.and(b)),
-);
-export const bitwiseOr = binary(
-  "bitwiseOr",
-  bitwise((a, b) => a.or(b)),
-);
-export const bitwiseXor = binary(
-  "bitwiseXor",
-  bitwise((a, b) => a.xor(b)),
-);
-export const bitwiseNot = unary("bitwiseNot", byCategory({ bool: (x) => x.eq(0), integer: (x) => x.not() }));
-
-export const reciprocal = unary(
-  "reciprocal",
-  floating((x) => x.like(1).div(x)),
-);
-export const sqrt = unary(
-  "sqrt",
-  floating((x) => x.sqrt()),
-);
-export const rsqrt = unary(
-  "rsqrt",
-  floating((x) => x.like(1).div(x.sqrt())),
-);
-export const exp = unary("exp", floating(exponential.exp));
-export const exp2 = unary("exp2", floating(exponential.exp2));
-export const expm1 = unary("expm1", floating(exponential.expm1));
-export const log = unary("log", floating(exponential.log));
-export const log2 = unary("log2", floating(exponential.log2));
-export const log10 = unary("log10", floating(exponential.log10));
-export const log1p = unary("log1p", floating(exponential.log1p));
-export const sin = unary("sin", floating(trigonometry.sin));
-export const cos = unary("cos", floating(trigonometry.cos));
-export const tan = unary("tan", floating(trigonometry.tan));
-export const tanh = unary("tanh", floating(activations.tanh));
-export const erf = unary("erf", floating(activations.erf));
-
-export const sigmoid = unary("sigmoid", floating(activations.sigmoid));
-export const relu = unary(
-  "relu",
-  notBool((x) => atLeast(x, 0)),
-);
-export const silu = unary("silu", floating(activations.silu));
+export const sigmoid = unary("sigmoid", floating, activations.sigmoid);
+export const relu = unary("relu", notBool, (x) => atLeast(x, 0));
+export const silu = unary("silu", floating, activations.silu);
 export const elu = withOptions("elu", { alpha: 1 }, floating(activations.elu));
 export const softplus = withOptions("softplus", { beta: 1, threshold: 20 }, floating(activations.softplus));
 export const leakyRelu = withOptions(
@@ -210,19 +149,29 @@ const exactGelu = elementwiseOp("gelu", ["x"], floating(activations.gelu));
 const geluByTanh = elementwiseOp("gelu", ["x"], floating(activations.geluByTanh));
 const GELU_OPTIONS = ["approximate", "out"];
 
-export function gelu(x: TensorLike, options?: OutOption & { approximate?: "none" | "tanh" }): Tensor {
+type GeluOptions = OutOption & { approximate?: "none" | "tanh" };
+
+export const gelu: Unary<GeluOptions> = (x: TensorLike, options?: GeluOptions): Tensor => {
   const out = outOf("gelu", options, GELU_OPTIONS);
   const approximate: unknown = options?.approximate ?? "none";
   if (approximate === "none") return exactGelu([x], out);
   if (approximate === "tanh") return geluByTanh([x], out);
   throw invalidArgument('Option "approximate" of gelu', '"none" or "tanh"', approximate);
-}
+};
 
 const choose = elementwiseOp("where", ["condition", "a", "b"], choosing(selection));
 
 /** `a` where the bool `condition` holds, and `b` elsewhere. */
-export const where = (condition: TensorLike, a: TensorLike, b: TensorLike, options?: OutOption): Tensor =>
-  choose([condition, a, b], outOf("where", options));
+export function where<D extends Float>(
+  condition: TensorLike,
+  a: Tensor<D>,
+  b: Like<D>,
+  options?: OutOption,
+): Tensor<D>;
+export function where(condition: TensorLike, a: TensorLike, b: TensorLike, options?: OutOption): Tensor;
+export function where(condition: TensorLike, a: TensorLike, b: TensorLike, options?: OutOption): Tensor {
+  return choose([condition, a, b], outOf("where", options));
+}
 
 const clampBelow = elementwiseOp("clamp", ["x", "min"], choosing(notBool(arithmetic.maximum)));
 const clampAbove = elementwiseOp("clamp", ["x", "max"], choosing(notBool(arithmetic.minimum)));
@@ -233,6 +182,18 @@ const clampBoth = elementwiseOp(
 );
 
 /** Either bound may be null. Where `min` is above `max`, the result is `max`. */
+export function clamp<D extends Float>(
+  x: Tensor<D>,
+  min?: Like<D> | null,
+  max?: Like<D> | null,
+  options?: OutOption,
+): Tensor<D>;
+export function clamp(
+  x: TensorLike,
+  min?: TensorLike | null,
+  max?: TensorLike | null,
+  options?: OutOption,
+): Tensor;
 export function clamp(
   x: TensorLike,
   min?: TensorLike | null,

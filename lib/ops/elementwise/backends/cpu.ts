@@ -30,7 +30,7 @@ function assemble({ program, result }: Formula): Int32Array {
   instructions.forEach((instruction, at) => {
     const { op, operands } = instruction;
     const sources = operands.map((value) => registers.get(value)!);
-    if (op === "skipUnless") emit(op, operands[0]!, 0, [...sources, instruction.length]);
+    if (op === "skipUnless") emit(op, operands[0], 0, [...sources, instruction.length]);
     else {
       if (op === "convert") sources.push(typeOf(operands[0]!));
       const typed = instruction.result.type === "pred" ? operands[0]! : instruction.result;

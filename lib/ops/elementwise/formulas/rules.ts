@@ -2,13 +2,13 @@
 import { KernelError } from "../../../base/errors.js";
 import type { DTypeInfo } from "../../../runtime/tensor/dtype.js";
 import { categoryOf, floatTypeOf, resultType, WEIGHT } from "../../common/promotion.js";
-import type { Value } from "../program/program.js";
+import { isFloatType, type Value } from "../program/program.js";
 import { BOOL, cast, numeric, resultOf, widen, wrap, type Term } from "../program/terms.js";
 
 /** Builds the result of the op of this name. */
 export type Rule = (op: string, terms: Term[]) => Term;
 
-type Compute = (...values: Value[]) => Value;
+export type Compute = (...values: Value[]) => Value;
 
 const CATEGORIES = ["bool", "integer", "float"] as const;
 type Category = (typeof CATEGORIES)[number];
@@ -55,8 +55,10 @@ export const comparison =
   };
 
 /** Tests a float. Every integer gives `otherwise`. */
-export const floatTest = (test: Compute, otherwise: boolean): Rule =>
-  comparison((x) => (x.type.startsWith("f") ? test(x) : otherwise ? x.eq(x) : x.ne(x)));
+export const floatTest =
+  (otherwise: boolean) =>
+  (test: Compute): Rule =>
+    comparison((x) => (isFloatType(x.type) ? test(x) : otherwise ? x.eq(x) : x.ne(x)));
 
 /** Takes anything nonzero as true. */
 export const logical =

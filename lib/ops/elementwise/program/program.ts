@@ -112,7 +112,7 @@ export class Value {
     const start = instructions.push(skip);
     const values = ifTrue();
     skip.length = instructions.length - start;
-    return values.map((value, i) => this.select(value, ifFalse[i]!)) as Values;
+    return values.map((value, i) => this.select(value, ifFalse[i])) as Values;
   }
 }
 
