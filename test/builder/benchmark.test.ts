@@ -32,7 +32,7 @@ describeEachDevice("benchmark", (device) => {
 
   test("says what is wrong with an op or an argument", async () => {
     const [op, text, dtype] = await Promise.all(
-      [["--op", "add_two"], ["8x16"], ["int32:4"]].map((args) => fail(".", [...command, ...args])),
+      [["--op", "add_two"], ["8x16"], ["bool:4"]].map((args) => fail(".", [...command, ...args])),
     );
     expect(op.message).toMatch(/no op "add_two".*add_one/);
     expect(text.message).toMatch(/neither a tensor/);

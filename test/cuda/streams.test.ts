@@ -199,7 +199,7 @@ describeGpu("graphs", () => {
     for (const body of bodies) await expectFailure(() => captureGraph(body), "CAPTURE_FAILED");
     const waits = captureGraph(() => [x.toArray(), large.toArray(), synchronize()]).result;
     await Promise.all(waits.map((wait) => expectFailure(wait, "CAPTURE_FAILED")));
-    await expectFailure(() => captureGraph(() => addOne.run(x.to("int8"))), "DTYPE_MISMATCH");
+    await expectFailure(() => captureGraph(() => addOne.run(x.to("bool"))), "DTYPE_MISMATCH");
     expect(await valuesOf(addOne.run(x))).toEqual([2]);
   });
 });
