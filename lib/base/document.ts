@@ -29,5 +29,6 @@ export function checkShape<Schema extends v.GenericSchema>(
   if (result.success) return result.output;
   const [issue] = result.issues;
   const key = v.getDotPath(issue);
-  throw new KernelError(code, `${source} is malformed${key ? ` at "${key}"` : ""}: ${issue.message}`);
+  const verdict = code === "UNSUPPORTED_MODEL" ? "is not supported" : "is malformed";
+  throw new KernelError(code, `${source} ${verdict}${key ? ` at "${key}"` : ""}: ${issue.message}`);
 }

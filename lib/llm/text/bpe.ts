@@ -2,44 +2,13 @@
  * Byte-pair merging on token ids, in place of the tokenizer library's. That one looks pairs up by their JSON, which
  * makes tokenizing a prompt slower than running it, and is most of the time that a large vocabulary takes to load.
  */
+import { NONE, PairTable } from "./pair-table.js";
 
 /** A pair of tokens, or the two joined by a space. A merge's rank is its index, and lower ranks apply first. */
 export type Merge = string | readonly [string, string];
 
-const NONE = -1;
 /** More than any string's length. The heap holds merges as `rank * PLACES + position`, so its minimum applies next. */
 const PLACES = 2 ** 30;
-
-/** Finds a merge's rank by its pair of ids, with open addressing. */
-class PairTable {
-  /** Left id, right id and rank, for each slot. */
-  readonly #slots: Int32Array;
-  readonly #shift: number;
-
-  constructor(count: number) {
-    this.#shift = Math.clz32(2 * count + 1);
-    this.#slots = new Int32Array(3 * 2 ** (32 - this.#shift)).fill(NONE);
-  }
-
-  #find(left: number, right: number): number {
-    const slots = this.#slots;
-    let at = 3 * (Math.imul(Math.imul(left, 0x85ebca6b) ^ right, 0x9e3779b1) >>> this.#shift);
-    while (slots[at + 2] !== NONE && (slots[at] !== left || slots[at + 1] !== right))
-      at = (at + 3) % slots.length;
-    return at;
-  }
-
-  set(left: number, right: number, rank: number): void {
-    const at = this.#find(left, right);
-    this.#slots[at] = left;
-    this.#slots[at + 1] = right;
-    this.#slots[at + 2] = rank;
-  }
-
-  get(left: number, right: number): number {
-    return this.#slots[this.#find(left, right) + 2]!;
-  }
-}
 
 function push(heap: number[], value: number): void {
   let at = heap.length;
@@ -61,6 +30,7 @@ function popLeast(heap: number[]): number {
 }
 
 export class Merger {
+  /** Each merge's rank, by its pair of ids. */
   readonly #ranks: PairTable;
   /** The id of each merge's result, looked up on first use. */
   readonly #results: Int32Array;

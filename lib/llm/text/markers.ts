@@ -6,6 +6,11 @@ import type { AddedToken } from "./tokenizer-config.js";
 /** Put inside a marker's spelling to hide it from the tokenizer, and taken out once added tokens have been found. */
 export const SPLITTER = `\ufdd0${crypto.randomUUID()}\ufdd0`;
 
+/**
+ * Unicode normalization sorts a run of combining marks in quadratic time, so runs longer than any script's are split.
+ */
+export const LONG_RUN_OF_MARKS = /\p{M}{128}/gu;
+
 const BRACKETED = /^\s*[<[].+[>\]]\s*$/s;
 /** The tags that a model writes inside its own turn, around its reasoning and its tool calls. */
 const WITHIN_ANSWER = /think|thought|reason|tool.?(call|sep)|arg_(key|value)/i;

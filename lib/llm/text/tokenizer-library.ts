@@ -3,6 +3,7 @@ import * as tokenizers from "@huggingface/tokenizers";
 import * as v from "valibot";
 import { isPlainObject } from "../../base/arguments.js";
 import { Merger, type Merge } from "./bpe.js";
+import { flatMap, remembering } from "./words.js";
 
 // What is used of the library, whose own declarations do not resolve under `NodeNext`.
 
@@ -37,10 +38,6 @@ export interface Library {
   token_to_id(token: string): number | undefined;
   id_to_token(id: number): string | undefined;
 }
-
-const CACHED_WORDS = 50_000;
-/** V8 keeps a longer word as a slice, which would keep its whole prompt in memory. */
-const LONGEST_CACHED_WORD = 12;
 
 /** Some older models mark the ends or the insides of words. The library handles those unaided. */
 const NoMark = v.nullish(v.literal(""));
@@ -111,24 +108,4 @@ function deferSpelling(library: Library): (word: string) => string[] {
   library.pre_tokenizer = (text, options) =>
     cuts.reduce((parts, cut) => flatMap(parts, (part) => cut(part, options)), [text]);
   return (word) => last.pre_tokenize_text(word, {});
-}
-
-function remembering(encode: (word: string) => string[]): typeof encode {
-  const cache = new Map<string, string[]>();
-  return (word) => {
-    if (word.length > LONGEST_CACHED_WORD) return encode(word);
-    let tokens = cache.get(word);
-    if (!tokens) {
-      if (cache.size === CACHED_WORDS) cache.clear();
-      cache.set(word, (tokens = encode(word)));
-    }
-    return tokens;
-  };
-}
-
-/** Several times faster than `Array.prototype.flatMap`. */
-function flatMap(parts: string[], split: (part: string) => string[]): string[] {
-  const all = [];
-  for (const part of parts) for (const piece of split(part)) all.push(piece);
-  return all;
 }

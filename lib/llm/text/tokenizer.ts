@@ -5,15 +5,10 @@ import { KernelError, messageOf } from "../../base/errors.js";
 import { templateInput, type Message } from "./chat-input.js";
 import { ChatTemplate } from "./chat-template.js";
 import { FILES } from "../checkpoint/files.js";
-import { Markers, SPLITTER } from "./markers.js";
+import { LONG_RUN_OF_MARKS, Markers, SPLITTER } from "./markers.js";
 import { encodeWithin, promptTooLong } from "./prompt-limit.js";
 import { readTokenizerFiles, type TokenizerFiles } from "./tokenizer-config.js";
 import { openLibrary, type Library } from "./tokenizer-library.js";
-
-/**
- * Unicode normalization sorts a run of combining marks in quadratic time, so runs longer than any script's are split.
- */
-const LONG_RUN_OF_MARKS = /\p{M}{128}/gu;
 
 export class Tokenizer {
   /** @internal Undefined for a folder with no tokenizer. */
