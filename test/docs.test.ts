@@ -6,6 +6,7 @@ import { writeRandomModel } from "../scripts/bench/support/random-model.js";
 import { drawChart } from "../scripts/chart/draw.js";
 import { readFigures } from "../scripts/chart/figures.js";
 import { snapshot } from "./builder/helpers.js";
+import { TINY } from "./embed/references.js";
 import { tinyLlama, writeTokenizer } from "./llm/models.js";
 import { hasGpu } from "./support/gpu.js";
 import { scratchFolder, useHub } from "./support/hub/index.js";
@@ -31,14 +32,13 @@ async function projectWith(files: Record<string, string>) {
   return folder;
 }
 
+const writeTinyLlama = async () =>
+  writeTokenizer(await writeRandomModel(await scratchFolder(), tinyLlama({ max_position_embeddings: 128 })));
+
 /** A tiny model with random weights stands in, on a Hub on loopback. */
-async function publishModel(repo: string) {
+async function publishModel(repo: string, folder: string) {
   const hub = await useHub();
-  const folder = await writeRandomModel(await scratchFolder(), tinyLlama({ max_position_embeddings: 128 }));
-  const files = Object.keys(snapshot(writeTokenizer(folder))).map((name) => [
-    name,
-    readFileSync(join(folder, name)),
-  ]);
+  const files = Object.keys(snapshot(folder)).map((name) => [name, readFileSync(join(folder, name))]);
   hub.publish(repo, Object.fromEntries(files), { type: "model", branch: "main" });
 }
 
@@ -49,7 +49,9 @@ test.for(examples)(
     skip(!!kernel && !process.env.LOCAL_KERNELS?.includes(`${kernel}=`), `${kernel} is not in LOCAL_KERNELS`);
     skip(!hasGpu && /compile\(/.test(source), "no NVIDIA GPU");
     const [, model] = /loadModel\("(.*?)"/.exec(source) ?? [];
-    if (model) await publishModel(model);
+    const [, embedder] = /loadEmbedder\("(.*?)"/.exec(source) ?? [];
+    if (model) await publishModel(model, await writeTinyLlama());
+    if (embedder) await publishModel(embedder, TINY);
 
     const { code, stdout, stderr } = await runNode(
       ["main.mjs"],
@@ -59,7 +61,7 @@ test.for(examples)(
     if (!hasGpu && (model || source.includes('"cuda"'))) return expect(stderr).toContain("NO_DEVICE");
     expect(code, stderr).toBe(0);
     const printed = [...source.matchAll(/console\.log.*\/\/ (.*)/g)].map(([, text]) => text).join("");
-    if (model) expect(stdout).not.toBe("");
+    if (model || embedder) expect(stdout).not.toBe("");
     else expect(stdout.replace(/\(\d+\)|\s/g, "")).toBe(printed.replace(/\s/g, ""));
   },
 );

@@ -17,19 +17,32 @@ export interface FoundModel {
   readonly weights: readonly string[];
 }
 
+/** Whether a model's source is a folder. Throws unless it is that or a Hub repo. */
+export function isFolder(source: string, { revision }: Pick<LoadOptions, "revision">): boolean {
+  if (!existsSync(source)) {
+    if (isRepoId(source)) return false;
+    throw new KernelError(
+      "NOT_FOUND",
+      `"${String(source)}" is neither a folder nor a Hub repo of the form owner/name.`,
+    );
+  }
+  if (revision === undefined) return true;
+  throw new KernelError(
+    "INVALID_ARGUMENT",
+    `${source} is a folder, which has no revision. Leave the option out.`,
+  );
+}
+
+export const lacksWeights = (source: string, entry: string): KernelError =>
+  new KernelError("NOT_FOUND", `${source} has no ${entry}. The weights must be in the safetensors format.`);
+
 /** `beforeDownload` may throw, to save fetching the weights of a model that cannot run. */
 export async function findModel(
   source: string,
   options: LoadOptions,
   beforeDownload: (config: ModelConfig) => Promise<unknown>,
 ): Promise<FoundModel> {
-  if (!existsSync(source)) return fetchModel(source, options, beforeDownload);
-  if (options.revision !== undefined) {
-    throw new KernelError(
-      "INVALID_ARGUMENT",
-      `${source} is a folder, which has no revision. Leave the option out.`,
-    );
-  }
+  if (!isFolder(source, options)) return fetchModel(source, options, beforeDownload);
   const config = await readConfig(source);
   const entry = checkpointEntry(config, (name) => existsSync(join(source, name)));
   return { folder: source, config, weights: await weightFiles(source, entry) };
@@ -40,12 +53,6 @@ async function fetchModel(
   { revision, signal, onProgress }: LoadOptions,
   beforeDownload: (config: ModelConfig) => Promise<unknown>,
 ): Promise<FoundModel> {
-  if (!isRepoId(repo)) {
-    throw new KernelError(
-      "NOT_FOUND",
-      `"${String(repo)}" is neither a folder nor a Hub repo of the form owner/name.`,
-    );
-  }
   const { downloadModel } = await import("../hub/model.js");
   let found!: FoundModel;
   const plan: DownloadPlan = async function* ({ folder, paths, isOffline }) {
@@ -54,12 +61,7 @@ async function fetchModel(
     const config = await readConfig(folder);
     await beforeDownload(config);
     const entry = checkpointEntry(config, inRepo);
-    if (!inRepo(entry)) {
-      throw new KernelError(
-        "NOT_FOUND",
-        `${repo} has no ${entry}. The weights must be in the safetensors format.`,
-      );
-    }
+    if (!inRepo(entry)) throw lacksWeights(repo, entry);
     if (config.weightsFile) yield [entry];
     found = { folder, config, weights: await weightFiles(folder, entry) };
     const extras = isOffline ? [] : await extraTokenizerFiles(folder);

@@ -1,4 +1,6 @@
 export type { Generation, Summary, Token } from "./generation.js";
+export type { Embedder, EmbedOptions } from "./embedder/embedder.js";
+export { loadEmbedder, type EmbedderOptions } from "./load-embedder.js";
 export { loadModel } from "./load-model.js";
 export type { Model, Prompt } from "./model.js";
 export type { ChatOptions, GenerateOptions, LoadOptions } from "./engine/options.js";

@@ -7,6 +7,7 @@ import { PROFILES } from "./profiles.js";
 const include = [
   "test/smaller-gpus/limits.check.ts",
   "test/{attention,llm,ops}/*.test.ts",
+  "test/embed/embedder.test.ts",
   "test/kernel/add-one.test.ts",
   "test/tensor/values.test.ts",
 ];

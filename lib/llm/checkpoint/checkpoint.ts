@@ -35,7 +35,10 @@ const IndexSchema = v.object({
  * The file that `transformers` starts from: the one that the config names, else the single file, else the shard
  * index. `exists` says whether the folder, or the repo on the Hub, has a file.
  */
-export function checkpointEntry({ weightsFile }: ModelConfig, exists: (name: string) => boolean): string {
+export function checkpointEntry(
+  { weightsFile }: Partial<ModelConfig>,
+  exists: (name: string) => boolean,
+): string {
   return weightsFile ?? [SINGLE_FILE, FILES.index].find(exists) ?? SINGLE_FILE;
 }
 

@@ -83,7 +83,7 @@ export const GREEDY: Sampling = {
 /** Below this, dividing by the temperature only magnifies rounding. */
 const MIN_TEMPERATURE = 1e-5;
 
-const SIGNAL: Rule = ["an AbortSignal", (value) => value instanceof AbortSignal];
+export const SIGNAL: Rule = ["an AbortSignal", (value) => value instanceof AbortSignal];
 
 export const LOAD_RULES: Record<keyof LoadOptions, Rule> = {
   maxContext: wholeFrom(1),
