@@ -19,7 +19,7 @@ export interface Row {
   scale: number;
   softCap: number;
   /** One for each key. */
-  biases: number[];
+  biases?: number[];
 }
 
 export function attendRow(
@@ -30,7 +30,7 @@ export function attendRow(
     let dot = 0;
     for (let i = 0; i < query.length; i++) dot += query[i]! * key[i]!;
     const score = round(dot * scale);
-    return round((softCap ? round(softCap * Math.tanh(score / softCap)) : score) + biases[index]);
+    return round((softCap ? round(softCap * Math.tanh(score / softCap)) : score) + (biases?.[index] ?? 0));
   });
   const top = scores.reduce((a, b) => Math.max(a, b), -Infinity);
   const sum = scores.reduce((total, score) => total + Math.exp(score - top), 0);

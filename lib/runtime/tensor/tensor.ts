@@ -1,3 +1,4 @@
+/* eslint-disable @typescript-eslint/no-unsafe-return -- The helpers give plain tensors, and these methods type them. */
 import { inspect } from "node:util";
 import { checkOptions, invalidArgument } from "../../base/arguments.js";
 import { deviceName, isDeviceName, resolveDevice, type DeviceName } from "../device/device.js";
