@@ -1,6 +1,7 @@
 export type { Generation, Summary, Token } from "./generation.js";
-export type { Embedder, EmbedOptions } from "./embedder/embedder.js";
-export { loadEmbedder, type EmbedderOptions } from "./load-embedder.js";
+export type { Embedder } from "./embedder/embedder.js";
+export type { EmbedderOptions, EmbedOptions } from "./embedder/options.js";
+export { loadEmbedder } from "./load-embedder.js";
 export { loadModel } from "./load-model.js";
 export type { Model, Prompt } from "./model.js";
 export type { ChatOptions, GenerateOptions, LoadOptions } from "./engine/options.js";

@@ -1,26 +1,14 @@
 import { setImmediate } from "node:timers/promises";
-import { checkRules, invalidArgument, type Rule } from "../../base/arguments.js";
+import { checkRules, invalidArgument } from "../../base/arguments.js";
 import { KernelError } from "../../base/errors.js";
 import { reportingErrors } from "../../hub/failures.js";
 import type { DeviceName } from "../../runtime/device/device.js";
 import type { DType } from "../../runtime/tensor/dtype.js";
-import { SIGNAL } from "../engine/options.js";
 import type { Tokenize } from "../subword/subword-tokenizer.js";
 import { embedBatch } from "./bert.js";
+import { EMBED_RULES, type EmbedOptions } from "./options.js";
 import type { Settings } from "./settings.js";
 import type { Weights } from "./weights.js";
-
-export interface EmbedOptions {
-  /** Goes in front of each text, in place of the repo's default prompt. `prompts` has those that the repo names. */
-  prompt?: string;
-  /** Stops the work between two batches. */
-  signal?: AbortSignal;
-}
-
-const EMBED_RULES: Record<keyof EmbedOptions, Rule> = {
-  prompt: ["a string", (value) => typeof value === "string"],
-  signal: SIGNAL,
-};
 
 /** A batch ends once it has this many tokens. On the CPU, the event loop waits while a batch runs. */
 const BATCH_TOKENS = { gpu: 16_384, cpu: 512 };
