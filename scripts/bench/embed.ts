@@ -20,8 +20,8 @@ using model = await loadEmbedder(source);
 const results = [];
 for (const { name, texts, speedup } of CASES) {
   const tokens = texts.flatMap((text) => model.tokenize(text)).length;
-  // The first rounds only let V8 compile the code.
-  await medianMs(100, () => model.embed(texts));
+  // V8 takes some hundreds of calls to optimize the code.
+  for (const end = performance.now() + 1000; performance.now() < end;) await model.embed(texts);
   const ours = await medianMs(100, () => model.embed(texts));
   const tokenizing = await medianMs(20, () => texts.map((text) => model.tokenize(text)));
   console.log(`${name}: ${ours.toFixed(3)} ms, of which tokenizing takes ${tokenizing.toFixed(3)}`);

@@ -44,7 +44,9 @@ function encoderLayer(
   const { qkv, merge, up, down } = layer;
   const projected = linear(x, qkv.weight, { bias: qkv.bias }).reshape([x.shape[0]!, 3, heads, -1]);
   const [q, k, v] = [projected.select(1, 0), projected.select(1, 1), projected.select(1, 2)];
-  const context = attention(q, k, v, { qOffsets: offsets, kvOffsets: offsets }).reshape(x.shape);
+  // Given no `out`, attention would launch a second kernel, to clear any rows that belong to no text.
+  const out = Tensor.empty(q.shape, { dtype: x.dtype, device: x.device });
+  const context = attention(q, k, v, { qOffsets: offsets, kvOffsets: offsets, out }).reshape(x.shape);
   const merged = linear(context, merge.weight, { bias: merge.bias, residual: x });
   const attended = layerNorm(merged, { ...layer.attentionNorm, eps });
   const inner = linear(attended, up.weight, { bias: up.bias, activation });
