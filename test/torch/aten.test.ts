@@ -40,7 +40,7 @@ it("defines each function of the stable interface as torch's headers declare it"
     (name) => `torch/csrc/${name}`,
   );
   const sources = ["values", "runtime", "library", "tensors", "dispatcher"].map(
-    (name) => `torch/stable/shim_${name}.cc`,
+    (name) => `abi/torch/stable/shim_${name}.cc`,
   );
   // With C linkage, a definition that differs from its declaration is an error, whatever its namespace.
   const input = [...headers, ...sources].map((file) => `#include "${file}"\n`).join("");
