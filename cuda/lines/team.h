@@ -50,7 +50,8 @@ struct Teams {
 
 // TUNE
 inline int tune(const char* name, int fallback) {
-  const char* text = getenv(name);
+  static const bool on = getenv("T_ON");
+  const char* text = on ? getenv(name) : nullptr;
   return text ? atoi(text) : fallback;
 }
 

@@ -16,16 +16,18 @@ const jobs = CASES.map((item) => ({
 const peers = await runPeer<number[]>("lines.py", JSON.stringify(jobs));
 
 const rows: Row[] = [];
-let copy = NaN;
+// From the first copy. Those of some other sizes are slower, which would flatter the ops.
+let bytesPerMicrosecond: number | undefined;
 for (const [index, item] of CASES.entries()) {
   const row = { work: nameOf(item), unit: "µs", ours: await timeCase(item), peer: peers[index] };
-  if (item.call === "copy") copy = row.ours;
+  const bytes = item.shape[0] * item.shape[1] * (item.dtype === "float32" ? 4 : 2);
+  const copy = bytes / (bytesPerMicrosecond ??= bytes / row.ours);
   if (item.isSmall || item.call.startsWith("top")) rows.push({ ...row, speedup: 2 });
   else if (!isStreaming(item.call)) rows.push(row);
   else {
     // A reduction only reads, so it moves half as many bytes as a copy.
     const atCopyBandwidth = isReduction(item.call) ? copy / 2 : copy;
-    rows.push({ ...row, bound: Math.min(atCopyBandwidth / 0.9, row.peer!) });
+    rows.push({ ...row, bound: Math.min(atCopyBandwidth / 0.9, compiles ? row.peer! : Infinity) });
   }
 }
 report(compiles ? "torch.compile" : "PyTorch", rows);

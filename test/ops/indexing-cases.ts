@@ -67,11 +67,24 @@ export const indexingCases: Record<string, (random: Random) => Case[]> = {
       };
     }),
 
+  "scatter along long lines, and across many": (random) =>
+    [
+      [[50], [9000], 0],
+      [[3, 70], [3, 5000], 1],
+      [[70, 3], [5000, 3], 0],
+      [[6, 9000], [11, 9000], 0],
+    ].map(([shape, indexShape, dim]) => ({
+      inputs: { x: { shape }, index: indices(random, indexShape, shape[dim]), source: { shape: indexShape } },
+      torch: `x.scatter(${dim}, index.long(), source)`,
+      run: ({ x, index, source }) => scatter(x, dim, index, source),
+      ...EXACT,
+    })),
+
   // Indices repeat here. On the CPU, PyTorch too keeps the last value.
   scatter: (random) =>
     times(80, (i) => {
       const along = smallLines(random, ALL, [1, 2, 3, 5, 8]);
-      const index = indexWithin(random, along, random.pick([0, 1, 3, 9, 200]));
+      const index = indexWithin(random, along, random.pick([0, 1, 3, 9, 200, 200]));
       const shape = index.shape.map((size) => size + random.int(0, 1));
       const withOut = sometimesWithOut(random);
       return {

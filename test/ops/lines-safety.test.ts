@@ -1,5 +1,13 @@
 // What the differential tests of these ops cannot show: bad arguments, aliasing, graphs and huge tensors.
-import { availableMemory, captureGraph, memoryStats, scope, synchronize, Tensor } from "node-kernels";
+import {
+  availableMemory,
+  captureGraph,
+  memoryStats,
+  scope,
+  synchronize,
+  Tensor,
+  type ErrorCode,
+} from "node-kernels";
 import * as ops from "node-kernels/ops";
 import { expect, test } from "vitest";
 import { expectFailure, expectSameBytes, range, valuesOf } from "../support/expect.js";
@@ -24,7 +32,7 @@ const likeX = (x: Tensor, out?: Tensor) => {
 
 describeEachDevice("ops along a dimension", (device) => {
   const matrix = (...shape: number[]) => Tensor.randn(shape, { device, seed: 1 });
-  const ids = (values: any) => Tensor.from(values, { device, dtype: "int64" });
+  const ids = (values) => Tensor.from(values, { device, dtype: "int64" });
 
   test.each([-1, 4, 2 ** 32, -(2 ** 40)])("report the index %d no later than the next read", async (bad) => {
     const x = matrix(4, 4);
@@ -33,7 +41,7 @@ describeEachDevice("ops along a dimension", (device) => {
       () => ops.indexSelect(x, 1, ids([bad])),
       () => ops.gather(x, 0, ids([[1, bad]])),
       () => ops.scatter(x, 0, ids([[1, bad]]), x),
-      () => ops.scatter(x, 1, ids([[...new Array(500).fill(0), bad]]), 1),
+      () => ops.scatter(x, 1, ids([[...new Array(5000).fill(0), bad]]), 1),
     ]) {
       await expectFailure(() => call().toArray(), "INVALID_ARGUMENT", `Index ${bad} is out of range`);
       expect(await x.toArray()).toHaveLength(16);
@@ -106,21 +114,21 @@ describeEachDevice("ops along a dimension", (device) => {
       matrix(3).to("float16"),
     ];
     const [empty, tiny, vector] = [matrix(2, 0), x.to("float8_e5m2"), matrix(2)];
-    const refusals: [() => unknown, any, string | RegExp][] = [
+    const refusals: [() => unknown, ErrorCode, string | RegExp][] = [
       [() => ops.sum(x, 2), "INVALID_ARGUMENT", "from -2 to 1"],
       [() => ops.sum(x, [0, -2]), "INVALID_ARGUMENT", "none of them twice"],
-      [() => ops.sum(x, 0, { keepdim: true } as any), "INVALID_ARGUMENT", 'no option "keepdim"'],
+      [() => ops.sum(x, 0, { keepdim: true }), "INVALID_ARGUMENT", 'no option "keepdim"'],
       [() => ops.sum(x, 0, { out: vector }), "SHAPE_MISMATCH", "[3], but has [2]"],
       [() => ops.sum(tiny), "DTYPE_MISMATCH", "but is float8_e5m2"],
       [() => ops.mean(index), "DTYPE_MISMATCH", "but is int64"],
       [() => ops.max(empty, 1), "SHAPE_MISMATCH", "empty dimension of [2, 0]"],
-      [() => ops.max(x, 1, { out: vector as any }), "INVALID_ARGUMENT", "must be an object"],
-      [() => ops.softmax(x, undefined as any), "INVALID_ARGUMENT", '"dim" of softmax'],
-      [() => ops.softmax([1] as any, 0), "INVALID_ARGUMENT", "must be a Tensor"],
+      [() => ops.max(x, 1, { out: vector }), "INVALID_ARGUMENT", "must be an object"],
+      [() => ops.softmax(x, undefined), "INVALID_ARGUMENT", '"dim" of softmax'],
+      [() => ops.softmax([1], 0), "INVALID_ARGUMENT", "must be a Tensor"],
       [() => ops.layerNorm(x, { weight: vector }), "SHAPE_MISMATCH", "[2, 3], but has [2]"],
       [() => ops.layerNorm(x, { bias: halves }), "DTYPE_MISMATCH", '"bias" of layerNorm must be float32'],
-      [() => ops.rmsNorm(x, { weight: [1, 2, 3] as any }), "INVALID_ARGUMENT", "must be a Tensor"],
-      [() => ops.normalize(x, { p: 3 as any }), "INVALID_ARGUMENT", "1 or 2"],
+      [() => ops.rmsNorm(x, { weight: [1, 2, 3] }), "INVALID_ARGUMENT", "must be a Tensor"],
+      [() => ops.normalize(x, { p: 3 }), "INVALID_ARGUMENT", "1 or 2"],
       [() => ops.rope(x, vector, vector), "SHAPE_MISMATCH", /\[2, 3\].*\[2\]/],
       [() => ops.topk(x, 4), "INVALID_ARGUMENT", "at most 3"],
       [() => ops.topk(x, 1.5), "INVALID_ARGUMENT", "whole number"],

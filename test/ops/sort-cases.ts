@@ -51,6 +51,14 @@ export const sortCases: Record<string, (random: Random) => Case[]> = {
       }),
     ),
 
+  "topk of long lines, for a large k": (random) =>
+    longLines(random, FLOATS)
+      .filter(({ x, dim }) => x.shape.at(dim)! > 4096)
+      .map((along) => selecting(random, along, random.pick([129, 500, 1000, 1024, 2048]))),
+
+  "topk of many lines": (random) =>
+    [3, 40].map((k) => selecting(random, { x: { shape: [2200, 600], dtype: "bfloat16" }, dim: 1 }, k)),
+
   "topk itself, where no two elements are equal": () => [
     {
       inputs: { x: { shape: [4, 300], dtype: "float64" } },

@@ -1,12 +1,12 @@
 // The ops that work along one dimension: reductions, normalization, sorting and indexing.
 #include <optional>
 
-#include "call/tensor_ops.h"
 #include "op.h"
 #include "ops/indexing/indexing.h"
 #include "ops/normalize/normalize.h"
 #include "ops/reduce/reduce.h"
 #include "ops/sort/sort.h"
+#include "ops/tensor/tensor.h"
 
 namespace nk::builtin {
 
@@ -60,7 +60,7 @@ void readIndexed(Device& device, Tensor out, Tensor x, int dim, Tensor indices) 
 
 // `out` is either `x` itself or clear of it.
 void scatter(Device& device, Tensor out, Tensor x, int dim, Tensor indices, Tensor source) {
-  if (out.data() != x.data()) copy(out, x);
+  if (out.data() != x.data() && x.numel() > 0) tensor::copy(gpuOf(device), out.toDLTensor(), x.toDLTensor());
   device.checkingIndices([&](IndexFault* fault) {
     indexing::scatter(gpuOf(device), out.toDLTensor(), dim, indices.toDLTensor(), source.toDLTensor(), fault);
   });

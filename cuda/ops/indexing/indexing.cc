@@ -119,13 +119,17 @@ void scatter_on_cpu(const Scatter& scatter) {
 
 void scatter_on_gpu(Gpu& gpu, Scatter scatter) {
   const int64_t count = scatter.move.batch.count;
-  // Rough times in nanoseconds. A thread that writes in order waits for memory at every few values, and the
-  // other way costs two more launches and the clearing of its table.
+  const bool has_many_lines = count >= gpu.traits.multiprocessors * kWarpSize;
+  const int lanes =
+      scatter.length <= kMovesPerThread || (scatter.interleaved && has_many_lines) ? 1 : kWarpSize;
+  // Estimates in nanoseconds. Writing in order waits for memory at every few steps, and the other way costs
+  // two more launches and the clearing of its table.
   const double table_bytes = 8.0 * count * scatter.move.size;
-  const double in_order = 150.0 * scatter.length, competing = 10000 + table_bytes / 1000;
-  if (in_order < competing || scatter.move.size == 0)
-    return gpu.launch(kernels::scatter_in_order, {}, {{ceil_div<int64_t>(count, kThreads)}, kThreads},
-                      scatter);
+  const double in_order = 200.0 * scatter.length / lanes, competing = 10000 + table_bytes / 1000;
+  if (in_order < competing || scatter.move.size == 0) {
+    return gpu.launch(kernels::scatter_in_order, {.sizes = {lanes}},
+                      {{ceil_div<int64_t>(count, kThreads / lanes)}, kThreads}, scatter);
+  }
   const std::shared_ptr<void> winners = gpu.scratch(table_bytes);
   gpu.zero(winners.get(), table_bytes);
   scatter.winners = static_cast<unsigned long long*>(winners.get());

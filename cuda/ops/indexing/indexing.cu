@@ -1,6 +1,7 @@
 // Gather, and a scatter whose result does not depend on the order in which threads run.
 #include "launch/kernel.cuh"
 #include "moves.h"
+#include "primitives/warp.cuh"
 
 namespace nk::indexing {
 namespace {
@@ -30,27 +31,33 @@ __device__ __forceinline__ void gather_words(const Move& move) {
   for_each([&](int i) { static_cast<Word*>(move.plain)[offsets[i].of[kPlain]] = words[i]; });
 }
 
+// `Lanes` threads go along a line together. Of those that name one place, only the last writes.
+template <int Lanes>
 __device__ __forceinline__ void write_lines(const Scatter& scatter) {
   follow_earlier_kernels();
   const Move& move = scatter.move;
-  const int64_t number = int64_t{blockIdx.x} * kThreads + threadIdx.x;
+  const int64_t number = int64_t{blockIdx.x} * (kThreads / Lanes) + threadIdx.x / Lanes;
+  const int lane = threadIdx.x % Lanes;
   if (number >= move.batch.count) return;
   const Offsets<3> line = move.batch.offsets(number);
 #pragma unroll 1
-  for (int64_t first = 0; first < scatter.length; first += kMovesPerThread) {
+  for (int64_t first = 0; first < scatter.length; first += Lanes * kMovesPerThread) {
     int64_t indices[kMovesPerThread];
     uint64_t values[kMovesPerThread];
 #pragma unroll
     for (int i = 0; i < kMovesPerThread; ++i) {
       // Past the end, the last value is written again, which changes nothing.
-      const int64_t at = min(first + i, scatter.length - 1);
+      const int64_t at = min(first + i * Lanes + lane, scatter.length - 1);
       indices[i] = move.index_at(line.of[kIndex] + at * scatter.steps.of[kIndex]);
       values[i] = load_bits(move.plain, line.of[kPlain] + at * scatter.steps.of[kPlain], move.bytes);
     }
 #pragma unroll
     for (int i = 0; i < kMovesPerThread; ++i) {
-      if (move.admits(indices[i]))
+      if (first + i * Lanes >= scatter.length) break;
+      const bool is_last = Lanes == 1 || __match_any_sync(kAllLanes, indices[i]) >> lane == 1;
+      if (is_last && move.admits(indices[i]))
         store_bits(move.indexed, line.of[kIndexed] + indices[i] * move.stride, move.bytes, values[i]);
+      if constexpr (Lanes > 1) __syncwarp();
     }
   }
 }
@@ -85,7 +92,8 @@ NK_KERNEL(gather, __launch_bounds__(kThreads), gather_words, 2)
 NK_KERNEL(gather, __launch_bounds__(kThreads), gather_words, 4)
 NK_KERNEL(gather, __launch_bounds__(kThreads), gather_words, 8)
 NK_KERNEL(gather, __launch_bounds__(kThreads), gather_words, 16)
-NK_KERNEL(scatter_in_order, __launch_bounds__(kThreads), write_lines)
+NK_KERNEL(scatter_in_order, __launch_bounds__(kThreads), write_lines, 1)
+NK_KERNEL(scatter_in_order, __launch_bounds__(kThreads), write_lines, 32)
 NK_KERNEL(scatter_claim, __launch_bounds__(kThreads), compete<true>)
 NK_KERNEL(scatter_winners, __launch_bounds__(kThreads), compete<false>)
 

@@ -60,7 +60,7 @@ inline constexpr int kMovesPerThread = 4;
 
 /// The variant's size is `bytes`.
 NK_DECLARE_KERNEL(gather, Move)
-/// A thread writes a whole line, in order.
+/// A thread or a warp writes a whole line, in order. The variant's size is how many threads that is.
 NK_DECLARE_KERNEL(scatter_in_order, Scatter)
 /// A thread for each value: the first kernel finds the winners, and the second writes them.
 NK_DECLARE_KERNEL(scatter_claim, Scatter)

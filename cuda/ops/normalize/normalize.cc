@@ -8,8 +8,9 @@ namespace nk::normalize {
 namespace {
 
 constexpr int kMostClusterBlocks = 8;
-// The most that the teams' reductions take: a double for each thread.
-constexpr int kMostExchangeBytes = kMostThreads * sizeof(double);
+// The most that reductions and a cluster's statistics take.
+constexpr int kMostExchangeBytes =
+    kMostThreads * sizeof(double) + kWarpSize * kMostClusterBlocks * sizeof(Statistics<double>);
 
 // How many positions a line takes. One that starts between two vectors has unused ones at its start.
 int64_t padded_length(const Problem& problem, int width) {
@@ -42,12 +43,13 @@ void normalize_on_gpu(Gpu& gpu, const Problem& problem) {
   const bool fills_gpu = count * vectors >= int64_t{traits.multiprocessors} * 4096;
   const int64_t lanes = ceil_div<int64_t>(vectors, slices * (fills_gpu ? tune("T_NV", 8) : 2));
   Pass pass{problem, Teams(count, interleaved, std::max(lanes, std::min<int64_t>(vectors, 4)),
-                           tune("T_NT", kMostThreads))};
+                           interleaved || !fills_gpu ? kMostThreads : tune("T_NT", 256))};
   Teams& teams = pass.teams;
   teams.cut(length, slices, 8 * width);
   pass.slices = teams.slices;
-  pass.exchange_bytes =
-      ceil_div<int>(teams.threads() / kWarpSize * teams.interleave() * sizeof(double), 128) * 128;
+  const int cluster = fits ? teams.slices : 1;
+  const int team_bytes = teams.threads() / kWarpSize * sizeof(double) + cluster * sizeof(Statistics<double>);
+  pass.exchange_bytes = ceil_div(teams.interleave() * team_bytes, 128) * 128;
   const int slots = ceil_div<int64_t>(std::min<int64_t>(teams.slice_length / width, vectors), teams.lanes());
 
   const Kind kind = kind_of(problem.dtype);
@@ -58,15 +60,14 @@ void normalize_on_gpu(Gpu& gpu, const Problem& problem) {
     const LaunchShape shape{.blocks = {current.teams.blocks()},
                             .threads = teams.threads(),
                             .shared_bytes = pass.exchange_bytes + slots * teams.threads() * kVectorBytes,
-                            .cluster = phase == kWhole ? teams.slices : 1};
+                            .cluster = cluster};
     gpu.launch(is_softmax(problem.method) ? kernels::softmax : kernels::norm, {.sizes = {kind}}, shape,
                current);
   };
-  if (teams.slices == 1) return launch(kWhole);
+  if (teams.slices == cluster) return launch(kWhole);
   const std::shared_ptr<void> statistics =
       gpu.scratch(count * (teams.slices + 1) * sizeof(Statistics<double>));
   pass.statistics = statistics.get();
-  if (fits) return launch(kWhole);
   for (Phase phase : {kMeasure, kMerge, kApply}) launch(phase);
 }
 

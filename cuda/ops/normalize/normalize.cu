@@ -18,10 +18,25 @@ __device__ __forceinline__ Computed<Kind> exponential(Computed<Kind> x) {
   return std::exp(x);
 }
 
-/// Waits for all threads of the cluster's blocks, and for what they wrote to global memory.
-__device__ __forceinline__ void sync_cluster() {
-  if constexpr (kArchitecture.is_hopper())
-    asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory");
+// A block may write to another's shared memory only once that one has started. So each announces its start,
+// and waits for the others' announcements when it has something to send.
+__device__ __forceinline__ void announce_start() {
+#if NK_HOPPER
+  asm volatile("barrier.cluster.arrive.relaxed;");
+#endif
+}
+
+/// Calls `write(in_block)`, where `in_block(pointer, rank)` gives a pointer to the same place in the shared
+/// memory of another block of the cluster. Returns when all blocks' writes have arrived.
+template <typename Write>
+__device__ __forceinline__ void exchange_in_cluster(Write write) {
+#if NK_HOPPER
+  asm volatile("barrier.cluster.wait;" ::: "memory");
+  write([](auto* pointer, int rank) {
+    return static_cast<decltype(pointer)>(__cluster_map_shared_rank(pointer, rank));
+  });
+  asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory");
+#endif
 }
 
 template <int Kind, bool Softmax>
@@ -46,16 +61,17 @@ class Slice {
 
   __device__ __forceinline__ void run() const {
     const Phase phase = pass_.phase;
-    Statistics<Number>* slices =
-        static_cast<Statistics<Number>*>(pass_.statistics) + member_.line * (pass_.slices + 1);
-    const bool leads = member_.has_line() && member_.lane == 0;
+    if (phase == kWhole && pass_.slices > 1) announce_start();
     Statistics<Number> statistics{};
     if (phase != kMerge) fill_cache();
     if (phase <= kMeasure) statistics = measure();
     if (pass_.slices > 1) {
-      if (phase <= kMeasure && leads) slices[member_.slice] = statistics;
+      const bool leads = member_.has_line() && member_.lane == 0;
+      Statistics<Number>* slices = phase == kWhole ? share_in_cluster(statistics)
+                                                   : static_cast<Statistics<Number>*>(pass_.statistics) +
+                                                         member_.line * (pass_.slices + 1);
+      if (phase == kMeasure && leads) slices[member_.slice] = statistics;
       if (phase == kMeasure) return;
-      if (phase == kWhole) sync_cluster();
       if (phase != kApply) statistics = merge(slices);
       if (phase == kMerge && leads) slices[pass_.slices] = statistics;
       if (phase == kMerge) return;
@@ -129,6 +145,18 @@ class Slice {
       }
     });
     return {center, member_.sum(spread, exchange_)};
+  }
+
+  /// Gives the statistics of all the line's slices. They lie just before the cache.
+  __device__ __forceinline__ Statistics<Number>* share_in_cluster(Statistics<Number> own) const {
+    const int team = threadIdx.x & (pass_.teams.interleave() - 1);
+    auto* slices = reinterpret_cast<Statistics<Number>*>(cache_ - threadIdx.x) - (team + 1) * pass_.slices;
+    exchange_in_cluster([&](auto in_block) {
+#pragma unroll 1
+      for (int rank = member_.lane; rank < pass_.slices; rank += pass_.teams.lanes())
+        *in_block(slices + member_.slice, rank) = own;
+    });
+    return slices;
   }
 
   __device__ __forceinline__ Statistics<Number> merge(const Statistics<Number>* slices) const {

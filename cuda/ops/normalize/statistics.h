@@ -66,9 +66,9 @@ struct Pass {
   Phase phase;
   /// How many slices a line has, which `teams` does not say in `kMerge`.
   int slices;
-  /// For each line, the `Statistics` of each slice and then of the whole.
+  /// Between phases: for each line, the `Statistics` of each slice and then of the whole.
   void* statistics;
-  /// The bytes of shared memory for the teams' reductions. The slices follow them.
+  /// The bytes of shared memory for the teams' reductions and a cluster's statistics. The slices follow them.
   int exchange_bytes;
 };
 

@@ -3,7 +3,7 @@
 // order.
 #pragma once
 
-#include "launch/kernel.h"
+#include "launch/gpu.h"
 #include "lines/lines.h"
 #include "lines/numbers.h"
 
@@ -27,6 +27,8 @@ struct alignas(2 * sizeof(Word)) Item {
 };
 
 struct Problem {
+  bool has_wide_items() const { return bytes == 8 || lines.length >= UINT32_MAX; }
+
   /// Maps an element's bits to a key.
   template <typename Word>
   NK_ANYWHERE Word key_of(Word bits) const {
@@ -64,33 +66,55 @@ struct Problem {
 
 inline constexpr int kMostThreads = 256;
 
-/// The items that a thread of `select` takes at a time, and that a thread of `merge` writes.
+/// A block works on a tile at a time, which has this many items for each of its threads.
 template <typename Word>
 inline constexpr int kItemsPerThread = 32 / sizeof(Word);
 
-/// A block finds the first `kept` items of one slice of a line, in order. `kept` is at most a tile, which is
-/// `kItemsPerThread` for each thread. Shared memory holds two tiles, an item for each thread and a counter.
+/// The tile of a block of the largest size.
+template <typename Word>
+inline constexpr int kTile = kItemsPerThread<Word> * kMostThreads;
+
+/// For one line: the limit that `survey` found, and how many items `filter` found to meet it.
+template <typename Word>
+struct Filter {
+  Item<Word> limit;
+  unsigned long long count;
+};
+
+/// The parameter of the kernels of select.cu, whose blocks each read one slice of a line.
 struct Selection {
   Problem problem;
   /// `length` items for each line. If this is null, they are made from the elements of `x`.
   const void* source;
-  /// `kept` items for each slice, with padding if it has fewer. If this is null, the outputs are written.
+  /// For `select`, `kept` items for each slice, padded if it has fewer; if this is null, it writes the
+  /// outputs. For `survey`, a tile for each slice; if this is null, it writes `filters`. For `filter`, `room`
+  /// items for each line.
   void* target;
-  int64_t length, slice_length;
-  int slices, kept;
+  /// A `Filter` for each line, or null. With these, `select` reads only as many items as they count.
+  void* filters;
+  int64_t length, slice_length, room;
+  int slices;
+  /// The k of top-k, which is at most a tile.
+  int kept;
 };
 
-/// Merges neighbouring sorted runs of `run` items in pairs. A line has `length` items; both are multiples of
-/// `kItemsPerThread`. If `target` is null, a line has only two runs and the outputs are written.
+/// Merges neighbouring sorted runs of `run` items in pairs. Lines and runs are whole tiles. If `target` is
+/// null, a line has only two runs and the outputs are written.
 struct Merge {
   Problem problem;
   const void* source;
   void* target;
-  int64_t length, run;
+  int64_t run;
+  int tiles;
 };
 
-// The variant's size is the bytes of a word.
+// The variant's size is the bytes of a word. Only `select` may have fewer than `kMostThreads`, and has
+// dynamic shared memory: two tiles, an item for each warp and a counter.
 NK_DECLARE_KERNEL(select_items, Selection)
+NK_DECLARE_KERNEL(survey_items, Selection)
+NK_DECLARE_KERNEL(filter_items, Selection)
 NK_DECLARE_KERNEL(merge_items, Merge)
+
+void sort_on_gpu(Gpu& gpu, const Problem& problem);
 
 }  // namespace nk::sort

@@ -1,76 +1,16 @@
+// Describes a sort, and does it on the CPU.
 #include "sort.h"
 
-#include <bit>
 #include <vector>
 
 #include "cpu/threads.h"
 #include "cpu/vectors.h"
 #include "items.h"
 #include "lines/buffers.h"
-#include "lines/team.h"  // TUNE
 
 namespace nk::sort {
 
 namespace {
-
-template <typename Word>
-class GpuSort {
- public:
-  static void run(Gpu& gpu, const Problem& problem) {
-    const GpuSort sort(gpu, problem);
-    problem.wanted <= kTile ? sort.select_first(nullptr, problem.lines.length) : sort.merge_tiles();
-  }
-
- private:
-  static constexpr int kCount = kItemsPerThread<Word>, kTile = kCount * kMostThreads;
-
-  GpuSort(Gpu& gpu, const Problem& problem)
-      : gpu_(gpu), problem_(problem), count_(problem.lines.batch.count) {}
-
-  std::shared_ptr<void> allocate(int64_t line_items) const {
-    return gpu_.scratch(count_ * line_items * sizeof(Item<Word>));
-  }
-
-  void select(const Selection& selection) const {
-    // A tile need not be longer than a slice. Beyond that, threads enough for a limit from their first items.
-    const int64_t wanted = std::max<int64_t>(
-        ceil_div<int64_t>(std::min<int64_t>(selection.slice_length, tune("T_KT", kTile)), kCount),
-        std::min<int64_t>(4 * selection.kept, selection.slice_length / 2));
-    const int threads = std::bit_ceil<uint32_t>(std::clamp<int64_t>(wanted, kWarpSize, kMostThreads));
-    const int shared_bytes = ((2 * kCount + 1) * threads + 1) * sizeof(Item<Word>);
-    gpu_.launch(kernels::select_items, {.sizes = {sizeof(Word)}},
-                {{count_ * selection.slices}, threads, shared_bytes}, selection);
-  }
-
-  // If lines are too few to fill the GPU, each slice of them proposes its first items, and those compete.
-  void select_first(const void* source, int64_t length) const {
-    const int kept = problem_.wanted;
-    const int64_t least_length = std::max((source ? 4 : 1) * kTile, 4 * kept);
-    const int64_t wanted =
-        std::min<int64_t>(gpu_.traits.multiprocessors * tune("T_KW", 4) / count_, length / least_length);
-    if (wanted <= 1) return select({problem_, source, nullptr, length, length, 1, kept});
-    const int64_t slice_length = ceil_div<int64_t>(length, wanted * kTile) * kTile;
-    const int slices = ceil_div(length, slice_length);
-    const std::shared_ptr<void> proposed = allocate(slices * kept);
-    select({problem_, source, proposed.get(), length, slice_length, slices, kept});
-    select_first(proposed.get(), slices * kept);
-  }
-
-  void merge_tiles() const {
-    const int tiles = ceil_div<int64_t>(problem_.lines.length, kTile);
-    const int64_t length = int64_t{tiles} * kTile;
-    std::shared_ptr<void> source = allocate(length), target = tiles > 2 ? allocate(length) : nullptr;
-    select({problem_, nullptr, source.get(), problem_.lines.length, kTile, tiles, kTile});
-    for (int64_t run = kTile; run < length; run *= 2, std::swap(source, target)) {
-      gpu_.launch(kernels::merge_items, {.sizes = {sizeof(Word)}}, {{count_ * tiles}, kMostThreads},
-                  {problem_, source.get(), 2 * run < length ? target.get() : nullptr, length, run});
-    }
-  }
-
-  Gpu& gpu_;
-  const Problem& problem_;
-  const int64_t count_;
-};
 
 template <typename Word>
 void read_keys(Word* keys, const Problem& problem, int64_t offset, int count) {
@@ -165,10 +105,8 @@ void sort(Gpu* gpu, const DLTensor& values, const DLTensor& indices, const DLTen
                         .infinity = kSign - (kSign >> kExponentBits[kind_of(x.dtype)]),
                         .flip = (is_signed ? kSign : 0) ^ (descending ? ~uint64_t{0} : 0)};
   if (problem.lines.batch.count == 0 || problem.wanted == 0) return;
-  auto run = [&]<typename Word>(Word) {
-    gpu ? GpuSort<Word>::run(*gpu, problem) : sort_on_cpu<Word>(problem);
-  };
-  problem.bytes == 8 || problem.lines.length >= UINT32_MAX ? run(uint64_t{}) : run(uint32_t{});
+  if (gpu) return sort_on_gpu(*gpu, problem);
+  problem.has_wide_items() ? sort_on_cpu<uint64_t>(problem) : sort_on_cpu<uint32_t>(problem);
 }
 
 }  // namespace nk::sort

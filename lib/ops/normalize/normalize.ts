@@ -46,7 +46,13 @@ const PARAMETERS = [
   { name: "eps", type: "float" },
 ] as const;
 
-type Rescale = (x: Tensor, dim: unknown, method: number, eps: number, options?: LayerNormOptions) => Tensor;
+type Rescale = <D extends DType>(
+  x: Tensor<D>,
+  dim: unknown,
+  method: number,
+  eps: number,
+  options?: LayerNormOptions,
+) => Tensor<D>;
 
 function rescaling(op: string, knownOptions: string[]): Rescale {
   const launch = builtinOp("normalize", PARAMETERS, op);

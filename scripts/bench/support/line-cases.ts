@@ -59,22 +59,16 @@ export const REDUCTIONS: LineCase["call"][] = [
 ];
 export const NORMS: LineCase["call"][] = ["softmax", "logSoftmax", "layerNorm", "rmsNorm", "normalize"];
 
-/** A copy comes first among the cases of a shape, as their measure. */
+/** The first is the copy whose bandwidth the others are held to. */
 export const CASES: LineCase[] = [
   ...casesOf(
     ["copy", ...REDUCTIONS, ...NORMS, "softmax of columns", "cumsum", "rope", "embedding"],
     "bfloat16",
     [32768, 4096],
   ),
-  ...casesOf(["copy", ...REDUCTIONS, "softmax", "layerNorm"], "float32", [16384, 4096]),
-  ...casesOf(
-    ["copy", "sum", "max", "softmax", "layerNorm"],
-    "float16",
-    [1048576, 128],
-    [349525, 384],
-    [8192, 16384],
-  ),
-  ...casesOf(["copy", "argmax", "softmax"], "bfloat16", [2560, 50257], [1024, 151936]),
+  ...casesOf([...REDUCTIONS, "softmax", "layerNorm"], "float32", [16384, 4096]),
+  ...casesOf(["sum", "max", "softmax", "layerNorm"], "float16", [1048576, 128], [349525, 384], [8192, 16384]),
+  ...casesOf(["argmax", "softmax"], "bfloat16", [2560, 50257], [1024, 151936]),
   ...casesOf(["top 10"], "float32", [1, 1e6], [64, 1e6]),
   ...casesOf(["top 50"], "float32", [1, 151936], [64, 151936]),
   ...casesOf(["top 8"], "bfloat16", [16384, 128], [4096, 4096]),

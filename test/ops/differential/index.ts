@@ -50,7 +50,7 @@ async function compare(actual: Tensor, expected: Tensor, limits: Case): Promise<
   if (kindOf(actual) !== kindOf(expected)) throw new Error(`got ${kindOf(actual)}, not ${kindOf(expected)}`);
   const defaults = TOLERANCES[expected.dtype];
   const [atol, rtol] = defaults ? [limits.atol ?? defaults[0], limits.rtol ?? defaults[1]] : [0, 0];
-  const [ours, theirs]: any[] = await Promise.all([actual.toArray(), expected.toArray()]);
+  const [ours, theirs] = await Promise.all([actual.toArray(), expected.toArray()]);
   const wrong: number[] = [];
   for (let i = 0; i < theirs.length; i++) {
     if (ours[i] === theirs[i] || Object.is(ours[i], theirs[i])) continue;

@@ -62,7 +62,7 @@ function defaultRange(dtype: DType): [number, number] {
 export function generate(input: Input, random: Random): Tensor {
   const { shape, dtype = "float32", values, specials = 0 } = input;
   if (count(shape) === 0) return Tensor.empty(shape, { dtype, device: "cpu" });
-  if (values) return Tensor.from(Array.from<any>(values), { shape, dtype, device: "cpu" });
+  if (values) return Tensor.from(Array.from(values), { shape, dtype, device: "cpu" });
   const [low, high] = input.range ?? defaultRange(dtype);
   const isFloat = dtype.includes("float");
   const drawn = new Float64Array(count(shape)).map(() => {

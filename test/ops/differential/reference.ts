@@ -45,7 +45,7 @@ export async function askPyTorch(questions: Question[]): Promise<Answer[]> {
   });
   // If Python exits early, its own error says more than the broken pipe does.
   running.child.stdin!.on("error", () => {}).end(JSON.stringify(batch));
-  return JSON.parse((await running).stdout).map((answer: any) =>
+  return JSON.parse((await running).stdout).map((answer) =>
     answer.outputs ? { outputs: answer.outputs.map(decode) } : answer,
   );
 }
