@@ -53,9 +53,9 @@ export function writePair(
   write: (values: Tensor, indices: Tensor) => void,
 ): ValuesAndIndices {
   if (out === undefined) {
-    let indices!: Tensor;
+    let indices!: Tensor<"int64">;
     const values = build(layouts.values, (first) => {
-      indices = build(layouts.indices, (second) => write(first, second));
+      indices = build(layouts.indices, (second) => write(first, second)) as Tensor<"int64">;
     });
     return { values, indices };
   }

@@ -78,7 +78,7 @@ export function gather<D extends DType>(
   index: Tensor,
   options?: OutOption,
 ): Tensor<D> {
-  return runGather(x, dim, index, options);
+  return runGather(x, dim, index, options) as Tensor<D>;
 }
 
 /** The slices of `x` along `dim` that the vector `index` names. */
@@ -88,12 +88,12 @@ export function indexSelect<D extends DType>(
   index: Tensor,
   options?: OutOption,
 ): Tensor<D> {
-  return runIndexSelect(x, dim, index, options);
+  return runIndexSelect(x, dim, index, options) as Tensor<D>;
 }
 
 /** The row of `weight` for each of `ids`, as a new last dimension. */
 export function embedding<D extends DType>(ids: Tensor, weight: Tensor<D>, options?: OutOption): Tensor<D> {
-  return runEmbedding(weight, 0, ids, options);
+  return runEmbedding(weight, 0, ids, options) as Tensor<D>;
 }
 
 const launchScatter = builtinOp("scatter", [
@@ -132,5 +132,5 @@ export function scatter<D extends DType>(
     if (!isNumber) return launchScatter(target, x, along, index, source);
     using value = build(scalar, (tensor) => tensor.fill(source));
     return launchScatter(target, x, along, index, value);
-  });
+  }) as Tensor<D>;
 }

@@ -62,5 +62,5 @@ export function rope<D extends DType>(
   checkTensor("rope", "cos", cos);
   return writeResult("rope", resultOf(x.layout, cos.layout), outOf("rope", options, OPTIONS), (target) =>
     launch(target, x, cos, sin, options?.interleaved ?? false),
-  );
+  ) as Tensor<D>;
 }

@@ -146,5 +146,5 @@ export function cumsum<D extends DType>(x: Tensor<D>, dim: number, options?: Out
   const result = scanResult(x.layout);
   return writeResult("cumsum", result, outOf("cumsum", options), (target) =>
     scan(target, result.dtype === x.layout.dtype ? x : target.copyFrom(x), along),
-  );
+  ) as Tensor<SumDType<D>>;
 }

@@ -68,11 +68,11 @@ const runTopk = sorting("topk", "largest");
 
 /** Sorts along one dimension. Equal elements keep their order. */
 export function sort<D extends DType>(x: Tensor<D>, options?: SortOptions): ValuesAndIndices<D> {
-  return runSort(x, undefined, options?.descending ?? false, options);
+  return runSort(x, undefined, options?.descending ?? false, options) as ValuesAndIndices<D>;
 }
 
 /** The `k` largest elements along one dimension, largest first. Of equal elements, the earlier come first. */
 export function topk<D extends DType>(x: Tensor<D>, k: number, options?: TopkOptions): ValuesAndIndices<D> {
   if (!Number.isInteger(k) || k < 0) throw invalidArgument('Argument "k" of topk', "a whole number", k);
-  return runTopk(x, k, options?.largest ?? true, options);
+  return runTopk(x, k, options?.largest ?? true, options) as ValuesAndIndices<D>;
 }
