@@ -48,11 +48,4 @@ struct Teams {
   static int bits_for(int64_t count) { return std::bit_width(static_cast<uint64_t>(count - 1)); }
 };
 
-// TUNE
-inline int tune(const char* name, int fallback) {
-  static const bool on = getenv("T_ON");
-  const char* text = on ? getenv(name) : nullptr;
-  return text ? atoi(text) : fallback;
-}
-
 }  // namespace nk::lines

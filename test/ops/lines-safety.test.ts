@@ -9,6 +9,7 @@ import {
   type ErrorCode,
 } from "node-kernels";
 import * as ops from "node-kernels/ops";
+import { assertClose } from "node-kernels/testing";
 import { expect, test } from "vitest";
 import { expectFailure, expectSameBytes, range, valuesOf } from "../support/expect.js";
 import { describeEachDevice, describeGpu } from "../support/gpu.js";
@@ -163,6 +164,29 @@ describeGpu("ops along a dimension on the GPU", () => {
     for (const [i, call] of calls.entries())
       expectSameBytes(await graph.result[i]!.toArray(), await call().toArray());
   });
+
+  // These are shared out differently from the differential tests' inputs, which are too small to fill a GPU.
+  test.each([
+    [9000, 384],
+    [1100, 4096],
+    [200, 25001],
+    [40, 151936],
+  ])("agree with the CPU on [%d, %d]", (...shape) =>
+    scope(async () => {
+      const x = Tensor.randn(shape, { seed: 1 });
+      const onCpu = x.to("cpu");
+      for (const dim of [0, 1]) {
+        for (const call of [
+          (input: Tensor) => ops.logSoftmax(input, dim),
+          (input: Tensor) => ops.layerNorm(input, { dim }),
+          (input: Tensor) => ops.mean(input, dim),
+          (input: Tensor) => ops.max(input, dim).values,
+          (input: Tensor) => ops.topk(input, 8, { dim }).values,
+        ])
+          await assertClose(call(x).to("cpu"), call(onCpu), { atol: 1e-4, rtol: 1e-5 });
+      }
+    }),
+  );
 
   test("report a bad index in a replay", async () => {
     const [ids, weight] = [Tensor.zeros([2], { dtype: "int32" }), Tensor.randn([3, 8])];

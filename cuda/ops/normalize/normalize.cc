@@ -8,6 +8,10 @@ namespace nk::normalize {
 namespace {
 
 constexpr int kMostClusterBlocks = 8;
+constexpr int64_t kSliceBytes = 32 << 10;
+// For rows that then need a cluster of two blocks at most. On an H100, a softmax of [2560, 50257] takes 187
+// µs with these slices, and 218 with the others.
+constexpr int64_t kLargeSliceBytes = 52 << 10;
 // The most that reductions and a cluster's statistics take.
 constexpr int kMostExchangeBytes =
     kMostThreads * sizeof(double) + kWarpSize * kMostClusterBlocks * sizeof(Statistics<double>);
@@ -27,8 +31,7 @@ void normalize_on_gpu(Gpu& gpu, const Problem& problem) {
   const int width = kVectorBytes / (problem.dtype.bits / 8);
   const int64_t length = padded_length(problem, width), vectors = ceil_div<int64_t>(length, width);
 
-  // Several blocks must fit on a multiprocessor, so that some load while others compute and store.
-  const int64_t slice_bytes = tune("T_SB", 32) << 10;
+  // Two blocks at least must fit on a multiprocessor, so that one loads while another computes and stores.
   const int64_t most_bytes = std::min(traits.shared_bytes_per_block,
                                       std::max(traits.shared_bytes_per_multiprocessor / 2 - 1024, 48 << 10)) -
                              kMostExchangeBytes;
@@ -36,14 +39,18 @@ void normalize_on_gpu(Gpu& gpu, const Problem& problem) {
   const int most_together = traits.architecture.is_hopper() ? kMostClusterBlocks : 1;
   // A slice's size is rounded up to a vector for each thread.
   const bool fits = ceil_div<int64_t>(bytes, most_together) + kMostThreads * kVectorBytes <= most_bytes;
-  const int64_t wanted = ceil_div(bytes, slice_bytes),
-                slices = fits ? std::min<int64_t>(wanted, most_together) : wanted;
-
-  // With few lines, latency matters more than the cost of a team's reductions.
+  // With few lines, latency matters more than the cost of a team's reductions, so more threads take part.
   const bool fills_gpu = count * vectors >= int64_t{traits.multiprocessors} * 4096;
-  const int64_t lanes = ceil_div<int64_t>(vectors, slices * (fills_gpu ? tune("T_NV", 8) : 2));
-  Pass pass{problem, Teams(count, interleaved, std::max(lanes, std::min<int64_t>(vectors, 4)),
-                           interleaved || !fills_gpu ? kMostThreads : tune("T_NT", 256))};
+  const bool many_rows = fills_gpu && !interleaved;
+  const bool has_large_slices = fits && many_rows && bytes <= 2 * kLargeSliceBytes;
+  const int64_t wanted = ceil_div(bytes, has_large_slices ? kLargeSliceBytes : kSliceBytes);
+  const int64_t slices = fits ? std::min<int64_t>(wanted, most_together) : wanted;
+
+  const int vectors_per_lane = !fills_gpu ? 2 : many_rows && !is_softmax(problem.method) ? 4 : 8;
+  const int64_t lanes = std::max(ceil_div(vectors, slices * vectors_per_lane), std::min<int64_t>(vectors, 4));
+  // Registers limit how many of the largest blocks run at once: a softmax of [1024, 151936] takes 306 µs with
+  // them on an H100, and 231 with these.
+  Pass pass{problem, Teams(count, interleaved, lanes, many_rows ? kMostThreads / 2 : kMostThreads)};
   Teams& teams = pass.teams;
   teams.cut(length, slices, 8 * width);
   pass.slices = teams.slices;

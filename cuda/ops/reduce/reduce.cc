@@ -13,6 +13,9 @@ constexpr int kLeastLoadsPerSlice = 16;
 struct Kernels {
   const Kernel<Pass>&lines, &columns, &merge;
   size_t partial_bytes;
+  // Merging a team's extremes is costly, so their teams are smaller. On an H100, the maxima of [32768, 4096]
+  // take 93 µs with 16 loads and 113 with 4, and the sums are fastest with 4.
+  int loads_per_lane;
 };
 
 Variant variant_of(const Problem& problem) { return {.sizes = {kind_of(problem.dtype)}}; }
@@ -52,10 +55,9 @@ void fold(Gpu& gpu, const Problem& problem, const Kernels& kernels) {
   const bool has_vectors = lines.steps.of[kInput] == 1 && kind_of(problem.dtype) != kInteger;
   // Columns have many partial results, so their blocks make one wave. Other blocks are small and many, so
   // that the last wave is short.
-  Pass pass{problem,
-            columns ? teams_for(lines, count / vector_width(problem), 1, 8, multiprocessors * tune("T_CW", 4))
-                    : teams_for(lines, count, has_vectors ? vector_width(problem) : 1, tune("T_RL", 8),
-                                multiprocessors * tune("T_RW", 32))};
+  Pass pass{problem, columns ? teams_for(lines, count / vector_width(problem), 1, 8, multiprocessors * 4)
+                             : teams_for(lines, count, has_vectors ? vector_width(problem) : 1,
+                                         kernels.loads_per_lane, multiprocessors * 32)};
   const auto& first = columns ? kernels.columns : kernels.lines;
   if (pass.teams.slices == 1) return launch(gpu, first, pass);
 
@@ -81,7 +83,7 @@ void sum(Gpu* gpu, const DLTensor& out, const DLTensor& x, int dim, bool average
   if (problem.lines.batch.count == 0) return;
   if (!gpu) return sum_on_cpu(problem);
   fold(*gpu, problem,
-       {kernels::sum_lines, kernels::sum_columns, kernels::sum_merge, partial_bytes<Total>(problem)});
+       {kernels::sum_lines, kernels::sum_columns, kernels::sum_merge, partial_bytes<Total>(problem), 4});
 }
 
 void extreme(Gpu* gpu, const DLTensor* values, const DLTensor* indices, const DLTensor& x, int dim,
@@ -96,7 +98,7 @@ void extreme(Gpu* gpu, const DLTensor* values, const DLTensor* indices, const DL
   if (!gpu) return extreme_on_cpu(problem);
   fold(*gpu, problem,
        {kernels::extreme_lines, kernels::extreme_columns, kernels::extreme_merge,
-        partial_bytes<Best>(problem)});
+        partial_bytes<Best>(problem), 16});
 }
 
 void cumsum(Gpu* gpu, const DLTensor& out, const DLTensor& x, int dim) {
@@ -105,8 +107,8 @@ void cumsum(Gpu* gpu, const DLTensor& out, const DLTensor& x, int dim) {
   if (lines.batch.count == 0 || lines.length == 0) return;
   if (!gpu) return cumsum_on_cpu(problem);
   // Slices cost a second reading of the input, so there are only enough of them to fill the GPU once.
-  Pass pass{problem, teams_for(lines, lines.batch.count, vector_width(problem), tune("T_SL", 4),
-                               gpu->traits.multiprocessors * 4)};
+  Pass pass{problem,
+            teams_for(lines, lines.batch.count, vector_width(problem), 4, gpu->traits.multiprocessors * 4)};
   std::shared_ptr<void> partials;
   if (pass.teams.slices > 1) {
     partials = gpu->scratch(lines.batch.count * pass.teams.slices * partial_bytes<Total>(problem));

@@ -4,7 +4,6 @@
 #include <bit>
 
 #include "items.h"
-#include "lines/team.h"  // TUNE
 
 namespace nk::sort {
 
@@ -12,6 +11,8 @@ namespace {
 
 // For a larger k, a block's threads are too few to give `select` a close limit.
 constexpr int kLargestSmallK = 128;
+// As many as the registers of `select` allow.
+constexpr int kBlocksPerMultiprocessor = 3;
 
 template <typename Word>
 class Plan {
@@ -21,7 +22,7 @@ class Plan {
   void run() const {
     const int64_t length = problem_.lines.length;
     if (problem_.wanted > kSize) return merge_tiles();
-    if (problem_.wanted > tune("T_KS", kLargestSmallK) && length > 2 * kSize) return select_filtered();
+    if (problem_.wanted > kLargestSmallK && length > 2 * kSize) return select_filtered();
     select_first(nullptr, length);
   }
 
@@ -36,8 +37,8 @@ class Plan {
   // Lines that are too few to fill the GPU are cut into slices of whole tiles, no shorter than
   // `least_length`.
   Selection sliced(const void* source, int64_t length, int64_t least_length) const {
-    const int64_t wanted =
-        std::min<int64_t>(gpu_.traits.multiprocessors * tune("T_KW", 3) / count_, length / least_length);
+    const int64_t wanted = std::min<int64_t>(gpu_.traits.multiprocessors * kBlocksPerMultiprocessor / count_,
+                                             length / least_length);
     const int64_t slice_length = wanted > 1 ? ceil_div<int64_t>(length, wanted * kSize) * kSize : length;
     return {.problem = problem_,
             .source = source,
@@ -48,10 +49,10 @@ class Plan {
   }
 
   void select(const Selection& selection) const {
-    // Where blocks are plenty, small ones do less work for each tile. But a close limit needs several threads
-    // for each item that is kept.
+    // Where blocks are plenty, small ones do less work for each tile: 56 µs against 87 for the top 8 of
+    // [4096, 4096] on an H100. But a close limit needs several threads for each item that is kept.
     const int64_t blocks = count_ * selection.slices;
-    const int64_t tile = blocks >= gpu_.traits.multiprocessors * 16 ? tune("T_KT", 512) : kSize;
+    const int64_t tile = blocks >= gpu_.traits.multiprocessors * 16 ? kWarpSize * kCount : kSize;
     const int64_t wanted =
         std::max<int64_t>(ceil_div<int64_t>(std::min(selection.slice_length, tile), kCount),
                           std::min<int64_t>(4 * selection.kept, selection.slice_length / 2));
