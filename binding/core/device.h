@@ -8,6 +8,7 @@
 
 #include "allocator.h"
 #include "collector.h"
+#include "index_faults.h"
 #include "launch/gpu.h"
 #include "mailbox.h"
 #include "shared_constants.h"
@@ -41,7 +42,7 @@ class Device {
   Stream& stream() const { return *current_; }
   void setStream(Stream& stream) { current_ = &stream; }
   // Streams live as long as the device, because storages point at them. Index 0 is the default stream.
-  std::vector<std::unique_ptr<Stream>> streams;
+  std::vector<std::shared_ptr<Stream>> streams;
   Stream& captureStream();
   // Throws if this device is being captured. `what` is the subject of the message.
   void refuseInCapture(const char* what) const;
@@ -56,6 +57,12 @@ class Device {
       checkContext();
       throw;
     }
+  }
+  // Runs an op that takes indices, and gives it the place to note one that is out of range.
+  template <class Work>
+  void checkingIndices(Work work) {
+    work(indexFaults.note(isCuda()));
+    if (!isCuda()) indexFaults.check();
   }
 
   // The memory is uninitialised, and ready for use on the current stream.
@@ -73,12 +80,15 @@ class Device {
   // Runs `action` once the work now on `stream` is done, from a later call of reap.
   void retire(Stream* stream, std::function<void()> action);
   void reap();
+  // As reap, but blocks until every action has run.
+  void drain();
 
   Runtime& runtime;
   const int ordinal;
   Allocator allocator;
   Staging staging;
   Mailboxes mailboxes{*this};
+  IndexFaults indexFaults;
   // Made by gpuOf.
   std::unique_ptr<Gpu> gpu;
   // The graph being captured, if any.
@@ -96,7 +106,7 @@ class Device {
   CUcontext context_ = nullptr;
   size_t totalBytes_ = 0;
   Stream* current_ = nullptr;
-  std::unique_ptr<Stream> captureStream_;
+  std::shared_ptr<Stream> captureStream_;
   std::list<Retired> retired_;
   Collector collector_;
 };

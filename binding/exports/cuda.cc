@@ -69,7 +69,7 @@ void defineDevices(Exports& exports) {
 void defineStreams(Exports& exports) {
   exports.define("createStream", [](Runtime& runtime, Arguments info) {
     Device& device = deviceOf(runtime, info[0]);
-    device.streams.push_back(std::make_unique<Stream>(device));
+    device.streams.push_back(std::make_shared<Stream>(device));
     return device.streams.size() - 1;
   });
 
@@ -85,6 +85,10 @@ void defineStreams(Exports& exports) {
       stream = &stream->device.stream();
     }
     return Napi::BigInt::New(runtime.env, reinterpret_cast<uint64_t>(stream->handle));
+  });
+
+  exports.define("checkIndices", [](Runtime& runtime, Arguments info) {
+    runtime.device(integerOf(info[0])).indexFaults.check();
   });
 
   exports.define("waitForEvent", [](Runtime& runtime, Arguments info) {

@@ -54,6 +54,8 @@ export interface Binding {
   waitForEvent(device: number, stream: number, event: Handle<"event">): void;
   createEvent(device: number, timing: boolean): Handle<"event">;
   recordEvent(device: number, stream: number, event: Handle<"event">): void;
+  /** Throws if an op on this GPU has met an index out of range since the last check. Reads check by themselves. */
+  checkIndices(device: number): void;
   eventDone(event: Handle<"event">, spin: boolean): boolean;
   /** Resolves once `eventDone` would give true or throw, or after `milliseconds`. */
   watchEvent(event: Handle<"event">, milliseconds: number): Promise<void>;
@@ -112,8 +114,15 @@ export interface Binding {
   toDLPack(): Handle<"dlpack">;
   fromDLPack(capsule: unknown): unknown;
 
+  // binding/exports/sharing.cc
+  /** Of the frame's tensor. Gives a ticket that any thread can take, once. */
+  share(): number;
+  takeShared(ticket: number): unknown;
+
   // binding/abi/builtin: the ops of the built-in kernels, which run where their tensors are
   readonly builtins: Readonly<Record<string, Callable>>;
+  /** Gives the function that runs an elementwise program on the CPU. */
+  elementwiseInterpreter(code: Int32Array): Callable;
   /** The hash of the sources that a pack must have been built from. */
   readonly kernelSources: string;
   /** Loads a cubin or PTX, unless this process has loaded one for the device under the same `key`. */
