@@ -45,8 +45,8 @@ void fill(const TensorView& target, double value) {
   }
 }
 
-void publish(const TensorView& source, void* mailbox) {
-  tensor::publish(*gpuOf(source), source.toDLTensor(), mailbox);
+void publish(const TensorView& source, void* target, uint32_t* flag) {
+  tensor::publish(*gpuOf(source), source.toDLTensor(), target, flag);
 }
 
 void defineTensorOps(Exports& exports) {

@@ -11,7 +11,7 @@ namespace nk {
 void copy(const TensorView& target, const TensorView& source);
 void fill(const TensorView& target, double value);
 // See cuda/ops/tensor/tensor.h. The caller calls Storage::use on the source.
-void publish(const TensorView& source, void* mailbox);
+void publish(const TensorView& source, void* target, uint32_t* flag);
 
 void defineTensorOps(Exports& exports);
 

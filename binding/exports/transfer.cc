@@ -79,7 +79,7 @@ struct StagedRead {
       flag = reinterpret_cast<uint32_t*>(data);
       *flag = 0;
       data += kMailboxHeader;
-      device.blameFaults([&] { publish(tensor, flag); });
+      device.blameFaults([&] { publish(tensor, data, flag); });
     } else {
       check(driver.cuMemcpyDtoHAsync(data, reinterpret_cast<CUdeviceptr>(tensor.data()), bytes,
                                      device.stream().handle),

@@ -133,8 +133,9 @@ void copy(Gpu* gpu, const DLTensor& target, const DLTensor& source) {
 
 void fill(Gpu* gpu, const DLTensor& target, double value) {
   alignas(Bytes16) unsigned char pattern[sizeof(Bytes16)];
-  for (size_t i = 0; i < sizeof pattern * 8 / target.dtype.bits; ++i)
-    store(typeOf(target), pattern, i, value);
+  store(typeOf(target), pattern, 0, value);
+  const size_t bytes = target.dtype.bits / 8;
+  for (size_t i = 0; i < sizeof pattern; ++i) pattern[i] = pattern[i % bytes];
   withEvenParts(target, target, [&](const DLTensor& part, const DLTensor&) {
     Walk walk(part, part);
     withWidestWord(walk, part, part, [&](auto word) {
@@ -148,12 +149,12 @@ void randn(Gpu* gpu, const DLTensor& target, int64_t seed) {
   forEach(gpu, Walk(target, target), Normal{target.data, typeOf(target), split_mix(seed)});
 }
 
-void publish(Gpu& gpu, const DLTensor& source, void* mailbox) {
+void publish(Gpu& gpu, const DLTensor& source, void* target, uint32_t* flag) {
   const int bytes = Walk(source, source).count * (source.dtype.bits / 8);
   const int wordBytes = 1 << std::countr_zero(reinterpret_cast<uintptr_t>(source.data) | bytes | 16);
   const int words = bytes / wordBytes;
   gpu.launch(kernels::publish, {.sizes = {wordBytes}}, {{1}, std::min(words, 1024)},
-             {static_cast<uint32_t*>(mailbox), static_cast<char*>(mailbox) + 16, source.data, words});
+             {flag, target, source.data, words});
 }
 
 }  // namespace nk::tensor

@@ -11,8 +11,8 @@ namespace nk::tensor {
 void copy(Gpu* gpu, const DLTensor& target, const DLTensor& source);
 void fill(Gpu* gpu, const DLTensor& target, double value);
 void randn(Gpu* gpu, const DLTensor& target, int64_t seed);
-// Writes a contiguous tensor to mapped host memory at `mailbox` + 16, then 1 to the word at
-// `mailbox`.
-void publish(Gpu& gpu, const DLTensor& source, void* mailbox);
+// Copies a contiguous tensor to `target`, then writes 1 to `flag`. Both are in mapped host memory, and
+// `target` is aligned to 16 bytes.
+void publish(Gpu& gpu, const DLTensor& source, void* target, uint32_t* flag);
 
 }  // namespace nk::tensor
