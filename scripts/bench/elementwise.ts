@@ -1,4 +1,5 @@
-// Elementwise ops beside PyTorch: small calls against eager ones, and a fused chain against `torch.compile` and a copy.
+// Elementwise ops beside PyTorch: small calls, and large ones against a copy. With `compile`, the fused chain is
+// compared with `torch.compile` instead of eager calls.
 import { synchronize, Tensor } from "node-kernels";
 import { add, arange, cat, clamp, exp, fuse, gelu, lt, mul, silu, where } from "node-kernels/ops";
 import { medianMs, report, requireGpu, runPeer, type Row } from "./harness.js";
@@ -38,7 +39,7 @@ const LARGE_CALLS: Record<string, () => Tensor> = {
 const jobs = [
   ...Object.entries(SMALL_CALLS).map(([expression, call]) => ({ expression, call, count: 5000 })),
   ...Object.entries(LARGE_CALLS).map(([expression, call]) => ({ expression, call, count: 20 })),
-].map((job) => ({ ...job, compiles: job.expression === GATE }));
+].map((job) => ({ ...job, compiles: job.expression === GATE && process.argv.includes("compile") }));
 const peers = await runPeer<number[]>(
   "elementwise.py",
   JSON.stringify({ sizes: [ROWS, COLUMNS, SMALL], jobs }),
@@ -51,9 +52,13 @@ for (const [index, { expression, call, count, compiles }] of jobs.entries()) {
     return synchronize();
   });
   const row = { work: expression, unit: "µs", ours: (milliseconds * 1000) / count, peer: peers[index] };
-  if (compiles) {
+  if (expression === GATE) {
     const copy = rows.at(-1)!.ours;
-    rows.push({ ...row, work: `${expression}, fused and compiled`, bound: Math.min(copy / 0.9, row.peer!) });
+    rows.push({
+      ...row,
+      work: `${expression}, fused${compiles ? " and compiled" : ""}`,
+      bound: Math.min(copy / 0.9, row.peer!),
+    });
   } else rows.push(expression in SMALL_CALLS ? { ...row, speedup: 2 } : row);
 }
 report("PyTorch", rows);

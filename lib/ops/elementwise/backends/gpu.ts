@@ -13,7 +13,8 @@ const TARGETS = [90, 80, 75];
 const VECTOR_BYTES = 16;
 /** On an H100, 128 and 1,024 are up to 3% slower. */
 const THREADS = 256;
-export const TUNING = { width: 4, height: 64 };
+/** With a transposed input, a block takes a tile this many groups wide. */
+const TILE_GROUPS = 4;
 
 /** A thread takes one vector of the widest dtype. */
 const lanesFor = (formula: Formula) =>
@@ -55,7 +56,7 @@ function generate(formula: Formula, form: KernelForm): GeneratedKernel {
 const kernels = new WeakMap<Formula, Map<string, GeneratedKernel>>();
 
 export function planOnGpu(formula: Formula, plain: Walk, device: number): Launch {
-  const walk = inTiles(plain, TUNING.width * lanesFor(formula), TUNING.height);
+  const walk = inTiles(plain, TILE_GROUPS * lanesFor(formula), THREADS / TILE_GROUPS);
   const form = formOf(formula, walk, flavourOf(device).sm);
   const key = Object.values(form).join();
   const known = kernels.get(formula) ?? new Map<string, GeneratedKernel>();
