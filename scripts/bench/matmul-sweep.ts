@@ -13,11 +13,15 @@ const given = words
   .filter((word) => !(word in TILINGS))
   .map((word) => word.split(",").map(Number) as unknown as LayerShape);
 const families = named.length > 0 ? named : (["persistent", "clustered"] as const);
-const nameOf = ({ family, rows, columns, splits }: Tiling) => `${family} ${rows}×${columns}/${splits}`;
+const nameOf = ({ family, rows, columns, splits, exclusive }: Tiling) =>
+  `${family} ${rows}×${columns}/${splits}${exclusive ? " exclusive" : ""}`;
 
 for (const shape of given.length > 0 ? given : Object.values(TUNED)) {
   await scope(async () => {
-    const layer = new Layer({ shape, dtype: named.includes("scalar") ? "float32" : "bfloat16" });
+    const layer = new Layer({
+      shape,
+      dtype: named.includes("scalar") || named.includes("dots") ? "float32" : "bfloat16",
+    });
     const times: [string, number][] = [
       ["chosen", await layer.time(named.includes("mma") ? "portable" : "auto")],
     ];

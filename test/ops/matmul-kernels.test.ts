@@ -44,23 +44,26 @@ const onCpu = (tensor: Tensor) => tensor.to("cpu");
 
 function dtypesOf({ family }: Tiling): Float[] {
   const hasBfloat16 = flavourOf(0).sm >= 80;
-  if (family === "scalar") return hasBfloat16 ? ["float32"] : ["float32", "bfloat16"];
+  if (family === "scalar" || family === "dots") return hasBfloat16 ? ["float32"] : ["float32", "bfloat16"];
   return hasBfloat16 ? ["float16", "bfloat16"] : ["float16"];
 }
 
 /** One product with ragged edges. Its `index` sets which factors are transposed, and whether it is a layer. */
 function caseFor(tiling: Tiling, index: number, random: Random) {
   const dtype = random.pick(dtypesOf(tiling));
+  const isDots = tiling.family === "dots";
   const isPersistent = tiling.family === "persistent";
-  const transposes = [tiling.rows! >= 64 && index % 2 === 1, index % 4 >= 2] as const;
+  const transposes = [tiling.rows % 64 === 0 && index % 2 === 1, !isDots && index % 4 >= 2] as const;
   // A transposed factor is read in place only if its lines are whole chunks.
   const unit = transposes[0] ? 8 : 1;
-  const rows = unit * random.int(1, ((isPersistent ? 5 : 2.5) * tiling.rows!) / unit);
+  const rows = unit * random.int(1, ((isPersistent ? 5 : 2.5) * tiling.rows) / unit);
   const columns = isPersistent || random.int(0, 2) ? 8 * random.int(1, 70) : random.int(2, 300);
-  const depth = Math.max(64 * tiling.splits!, random.pick([64, 400, 900])) - random.pick([0, 0, 8, 27]);
+  const depth = isDots
+    ? random.pick([8, 1024, 2504])
+    : Math.max(64 * tiling.splits, random.pick([64, 400, 904, 1400])) - random.pick([0, 0, 8, 27]);
   const isLayer = index % 8 >= 4;
   const activation = random.pick([undefined, "relu", "gelu", "silu"] as const);
-  const terms = ["bias", "residual", ...(tiling.columns! % 128 ? [] : ["gate"])].filter(() =>
+  const terms = ["bias", "residual", ...([64, 192].includes(tiling.columns) ? [] : ["gate"])].filter(() =>
     random.int(0, 1),
   );
   const label = JSON.stringify([
@@ -92,7 +95,7 @@ function caseFor(tiling: Tiling, index: number, random: Random) {
       return linear(place(x), place(weight), { ...placed, activation, ...extra });
     };
     const { view: out, gaps } = padded([...batch, rows, columns], dtype);
-    const path: any = new ForcedTiling(tiling);
+    const path = new ForcedTiling(tiling) as never;
     run((tensor) => tensor, { path, out });
     const again = run((tensor) => tensor, { path });
     await expectClose(out, run(onCpu, {}), depth * (options.gate ? 1e-4 : 2e-6));
@@ -107,10 +110,10 @@ function caseFor(tiling: Tiling, index: number, random: Random) {
 describeGpu("matmul kernels", () => {
   test.for(Object.entries(TILINGS))("every tiling of %s", async ([family, all], { skip }) => {
     skip(["persistent", "clustered"].includes(family) && flavourOf(0).sm !== 90, "it needs Hopper");
-    const tilings = all.filter(({ splits }) => splits! <= 8);
+    const tilings = all.filter(({ splits }) => splits <= 8);
     const random = new Random(1);
     const failures: string[] = [];
-    const rounds = family === "clustered" ? 1 : family === "persistent" ? 8 : 2;
+    const rounds = Math.ceil(48 / tilings.length);
     for (const [position, tiling] of tilings.entries()) {
       for (let round = 0; round < rounds; round++) {
         const { label, check } = caseFor(tiling, position * rounds + round + (position >> 3), random);
@@ -191,10 +194,10 @@ describeEachDevice("matmul and linear", (device) => {
     expect(() => linear(x, weight, { gate: zeros(5, 3) })).toThrow(/"gate".*\[4, 3\].*\[5, 3\]/);
     expect(() => linear(x, weight, { residual: zeros(3, 4) })).toThrow(/"residual".*\[2, 4\].*\[3, 4\]/);
     expect(() => linear(x, weight, { gateBias: zeros(4) })).toThrow("no gate");
-    expect(() => linear(x, weight, { activation: "swish" as any })).toThrow("relu, gelu");
+    expect(() => linear(x, weight, { activation: "swish" as never })).toThrow("relu, gelu");
     expect(() => linear(x, weight.to("float16"))).toThrow(/"weight".*float32.*float16/);
     expect(() => linear(x.to("int32"), weight.to("int32"))).toThrow(/float32.*int32/);
-    expect(() => linear(x, weight, { path: "fast" as any })).toThrow('"auto" or "portable"');
+    expect(() => linear(x, weight, { path: "fast" as never })).toThrow('"auto" or "portable"');
   });
 
   test("a dimension of 2^31 is refused", () => {

@@ -22,25 +22,25 @@ __device__ __forceinline__ void load_steps(const HopperParams& p, Ring& ring, co
   const int second_piece = p.output.gated ? 0 : 1;
   Cursor x(p.x_axes, tile.batch, tile.row, steps.first),
       weights(p.weight_axes, tile.batch, tile.column, steps.first);
+  const int x_boxes = Rows == 2 * kPieceRows && p.x_axes.transposed ? 2 : 1;
   Cursor ahead = weights;
 #pragma unroll 1
   for (int i = 0; i < min(p.prefetch_steps, steps.count); ++i, ahead.advance()) {
     tma_prefetch(first_map, ahead.piece(0));
     if (pieces == 2) tma_prefetch(p.weight, ahead.piece(second_piece));
   }
-  const int release_at = max(0, steps.count - p.release_steps);
+
   wait_for_earlier_kernels();
 #pragma unroll 1
   for (int i = 0; i < steps.count; ++i, ring.advance(), x.advance(), weights.advance()) {
-    if (i == release_at) let_next_kernel_start();
-    Barrier& full = ring.begin_filling();
+    // Any earlier, and the next kernel's prefetches would slow this one's loads.
+    if (i == steps.count - 1) let_next_kernel_start();
+    Barrier& full = ring.begin_filling(pieces * kPieceBytes + p.x_box_rows * x_boxes * kPanelRowBytes);
     tma_load(ring.address(), first_map, full, weights.piece(0));
     if (pieces == 2) tma_load(ring.address() + kPieceBytes, p.weight, full, weights.piece(second_piece));
-#pragma unroll
-    for (int piece = 0; piece * kPieceRows < Rows; ++piece)
-      tma_load(ring.address() + (pieces + piece) * kPieceBytes, p.x, full, x.piece(piece));
+    tma_load(ring.address() + pieces * kPieceBytes, p.x, full, x.piece(0));
+    if (x_boxes == 2) tma_load(ring.address() + (pieces + 1) * kPieceBytes, p.x, full, x.piece(1));
   }
-  ring.drain();
 }
 
 template <typename T, int Rows>
@@ -63,15 +63,12 @@ __device__ __forceinline__ void multiply_tile(const HopperParams& p) {
     return;
   }
 
-  wait_for_earlier_kernels();
-  if (p.release_steps >= 1000) let_next_kernel_start();
-  const Finisher<T> finisher(p.output, tile, p.tiles.columns, threadIdx.x, readers);
+  Finisher<T> finisher(p.output, tile, p.tiles.columns, readers, split, p.cluster);
   float sums[Rows / 2] = {};
   multiply_steps<T>(sums, ring, steps.count, {uint32_t(warp / 4 * kPieceBytes), p.weight_axes.transposed},
                     {uint32_t(pieces * kPieceBytes), p.x_axes.transposed}, [&](int stage) {
                       if (lane == 0) ring.empty(stage).arrive();
                     });
-  let_next_kernel_start();
 
   // The sums replace the stages, once every warp has read those.
   named_barrier_sync(1, readers);
@@ -81,7 +78,7 @@ __device__ __forceinline__ void multiply_tile(const HopperParams& p) {
 #pragma unroll
   for (int i = 0; i < Rows / 2; ++i) own[(i / 4 * 8 + i % 2) * pitch + i / 2 % 2 * 8] = sums[i];
   p.cluster > 1 ? cluster_sync_shared() : named_barrier_sync(1, readers);
-  finisher.finish(split, p.cluster, Rows, pitch, p.cluster,
+  finisher.finish(p.tiles.rows, pitch, p.cluster,
                   [&](int rank) { return rank == split ? shared : in_block(shared, rank); });
   // A block's shared memory must outlive the others' reads.
   if (p.cluster > 1) cluster_sync_relaxed();
@@ -89,13 +86,16 @@ __device__ __forceinline__ void multiply_tile(const HopperParams& p) {
 
 }  // namespace
 
-#define NK_CLUSTERED(rows)                                                                                 \
-  NK_16_BIT_KERNELS(clustered_matmul, __launch_bounds__(2 * kWarpgroupSize + kWarpSize, 2), multiply_tile, \
-                    rows)
+#define NK_CLUSTERED(rows)                                                                              \
+  NK_16_BIT_KERNELS(clustered_matmul,                                                                   \
+                    __launch_bounds__(2 * kWarpgroupSize + kWarpSize, rows <= kMaxSharingRows ? 2 : 1), \
+                    multiply_tile, rows)
 NK_CLUSTERED(16)
 NK_CLUSTERED(32)
 NK_CLUSTERED(64)
+NK_CLUSTERED(96)
 NK_CLUSTERED(128)
+NK_CLUSTERED(160)
 
 }  // namespace nk::matmul
 #endif

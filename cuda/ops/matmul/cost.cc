@@ -1,32 +1,110 @@
+// The Hopper kernels' constants were fitted to timings of their tilings on 82 shapes on an H100, so as to
+// lose the least time to wrong choices. scripts/bench/matmul-sweep.ts takes such timings.
 #include "cost.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace nk::matmul {
 
-double predict_time(const DeviceTraits& traits, const Problem& p, const Tiling& t, const Workload& work) {
+namespace {
+
+// Times are in microseconds.
+
+/// Of device memory, in bytes a microsecond; and how much a byte of x or of the result counts beside a
+/// weight's.
+constexpr double kBandwidth = 3.36e6, kActivationShare = 1.57;
+
+/// Two things that overlap take a little longer than the slower one.
+double overlap(double first, double second) {
+  return std::sqrt(std::sqrt(first * first * first * first + second * second * second * second));
+}
+
+double memory_time(const Problem& p) {
   const Output& o = p.output;
-  const int64_t sms = traits.multiprocessors;
-  const double area = double(t.rows) * t.columns;
-  const double memory =
-      (double(o.columns) * (1 + o.gated) + o.rows) * p.depth * p.batch_count() * p.element_bytes() / 3e6;
-  if (t.family == Family::kPersistent) {
-    const double step = area / 55000 *
-                        (t.columns == 128   ? 1.12
-                         : t.columns == 192 ? 1.03
-                                            : 1) *
-                        (t.splits == 1 ? 1.04 : 1);
-    return 2 + std::max(memory, ceil_div(work.tiles, sms / t.splits) * (work.steps * step + area / 40000));
-  }
-  const double rounds = ceil_div(work.tiles * t.splits, sms), steps = ceil_div(work.steps, t.splits);
-  const double load = (std::min(t.rows, o.rows) + t.columns) / 500.0;
-  if (t.family == Family::kClustered)
-    return 1.5 + (t.splits > 1) * 0.5 + 0.05 * t.splits +
-           std::max(memory, rounds * steps * std::max(load, area / 45000)) + rounds * area / 12000;
-  const double step = t.family == Family::kMma ? std::max(load, area / 30000) : (area + 2000) / 11000;
-  const double alone = rounds == 1 ? 1.4 : 1;
-  const double merge = t.splits > 1 ? 2.5 + 0.1 * t.splits + work.tiles * t.splits * area / 3e5 : 0;
-  return 2 + std::max(memory, rounds * steps * step * alone) + rounds * area / 12000 + merge;
+  const double weights = double(o.columns) * (1 + o.gated) * p.depth;
+  const double activations = o.rows * (double(p.depth) + o.columns);
+  return (weights + kActivationShare * activations) * p.batch_count() * p.element_bytes() / kBandwidth;
+}
+
+double persistent_time(const DeviceTraits& traits, const Problem& p, const Tiling& t, const Workload& work) {
+  constexpr double kStart = 2.03, kClusterStart = 0.308, kFinishEachColumn = 0.00485;
+  // A step's time grows with its columns, and with the share of the GPU that is busy, which lowers the clock.
+  constexpr double kColumnRate = 511, kStepOverheadColumns = 43, kBusyPenalty = 0.152,
+                   kMulticastGain = 0.0103;
+  const double fill = double(work.tiles) / (traits.multiprocessors / t.splits), waves = std::ceil(fill);
+  const bool multicasts = t.splits > 1;
+  const double step = (t.columns + kStepOverheadColumns) / kColumnRate * (1 + kBusyPenalty * fill / waves) *
+                      (1 - kMulticastGain * multicasts);
+  return kStart + kClusterStart * multicasts + overlap(memory_time(p), waves * work.steps * step) +
+         waves * t.columns * kFinishEachColumn;
+}
+
+double clustered_time(const DeviceTraits& traits, const Problem& p, const Tiling& t, const Workload& work) {
+  // A block can start under the previous kernel only if there is room beside that one's.
+  constexpr double kStart = 0.875, kExclusiveStart = 1.07, kCrowdedStart = 1.91, kNextWave = 1.56;
+  constexpr double kSplitting = 1.18, kEachSplit = 0.0239, kFinishEachSum = 5.46e-05;
+  // Clusters of over two blocks leave multiprocessors unused, and blocks that may share one sometimes do.
+  constexpr double kUsableShare = 0.865, kSharingPenalty = 0.273;
+  // A step is bound by the rows that a multiprocessor can take in, by its sums, or by the latency of its
+  // loads.
+  constexpr double kRowRate = 865, kSumRate = 40300, kStepOverhead = 0.0581, kLoadLatency = 1.21;
+
+  const double fill = work.tiles * t.splits / (traits.multiprocessors * (t.splits > 2 ? kUsableShare : 1));
+  const int residents = t.exclusive ? 1 : 2, rows = std::min(t.rows, p.output.rows);
+  const double waves = std::ceil(fill / residents);
+  const double busiest =
+      t.exclusive ? waves : std::max(std::ceil(fill), 1 + kSharingPenalty * std::min(fill, 1.0));
+  const double step = std::max((rows + t.columns) / kRowRate, t.rows * t.columns / kSumRate) + kStepOverhead;
+  const double multiplying = ceil_div(work.steps, t.splits) *
+                             std::max(busiest * step, waves * kLoadLatency / clustered_stages(traits, t));
+  const double start = kStart + (t.exclusive ? kExclusiveStart : fill > 1 ? kCrowdedStart : 0);
+  return start + kSplitting * (t.splits > 1) + kEachSplit * t.splits + overlap(memory_time(p), multiplying) +
+         busiest * rows * t.columns / t.splits * kFinishEachSum + (waves - 1) * kNextWave;
+}
+
+/// For the mma and scalar kernels. These constants, and those of the dots kernel, are read off a few timings.
+double portable_time(const DeviceTraits& traits, const Problem& p, const Tiling& t, const Workload& work) {
+  constexpr double kStart = 3, kFinishEachSum = 1e-4, kMerge = 2, kMergeEachSplit = 0.1,
+                   kMergeEachSum = 3.3e-6;
+  const bool is_mma = t.family == Family::kMma;
+  const double sums = t.rows * t.columns, blocks = work.tiles * t.splits;
+  const double busiest = std::ceil(blocks / traits.multiprocessors);
+  // A block alone on its multiprocessor also waits for its loads, which further blocks hide.
+  const double step = is_mma ? 0.09 + sums / 35000 : 0.25 + sums / 12500, waiting = is_mma ? 0.06 : 0.45;
+  const double multiplying = ceil_div(work.steps, t.splits) * (busiest * step + waiting);
+  const double merging =
+      t.splits > 1 ? kMerge + kMergeEachSplit * t.splits + blocks * sums * kMergeEachSum : 0;
+  return kStart + overlap(memory_time(p), multiplying) + busiest * sums * kFinishEachSum + merging;
+}
+
+double dots_time(const DeviceTraits& traits, const Problem& p, const Tiling& t, const Workload& work) {
+  constexpr double kStart = 3, kStep = 0.14, kStepEachRow = 0.018, kFinishSteps = 1.5, kLoadLatency = 0.7;
+  const double busiest = std::ceil(double(work.tiles) / traits.multiprocessors);
+  const double multiplying =
+      (work.steps + kFinishSteps) * std::max(busiest * (kStep + kStepEachRow * t.rows), kLoadLatency);
+  return kStart + overlap(memory_time(p), multiplying);
+}
+
+}  // namespace
+
+int clustered_shared_room(const DeviceTraits& traits, const Tiling& t) {
+  // The driver keeps some of a multiprocessor's shared memory for each block.
+  constexpr int kReservedBytes = 1024;
+  return t.exclusive ? traits.shared_bytes_per_block
+                     : traits.shared_bytes_per_multiprocessor / 2 - kReservedBytes;
+}
+
+int clustered_stages(const DeviceTraits& traits, const Tiling& t) {
+  return std::min(kMaxStages,
+                  (clustered_shared_room(traits, t) - kBarrierBytes) / stage_bytes(t.rows, t.columns));
+}
+
+double predict_time(const DeviceTraits& traits, const Problem& p, const Tiling& t, const Workload& work) {
+  if (t.family == Family::kPersistent) return persistent_time(traits, p, t, work);
+  if (t.family == Family::kClustered) return clustered_time(traits, p, t, work);
+  if (t.family == Family::kDots) return dots_time(traits, p, t, work);
+  return portable_time(traits, p, t, work);
 }
 
 }  // namespace nk::matmul

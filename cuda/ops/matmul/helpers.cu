@@ -27,11 +27,11 @@ __device__ __forceinline__ void repack(const RepackParams& p) {
 /// Block (x, y) finishes `kMergeRows` rows of tile x.
 template <typename T>
 __device__ __forceinline__ void merge(const PortableParams& p) {
-  follow_earlier_kernels();
+  let_next_kernel_start();
   const int tile_floats = p.tiles.rows * kPortablePitch, first = blockIdx.y * kMergeRows;
   const float* sums = p.partial_sums + int64_t{blockIdx.x} * p.splits * tile_floats;
-  Finisher<T>(p.output, p.tiles.locate(blockIdx.x), p.tiles.columns, threadIdx.x, kMergeThreads)
-      .finish(first, 1, first + kMergeRows, kPortablePitch, p.splits,
+  Finisher<T>(p.output, p.tiles.locate(blockIdx.x), p.tiles.columns, kMergeThreads, first)
+      .finish(first + kMergeRows, kPortablePitch, p.splits,
               [&](int split) { return sums + split * tile_floats; });
 }
 

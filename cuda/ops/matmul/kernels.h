@@ -68,7 +68,9 @@ struct HopperParams {
   int steps, stages;
   /// The blocks of a cluster: see each kernel.
   int cluster;
-  int prefetch_steps, release_steps, store_buffers;
+  /// For the clustered kernel: the rows of x that one load takes, and the steps of weights that it
+  /// prefetches.
+  int x_box_rows, prefetch_steps;
 };
 
 /// The barriers come first in a Hopper kernel's shared memory.
@@ -80,7 +82,11 @@ inline constexpr int kPersistentRows = 128;
 inline constexpr int kPersistentThreads = 3 * kWarpgroupSize;
 /// Each of the eight multiplying warps stores 16 x 64 results at a time, through buffers of its own.
 inline constexpr int kStoreRows = 16;
+inline constexpr int kStoreBuffers = 2;
 inline constexpr int kStoreBytes = kStoreRows * kPanelRowBytes;
+
+/// Up to this many rows, two blocks of the clustered kernel have the registers to share a multiprocessor.
+inline constexpr int kMaxSharingRows = 128;
 
 /// Variants: the tile's columns.
 NK_DECLARE_KERNEL(persistent_matmul, HopperParams)
@@ -111,12 +117,19 @@ inline constexpr int kScalarThreads = 256;
 inline constexpr int kScalarStepDepth = 16;
 inline constexpr int kScalarBytes = sums_bytes(kFinishRows, kPortableColumns);
 
+inline constexpr int kDotsThreads = 128;
+inline constexpr int kDotsColumns = 8;
+/// Each thread takes four elements of a step.
+inline constexpr int kDotsStepDepth = 4 * kDotsThreads;
+NK_ANYWHERE constexpr int dots_bytes(int rows) { return kDotsThreads / kWarpSize * rows * kDotsColumns * 4; }
+
 inline constexpr int kMergeThreads = 128;
 inline constexpr int kMergeRows = 16;
 
 /// Variants: the tile's rows.
 NK_DECLARE_KERNEL(mma_matmul, PortableParams)
 NK_DECLARE_KERNEL(scalar_matmul, PortableParams)
+NK_DECLARE_KERNEL(dots_matmul, PortableParams)
 /// Adds up `partial_sums` and applies the epilogue.
 NK_DECLARE_KERNEL(merge_matmul, PortableParams)
 

@@ -41,6 +41,13 @@ MapAxes axes_of(const Matrices& factor, const FactorPlan& plan) {
   return {plan.transposed, factor.inner_batch != 0, factor.outer_batch != 0};
 }
 
+/// On an H100, prefetching more than a quarter of L2 slows a product. So do more than a few steps where
+/// several tiles read the same weights.
+int prefetch_steps(const DeviceTraits& traits, const Plan& plan) {
+  const int64_t step_bytes = int64_t{plan.blocks} * plan.tiling.columns * kPanelRowBytes;
+  return std::min<int64_t>(traits.l2_bytes / 4 / step_bytes, plan.tiles.row_tiles > 1 ? 4 : 16);
+}
+
 void launch_hopper(Gpu& gpu, const Plan& plan, const Problem& p) {
   const Output& o = p.output;
   const Tiling& t = plan.tiling;
@@ -48,22 +55,19 @@ void launch_hopper(Gpu& gpu, const Plan& plan, const Problem& p) {
     return map_of(gpu, p, weight, o.columns, p.depth, plan.weight.transposed, kPieceRows);
   };
   const bool is_persistent = t.family == Family::kPersistent;
-  const int prefetches[] = {is_persistent ? 0 : 8, 0, 4, 8, 12, 16, 32, 2},
-            releases[] = {1, 0, 4, 8, 1000, 16, 1, 1};
-  HopperParams params{
-      .x = map_of(gpu, p, p.x, o.rows, p.depth, plan.x.transposed, std::min(t.rows, kPieceRows)),
-      .weight = weight_map(p.weight),
-      .gate = o.gated ? weight_map(p.gate) : TensorMap{},
-      .x_axes = axes_of(p.x, plan.x),
-      .weight_axes = axes_of(p.weight, plan.weight),
-      .output = o,
-      .tiles = plan.tiles,
-      .steps = ceil_div(p.depth, kStepDepth),
-      .stages = t.stages,
-      .cluster = t.splits,
-      .prefetch_steps = prefetches[t.knobs >> 2 & 7],
-      .release_steps = releases[t.knobs >> 5],
-      .store_buffers = t.knobs & 2 ? 4 : 2};
+  const int x_box_rows = is_persistent || plan.x.transposed ? kPieceRows : plan.tiles.rows;
+  HopperParams params{.x = map_of(gpu, p, p.x, o.rows, p.depth, plan.x.transposed, x_box_rows),
+                      .weight = weight_map(p.weight),
+                      .gate = o.gated ? weight_map(p.gate) : TensorMap{},
+                      .x_axes = axes_of(p.x, plan.x),
+                      .weight_axes = axes_of(p.weight, plan.weight),
+                      .output = o,
+                      .tiles = plan.tiles,
+                      .steps = ceil_div(p.depth, kStepDepth),
+                      .stages = plan.stages,
+                      .cluster = t.splits,
+                      .x_box_rows = x_box_rows,
+                      .prefetch_steps = prefetch_steps(gpu.traits, plan)};
   LaunchShape shape{.blocks = {plan.blocks}, .shared_bytes = plan.shared_bytes, .cluster = t.splits};
   if (is_persistent) {
     params.out = map_of(gpu, p, o.out, o.rows, o.columns, false, kStoreRows);
@@ -87,6 +91,9 @@ void launch_portable(Gpu& gpu, const Plan& plan, const Problem& p, char* scratch
                               plan.x.transposed,
                               plan.weight.transposed,
                               reinterpret_cast<float*>(scratch)};
+  if (t.family == Family::kDots)
+    return gpu.launch(kernels::dots_matmul, {p.element, {t.rows}},
+                      {{plan.blocks}, kDotsThreads, plan.shared_bytes}, params);
   const bool is_mma = t.family == Family::kMma;
   gpu.launch(is_mma ? kernels::mma_matmul : kernels::scalar_matmul, {p.element, {t.rows}},
              {{plan.blocks}, is_mma ? kMmaThreads : kScalarThreads, plan.shared_bytes}, params);

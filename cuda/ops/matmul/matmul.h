@@ -15,6 +15,7 @@ enum class Family {
   kPortable,
   kMma,
   kScalar,
+  kDots,
   kPersistent,
   kClustered,
 };
@@ -25,14 +26,16 @@ struct Tiling {
   int rows, columns;
   /// The blocks that share a tile's depth; but for the persistent kernel, those that share its weights.
   int splits;
-  /// Of a Hopper kernel's ring. In a request, 0 leaves them to planning.
-  int stages;
-  int knobs;
+  /// Whether a block of the clustered kernel takes a whole multiprocessor's shared memory. Otherwise two fit,
+  /// and one loads while the other starts or ends; but two may then share one while another is idle.
+  bool exclusive;
 
-  /// A request has a byte for each field, from the lowest, with the tile's sizes in sixteens.
+  bool operator==(const Tiling&) const = default;
+
+  /// A request has a byte for each field, from the lowest, with the tile's sizes in fours.
   static Tiling decode(int64_t request) {
     const auto byte = [=](int index) { return int(request >> 8 * index & 255); };
-    return {Family(byte(0)), 16 * byte(1), 16 * byte(2), byte(3), byte(4), byte(5)};
+    return {Family(byte(0)), 4 * byte(1), 4 * byte(2), byte(3), byte(4) != 0};
   }
 };
 
@@ -51,6 +54,8 @@ struct Plan {
   FactorPlan x, weight;
   TileOrder tiles;
   int blocks, shared_bytes;
+  /// Of a Hopper kernel's ring.
+  int stages;
   size_t scratch_bytes;
 };
 

@@ -41,24 +41,17 @@ __device__ __forceinline__ void load_tiles(const HopperParams& p, Ring& ring) {
   const auto place_of = [&](int piece) {
     return gated && piece >= kPieces / 2 ? piece - kPieces / 2 : piece;
   };
-  if (p.prefetch_steps > 0) {
-    const Tile tile = p.tiles.locate(blockIdx.x / p.cluster);
-    Cursor ahead(p.weight_axes, tile.batch, tile.column, 0);
-#pragma unroll 1
-    for (int step = 0; step < min(p.prefetch_steps, p.steps); ++step, ahead.advance()) {
-      for (int piece = blockIdx.x % p.cluster; piece < kPieces; piece += p.cluster)
-        tma_prefetch(map_of(piece), ahead.piece(place_of(piece)));
-    }
-  }
   wait_for_earlier_kernels();
   for_each_tile(p, [&](const Tile& tile) {
+    // Pieces past the last row are not loaded, since their sums are never stored.
+    const int x_pieces = (tile.row < p.output.rows) + (tile.row + kPieceRows < p.output.rows);
     Cursor x(p.x_axes, tile.batch, tile.row, 0), weights(p.weight_axes, tile.batch, tile.column, 0);
 #pragma unroll 1
     for (int step = 0; step < p.steps; ++step, ring.advance(), x.advance(), weights.advance()) {
-      Barrier& full = ring.begin_filling();
+      Barrier& full = ring.begin_filling((x_pieces + kPieces) * kPieceBytes);
       const uint32_t stage = ring.address();
-      tma_load(stage, p.x, full, x.piece(0));
-      tma_load(stage + kPieceBytes, p.x, full, x.piece(1));
+      if (x_pieces > 0) tma_load(stage, p.x, full, x.piece(0));
+      if (x_pieces > 1) tma_load(stage + kPieceBytes, p.x, full, x.piece(1));
 #pragma unroll
       for (int piece = 0; piece < kPieces; ++piece) {
         const uint32_t target = stage + (2 + piece) * kPieceBytes;
@@ -115,7 +108,7 @@ class WarpEpilogue {
         add_residual(values);
         if (panel + 1 < panels) load_residual(panel + 1);
       }
-      store(values, buffers + (stores & (p_.store_buffers - 1)) * kStoreBytes, panel);
+      store(values, buffers + stores % kStoreBuffers * kStoreBytes, panel);
     }
   }
 
@@ -195,7 +188,7 @@ class WarpEpilogue {
 
   __device__ __forceinline__ void store(const Panel& values, uint32_t buffer, int panel) const {
     const int lane = lane_index();
-    if (lane == 0) p_.store_buffers == 4 ? tma_store_wait<3>() : tma_store_wait<1>();
+    if (lane == 0) tma_store_wait<kStoreBuffers - 1>();
     __syncwarp();
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
@@ -234,7 +227,7 @@ __device__ __forceinline__ void multiply_tiles(const HopperParams& p) {
   } else {
     claim_registers<232>();
     wait_for_earlier_kernels();
-    const uint32_t buffers = ring.end() + warp * p.store_buffers * kStoreBytes;
+    const uint32_t buffers = ring.end() + warp * kStoreBuffers * kStoreBytes;
     uint32_t stores = 0;
     float sums[Columns / 2] = {};
     for_each_tile(p, [&](const Tile& tile) {

@@ -31,8 +31,7 @@ class Ring {
   /// The shared memory after the last stage.
   __device__ __forceinline__ uint32_t end() const { return base_ + kBarrierBytes + stages_ * bytes_; }
 
-  /// Unlike `Barrier::wait`, this never traps: a trap makes ptxas ignore `claim_registers`, and spill. The
-  /// loader traps instead, in `drain` at the latest.
+  /// Unlike `Barrier::wait`, this never traps: a trap makes ptxas ignore `claim_registers`, and spill.
   __device__ __forceinline__ void wait_until_full() const {
     asm volatile(
         "{\n.reg .pred done;\nRETRY:\nmbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n@!done bra "
@@ -41,14 +40,14 @@ class Ring {
         : "memory");
   }
 
-  /// Waits for the stage, and gives the barrier that its loads must deliver to.
-  __device__ __forceinline__ Barrier& begin_filling() const {
+  /// Waits for the stage, and gives the barrier to which its loads must deliver `bytes`.
+  __device__ __forceinline__ Barrier& begin_filling(int bytes) const {
     empty(stage_).wait(parity_ ^ 1);
-    full(stage_).arrive_expecting(bytes_);
+    full(stage_).arrive_expecting(bytes);
     return full(stage_);
   }
 
-  /// The loader ends by waiting until every stage has been read.
+  /// Has the loader wait until every stage has been read.
   __device__ __forceinline__ void drain() {
 #pragma unroll 1
     for (int i = 0; i < stages_; ++i, advance()) empty(stage_).wait(parity_ ^ 1);
@@ -106,7 +105,7 @@ template <typename T, int Count, typename Release>
 __device__ __forceinline__ void multiply_steps(float (&sums)[Count], Ring& ring, int steps, StagedFactor left,
                                                StagedFactor right, Release release) {
   // Only whole pieces can be transposed.
-  constexpr bool kRightIsWhole = 2 * Count >= kPieceRows;
+  constexpr bool kRightIsWhole = 2 * Count % kPieceRows == 0;
   with_constants(
       left.transposed, kRightIsWhole && right.transposed, [&]<bool LeftTransposed, bool RightTransposed>() {
         int previous = 0, step = 0;

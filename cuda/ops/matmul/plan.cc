@@ -10,8 +10,6 @@ namespace nk::matmul {
 namespace {
 
 constexpr int kAlignment = 16;
-/// What the driver keeps of a multiprocessor's shared memory for each block.
-constexpr int kReservedSharedBytes = 1024;
 
 /// Whether lines of contiguous elements all start on 16 bytes. `lines` of them are `stride` apart.
 bool has_aligned_lines(const Problem& p, const Matrices& matrices, int lines, int64_t stride) {
@@ -33,15 +31,18 @@ bool is_output_aligned(const Problem& p) {
              });
 }
 
-/// How the tensor-core kernels read `factor`, and `twin` in the same way. They need lines of whole chunks.
+/// Whether a factor's rows are contiguous and made of whole, aligned chunks of 16 bytes.
+bool is_plain(const Problem& p, const Matrices& factor, int rows) {
+  return factor.column == 1 && p.depth % (kAlignment / p.element_bytes()) == 0 &&
+         has_aligned_lines(p, factor, rows, factor.row);
+}
+
+/// How the tensor-core kernels read `factor`, and `twin` in the same way.
 FactorPlan plan_factor(const Problem& p, const Matrices& factor, const Matrices& twin, int rows) {
-  const auto is_plain = [&](const Matrices& m) {
-    return m.column == 1 && p.depth % kChunkColumns == 0 && has_aligned_lines(p, m, rows, m.row);
-  };
   const auto is_transposed = [&](const Matrices& m) {
     return m.row == 1 && rows % kChunkColumns == 0 && has_aligned_lines(p, m, p.depth, m.column);
   };
-  if (is_plain(factor) && is_plain(twin)) return {};
+  if (is_plain(p, factor, rows) && is_plain(p, twin, rows)) return {};
   if (is_transposed(factor) && is_transposed(twin)) return {.transposed = true};
   const Batch copies = distinct_batches(factor, p.batches);
   return {.copy_bytes =
@@ -76,13 +77,7 @@ class Planner {
     std::optional<Tiling> best;
     double least = 0;
     const auto consider = [&](const Tiling& t) {
-      if (!can_run(t)) return;
-      if (!is_free) {
-        if (t.family == request.family && t.rows == request.rows && t.columns == request.columns &&
-            t.splits == request.splits)
-          best = request;
-        return;
-      }
+      if (!can_run(t) || !(is_free || t == request)) return;
       const double time = predict_time(traits_, p_, t, workload(t));
       if (!best || time < least) best = t, least = time;
     };
@@ -94,13 +89,13 @@ class Planner {
   }
 
  private:
-  /// With `prunes`, this leaves out splits of tiles that already fill the GPU, since planning is part of each
-  /// call.
+  // Planning is part of each call. So with `prunes`, the lists leave out tilings that cannot win.
+
   template <typename Visit>
-  void list_splits(Tiling t, std::initializer_list<int> counts, bool prunes, Visit visit) const {
+  void list_splits(Tiling t, std::initializer_list<int> counts, int most_blocks, Visit visit) const {
     const int64_t tiles = workload(t).tiles;
     for (int splits : counts) {
-      if (prunes && splits > 1 && tiles * splits > 4 * traits_.multiprocessors) return;
+      if (splits > 1 && tiles * splits > most_blocks) return;
       t.splits = splits;
       visit(t);
     }
@@ -111,12 +106,17 @@ class Planner {
     for (int columns : {256, 192, 128}) {
       for (int cluster : {1, 2}) visit({Family::kPersistent, kPersistentRows, columns, cluster});
     }
-    for (int rows : {16, 32, 64, 128}) {
-      if (prunes && rows < std::min(p_.output.rows, 128) / 4) continue;
-      for (int columns : {64, 128})
-        list_splits({Family::kClustered, rows, columns, 1}, {1, 2, 3, 4, 5, 6, 7, kMaxCluster}, prunes,
-                    visit);
-      if (prunes && rows >= p_.output.rows && (rows >= kPieceRows || !plan_.x.transposed)) return;
+    for (int rows : {16, 32, 64, 96, 128, 160}) {
+      if (prunes && rows < std::min(p_.output.rows, 256) / 4) continue;
+      for (int columns : {64, 128}) {
+        for (bool exclusive : {false, true}) {
+          if (!exclusive && rows > kMaxSharingRows) continue;
+          const int most_blocks = prunes ? (exclusive ? 1 : 2) * traits_.multiprocessors : INT_MAX;
+          list_splits({Family::kClustered, rows, columns, 1, exclusive}, {1, 2, 3, 4, 6, kMaxCluster},
+                      most_blocks, visit);
+        }
+      }
+      if (prunes && rows >= p_.output.rows && (rows % kPieceRows == 0 || !plan_.x.transposed)) return;
     }
   }
 
@@ -124,18 +124,25 @@ class Planner {
   void list_portable_tilings(bool prunes, Visit visit) const {
     for (int rows : {16, 64, 128}) {
       list_splits({is_scalar_ ? Family::kScalar : Family::kMma, rows, kPortableColumns, 1},
-                  {1, 2, 3, 4, 6, 8, 12, 16, 32, 64}, prunes, visit);
+                  {1, 2, 3, 4, 6, 8, 12, 16, 32, 64}, prunes ? 6 * traits_.multiprocessors : INT_MAX, visit);
+    }
+    const int columns = p_.output.columns;
+    if (is_scalar_ && is_plain(p_, p_.x, p_.output.rows) && is_plain(p_, p_.weight, columns) &&
+        (!p_.output.gated || is_plain(p_, p_.gate, columns))) {
+      for (int rows : {4, 8}) visit({Family::kDots, rows, kDotsColumns, 1});
     }
   }
 
   bool can_run(const Tiling& t) const {
+    if (t.family == Family::kDots) return true;
     if (p_.output.gated && t.columns % (2 * kPieceRows) != 0) return false;
     if (t.family == Family::kPersistent) return p_.output.aligned;
-    if (t.family != Family::kScalar && plan_.x.transposed && t.rows < kPieceRows) return false;
+    if (t.family != Family::kScalar && plan_.x.transposed && t.rows % kPieceRows != 0) return false;
     return t.splits == 1 || t.splits <= steps_of(t);
   }
 
   int steps_of(const Tiling& t) const {
+    if (t.family == Family::kDots) return ceil_div(p_.depth, kDotsStepDepth);
     return t.family == Family::kScalar ? ceil_div(p_.depth, kScalarStepDepth)
                                        : ceil_div(p_.depth, kStepDepth);
   }
@@ -145,7 +152,7 @@ class Planner {
     const int columns = p_.output.gated ? t.columns / 2 : t.columns;
     const unsigned row_tiles = ceil_div(p_.output.rows, rows);
     // The tiles that run together then cover about as many rows as columns.
-    const int kBandRows = t.family == Family::kPersistent && t.knobs >> 5 ? 512 << (t.knobs >> 5) : 2048;
+    constexpr int kBandRows = 2048;
     return {rows,
             columns,
             row_tiles,
@@ -160,28 +167,31 @@ class Planner {
   }
 
   /// Sets the stages of a Hopper kernel, and gives the shared memory of any.
-  int assign_shared_memory(Tiling& t) const {
+  int assign_shared_memory(const Tiling& t) {
     const int stage = stage_bytes(t.rows, t.columns);
     if (t.family == Family::kScalar) return kScalarBytes;
+    if (t.family == Family::kDots) return dots_bytes(t.rows);
     if (t.family == Family::kMma) return mma_stages(traits_.architecture, t.rows) * stage;
-    const bool is_persistent = t.family == Family::kPersistent;
-    const int fixed =
-        kBarrierBytes + (is_persistent ? (t.knobs & 2 ? 4 : 2) * kPersistentRows * kPanelRowBytes : 0);
-    // Two clustered blocks share a multiprocessor, so that one loads while the other starts or ends.
-    const int room = is_persistent || t.stages
-                         ? traits_.shared_bytes_per_block
-                         : traits_.shared_bytes_per_multiprocessor / 2 - kReservedSharedBytes;
-    t.stages = std::clamp(t.stages ? t.stages : kMaxStages, 2, std::min(kMaxStages, (room - fixed) / stage));
-    return fixed + std::max(t.stages * stage, is_persistent ? 0 : sums_bytes(t.rows, t.columns));
+    if (t.family == Family::kPersistent) {
+      const int fixed = kBarrierBytes + kStoreBuffers * kPersistentRows * kPanelRowBytes;
+      plan_.stages = (traits_.shared_bytes_per_block - fixed) / stage;
+      return fixed + plan_.stages * stage;
+    }
+    plan_.stages = std::min(clustered_stages(traits_, t), ceil_div(steps_of(t), t.splits));
+    if (t.exclusive) return clustered_shared_room(traits_, t);
+    return kBarrierBytes + std::max(plan_.stages * stage, sums_bytes(t.rows, t.columns));
   }
 
-  std::optional<Plan> complete(Tiling t) {
+  std::optional<Plan> complete(const Tiling& t) {
     const int64_t tiles = workload(t).tiles, blocks = tiles * t.splits;
     if (blocks > INT_MAX) return std::nullopt;
     plan_.shared_bytes = assign_shared_memory(t);
     plan_.tiling = t;
     plan_.tiles = order_of(t);
     plan_.tiles.count = tiles;
+    // Tiles of equal height spare TMA the rows past the end.
+    if (t.family == Family::kClustered && !plan_.x.transposed)
+      plan_.tiles.rows = ceil_div<unsigned>(p_.output.rows, plan_.tiles.row_tiles);
     plan_.blocks = blocks;
     if (t.family == Family::kPersistent)
       plan_.blocks = std::min(plan_.blocks, traits_.multiprocessors / t.splits * t.splits);

@@ -14,7 +14,7 @@ class RowLoader {
  public:
   __device__ __forceinline__ RowLoader(const Matrices& from, bool transposed, Batch batch, int first_row,
                                        int rows, int first_depth)
-      : row_stride_(16 * from.row), step_stride_(kScalarStepDepth * from.column) {
+      : from_(from) {
     // Neighbouring threads read neighbouring elements.
     const int row = transposed ? threadIdx.x % 16 : threadIdx.x / 16;
     depth_ = transposed ? threadIdx.x / 16 : threadIdx.x % 16;
@@ -26,8 +26,8 @@ class RowLoader {
   __device__ __forceinline__ void load_next(int depth_left) {
 #pragma unroll
     for (int i = 0; i < Rows / 16; ++i)
-      values_[i] = depth_ < depth_left && 16 * i < rows_left_ ? float(source_[i * row_stride_]) : 0.f;
-    source_ += step_stride_;
+      values_[i] = depth_ < depth_left && 16 * i < rows_left_ ? float(source_[16 * i * from_.row]) : 0.f;
+    source_ += kScalarStepDepth * from_.column;
   }
 
   __device__ __forceinline__ void store(float* buffer) const {
@@ -36,7 +36,7 @@ class RowLoader {
   }
 
  private:
-  const int64_t row_stride_, step_stride_;
+  const Matrices& from_;
   const T* source_;
   int depth_, rows_left_, place_;
   float values_[Rows / 16];
@@ -97,7 +97,11 @@ __device__ __forceinline__ void multiply_tile(const PortableParams& p) {
   }
   let_next_kernel_start();
 
-  deliver_sums<T, Rows, kScalarThreads>(p, tile, [&](int, float* target) {
+  // The loop above has no registers to spare, so the tile is located anew, in a way that the compiler cannot
+  // merge.
+  unsigned block = blockIdx.x;
+  asm volatile("" : "+r"(block));
+  deliver_sums<T, Rows, kScalarThreads>(p, p.tiles.locate(block / p.splits), [&](int, float* target) {
 #pragma unroll
     for (int i = 0; i < kRunRows * 2; ++i) {
       const float* four = sums[0][i / 2] + i % 2 * 4;

@@ -7,23 +7,22 @@ export interface PathOption {
 }
 
 /** In the order of `Family` in cuda/ops/matmul/matmul.h, which describes them and a tiling's fields. */
-export const FAMILIES = ["auto", "portable", "mma", "scalar", "persistent", "clustered"] as const;
+export const FAMILIES = ["auto", "portable", "mma", "scalar", "dots", "persistent", "clustered"] as const;
 
 export interface Tiling {
   family: (typeof FAMILIES)[number];
-  rows?: number;
-  columns?: number;
-  splits?: number;
-  stages?: number;
-  knobs?: number;
+  rows: number;
+  columns: number;
+  splits: number;
+  exclusive?: boolean;
 }
 
 /** For tests and benchmarks: a `path` that replaces the cost model's choice. The package does not export it. */
 export class ForcedTiling {
   readonly request: number;
 
-  constructor({ family, rows = 0, columns = 0, splits = 1, stages = 0, knobs = 0 }: Tiling) {
-    const bytes = [FAMILIES.indexOf(family), rows / 16, columns / 16, splits, stages, knobs];
+  constructor({ family, rows, columns, splits, exclusive = false }: Tiling) {
+    const bytes = [FAMILIES.indexOf(family), rows / 4, columns / 4, splits, Number(exclusive)];
     this.request = bytes.reduceRight((packed, byte) => packed * 256 + byte);
   }
 }
