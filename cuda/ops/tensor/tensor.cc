@@ -132,7 +132,7 @@ void copy(Gpu* gpu, const DLTensor& target, const DLTensor& source) {
 }
 
 void fill(Gpu* gpu, const DLTensor& target, double value) {
-  alignas(Bytes16) unsigned char pattern[sizeof(Bytes16)];
+  alignas(Bytes16) unsigned char pattern[sizeof(Bytes16)] = {};
   store(typeOf(target), pattern, 0, value);
   const size_t bytes = target.dtype.bits / 8;
   for (size_t i = 0; i < sizeof pattern; ++i) pattern[i] = pattern[i % bytes];
