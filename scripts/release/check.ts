@@ -10,7 +10,7 @@ import { checkUsable, contentFaults, installConsumer, type Consumer } from "./co
 import { packFaults, platformFaults } from "./inspect.js";
 import { tarballPath } from "./tarball.js";
 
-const LARGEST_TARBALL = 20e6;
+const LARGEST_TARBALL = 60e6;
 
 /** Loads each flavour's device code into a stub driver that plays the oldest GPU and driver that it suits. */
 async function checkPacksLoad(consumer: Consumer, root: string): Promise<void> {

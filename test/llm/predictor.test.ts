@@ -7,6 +7,7 @@ import { PromptLookup } from "../../lib/llm/engine/prompt-lookup.js";
 import { randomTokens, writeRandomModel } from "../../scripts/bench/support/random-model.js";
 import { describeGpu, hasGpu } from "../support/gpu.js";
 import { CASES, hasTransformers, mean, referenceFor, relativeError } from "./cases.js";
+import { canVerify } from "./gpu-limits.js";
 import { collect, tinyHybrid, useFolders } from "./models.js";
 
 const SAMPLED = { temperature: 1, seed: 3, stopTokens: [] };
@@ -37,7 +38,7 @@ function agreeable(tensors) {
   tensors["mtp.norm.weight"] = tensors["model.language_model.norm.weight"];
 }
 
-describeGpu("a multi-token prediction head", () => {
+(canVerify(tinyHybrid()) ? describeGpu : describe.skip)("a multi-token prediction head", () => {
   const folder = useFolders();
   afterEach(() => vi.restoreAllMocks());
 

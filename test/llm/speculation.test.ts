@@ -8,6 +8,7 @@ import { Speculation } from "../../lib/llm/engine/speculation.js";
 import { randomTokens, writeRandomModel } from "../../scripts/bench/support/random-model.js";
 import { describeGpu } from "../support/gpu.js";
 import { CASES } from "./cases.js";
+import { canDecode, canVerify } from "./gpu-limits.js";
 import { collect, failure, tinyHybrid, useFolders } from "./models.js";
 
 describe("prompt lookup", () => {
@@ -113,7 +114,7 @@ describeGpu("speculative decoding", () => {
   const folder = useFolders();
   afterEach(() => vi.restoreAllMocks());
 
-  test("goes on after a wrong guess whose values are not finite", async () => {
+  test.runIf(canVerify(tinyHybrid()))("goes on after a wrong guess whose values are not finite", async () => {
     const [embedding, bad] = ["model.language_model.embed_tokens.weight", 299];
     const edit = (tensors) => (tensors[embedding] = tensors[embedding].clone()).select(0, bad).fill(Infinity);
     using model = await loadModel(await writeRandomModel(folder(), tinyHybrid(), { edit, dtype: "float16" }));
@@ -126,80 +127,77 @@ describeGpu("speculative decoding", () => {
   });
 
   const tiny = { name: "a tiny hybrid", prompt: 40, config: tinyHybrid() };
-  describe.each([tiny, ...CASES.filter(({ name }) => /small|0\.8B|4B/.test(name))])(
-    "of $name",
-    ({ config, prompt: length, dtype }) => {
-      const prompt = randomTokens(length, (config.text_config ?? config).vocab_size);
-      let model;
-      beforeAll(async () => {
-        model = await loadModel(await writeRandomModel(folder(), config, { dtype }), {
-          maxContext: length + ANSWER,
-        });
+  describe.each([
+    tiny,
+    ...CASES.filter(({ name, config }) => /small|0\.8B|4B/.test(name) && canDecode(config)),
+  ])("of $name", ({ config, prompt: length, dtype }) => {
+    const prompt = randomTokens(length, (config.text_config ?? config).vocab_size);
+    let model;
+    beforeAll(async () => {
+      model = await loadModel(await writeRandomModel(folder(), config, { dtype }), {
+        maxContext: length + ANSWER,
       });
-      afterAll(() => model.dispose());
+    });
+    afterAll(() => model.dispose());
 
-      /** The logits after the answer depend on every bit that it left in the cache and the state. */
-      async function answer(options) {
-        model.reset();
-        const result = await collect(
-          model.generate(prompt, { maxTokens: ANSWER, stopTokens: [], ...options }),
-        );
-        const logits = await model.logits([...prompt, ...result.ids]);
-        return { ...result, logits: Buffer.from(logits.buffer) };
+    /** The logits after the answer depend on every bit that it left in the cache and the state. */
+    async function answer(options) {
+      model.reset();
+      const result = await collect(model.generate(prompt, { maxTokens: ANSWER, stopTokens: [], ...options }));
+      const logits = await model.logits([...prompt, ...result.ids]);
+      return { ...result, logits: Buffer.from(logits.buffer) };
+    }
+
+    async function expectSameWithDrafts(options, text?: number[]) {
+      const plain = await answer({ ...options, speculate: false });
+      draftFrom([...prompt, ...(text ?? plain.ids)]);
+      const drafted = await answer(options);
+      expect(plain.draftedTokens).toBe(0);
+      expect(drafted.ids).toEqual(plain.ids);
+      expect(drafted.logits.equals(plain.logits)).toBe(true);
+      return drafted;
+    }
+
+    test.each([
+      {},
+      { repetitionPenalty: 3 },
+      SAMPLED,
+      { ...SAMPLED, topK: 20, topP: 0.8, repetitionPenalty: 1.3 },
+    ])("gives the tokens and the logits of plain decoding with %o", async (options) => {
+      const { draftedTokens, acceptedTokens } = await expectSameWithDrafts(options);
+      if (!canVerify(config)) return expect(draftedTokens).toBe(0);
+      expect(acceptedTokens).toBeGreaterThan(20);
+      expect(draftedTokens).toBeGreaterThan(acceptedTokens);
+    });
+
+    test("ends at a stop token in the middle of a draft", async () => {
+      const { ids } = await answer({ ...SAMPLED, speculate: false });
+      for (const id of ids.slice(40, 44)) {
+        expect((await expectSameWithDrafts({ ...SAMPLED, stopTokens: [id] }, ids)).reason).toBe("stop");
       }
+    });
 
-      async function expectSameWithDrafts(options, text?: number[]) {
-        const plain = await answer({ ...options, speculate: false });
-        draftFrom([...prompt, ...(text ?? plain.ids)]);
-        const drafted = await answer(options);
-        expect(plain.draftedTokens).toBe(0);
-        expect(drafted.ids).toEqual(plain.ids);
-        expect(drafted.logits.equals(plain.logits)).toBe(true);
-        return drafted;
-      }
+    test("carries on rightly after being left in the middle of a draft", async () => {
+      const plain = await answer({ ...SAMPLED, speculate: false });
+      const text = [...prompt, ...plain.ids];
+      draftFrom(text);
+      model.reset();
+      const generation = model.generate(prompt, { ...SAMPLED, stopTokens: [] });
+      for (let read = 0; read < 30; read++) await generation.next();
+      await generation.return();
+      const { ids } = await collect(
+        model.generate(prompt, { ...SAMPLED, maxTokens: ANSWER, stopTokens: [] }),
+      );
+      expect(ids).toEqual(plain.ids);
+    });
 
-      test.each([
-        {},
-        { repetitionPenalty: 3 },
-        SAMPLED,
-        { ...SAMPLED, topK: 20, topP: 0.8, repetitionPenalty: 1.3 },
-      ])("gives the tokens and the logits of plain decoding with %o", async (options) => {
-        const { draftedTokens, acceptedTokens } = await expectSameWithDrafts(options);
-        expect(acceptedTokens).toBeGreaterThan(20);
-        expect(draftedTokens).toBeGreaterThan(acceptedTokens);
-      });
-
-      test("ends at a stop token in the middle of a draft", async () => {
-        const { ids } = await answer({ ...SAMPLED, speculate: false });
-        for (const id of ids.slice(40, 44)) {
-          expect((await expectSameWithDrafts({ ...SAMPLED, stopTokens: [id] }, ids)).reason).toBe("stop");
-        }
-      });
-
-      test("carries on rightly after being left in the middle of a draft", async () => {
-        const plain = await answer({ ...SAMPLED, speculate: false });
-        const text = [...prompt, ...plain.ids];
-        draftFrom(text);
-        model.reset();
-        const generation = model.generate(prompt, { ...SAMPLED, stopTokens: [] });
-        for (let read = 0; read < 30; read++) await generation.next();
-        await generation.return();
-        const { ids } = await collect(
-          model.generate(prompt, { ...SAMPLED, maxTokens: ANSWER, stopTokens: [] }),
-        );
-        expect(ids).toEqual(plain.ids);
-      });
-
-      test("gives the same with its own drafts, up to the end of the context", async () => {
-        const generate = (speculate?: boolean) =>
-          collect(model.generate(prompt, { stopTokens: [], repetitionPenalty: 0.01, speculate }));
-        model.reset();
-        const [plain, drafted] = [await generate(false), await generate()];
-        expect(drafted).toMatchObject({ ids: plain.ids, reason: "context" });
-        expect(() => generate("no")).toThrow(
-          expect.objectContaining(failure("INVALID_ARGUMENT", /speculate/)),
-        );
-      });
-    },
-  );
+    test("gives the same with its own drafts, up to the end of the context", async () => {
+      const generate = (speculate?: boolean) =>
+        collect(model.generate(prompt, { stopTokens: [], repetitionPenalty: 0.01, speculate }));
+      model.reset();
+      const [plain, drafted] = [await generate(false), await generate()];
+      expect(drafted).toMatchObject({ ids: plain.ids, reason: "context" });
+      expect(() => generate("no")).toThrow(expect.objectContaining(failure("INVALID_ARGUMENT", /speculate/)));
+    });
+  });
 });

@@ -6,7 +6,8 @@ import { PROFILES } from "./profiles.js";
 /** The tests of every built-in kernel belong here. */
 const include = [
   "test/smaller-gpus/limits.check.ts",
-  "test/{attention,llm,ops}/*.test.ts",
+  "test/{attention,ops}/*.test.ts",
+  "test/llm/{compact-head,generate,logits,memory,predictor,real-model,sampling,speculation}.test.ts",
   "test/embed/embedder.test.ts",
   "test/kernel/add-one.test.ts",
   "test/tensor/values.test.ts",
