@@ -42,7 +42,7 @@ async function roundTrip(input: Float32Array) {
 
 async function randomArray(bytes: number): Promise<Float32Array> {
   using values = Tensor.randn([bytes / 4]);
-  return (await values.toArray()) as Float32Array;
+  return await values.toArray();
 }
 
 async function timeRoundTrip(bytes: number, count: number): Promise<number> {

@@ -28,7 +28,7 @@ const round = await medianMs(ROUNDS, () => {
   for (let i = 0; i < CALLS; i++) addOne.launch({ grid: 4, block: 256 }, out, x, 1024);
   return synchronize();
 });
-const expected = ((await x.toArray()) as Float32Array).map((value) => value + 1);
+const expected = (await x.toArray()).map((value) => value + 1);
 assert.deepEqual(await out.toArray(), expected);
 
 const peer = await runPeer<{ launch: number }>("raw_kernel.py", SOURCE, String(CALLS), String(ROUNDS));

@@ -3,10 +3,12 @@ import { setImmediate } from "node:timers/promises";
 import { native, type Handle } from "../native/binding.js";
 import type { Stream } from "./stream.js";
 
-// Being woken by another thread is 0.1 to 0.4 ms slower than checking on every turn of the event loop, which
+// Being woken by another thread is 0.1 to 1 ms slower than checking on every turn of the event loop, which
 // keeps a core busy. So a wait checks on every turn only where it is likely to end: at its start, and around the
 // duration of the last long wait, since loops repeat the same work.
 const EAGER_START_MS = 0.5;
+/** A late wake-up would be a large share of a shorter wait, so after such a wait the next one polls this long. */
+const SHORT_WAIT_MS = 5;
 /** The margin on each side of that duration in which to poll: this share of it, within these bounds. */
 const MARGIN = { share: 0.06, leastMs: 0.3, mostMs: 2 };
 const LONGEST_SLEEP_MS = 60_000;
@@ -24,9 +26,10 @@ export async function poll(
   const start = performance.now();
   const margin = Math.min(Math.max(lastLongWaitMs * MARGIN.share, MARGIN.leastMs), MARGIN.mostMs);
   const wakeAt = lastLongWaitMs - margin;
+  const eagerMs = lastLongWaitMs < SHORT_WAIT_MS ? SHORT_WAIT_MS : EAGER_START_MS;
   let age = 0;
   do {
-    if (age < EAGER_START_MS || (age >= wakeAt && age < wakeAt + 2 * margin)) await setImmediate();
+    if (age < eagerMs || (age >= wakeAt && age < wakeAt + 2 * margin)) await setImmediate();
     else await sleep(age < wakeAt ? wakeAt - age : LONGEST_SLEEP_MS);
     age = performance.now() - start;
   } while (!done(false));
