@@ -40,12 +40,19 @@ __device__ __forceinline__ void transposeTile(const Transpose& plan) {
                 row = int64_t{blockIdx.x / across % down} * kTile;
   const Offsets matrix = plan.matrices.offsets(blockIdx.x / across / down);
   const int lane = threadIdx.x % kTile;
+  // A thread issues all of its loads before it uses any. Past the edge it loads the last element again,
+  // because a branch around each load would make them wait for one another.
+  constexpr int kColumnsPerPass = kThreads / kTile;
+  const int64_t source = matrix.source + min(row + lane, plan.rows - 1);
+  WordOf<WordBytes> words[kTile / kColumnsPerPass];
 #pragma unroll
-  for (int step = 0; step < kTile; step += kThreads / kTile) {
-    const int i = step + threadIdx.x / kTile;
-    if (row + lane < plan.rows && column + i < plan.columns) {
-      tile[i][lane] = operation.load(matrix.source + (column + i) * plan.columnStride.source + row + lane, 0);
-    }
+  for (int step = 0; step < kTile; step += kColumnsPerPass) {
+    const int64_t own = min(column + step + threadIdx.x / kTile, plan.columns - 1);
+    words[step / kColumnsPerPass] = operation.load(source + own * plan.columnStride.source, 0);
+  }
+#pragma unroll
+  for (int step = 0; step < kTile; step += kColumnsPerPass) {
+    tile[step + threadIdx.x / kTile][lane] = words[step / kColumnsPerPass];
   }
   __syncthreads();
 #pragma unroll
