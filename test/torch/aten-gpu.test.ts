@@ -22,8 +22,14 @@ describeGpu("ATen's operations on the GPU", () => {
 
   it("say that a float64 matrix product needs cuBLAS", async () => {
     const step = await load();
-    expect(() => step(cpu([[1]]).to("float64").to("cuda"), "mm_out", [])).toThrow(
-      error("KERNEL_FAILED", /aten::mm .*cuBLAS/),
-    );
+    expect(() =>
+      step(
+        cpu([[1]])
+          .to("float64")
+          .to("cuda"),
+        "mm_out",
+        [],
+      ),
+    ).toThrow(error("KERNEL_FAILED", /aten::mm .*cuBLAS/));
   });
 });
