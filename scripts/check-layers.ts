@@ -52,7 +52,7 @@ const LAYERS = [
   "lib/llm",
   "lib/serve",
   "lib/builder",
-  "lib/cli/shared",
+  "lib/cli/common",
   "lib/cli/commands",
   "lib/cli",
   "lib",

@@ -1,7 +1,7 @@
 import { Command, CommanderError } from "commander";
 import { KernelError } from "../base/errors.js";
 import { readPackageManifest } from "../base/declaration.js";
-import { printable } from "./shared/output.js";
+import { printable } from "./common/output.js";
 
 /** A command's file: its default export adds the description, arguments, options and action. */
 export type CommandLoader = () => Promise<{ default: (command: Command) => unknown }>;

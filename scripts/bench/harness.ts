@@ -3,7 +3,7 @@ import { execFile } from "node:child_process";
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
 import { devices } from "node-kernels";
-import { table } from "../../lib/cli/shared/output.js";
+import { table } from "../../lib/cli/common/output.js";
 
 export const run = promisify(execFile);
 

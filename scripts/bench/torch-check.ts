@@ -3,7 +3,7 @@
  * then the stable ones again beside libtorch. The classic ones need a libtorch that the Hub has builds for.
  */
 import { readFileSync } from "node:fs";
-import { table } from "../../lib/cli/shared/output.js";
+import { table } from "../../lib/cli/common/output.js";
 import { messageOf } from "../../lib/base/errors.js";
 import { requireGpu } from "./harness.js";
 import { CLASSIC, load, STABLE, type Case } from "./support/torch-cases.js";

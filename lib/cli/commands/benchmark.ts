@@ -10,8 +10,8 @@ import {
   parseWholeNumber,
   selectorOf,
   trustOption,
-} from "../shared/hub-options.js";
-import { type OutputFlags, printAndSave, table, withTransferProgress } from "../shared/output.js";
+} from "../common/hub-options.js";
+import { type OutputFlags, printAndSave, table, withTransferProgress } from "../common/output.js";
 
 interface Flags extends OutputFlags, Selector {
   op?: string;

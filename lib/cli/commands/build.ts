@@ -1,7 +1,7 @@
 import type { Command } from "commander";
 import { reportingErrors } from "../../hub/failures.js";
-import { parseCount } from "../shared/hub-options.js";
-import { type OutputFlags, printResult, table } from "../shared/output.js";
+import { parseCount } from "../common/hub-options.js";
+import { type OutputFlags, printResult, table } from "../common/output.js";
 
 interface Flags extends OutputFlags {
   variant?: string[];

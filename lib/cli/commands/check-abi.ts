@@ -4,7 +4,7 @@ import { ABI_ADVICE, ABI_POLICY, checkAbi, describeViolation, librariesOf } from
 import { KernelError } from "../../base/errors.js";
 import { reportingErrors } from "../../hub/failures.js";
 import { findVariants } from "../../hub/variants/folder.js";
-import { type OutputFlags, printResult } from "../shared/output.js";
+import { type OutputFlags, printResult } from "../common/output.js";
 
 async function librariesIn(path: string): Promise<string[]> {
   if (statSync(path, { throwIfNoEntry: false })?.isFile()) return [path];

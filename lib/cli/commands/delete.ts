@@ -3,8 +3,8 @@ import type { Command } from "commander";
 import { KernelError } from "../../base/errors.js";
 import { ignoring } from "../../hub/failures.js";
 import type { RepoType } from "../../hub/types.js";
-import { repoTypeOption } from "../shared/hub-options.js";
-import { type OutputFlags, printResult } from "../shared/output.js";
+import { repoTypeOption } from "../common/hub-options.js";
+import { type OutputFlags, printResult } from "../common/output.js";
 
 interface Flags extends OutputFlags {
   repoType: RepoType;

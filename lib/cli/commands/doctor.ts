@@ -9,7 +9,7 @@ import { getKernel } from "../../loaders/get-kernel.js";
 import { native } from "../../runtime/native/binding.js";
 import { prebuildRoot } from "../../runtime/native/prebuilds.js";
 import { Tensor } from "../../runtime/tensor/tensor.js";
-import { printResult, table, type OutputFlags } from "../shared/output.js";
+import { printResult, table, type OutputFlags } from "../common/output.js";
 
 interface Finding {
   subject: string;

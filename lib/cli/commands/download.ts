@@ -13,8 +13,8 @@ import {
   hostOf,
   isFolderArgument,
   trustOption,
-} from "../shared/hub-options.js";
-import { type OutputFlags, printResult, table, withTransferProgress } from "../shared/output.js";
+} from "../common/hub-options.js";
+import { type OutputFlags, printResult, table, withTransferProgress } from "../common/output.js";
 
 interface Flags extends OutputFlags, HostFlags, ResolveOptions {
   variant?: string[];

@@ -1,7 +1,7 @@
 import type { Command } from "commander";
 import { GENERATE_RULES as RULES, type GenerateOptions, type LoadOptions } from "../../llm/engine/options.js";
-import { addLoadFlags, checkFlag, numberBy } from "../shared/model-options.js";
-import { type OutputFlags, printResult, withTransferProgress } from "../shared/output.js";
+import { addLoadFlags, checkFlag, numberBy } from "../common/model-options.js";
+import { type OutputFlags, printResult, withTransferProgress } from "../common/output.js";
 
 interface Flags extends OutputFlags, GenerateOptions, LoadOptions {
   raw?: boolean;

@@ -8,8 +8,8 @@ import {
   hostOf,
   isFolderArgument,
   selectorOf,
-} from "../shared/hub-options.js";
-import { type OutputFlags, printResult, table, variantLines } from "../shared/output.js";
+} from "../common/hub-options.js";
+import { type OutputFlags, printResult, table, variantLines } from "../common/output.js";
 
 async function info(source: string, flags: OutputFlags & HostFlags & Selector): Promise<void> {
   const { describeHubKernel, describeLocalKernel } = await import("../../hub/describe.js");

@@ -2,7 +2,7 @@ import { basename, resolve } from "node:path";
 import type { Command } from "commander";
 import { KernelError } from "../../base/errors.js";
 import { reportingErrors } from "../../hub/failures.js";
-import { type OutputFlags, printResult } from "../shared/output.js";
+import { type OutputFlags, printResult } from "../common/output.js";
 
 interface Flags extends OutputFlags {
   name?: string;

@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { type OutputFlags, printResult } from "../shared/output.js";
+import { type OutputFlags, printResult } from "../common/output.js";
 
 async function listVariants(folder: string, flags: OutputFlags): Promise<void> {
   const { openProject } = await import("../../builder/project.js");

@@ -1,6 +1,6 @@
 import type { Command } from "commander";
-import { trustOption } from "../shared/hub-options.js";
-import { type OutputFlags, printResult, table, withTransferProgress } from "../shared/output.js";
+import { trustOption } from "../common/hub-options.js";
+import { type OutputFlags, printResult, table, withTransferProgress } from "../common/output.js";
 
 async function lock(project: string, flags: OutputFlags & { trustRemoteCode?: boolean }): Promise<void> {
   const { lockProject } = await import("../../hub/lock.js");

@@ -5,9 +5,9 @@ import { type Command, InvalidArgumentError, Option } from "commander";
 import type { LoadOptions } from "../../llm/index.js";
 import { type Access, checkAccess } from "../../serve/access.js";
 import type { Limits } from "../../serve/limits.js";
-import { parseCount, parseWholeNumber } from "../shared/hub-options.js";
-import { addLoadFlags } from "../shared/model-options.js";
-import { type OutputFlags, printResult, withTransferProgress } from "../shared/output.js";
+import { parseCount, parseWholeNumber } from "../common/hub-options.js";
+import { addLoadFlags } from "../common/model-options.js";
+import { type OutputFlags, printResult, withTransferProgress } from "../common/output.js";
 
 interface Flags extends OutputFlags, LoadOptions, Access, Limits {
   port: number;

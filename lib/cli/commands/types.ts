@@ -11,8 +11,8 @@ import {
   isFolderArgument,
   selectorOf,
   trustOption,
-} from "../shared/hub-options.js";
-import { type OutputFlags, printResult, withTransferProgress } from "../shared/output.js";
+} from "../common/hub-options.js";
+import { type OutputFlags, printResult, withTransferProgress } from "../common/output.js";
 
 type Flags = OutputFlags & HostFlags & ResolveOptions & { out?: string };
 

@@ -5,8 +5,8 @@ import { KernelError } from "../../base/errors.js";
 import { reportingErrors } from "../../hub/failures.js";
 import type { RepoType } from "../../hub/types.js";
 import type { UploadResult } from "../../hub/upload.js";
-import { repoTypeOption } from "../shared/hub-options.js";
-import { type OutputFlags, printAndSave, withTransferProgress } from "../shared/output.js";
+import { repoTypeOption } from "../common/hub-options.js";
+import { type OutputFlags, printAndSave, withTransferProgress } from "../common/output.js";
 
 interface Flags extends OutputFlags {
   repoId?: string;

@@ -11,8 +11,8 @@ import {
   hostOf,
   isFolderArgument,
   parseWholeNumber,
-} from "../shared/hub-options.js";
-import { type OutputFlags, printResult, table, withTransferProgress } from "../shared/output.js";
+} from "../common/hub-options.js";
+import { type OutputFlags, printResult, table, withTransferProgress } from "../common/output.js";
 
 interface Flags extends OutputFlags, HostFlags, ResolveOptions {
   allVariants?: boolean;

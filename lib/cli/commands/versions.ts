@@ -1,6 +1,6 @@
 import type { Command } from "commander";
-import { addHostOptions, type HostFlags, hostOf } from "../shared/hub-options.js";
-import { type OutputFlags, printResult, variantLines } from "../shared/output.js";
+import { addHostOptions, type HostFlags, hostOf } from "../common/hub-options.js";
+import { type OutputFlags, printResult, variantLines } from "../common/output.js";
 
 async function versions(repo: string, flags: OutputFlags & HostFlags): Promise<void> {
   const { describeVersions } = await import("../../hub/describe.js");
