@@ -7,6 +7,9 @@ import { PACK_INDEX, type PackIndex } from "../../lib/runtime/native/pack.js";
 import { packsOf } from "../build/cmake.js";
 import { hashFiles, unrecordedFiles } from "./manifest.js";
 
+/** Kernels that only Hopper has, that Hopper replaces, or that need bfloat16 instructions. */
+const ARCHITECTURE_SPECIFIC = /hopper|tile_counter|(clustered|persistent)_matmul|portable_project|_bf16(_|$)/;
+
 const manifestFaults = (folder: string) =>
   unrecordedFiles(folder).map((path) => `${path} is not as \`npm run prebuild\` left it`);
 
@@ -36,7 +39,7 @@ export function packFaults(root: string, requiredFlavours: string[]): string[] {
   const commonKernels = present.map((name) => {
     const { modules } = JSON.parse(readFileSync(join(root, name, PACK_INDEX), "utf8")) as PackIndex;
     const kernels = modules.flatMap((module) => module.kernels);
-    return kernels.filter((symbol) => !/hopper|tile_counter|portable_project|_bf16(_|$)/.test(symbol));
+    return kernels.filter((symbol) => !ARCHITECTURE_SPECIFIC.test(symbol));
   });
   const everyKernel = [...new Set(commonKernels.flat())];
   return [
