@@ -59,3 +59,5 @@ export function checkRules(caller: string, options: unknown, rules: Readonly<Rec
     if (value !== undefined && !holds(value)) throw invalidArgument(name, expected, value);
   }
 }
+
+export const SIGNAL: Rule = ["an AbortSignal", (value) => value instanceof AbortSignal];

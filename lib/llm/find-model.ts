@@ -7,7 +7,7 @@ import type { DownloadPlan } from "../hub/model.js";
 import { checkpointEntry, weightFiles } from "./checkpoint/checkpoint.js";
 import { readConfig, type ModelConfig } from "./checkpoint/config.js";
 import { FILES } from "./checkpoint/files.js";
-import type { LoadOptions } from "./engine/options.js";
+import type { LoadOptions } from "./spec/load-options.js";
 import { extraTokenizerFiles } from "./text/tokenizer-config.js";
 
 export interface FoundModel {

@@ -10,7 +10,8 @@ import { layOut, type Layout } from "./checkpoint/layout.js";
 import { loadWeights, sourcesOf } from "./engine/load-weights.js";
 import { DeviceMemory, planMemory } from "./engine/memory.js";
 import { Model } from "./model.js";
-import { LOAD_RULES, type LoadOptions } from "./engine/options.js";
+import { LOAD_RULES, type LoadOptions } from "./spec/load-options.js";
+import { Runner } from "./runner/runner.js";
 import { Tokenizer } from "./text/tokenizer.js";
 
 const DEFAULT_CONTEXT = 16_384;
@@ -57,7 +58,7 @@ async function load(source: string, options: LoadOptions): Promise<Model> {
       signal?.throwIfAborted();
       onProgress?.({ phase: "load", repo: source, loaded, total });
     });
-    return new Model(new Engine(ops, attend, memory), tokenizer);
+    return new Model(Runner.ofEngine(new Engine(ops, attend, memory), tokenizer));
   } catch (error) {
     memory?.dispose();
     throw error;

@@ -38,7 +38,7 @@ export function createApp(model: Model, intake: IntakeQueue, options: AppOptions
     const signal = admissions.admit(request, response);
     const bytes = await readBody(request, response);
     const { request: body, ids, stable, maxTokens } = await intake.takeIn(endpoint, bytes, signal);
-    const answer = model.answer(ids, stable, { ...optionsOf(body), maxTokens, signal });
+    const answer = model.runner.generate(ids, { ...optionsOf(body), maxTokens, signal }, { stable });
     // Prefix reuse shows in `usage` and in the timing, so it could tell one user how another's prompt began. Nothing
     // may be awaited between here and the answer's first read, or another request could get in after the reset.
     const owner = JSON.stringify([body.user, body.safety_identifier, body.prompt_cache_key]);

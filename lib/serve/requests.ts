@@ -3,7 +3,7 @@ import { isDeepStrictEqual } from "node:util";
 import * as v from "valibot";
 import { isPlainObject, numberIn, wholeFrom, type Rule } from "../base/arguments.js";
 import { parseDocument } from "../base/document.js";
-import { GENERATE_RULES, type GenerateOptions } from "../llm/engine/options.js";
+import { GENERATE_RULES, type GenerateOptions } from "../llm/sampling/options.js";
 import { ApiError } from "./api-error.js";
 
 // Every token is compared with every stop string.

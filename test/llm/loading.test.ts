@@ -6,7 +6,7 @@ import { describe, expect, test } from "vitest";
 import { readConfig } from "../../lib/llm/checkpoint/config.js";
 import { layOut } from "../../lib/llm/checkpoint/layout.js";
 import { sourcesOf } from "../../lib/llm/engine/load-weights.js";
-import { settingsOf } from "../../lib/llm/engine/options.js";
+import { settingsOf } from "../../lib/llm/sampling/options.js";
 import { llama, MODEL_SHAPES } from "../../scripts/bench/support/model-shapes.js";
 import { writeRandomModel } from "../../scripts/bench/support/random-model.js";
 import { hasGpu } from "../support/gpu.js";

@@ -3,6 +3,7 @@ import { setImmediate } from "node:timers/promises";
 import OpenAI from "openai";
 import { onTestFinished } from "vitest";
 import { Model } from "../../lib/llm/model.js";
+import { Runner } from "../../lib/llm/runner/runner.js";
 import { Tokenizer } from "../../lib/llm/text/tokenizer.js";
 import { startServer, type ServeOptions } from "../../lib/serve/server.js";
 import { END, START, useFolders, writeTokenizer } from "../llm/models.js";
@@ -85,7 +86,7 @@ export async function serveScripted({
 }: Partial<ServeOptions> & { maxContext?: number } = {}) {
   const engine = new EchoEngine(maxContext);
   const errors = [];
-  const server = await startServer(new Model(engine, tokenizer), {
+  const server = await startServer(new Model(Runner.ofEngine(engine, tokenizer)), {
     host: "127.0.0.1",
     port: 0,
     name: NAME,

@@ -1,5 +1,6 @@
 import type { Command } from "commander";
-import { GENERATE_RULES as RULES, type GenerateOptions, type LoadOptions } from "../../llm/engine/options.js";
+import { GENERATE_RULES as RULES, type GenerateOptions } from "../../llm/sampling/options.js";
+import type { LoadOptions } from "../../llm/spec/load-options.js";
 import { addLoadFlags, checkFlag, numberBy } from "../common/model-options.js";
 import { type OutputFlags, printResult, withTransferProgress } from "../common/output.js";
 

@@ -1,7 +1,7 @@
 /** Flags of the commands that run a language model. The library's rules check them before anything is loaded. */
 import { type Command, InvalidArgumentError } from "commander";
 import type { Rule } from "../../base/arguments.js";
-import { LOAD_RULES } from "../../llm/engine/options.js";
+import { LOAD_RULES } from "../../llm/spec/load-options.js";
 
 export function checkFlag<Value>([expected, holds]: Rule, value: Value): Value {
   if (!holds(value)) throw new InvalidArgumentError(`It must be ${expected}.`);

@@ -1,6 +1,6 @@
-import { wholeFrom, type Rule } from "../../base/arguments.js";
+import { SIGNAL, wholeFrom, type Rule } from "../../base/arguments.js";
 import type { DeviceName } from "../../runtime/device/device.js";
-import { LOAD_RULES, SIGNAL, type LoadOptions } from "../engine/options.js";
+import { LOAD_RULES, type LoadOptions } from "../spec/load-options.js";
 
 const DTYPES = ["float16", "bfloat16", "float32"] as const;
 

@@ -7,7 +7,7 @@ import { MEGAKERNEL } from "../../runtime/native/kernel-constants.js";
 import { scope } from "../../runtime/tensor/scope.js";
 import { carve, type DeviceMemory, type MemoryPlan } from "./memory.js";
 import type { Ops } from "../../ops/megakernel.js";
-import type { Sampling } from "./options.js";
+import type { Sampling } from "../sampling/options.js";
 
 /** Rebuilding a row moves three times the bytes that it saves per decode step, so a shorter launch does not rebuild. */
 const PAYING_STEPS = 4;

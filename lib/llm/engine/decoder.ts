@@ -6,7 +6,7 @@ import type { Tensor } from "../../runtime/tensor/tensor.js";
 import { canScreen, prepareCompactHead } from "./compact-head.js";
 import { MAX_RESULTS, viewOf, type DeviceMemory } from "./memory.js";
 import type { Ops } from "../../ops/megakernel.js";
-import type { Sampling } from "./options.js";
+import type { Sampling } from "../sampling/options.js";
 
 /** What a word of the mailbox holds until the kernel writes a step's result to it. */
 const PENDING = -1;

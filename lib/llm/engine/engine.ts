@@ -7,7 +7,7 @@ import { Decoder, type Launch } from "./decoder.js";
 import { CHUNK_MULTIPLE, type DeviceMemory } from "./memory.js";
 import { roundUp } from "../checkpoint/mixers.js";
 import type { Ops } from "../../ops/megakernel.js";
-import { GREEDY, type Sampling } from "./options.js";
+import { GREEDY, type Sampling } from "../sampling/options.js";
 import { Predictor } from "./predictor.js";
 import { Prefill } from "./prefill.js";
 import { PromptLookup } from "./prompt-lookup.js";

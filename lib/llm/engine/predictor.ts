@@ -1,7 +1,7 @@
 import { MEGAKERNEL } from "../../runtime/native/kernel-constants.js";
 import type { Decoder } from "./decoder.js";
 import type { Layout } from "../checkpoint/layout.js";
-import type { Sampling } from "./options.js";
+import type { Sampling } from "../sampling/options.js";
 import type { Draft, Drafter } from "./speculation.js";
 
 /**

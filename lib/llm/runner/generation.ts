@@ -1,5 +1,5 @@
 /** The stream of one answer's tokens. */
-import type { DraftCounts } from "./engine/speculation.js";
+import type { DraftCounts } from "../engine/speculation.js";
 
 export interface Token {
   readonly id: number;

@@ -1,30 +1,6 @@
-/** The options of `loadModel`, `generate` and `chat`. The server and the commands check theirs by these rules too. */
-import {
-  checkRules,
-  invalidArgument,
-  isPlainObject,
-  numberIn,
-  wholeFrom,
-  type Rule,
-} from "../../base/arguments.js";
-import type { DeviceName } from "../../runtime/device/device.js";
-import type { Progress } from "../../hub/types.js";
+/** The options of `generate`. The server and the commands check theirs by these rules too. */
+import { checkRules, invalidArgument, SIGNAL, numberIn, wholeFrom, type Rule } from "../../base/arguments.js";
 import { MEGAKERNEL } from "../../runtime/native/kernel-constants.js";
-
-export interface LoadOptions {
-  /**
-   * The most tokens of prompt and answer. The KV cache for them is allocated at load. By default 16,384, or the model's
-   * limit if that is less.
-   */
-  maxContext?: number;
-  /** By default the first GPU. */
-  device?: DeviceName;
-  /** A branch, tag or commit on the Hub; `main` by default. */
-  revision?: string;
-  signal?: AbortSignal;
-  /** Reports any download, and then the phase `load` as the weights move to the GPU. */
-  onProgress?: (progress: Progress) => void;
-}
 
 export interface GenerateOptions {
   /** By default, until a stop token or the end of the context. */
@@ -46,11 +22,6 @@ export interface GenerateOptions {
   /** Uses speculative decoding, which changes the speed but never a token. True by default. */
   speculate?: boolean;
   signal?: AbortSignal;
-}
-
-export interface ChatOptions extends GenerateOptions {
-  /** For the chat template, such as `tools` or `enable_thinking`. */
-  templateVariables?: Record<string, unknown>;
 }
 
 /** Sampling settings, as the decode kernel takes them. */
@@ -83,16 +54,6 @@ export const GREEDY: Sampling = {
 /** Below this, dividing by the temperature only magnifies rounding. */
 const MIN_TEMPERATURE = 1e-5;
 
-export const SIGNAL: Rule = ["an AbortSignal", (value) => value instanceof AbortSignal];
-
-export const LOAD_RULES: Record<keyof LoadOptions, Rule> = {
-  maxContext: wholeFrom(1),
-  device: ['"cuda" or "cuda:N"', (value) => typeof value === "string"],
-  revision: ["a string", (value) => typeof value === "string"],
-  signal: SIGNAL,
-  onProgress: ["a function", (value) => typeof value === "function"],
-};
-
 export const GENERATE_RULES: Record<keyof GenerateOptions, Rule> = {
   maxTokens: [wholeFrom(0)[0], (value) => value === Infinity || wholeFrom(0)[1](value)],
   temperature: numberIn(0, 1000),
@@ -111,10 +72,6 @@ export const GENERATE_RULES: Record<keyof GenerateOptions, Rule> = {
   speculate: ["true or false", (value) => typeof value === "boolean"],
   signal: SIGNAL,
 };
-const RULES = {
-  generate: GENERATE_RULES,
-  chat: { ...GENERATE_RULES, templateVariables: ["an object", isPlainObject] as Rule },
-};
 
 /** Checks a list of token ids. `name` is what errors call it. */
 export function checkTokens(name: string, tokens: unknown, vocabulary: number): Int32Array {
@@ -129,11 +86,11 @@ export function checkTokens(name: string, tokens: unknown, vocabulary: number): 
 }
 
 export function settingsOf(
-  caller: keyof typeof RULES,
+  caller: string,
   options: GenerateOptions,
   model: { vocabularySize: number; stopTokens: readonly number[] },
 ): Settings {
-  checkRules(caller, options, RULES[caller]);
+  checkRules(caller, options, GENERATE_RULES);
   const { maxTokens = Infinity, topK = 0, topP = 1, repetitionPenalty = 1, stop = [], signal } = options;
   const { temperature = (options.topK ?? options.topP) === undefined ? 0 : 1 } = options;
   const {

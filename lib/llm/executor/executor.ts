@@ -1,0 +1,40 @@
+/** What the scheduler needs from whatever runs a model. The scheduler decides who uses which page and slot. */
+import type { DeviceName } from "../../runtime/device/device.js";
+import type { DType } from "../../runtime/tensor/dtype.js";
+import type { Tensor } from "../../runtime/tensor/tensor.js";
+
+/** One sequence's part of a step: a chunk of its prompt, or its newest token with any draft tokens. */
+export interface Segment {
+  readonly tokens: ArrayLike<number>;
+  /** How many earlier tokens of the sequence its pages and its slot hold. At 0, the slot's contents are ignored. */
+  readonly position: number;
+  /** The sequence's pages of the KV cache, in order: enough for `position + tokens.length` tokens. */
+  readonly pages: readonly number[];
+  /** Where its recurrent state is. A model without one ignores this. */
+  readonly slot: number;
+  /** How many of the last tokens need logits. */
+  readonly outputs: number;
+}
+
+export interface Executor {
+  readonly device: DeviceName;
+  /** The dtype that `model.dtype` reports. */
+  readonly dtype: DType;
+  readonly vocabularySize: number;
+  readonly maxContext: number;
+  /** The tokens in a page. */
+  readonly pageSize: number;
+  readonly pages: number;
+  /** How many recurrent states there is room for. It is 0 for a model whose layers all attend. */
+  readonly slots: number;
+  /** The most tokens in a step, over all its segments. */
+  readonly stepTokens: number;
+  /**
+   * Runs one forward pass, and gives the float32 logits `[outputs of all segments, vocabularySize]`, which the caller
+   * disposes of. Steps must not overlap, and no copy may be made during one.
+   */
+  step(segments: readonly Segment[]): Promise<Tensor<"float32">>;
+  copyPage(from: number, to: number): void;
+  copySlot(from: number, to: number): void;
+  dispose(): void;
+}

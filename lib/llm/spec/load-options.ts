@@ -1,0 +1,27 @@
+/** The options of `loadModel`. The commands check theirs by these rules too. */
+import { SIGNAL, wholeFrom, type Rule } from "../../base/arguments.js";
+import type { Progress } from "../../hub/types.js";
+import type { DeviceName } from "../../runtime/device/device.js";
+
+export interface LoadOptions {
+  /**
+   * The most tokens of prompt and answer. The KV cache for them is allocated at load. By default 16,384, or the model's
+   * limit if that is less.
+   */
+  maxContext?: number;
+  /** By default the first GPU. */
+  device?: DeviceName;
+  /** A branch, tag or commit on the Hub; `main` by default. */
+  revision?: string;
+  signal?: AbortSignal;
+  /** Reports any download, and then the phase `load` as the weights move to the GPU. */
+  onProgress?: (progress: Progress) => void;
+}
+
+export const LOAD_RULES: Record<keyof LoadOptions, Rule> = {
+  maxContext: wholeFrom(1),
+  device: ['"cuda" or "cuda:N"', (value) => typeof value === "string"],
+  revision: ["a string", (value) => typeof value === "string"],
+  signal: SIGNAL,
+  onProgress: ["a function", (value) => typeof value === "function"],
+};
