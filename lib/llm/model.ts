@@ -1,7 +1,10 @@
 import { checkRules } from "../base/arguments.js";
 import type { DeviceName } from "../runtime/device/device.js";
 import type { DType } from "../runtime/tensor/dtype.js";
-import { CHAT_RULES, type ChatOptions } from "./chat/options.js";
+import { answerChat } from "./chat/answer.js";
+import type { ChatGeneration } from "./chat/events.js";
+import { CHAT_RULES, splitOptions, type ChatOptions } from "./chat/options.js";
+import { prepareChat } from "./chat/prepare.js";
 import type { Generation } from "./runner/generation.js";
 import type { Prompt, Runner } from "./runner/runner.js";
 import type { GenerateOptions } from "./sampling/options.js";
@@ -40,13 +43,11 @@ export class Model implements Disposable {
   }
 
   /** Answers as the assistant. */
-  chat(messages: readonly Message[], options: ChatOptions = {}): Generation {
+  chat(messages: readonly Message[], options: ChatOptions = {}): ChatGeneration {
     checkRules("chat", options, CHAT_RULES);
-    const { templateVariables, ...rest } = options;
-    const { ids, stable } = this.runner
-      .tokenizerFor("chat")
-      .encodeChat(messages, templateVariables, this.maxContext);
-    return this.runner.generate(ids, rest, { stable });
+    const [forPrompt, forSampling] = splitOptions(options);
+    const chat = prepareChat(this.runner.tokenizerFor("chat"), messages, forPrompt, this.maxContext);
+    return answerChat(this.runner, chat, forSampling);
   }
 
   /** The logits of the token after the prompt. */

@@ -8,11 +8,24 @@ export interface TextPart {
   text: string;
 }
 
+export interface ToolCall {
+  id?: string;
+  type?: "function";
+  /** `arguments` is an object, or its JSON text. */
+  function: { name: string; arguments: string | Record<string, unknown> };
+}
+
+/** The fields have the names that chat templates and OpenAI's API give them. */
 export interface Message {
   role: string;
   /** Text parts are joined. Only an assistant's message, such as one that calls a tool, may have no content. */
   content?: string | readonly TextPart[] | null;
-  /** Any JSON that the template takes, such as `tool_calls`. */
+  /** In an assistant's message: what it reasoned before it answered, and the tools that it called. */
+  reasoning_content?: string | null;
+  tool_calls?: readonly ToolCall[] | null;
+  /** In a message of the role `tool`: the call whose result this is. */
+  tool_call_id?: string;
+  /** Any other JSON that the template takes. */
   [field: string]: unknown;
 }
 
