@@ -2,7 +2,7 @@
 // chat model in the folder NODE_KERNELS_TEST_MODEL. With that set, the argument `trained` leaves the first out.
 import { loadModel, type Generation, type Model } from "node-kernels/llm";
 import { Predictor } from "../../lib/llm/engine/predictor.js";
-import { PromptLookup } from "../../lib/llm/engine/prompt-lookup.js";
+import { PromptLookup } from "../../lib/llm/scheduler/prompt-lookup.js";
 import { MEGAKERNEL } from "../../lib/runtime/native/kernel-constants.js";
 import { median, report, requireGpu, type Row } from "./harness.js";
 import { folderOfShape } from "./support/model-folders.js";

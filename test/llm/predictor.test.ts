@@ -3,7 +3,7 @@ import { loadModel } from "node-kernels/llm";
 import { afterEach, describe, expect, test, vi } from "vitest";
 import { Decoder } from "../../lib/llm/engine/decoder.js";
 import { Predictor } from "../../lib/llm/engine/predictor.js";
-import { PromptLookup } from "../../lib/llm/engine/prompt-lookup.js";
+import { PromptLookup } from "../../lib/llm/scheduler/prompt-lookup.js";
 import { randomTokens, writeRandomModel } from "../../scripts/bench/support/random-model.js";
 import { describeGpu, hasGpu } from "../support/gpu.js";
 import { CASES, hasTransformers, mean, referenceFor, relativeError } from "./cases.js";

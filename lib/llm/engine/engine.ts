@@ -1,17 +1,17 @@
 /** Runs a model on token ids. It tracks which tokens are in the KV cache, so that a new prompt reuses their prefix. */
 import type { RunAttention } from "../../ops/attention/attention.js";
 import type { Stream } from "../../runtime/device/stream.js";
-import { KernelError } from "../../base/errors.js";
 import { MEGAKERNEL } from "../../runtime/native/kernel-constants.js";
 import { Decoder, type Launch } from "./decoder.js";
 import { CHUNK_MULTIPLE, type DeviceMemory } from "./memory.js";
 import { roundUp } from "../checkpoint/mixers.js";
 import type { Ops } from "../../ops/megakernel.js";
+import { notFiniteError } from "../sampling/logits.js";
 import { GREEDY, type Sampling } from "../sampling/options.js";
 import { Predictor } from "./predictor.js";
 import { Prefill } from "./prefill.js";
-import { PromptLookup } from "./prompt-lookup.js";
-import { Speculation, type Drafter } from "./speculation.js";
+import { PromptLookup } from "../scheduler/prompt-lookup.js";
+import { Speculation, type Drafter } from "../scheduler/speculation.js";
 
 export interface Request {
   readonly prompt: Int32Array;
@@ -115,12 +115,7 @@ export class Engine {
     if (next === MEGAKERNEL.notFinite) {
       const position = history.length - 1;
       this.reset();
-      const cause =
-        this.memory.dtype === "float16" ? "overflows float16, or has damaged weights" : "has damaged weights";
-      throw new KernelError(
-        "KERNEL_FAILED",
-        `The logits at position ${position} are not finite: the model ${cause}.`,
-      );
+      throw notFiniteError(position, this.memory.dtype);
     }
   }
 

@@ -2,7 +2,7 @@ import { MEGAKERNEL } from "../../runtime/native/kernel-constants.js";
 import type { Decoder } from "./decoder.js";
 import type { Layout } from "../checkpoint/layout.js";
 import type { Sampling } from "../sampling/options.js";
-import type { Draft, Drafter } from "./speculation.js";
+import type { Draft, Drafter } from "../scheduler/speculation.js";
 
 /**
  * Tokenizers give common tokens low ids. So drafting reads only the first rows of the LM head: enough to cover

@@ -1,10 +1,13 @@
 /** The stream of one answer's tokens. */
-import type { DraftCounts } from "../engine/speculation.js";
+import type { DraftCounts } from "../scheduler/speculation.js";
+import type { Logprobs } from "../sampling/logprobs.js";
 
 export interface Token {
   readonly id: number;
   /** The text that can be shown now. Empty for a control token, for part of a character, and with no tokenizer. */
   readonly text: string;
+  /** Present if the option `logprobs` asks for it. */
+  readonly logprobs?: Logprobs;
 }
 
 export interface Summary extends DraftCounts {
@@ -23,6 +26,11 @@ export interface Summary extends DraftCounts {
 export interface Generation extends AsyncIterableIterator<Token> {
   /** Set once the last token has been read. */
   readonly summary: Summary | undefined;
+  /**
+   * If the option `promptLogprobs` asks for them: one for each token of the prompt, from its second. They are complete
+   * once the first token has been read, or the loop has ended.
+   */
+  readonly promptLogprobs?: readonly Logprobs[];
 }
 
 /** Generates an answer and passes each token to `emit`, until it is done or `cancelled`. */

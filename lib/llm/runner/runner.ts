@@ -1,12 +1,22 @@
+import { createHash } from "node:crypto";
 import type { DeviceName } from "../../runtime/device/device.js";
 import { KernelError } from "../../base/errors.js";
 import type { DType } from "../../runtime/tensor/dtype.js";
-import type { Engine, Request } from "../engine/engine.js";
+import type { Engine } from "../engine/engine.js";
+import type { Executor } from "../executor/executor.js";
 import { streamOf, type Generation, type Summary, type Token } from "./generation.js";
-import { checkTokens, settingsOf, type GenerateOptions, type Settings } from "../sampling/options.js";
+import type { Constraint, ConstraintMaker } from "../sampling/constraint.js";
+import { samplingDefaultsOf } from "../sampling/defaults.js";
+import { logprobsOf, type Logprobs } from "../sampling/logprobs.js";
+import { checkTokens, settingsOf, type GenerateOptions, type SamplingDefaults } from "../sampling/options.js";
+import { Sampler, type Choice } from "../sampling/sampler.js";
+import type { Backend, Job, Occupancy } from "../scheduler/job.js";
+import { Scheduler } from "../scheduler/scheduler.js";
 import { withinLimit } from "../text/prompt-limit.js";
 import { TextStream } from "../text/text-stream.js";
 import type { Tokenizer } from "../text/tokenizer.js";
+import { EngineQueue } from "./engine-queue.js";
+import { unlessAborted } from "./unless-aborted.js";
 
 /** Text, or token ids. */
 export type Prompt = string | ArrayLike<number> | ArrayLike<bigint>;
@@ -15,9 +25,28 @@ export type Prompt = string | ArrayLike<number> | ArrayLike<bigint>;
 export interface Guidance {
   /** How many of the prompt's tokens the conversation's next prompt is likely to start with. */
   readonly stable?: number;
+  /** Restricts the answer's tokens, its stop token included. */
+  readonly constraint?: ConstraintMaker;
 }
 
-/** Runs the calls on one model. They queue, and each reuses the KV cache of the prefix that it shares with the last. */
+export interface RunnerOptions {
+  /** The end tokens in the model's configs. The tokenizer's is added to them. */
+  readonly stopTokens: readonly number[];
+  /** The parsed generation_config.json, if the model has one. */
+  readonly defaults?: unknown;
+  /** The most calls that run at once. */
+  readonly sequences?: number;
+}
+
+/** What a model is doing now. */
+export interface Activity extends Occupancy {
+  /** How many calls wait for a place in the batch, for pages, or for their constraint to be made. */
+  readonly waiting: number;
+}
+
+type Traits = Pick<Executor, "device" | "dtype" | "vocabularySize" | "maxContext">;
+
+/** Runs the calls on one model: checks them, hands them to a `Backend`, and turns their tokens into text. */
 export class Runner {
   readonly device: DeviceName;
   /** The dtype of the weights on the device. */
@@ -27,59 +56,113 @@ export class Runner {
   readonly maxContext: number;
   /** The token ids that end an answer by default. */
   readonly stopTokens: readonly number[];
-  readonly #engine: Engine;
-  readonly #running = new Set<AbortController>();
-  #queue: Promise<unknown> = Promise.resolve();
+  /** The model's own sampling settings. */
+  readonly defaults: SamplingDefaults;
+  /** The most calls that run at once. Others wait their turn. */
+  readonly sequences: number;
+  readonly #backend: Backend;
+  readonly #calls = new Set<AbortController>();
+  #resets = 0;
   #disposed = false;
 
   /** Runs one sequence at a time on the megakernel. */
-  static ofEngine(engine: Engine, tokenizer: Tokenizer | undefined): Runner {
-    return new Runner(engine, tokenizer);
+  static ofEngine(engine: Engine, tokenizer: Tokenizer | undefined, defaults?: unknown): Runner {
+    const { plan, dtype } = engine.memory;
+    const { shape, config } = plan.layout;
+    const traits = {
+      device: plan.device,
+      dtype,
+      vocabularySize: shape.vocabulary,
+      maxContext: shape.attention.context,
+    };
+    return new Runner(new EngineQueue(engine), traits, tokenizer, {
+      stopTokens: config.stopTokens,
+      defaults,
+    });
+  }
+
+  /** Runs sequences in batches. The executor's pages must hold one whole context. */
+  static ofExecutor(executor: Executor, tokenizer: Tokenizer | undefined, options: RunnerOptions): Runner {
+    return new Runner(new Scheduler(executor, options.sequences ?? 1), executor, tokenizer, options);
   }
 
   private constructor(
-    engine: Engine,
+    backend: Backend,
+    traits: Traits,
     /** Undefined for a folder that has none. */
     readonly tokenizer: Tokenizer | undefined,
+    options: RunnerOptions,
   ) {
-    const { layout, device } = engine.memory.plan;
-    this.#engine = engine;
-    this.device = device;
-    this.dtype = engine.memory.dtype;
-    this.vocabularySize = layout.shape.vocabulary;
-    this.maxContext = layout.shape.attention.context;
-    const stopTokens = new Set([...layout.config.stopTokens, tokenizer?.endToken ?? -1]);
+    this.#backend = backend;
+    this.device = traits.device;
+    this.dtype = traits.dtype;
+    this.vocabularySize = traits.vocabularySize;
+    this.maxContext = traits.maxContext;
+    this.sequences = backend.sequences;
+    this.defaults = samplingDefaultsOf(options.defaults);
+    const stopTokens = new Set([...options.stopTokens, tokenizer?.endToken ?? -1]);
     this.stopTokens = [...stopTokens].filter((id) => id >= 0 && id < this.vocabularySize);
   }
 
+  get activity(): Activity {
+    const { occupancy } = this.#backend;
+    return { ...occupancy, waiting: this.#calls.size - occupancy.running };
+  }
+
   /** Continues a prompt. Bad arguments throw from the call itself. */
-  generate(prompt: Prompt, options: GenerateOptions, { stable = Infinity }: Guidance = {}): Generation {
+  generate(
+    prompt: Prompt,
+    options: GenerateOptions,
+    { stable = Infinity, constraint }: Guidance = {},
+  ): Generation {
     const settings = settingsOf("generate", options, this);
-    return this.#stream(this.#tokensOf(prompt), stable, settings);
+    const tokens = this.#tokensOf(prompt);
+    if (settings.stop.length > 0) this.tokenizerFor("a stop string");
+    const promptLogprobs: Logprobs[] = [];
+    const alternatives = settings.promptLogprobs;
+    const onLogits = (logits: Float32Array, position: number) => {
+      const next = tokens[position + 1];
+      if (next !== undefined) promptLogprobs.push(logprobsOf(logits, next, alternatives!));
+    };
+    const scoring = alternatives === undefined ? undefined : { from: 0, onLogits };
+    const generation = streamOf(
+      (emit, cancelled) =>
+        this.#call([settings.signal, cancelled], async (signal) => {
+          const job = { prompt: tokens, stable, cacheKey: this.#keyOf(settings.cacheKey), signal, scoring };
+          const sampler = new Sampler(settings, tokens, constraint && (await make(constraint, signal)));
+          try {
+            return await this.#answer(job, sampler, emit);
+          } finally {
+            sampler.dispose();
+          }
+        }),
+      () => checkWanted(settings.signal),
+    );
+    return scoring ? Object.assign(generation, { promptLogprobs }) : generation;
   }
 
   /** The logits of the token after the prompt. */
   async logits(prompt: Prompt): Promise<Float32Array> {
     const tokens = this.#tokensOf(prompt);
-    return this.#inTurn([], ({ signal }) =>
-      this.#engine.logits({ prompt: tokens, stable: Infinity, signal }),
+    const result = new Float32Array(this.vocabularySize);
+    const scoring = { from: tokens.length - 1, onLogits: (logits: Float32Array) => result.set(logits) };
+    await this.#call([], (signal) =>
+      this.#backend.run({ prompt: tokens, stable: Infinity, cacheKey: this.#keyOf(""), signal, scoring }),
     );
+    return result;
   }
 
-  /** Drops the cached prefix, so that the next call prefills its whole prompt. */
+  /** Later calls reuse no prefix of an earlier one. */
   reset(): void {
-    this.#queue = this.#queue.then(() => this.#engine.reset());
+    this.#resets++;
   }
 
-  /** Frees the GPU's memory. Calls that are under way end with `DISPOSED`. */
+  /** Frees the device's memory. Calls that are under way end with `DISPOSED`. */
   dispose(): void {
     if (this.#disposed) return;
     this.#disposed = true;
-    const { memory } = this.#engine;
-    if (this.#running.size === 0) return memory.dispose();
-    for (const call of this.#running) call.abort(disposedError());
-    const free = () => memory.dispose();
-    this.#queue.then(() => memory.stream.synchronize()).then(free, free);
+    for (const call of this.#calls) call.abort(disposedError());
+    this.#backend.dispose();
   }
 
   tokenizerFor(use: string): Tokenizer {
@@ -99,91 +182,70 @@ export class Runner {
     return tokens;
   }
 
-  /** Runs `task` after all earlier ones. A call that is aborted while it waits fails at once. */
-  async #inTurn<Result>(
+  /** A hash, so that the cache holds no long key. */
+  #keyOf(cacheKey: string): string {
+    return createHash("sha256").update(`${this.#resets} ${cacheKey}`, "utf16le").digest("base64");
+  }
+
+  /** Runs `task` with a signal that follows all of `signals`, and `dispose`. */
+  async #call<Result>(
     signals: (AbortSignal | undefined)[],
-    task: (call: AbortController) => Promise<Result>,
+    task: (signal: AbortSignal) => Promise<Result>,
   ): Promise<Result> {
     if (this.#disposed) throw disposedError();
     signals.forEach(checkWanted);
     const call = new AbortController();
     const forward = (event: Event) => call.abort(abortedError(event.target as AbortSignal));
     for (const signal of signals) signal?.addEventListener("abort", forward);
-    this.#running.add(call);
-    const earlier = this.#queue;
-    const result = new Promise((resolve) => {
-      call.signal.addEventListener("abort", resolve);
-      void earlier.then(resolve);
-    }).then(() => {
-      call.signal.throwIfAborted();
-      return task(call);
-    });
-    this.#queue = Promise.allSettled([earlier, result]).then(() => undefined);
+    this.#calls.add(call);
     try {
-      return await result;
+      return await task(call.signal);
     } finally {
-      this.#running.delete(call);
+      this.#calls.delete(call);
       for (const signal of signals) signal?.removeEventListener("abort", forward);
     }
   }
 
-  #stream(prompt: Int32Array, stable: number, settings: Settings): Generation {
-    if (settings.stop.length > 0) this.tokenizerFor("a stop string");
-    return streamOf(
-      (emit, cancelled) =>
-        this.#inTurn([settings.signal, cancelled], (call) =>
-          this.#answer({ prompt, stable, signal: call.signal }, settings, emit, call),
-        ),
-      () => checkWanted(settings.signal),
-    );
-  }
-
-  async #answer(
-    request: Request,
-    settings: Settings,
-    emit: (token: Token) => void,
-    call: AbortController,
-  ): Promise<Summary> {
-    const { prompt } = request;
-    const { maxTokens, sampling, stop } = settings;
+  async #answer(job: Job, sampler: Sampler, emit: (token: Token) => void): Promise<Summary> {
+    const { prompt } = job;
+    const { maxTokens, sampling, stop } = sampler.settings;
     const count = Math.min(maxTokens, this.maxContext + 1 - prompt.length);
     const text = this.tokenizer && new TextStream(this.tokenizer, prompt, stop);
-    const start = performance.now();
-    let [first, last, generatedTokens, stopped] = [start, start, 0, false];
-    const onToken = (id: number) => {
+    let [start, first, last, generatedTokens, stopped] = [0, 0, 0, 0, false];
+    const onStart = () => void (start = first = last = performance.now());
+    const onToken = ({ id, ...details }: Choice) => {
       last = performance.now();
       if (++generatedTokens === 1) first = last;
       stopped = sampling.stopTokens.includes(id);
       let piece = text?.push(id, stopped) ?? "";
       if (stopped || generatedTokens === count) piece += text?.end() ?? "";
-      emit({ id, text: piece });
-      if (!text?.stopped) return;
-      stopped = true;
-      call.abort(STOP_STRING);
+      emit({ id, text: piece, ...details });
+      stopped ||= text?.stopped ?? false;
+      return !stopped && generatedTokens < count;
     };
-
-    const reusedTokens = await this.#engine.prepare(request);
-    const speculation = settings.speculate ? this.#engine.speculation(prompt, sampling) : undefined;
-    try {
-      if (count > 0) await this.#engine.decode(request, count, sampling, onToken, { speculation });
-    } catch (error) {
-      if (error !== STOP_STRING) throw error;
-    }
+    const answer = count > 0 ? { count, sampler, onToken } : undefined;
+    const outcome = await this.#backend.run({ ...job, onStart, answer });
     return {
       reason: stopped ? "stop" : count < maxTokens ? "context" : "length",
       promptTokens: prompt.length,
-      reusedTokens,
       generatedTokens,
-      draftedTokens: speculation?.draftedTokens ?? 0,
-      acceptedTokens: speculation?.acceptedTokens ?? 0,
+      ...outcome,
       promptMs: first - start,
       generateMs: last - first,
     };
   }
 }
 
-/** The kernel sees only token ids, so a stop string ends its launch through an abort with this reason. */
-const STOP_STRING = Symbol("stop string");
+/** An abort does not wait for the constraint, which is then disposed of when it comes. */
+async function make(maker: ConstraintMaker, signal: AbortSignal): Promise<Constraint> {
+  const making = Promise.resolve(maker());
+  try {
+    return await unlessAborted(making, signal);
+  } catch (error) {
+    making.then((constraint) => constraint.dispose()).catch(() => undefined);
+    throw error;
+  }
+}
 
 const disposedError = () => new KernelError("DISPOSED", "This model has been disposed.");
 const abortedError = ({ reason }: AbortSignal) =>

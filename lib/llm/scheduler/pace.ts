@@ -1,0 +1,22 @@
+/** A step with prompt tokens in it may take this long, or this many times as long as a step with none. */
+const TARGET_MS = 20;
+const TARGET_SLOWDOWN = 3;
+/** Smaller chunks would spend their time reading the weights. */
+const MIN_CHUNK = 32;
+
+/** Learns how many prompt tokens fit into a step without keeping the decoding sequences waiting. */
+export class Pace {
+  /** The most prompt tokens in a step that has decoding sequences too. */
+  chunk = MIN_CHUNK;
+  #decodeMs = 0;
+
+  /** Records a step that had decoding sequences, and `promptTokens` more. */
+  record(promptTokens: number, ms: number): void {
+    if (promptTokens === 0) this.#decodeMs = ms;
+    const target = Math.max(TARGET_MS, TARGET_SLOWDOWN * this.#decodeMs);
+    const fitting = Math.floor(promptTokens * Math.min(2, target / ms));
+    // A short prompt that took little time says nothing against the present size.
+    if (ms > target && promptTokens > 0) this.chunk = Math.max(MIN_CHUNK, fitting);
+    else if (fitting > this.chunk) this.chunk = fitting;
+  }
+}

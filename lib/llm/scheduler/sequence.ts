@@ -1,0 +1,105 @@
+/** A job's progress through its prompt and its answer. */
+import type { Mask } from "../sampling/sampler.js";
+import type { Job, Outcome } from "./job.js";
+import type { Lease } from "./paged-cache.js";
+import { PromptLookup } from "./prompt-lookup.js";
+import { Speculation } from "./speculation.js";
+
+export class Sequence {
+  /** The prompt, and the answer so far. */
+  readonly tokens: number[];
+  /** The position of the first token whose logits are still to be read. */
+  nextOutput: number;
+  /** Where a recurrent state is saved for the conversation's next turn. */
+  readonly saveAt: number;
+  readonly speculation: Speculation | undefined;
+  /** Its share of the cache, while it runs. */
+  lease: Lease | undefined;
+  /** Whether it holds logits, and waits for its constraint's mask. */
+  isParked = false;
+  /** False once its logits are not finite. Its pages may then hold NaN, and are not kept. */
+  isSound = true;
+  /** Set once it needs no more steps. */
+  ending: { failed: boolean; error?: unknown } | undefined;
+  #reusedTokens: number | undefined;
+
+  /** `wake` is called when a parked sequence can go on. */
+  constructor(
+    readonly job: Job,
+    canRollBack: boolean,
+    private readonly wake: () => void,
+    private readonly resolve: (outcome: Outcome) => void,
+    private readonly reject: (error: unknown) => void,
+  ) {
+    const { prompt, scoring, stable, answer } = job;
+    this.tokens = Array.from(prompt);
+    this.nextOutput = scoring?.from ?? prompt.length - 1;
+    this.saveAt = Math.min(stable, prompt.length - 1);
+    if (canRollBack && answer?.sampler.settings.speculate)
+      this.speculation = new Speculation([new PromptLookup()], prompt);
+  }
+
+  /** How many of its tokens no step has taken in yet. */
+  get pending(): number {
+    return this.tokens.length - this.lease!.length;
+  }
+
+  /** How many more tokens it may generate. */
+  get room(): number {
+    return this.job.prompt.length + (this.job.answer?.count ?? 0) - this.tokens.length;
+  }
+
+  start(lease: Lease): void {
+    this.lease = lease;
+    if (this.#reusedTokens !== undefined) return;
+    this.#reusedTokens = lease.length;
+    this.job.onStart?.();
+  }
+
+  /** Takes in the logits at `nextOutput`, which are valid during the call only. `best` is their argmax. */
+  read(logits: Float32Array, best: number): void {
+    const { prompt, scoring, answer } = this.job;
+    const position = this.nextOutput++;
+    if (position < prompt.length) scoring?.onLogits(logits, position);
+    if (position < prompt.length - 1) return;
+    if (!answer) return this.finish();
+    const mask = answer.sampler.mask();
+    if (mask instanceof Promise) void this.#park(logits.slice(), best, mask);
+    else this.#choose(logits, best, mask);
+  }
+
+  finish(): void {
+    this.ending ??= { failed: false };
+  }
+
+  fail(error: unknown): void {
+    this.ending ??= { failed: true, error };
+  }
+
+  /** Reports how it ended. */
+  settle(): void {
+    if (this.ending!.failed) return this.reject(this.ending!.error);
+    const { draftedTokens = 0, acceptedTokens = 0 } = this.speculation ?? {};
+    this.resolve({ reusedTokens: this.#reusedTokens!, draftedTokens, acceptedTokens });
+  }
+
+  async #park(logits: Float32Array, best: number, pending: Promise<Mask>): Promise<void> {
+    this.isParked = true;
+    try {
+      const mask = await pending;
+      if (!this.ending) this.#choose(logits, best, mask);
+    } catch (error) {
+      this.fail(error);
+    }
+    this.isParked = false;
+    this.wake();
+  }
+
+  #choose(logits: Float32Array, best: number, mask: Mask): void {
+    const answer = this.job.answer!;
+    const choice = answer.sampler.choose(logits, best, mask);
+    this.tokens.push(choice.id);
+    this.speculation?.add(choice.id);
+    if (!answer.onToken(choice)) this.finish();
+  }
+}
