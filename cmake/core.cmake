@@ -5,6 +5,8 @@ set_property(SOURCE binding/abi/builtin/builtins.cc PROPERTY COMPILE_DEFINITIONS
 # Its loops vectorise only without errno and floating-point traps, and its registers hold lanes of any type.
 set_property(SOURCE cuda/ops/elementwise/interpreter.cc PROPERTY COMPILE_OPTIONS
   -fno-math-errno -fno-trapping-math -fwrapv -fno-strict-aliasing --param=vect-epilogues-nomask=0)
+# They pass vectors by value, but only between functions that are inlined into one another.
+set_property(SOURCE cuda/formats/cpu.cc cuda/ops/matmul/cpu_dots.cc PROPERTY COMPILE_OPTIONS -Wno-psabi)
 # Sources under binding/abi/torch go where torch.cmake puts them, since some form libraries of their own.
 file(GLOB_RECURSE torch_sources CONFIGURE_DEPENDS binding/abi/torch/*.cc)
 list(REMOVE_ITEM core_sources ${torch_sources} "")

@@ -56,14 +56,18 @@ int extentOf(int64_t size) {
                                         std::to_string(size) + ". Split the tensor along it.");
 }
 
-Element elementOf(DLDataType dtype) {
-  if (dtype.code == kDLBfloat) return Element::kBFloat16;
-  return dtype.bits == 16 ? Element::kFloat16 : Element::kFloat32;
+// Of a tensor of floats, unless `given` is present.
+formats::Packing packingOf(const TensorView* tensor, const formats::Packing* given) {
+  if (given) return *given;
+  const Element element = tensor ? elementOf(tensor->dtype) : Element::kFloat32;
+  if (element == Element::kFloat32) return {weight_formats::kFloat32};
+  return {element == Element::kFloat16 ? weight_formats::kFloat16 : weight_formats::kBfloat16};
 }
 
-void run(Device& device, const Problem& problem, int64_t request) {
+void run(Device& device, const Problem& problem, const formats::Packing& weight, const formats::Packing& gate,
+         int64_t request) {
   Gpu* gpu = gpuOf(device);
-  if (!gpu) return matmul::run_on_cpu(problem);
+  if (!gpu) return matmul::run_on_cpu(problem, weight, gate);
   const std::optional<matmul::Plan> plan =
       matmul::make_plan(gpu->traits, problem, matmul::Tiling::decode(request));
   if (!plan) throw Failure("INVALID_ARGUMENT", "No kernel of the kind asked for fits this matrix product.");
@@ -71,7 +75,7 @@ void run(Device& device, const Problem& problem, int64_t request) {
 }
 
 void multiply(const std::array<const TensorView*, kRoles>& tensors, const Axes& axes, const Axis& columns,
-              const Axis& depth, matmul::Activation activation, int64_t request) {
+              const Axis& depth, const LinearTerms& terms, int64_t request) {
   const TensorView& target = *tensors[kOut];
   const Axis &rows = axes.list[0], &inner = axes.list[1], &outer = axes.list[2];
   // Batch axes beyond the two that kernels take are rare, and get a launch for each index.
@@ -83,7 +87,7 @@ void multiply(const std::array<const TensorView*, kRoles>& tensors, const Axes& 
       int64_t offset = 0, rest = launch;
       for (int i = 3; i < axes.count; rest /= axes.list[i++].size)
         offset += rest % axes.list[i].size * axes.list[i].strides[role];
-      return {tensors[role]->data() + offset * (target.dtype.bits / 8), down.strides[role],
+      return {tensors[role]->data() + offset * (tensors[role]->dtype.bits / 8), down.strides[role],
               across.strides[role], inner.strides[role], outer.strides[role]};
     };
     run(target.storage->device,
@@ -97,15 +101,21 @@ void multiply(const std::array<const TensorView*, kRoles>& tensors, const Axes& 
                     .gate_bias = matrices(kGateBias, rows, columns),
                     .rows = extentOf(rows.size),
                     .columns = extentOf(columns.size),
-                    .activation = activation,
+                    .activation = terms.activation,
                     .gated = tensors[kGate] != nullptr},
          .depth = extentOf(depth.size),
          .batches = {extentOf(inner.size), extentOf(outer.size)}},
+        packingOf(tensors[kWeight], terms.weightPacking), packingOf(tensors[kGate], terms.gatePacking),
         request);
   }
 }
 
 }  // namespace
+
+Element elementOf(DLDataType dtype) {
+  if (dtype.code == kDLBfloat) return Element::kBFloat16;
+  return dtype.bits == 16 ? Element::kFloat16 : Element::kFloat32;
+}
 
 bool hasProductKernels(DLDataType dtype) {
   return dtype.code == kDLBfloat || (dtype.code == kDLFloat && (dtype.bits == 16 || dtype.bits == 32));
@@ -133,7 +143,7 @@ void matrixProduct(const TensorView& target, const TensorView& left, const Tenso
     axis.strides[kWeight] = factorBack > 2 ? strideFromEnd(&right, factorBack) : 0;
     axes.add(axis);
   }
-  multiply({&left, &target, nullptr, &right}, axes, columns, depth, matmul::Activation::kNone, request);
+  multiply({&left, &target, nullptr, &right}, axes, columns, depth, {}, request);
 }
 
 void linear(const TensorView& target, const TensorView& x, const TensorView& weight, const LinearTerms& terms,
@@ -141,7 +151,7 @@ void linear(const TensorView& target, const TensorView& x, const TensorView& wei
   if (target.numel() == 0) return;
   const std::array<const TensorView*, kRoles> tensors{&x,         &target,    terms.residual, &weight,
                                                       terms.gate, terms.bias, terms.gateBias};
-  Axis depth{weight.shape[1]}, columns{weight.shape[0]};
+  Axis depth{x.shape[x.ndim - 1]}, columns{weight.shape[0]};
   for (Role role : {kX, kWeight, kGate}) depth.strides[role] = strideFromEnd(tensors[role], 1);
   for (Role role : {kWeight, kGate}) columns.strides[role] = strideFromEnd(tensors[role], 2);
   for (Role role : {kOut, kResidual, kBias, kGateBias})
@@ -152,7 +162,7 @@ void linear(const TensorView& target, const TensorView& x, const TensorView& wei
     for (Role role : {kX, kOut, kResidual}) axis.strides[role] = strideFromEnd(tensors[role], back);
     axes.add(axis);
   }
-  multiply(tensors, axes, columns, depth, terms.activation, request);
+  multiply(tensors, axes, columns, depth, terms, request);
 }
 
 }  // namespace nk

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "call.h"
+#include "formats/formats.h"
 #include "ops/matmul/problem.h"
 
 namespace nk {
@@ -11,17 +12,20 @@ namespace nk {
 struct LinearTerms {
   const TensorView *bias, *gate, *gateBias, *residual;
   matmul::Activation activation;
+  // On the CPU only: the formats of the weight and the gate, if their dtypes do not give them.
+  const formats::Packing *weightPacking, *gatePacking;
 };
 
 // float32, float16 or bfloat16.
 bool hasProductKernels(DLDataType dtype);
+Element elementOf(DLDataType dtype);
 
 // `request` is 0, or names kernels as `Tiling::decode` reads it.
 
 // As torch.matmul.
 void matrixProduct(const TensorView& target, const TensorView& left, const TensorView& right,
                    int64_t request = 0);
-// `x` is [..., depth], and `weight` is [columns, depth].
+// `x` is [..., depth], and `weight` is [columns, depth]. On the CPU, its dtype may differ from the others'.
 void linear(const TensorView& target, const TensorView& x, const TensorView& weight, const LinearTerms& terms,
             int64_t request = 0);
 

@@ -10,12 +10,13 @@
 // vectors.
 #pragma once
 
+#include <cstdlib>
 #include <cstring>
 
 namespace nk::cpu {
 
-/// `Lanes` values with element-wise operators. Pass these by reference, since how they are passed by value
-/// depends on the instruction set.
+/// `Lanes` values with element-wise operators. How these are passed by value depends on the instruction set,
+/// so only a function that `with_vectors` inlines may take or return one.
 template <typename Value, int Lanes>
 using Vector [[gnu::vector_size(sizeof(Value) * Lanes)]] = Value;
 
@@ -31,26 +32,43 @@ template <typename Values>
 }
 
 /// The floats in this processor's widest vector: 16 with AVX-512, 8 with AVX2 and FMA, and otherwise 4.
+/// Tests reach the narrower versions by setting NODE_KERNELS_CPU_LANES to 8 or 4.
 inline int vector_lanes() {
 #ifdef __x86_64__
-  static const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-  static const bool has_avx512 = __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
-                                 __builtin_cpu_supports("avx512dq");
-  return has_avx512 ? 16 : has_avx2 ? 8 : 4;
+  static const int lanes = [] {
+    const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    const bool has_avx512 = __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
+                            __builtin_cpu_supports("avx512dq");
+    const char* setting = std::getenv("NODE_KERNELS_CPU_LANES");
+    const int limit = setting && *setting ? std::atoi(setting) : 16;
+    return has_avx512 && limit >= 16 ? 16 : has_avx2 && limit >= 8 ? 8 : 4;
+  }();
+  return lanes;
 #else
   return 4;
 #endif
 }
 
 #ifdef __x86_64__
+template <int Lanes>
+inline constexpr int kVectorRegisters = Lanes == 16 ? 32 : 16;
+#else
+template <int Lanes>
+inline constexpr int kVectorRegisters = 32;
+#endif
+
+#ifdef __x86_64__
+/// These also mark a function that uses intrinsics, which a body for that instruction set may then call.
+#define NK_AVX512 [[gnu::target("avx512f,avx512vl,avx512bw,avx512dq,fma,f16c,prefer-vector-width=512")]]
+#define NK_AVX2 [[gnu::target("avx2,fma,f16c")]]
+
 template <typename Body>
-[[gnu::flatten, gnu::target("avx512f,avx512vl,avx512bw,avx512dq,fma,f16c,prefer-vector-width=512")]] void
-with_avx512(const Body& body) {
+NK_AVX512 [[gnu::flatten]] void with_avx512(const Body& body) {
   body.template operator()<16>();
 }
 
 template <typename Body>
-[[gnu::flatten, gnu::target("avx2,fma,f16c")]] void with_avx2(const Body& body) {
+NK_AVX2 [[gnu::flatten]] void with_avx2(const Body& body) {
   body.template operator()<8>();
 }
 #endif

@@ -12,6 +12,11 @@ export { cat, stack } from "./join/join.js";
 export { linear, type Activation, type LinearOptions } from "./matmul/linear.js";
 export { matmul, type MatmulOptions } from "./matmul/matmul.js";
 
+// Quantised weights
+export { dequantize, type DequantizeOptions } from "./quantized/dequantize.js";
+export { QUANTIZED_FORMATS, QuantizedMatrix } from "./quantized/matrix.js";
+export type { QuantizedFormat, QuantizedMatrixOptions } from "./quantized/matrix.js";
+
 // Reductions, normalization, sorting and indexing
 export type { ValuesAndIndices } from "./common/lines.js";
 export { embedding, gather, indexSelect, scatter } from "./indexing/indexing.js";

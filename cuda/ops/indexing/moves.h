@@ -21,16 +21,7 @@ struct Move {
   }
 
   /// Notes a fault if the index is out of range.
-  NK_ANYWHERE bool admits(int64_t value) const {
-    if (static_cast<uint64_t>(value) < static_cast<uint64_t>(size)) return true;
-    volatile IndexFault* note = fault;
-    note->index = value;
-#ifdef __CUDA_ARCH__
-    __threadfence_system();
-#endif
-    note->raised = 1;
-    return false;
-  }
+  NK_ANYWHERE bool admits(int64_t value) const { return admits_index(value, size, fault); }
 
   /// Its offsets into the indexed tensor leave out the indexed dimension.
   Batch<3> batch;

@@ -1,9 +1,9 @@
 // Matrix products on the CPU.
 //
-// A task is one block of the result. It walks the depth in slices, which it copies as float32 into buffers
-// that fit L2, and multiplies them 6 rows by two vectors at a time, in registers. With few rows that copy
-// would cost more than the arithmetic, so each sum is then a dot product that reads the weights where they
-// are. The order of a sum's terms depends on neither the blocks nor the number of threads.
+// A task is one block of the result. It walks the depth in slices, and copies each slice of `x` as float32
+// into a buffer that fits L2. Weights whose rows are contiguous, as in `linear`, then go to the kernels of
+// cpu_dots.h. Any others are copied into panels, and multiplied 6 rows by two vectors at a time, in
+// registers. The order of a sum's terms depends on neither the number of rows nor the number of threads.
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
@@ -11,8 +11,10 @@
 #include <memory>
 
 #include "activation.h"
+#include "cpu/numeric.h"
 #include "cpu/threads.h"
 #include "cpu/vectors.h"
+#include "cpu_dots.h"
 #include "matmul.h"
 
 namespace nk::matmul {
@@ -20,24 +22,23 @@ namespace nk::matmul {
 namespace {
 
 using cpu::Vector;
+using formats::Packing;
 
-constexpr int kBlockRows = 192, kBlockColumns = 128, kSlice = 256;
-/// The rows of the register tile, and the most rows that take dot products.
+constexpr int kBlockRows = 96, kBlockColumns = 128, kSlice = 256;
+/// The rows of the register tile.
 constexpr int kTileRows = 6;
 /// Not a power of two, so that a tile's rows fall in different cache sets.
 constexpr int kSlicePitch = kSlice + 16;
-constexpr int kDotSlice = 4096;
 /// Epilogue runs, and the widest register tile.
 constexpr int kRun = 32;
 
 struct alignas(64) Buffers {
-  float x[kBlockRows * kSlicePitch];
+  float x[kBlockRows * kDotPitch];
   /// Panels as wide as the register tile, each `kSlice` deep.
   float weights[kBlockColumns * kSlice];
   float sums[kBlockRows][kBlockColumns];
   float gate_sums[kBlockRows][kBlockColumns];
 };
-static_assert(kTileRows * kDotSlice <= kBlockRows * kSlicePitch);
 
 struct Block {
   Batch batch;
@@ -46,34 +47,38 @@ struct Block {
 
 using Sums = float (*)[kBlockColumns];
 
-float widen_half(uint32_t bits) {
-  const uint32_t shifted = (bits & 0x7fff) << 13, exponent = bits & 0x7c00;
-  const uint32_t normal = shifted + (exponent == 0x7c00 ? 224u << 23 : 112u << 23);
-  const uint32_t subnormal = std::bit_cast<uint32_t>(std::bit_cast<float>(shifted + (113 << 23)) - 0x1p-14f);
-  const uint32_t is_subnormal = -uint32_t{exponent == 0};
-  return std::bit_cast<float>((subnormal & is_subnormal) | (normal & ~is_subnormal) | (bits & 0x8000) << 16);
+/// `kNone` for a quantised format, whose strides count bytes.
+Element element_of(const Packing& packing) {
+  if (packing.format == weight_formats::kFloat32) return Element::kFloat32;
+  if (packing.format == weight_formats::kFloat16) return Element::kFloat16;
+  return packing.format == weight_formats::kBfloat16 ? Element::kBFloat16 : Element::kNone;
 }
 
 const void* address_of(Element element, const Matrices& from, Batch batch, int row, int column) {
+  if (element == Element::kNone) return from.at<uint8_t>(batch, row, column);
   if (element == Element::kFloat32) return from.at<float>(batch, row, column);
   return from.at<uint16_t>(batch, row, column);
+}
+
+/// Calls `use(source, widen)` with a typed pointer, and a function that makes a float of one element.
+template <typename Use>
+void with_widening(Element element, const void* from, Use use) {
+  const auto* halves = static_cast<const uint16_t*>(from);
+  if (element == Element::kFloat32) use(static_cast<const float*>(from), [](float x) { return x; });
+  if (element == Element::kFloat16) use(halves, [](uint32_t x) { return cpu::widen_half(x); });
+  if (element == Element::kBFloat16) use(halves, [](uint32_t x) { return cpu::widen_bfloat16(x); });
 }
 
 /// Reads `count` elements that are `stride` apart. One function, since it is called from many places.
 [[gnu::noinline]] void read(Element element, float* to, const void* from, int64_t stride, int count) {
   cpu::with_vectors([=]<int>() {
-    const auto convert = [=](const auto* source, auto widen) {
+    with_widening(element, from, [=](const auto* source, auto widen) {
       if (stride == 1) {
         for (int i = 0; i < count; ++i) to[i] = widen(source[i]);
       } else {
         for (int i = 0; i < count; ++i, source += stride) to[i] = widen(*source);
       }
-    };
-    const auto* halves = static_cast<const uint16_t*>(from);
-    if (element == Element::kFloat32) convert(static_cast<const float*>(from), [](float x) { return x; });
-    if (element == Element::kFloat16) convert(halves, widen_half);
-    if (element == Element::kBFloat16)
-      convert(halves, [](uint32_t x) { return std::bit_cast<float>(x << 16); });
+    });
   });
 }
 
@@ -143,13 +148,14 @@ void add_tile(float* sums, const float* x, const float* panel, int count) {
 }
 
 template <int Lanes>
-void add_tiles(const Problem& p, const Matrices& weight, const Block& block, Buffers& buffers, Sums sums) {
+void add_tiles(const Problem& p, const Matrices& weight, Element element, const Block& block,
+               Buffers& buffers, Sums sums) {
   for (int first = 0; first < p.depth; first += kSlice) {
     const int count = std::min(kSlice, p.depth - first);
     // The last tile's spare rows hold older values, and their sums are not used.
     for (int row = 0; row < block.rows; ++row)
       read_row(p.element, buffers.x + row * kSlicePitch, p.x, block.batch, block.row + row, first, count);
-    pack_weights<2 * Lanes>(p.element, buffers.weights, weight, block, first, count);
+    pack_weights<2 * Lanes>(element, buffers.weights, weight, block, first, count);
     for (int column = 0; column < block.columns; column += 2 * Lanes) {
       for (int row = 0; row < block.rows; row += kTileRows)
         add_tile<Lanes>(&sums[row][column], buffers.x + row * kSlicePitch, buffers.weights + column * kSlice,
@@ -158,50 +164,44 @@ void add_tiles(const Problem& p, const Matrices& weight, const Block& block, Buf
   }
 }
 
-template <int Lanes>
-float dot(const float* a, const float* b, int count) {
-  Vector<float, Lanes> parts[4] = {}, left, right;
-  int k = 0;
-  for (; k + 4 * Lanes <= count; k += 4 * Lanes) {
-#pragma GCC unroll 4
-    for (int i = 0; i < 4; ++i) {
-      cpu::load(left, a + k + i * Lanes);
-      cpu::load(right, b + k + i * Lanes);
-      parts[i] += left * right;
-    }
+/// Reads the inputs of a row of `x` that multiply `count` stored columns of the weights, and pads them.
+void read_inputs(const Problem& p, const Packing& packing, const Block& block, int row, int first, int count,
+                 float* to) {
+  if (const int32_t* order = packing.column_order) {
+    const void* from = address_of(p.element, p.x, block.batch, block.row + row, 0);
+    with_widening(p.element, from, [&](const auto* source, auto widen) {
+      for (int i = 0; i < count; ++i) to[i] = widen(source[order[first + i] * p.x.column]);
+    });
+  } else {
+    read_row(p.element, to, p.x, block.batch, block.row + row, first, count);
   }
-  left = (parts[0] + parts[1]) + (parts[2] + parts[3]);
-  float sum = 0;
-  for (int i = 0; i < Lanes; ++i) sum += left[i];
-  for (; k < count; ++k) sum += a[k] * b[k];
-  return sum;
+  std::fill_n(to + count, -count & (kDotStep - 1), 0.f);
 }
 
-template <int Lanes>
-void add_dots(const Problem& p, const Matrices& weight, const Block& block, Buffers& buffers, Sums sums) {
+void add_dots(const Problem& p, const Matrices& weight, const Packing& packing, const Block& block,
+              Buffers& buffers, Sums sums) {
+  const Element element = element_of(packing);
+  const int bytes = element == Element::kNone ? 1 : element == Element::kFloat32 ? 4 : 2;
+  const auto* data = static_cast<const uint8_t*>(address_of(element, weight, block.batch, block.column, 0));
+  const WeightRows weights{data, weight.row * bytes, block.columns, p.depth, packing};
+  if (block.rows == 1 && p.depth % kDotStep == 0 && p.depth <= std::ssize(buffers.x)) {
+    read_inputs(p, packing, block, 0, 0, p.depth, buffers.x);
+    return add_row_products(weights, buffers.x, sums[0]);
+  }
   for (int first = 0; first < p.depth; first += kDotSlice) {
     const int count = std::min(kDotSlice, p.depth - first);
     for (int row = 0; row < block.rows; ++row)
-      read_row(p.element, buffers.x + row * kDotSlice, p.x, block.batch, block.row + row, first, count);
-    for (int column = 0; column < block.columns; ++column) {
-      const float* line = buffers.weights;
-      if (p.element == Element::kFloat32)
-        line = weight.at<float>(block.batch, block.column + column, first);
-      else
-        read_row(p.element, buffers.weights, weight, block.batch, block.column + column, first, count);
-      for (int row = 0; row < block.rows; ++row)
-        sums[row][column] += dot<Lanes>(buffers.x + row * kDotSlice, line, count);
-    }
+      read_inputs(p, packing, block, row, first, count, buffers.x + row * kDotPitch);
+    add_slice_products(weights, first, buffers.x, block.rows, sums[0], kBlockColumns);
   }
 }
 
-void sum_block(const Problem& p, const Matrices& weight, const Block& block, Buffers& buffers, Sums sums) {
+void sum_block(const Problem& p, const Matrices& weight, const Packing& packing, const Block& block,
+               Buffers& buffers, Sums sums) {
   std::fill_n(sums[0], ceil_div(block.rows, kTileRows) * kTileRows * kBlockColumns, 0.f);
-  if (p.output.rows <= kTileRows && weight.column == 1) {
-    cpu::with_vectors([&]<int Lanes>() { add_dots<Lanes>(p, weight, block, buffers, sums); });
-  } else {
-    cpu::with_vectors([&]<int Lanes>() { add_tiles<Lanes>(p, weight, block, buffers, sums); });
-  }
+  if (weight.column == 1) return add_dots(p, weight, packing, block, buffers, sums);
+  cpu::with_vectors(
+      [&]<int Lanes>() { add_tiles<Lanes>(p, weight, element_of(packing), block, buffers, sums); });
 }
 
 template <typename T>
@@ -236,7 +236,7 @@ void finish_block(const Problem& p, const Block& block, Buffers& buffers) {
 
 }  // namespace
 
-void run_on_cpu(const Problem& p) {
+void run_on_cpu(const Problem& p, const Packing& weight, const Packing& gate) {
   const Output& o = p.output;
   const int row_blocks = ceil_div(o.rows, kBlockRows);
   const int rows = ceil_div(ceil_div(o.rows, row_blocks), kTileRows) * kTileRows;
@@ -259,8 +259,8 @@ void run_on_cpu(const Problem& p) {
                         column,
                         std::min(rows, o.rows - row),
                         std::min(columns, o.columns - column)};
-      sum_block(p, p.weight, block, *buffers, buffers->sums);
-      if (o.gated) sum_block(p, p.gate, block, *buffers, buffers->gate_sums);
+      sum_block(p, p.weight, weight, block, *buffers, buffers->sums);
+      if (o.gated) sum_block(p, p.gate, gate, block, *buffers, buffers->gate_sums);
       finish_block(p, block, *buffers);
     }
   });

@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "formats/formats.h"
 #include "kernels.h"
 #include "launch/gpu.h"
 
@@ -66,7 +67,8 @@ std::optional<Plan> make_plan(const DeviceTraits& traits, const Problem& problem
 
 void run(Gpu& gpu, const Plan& plan);
 
-void run_on_cpu(const Problem& problem);
+/// Here the weight and the gate each have a format of their own. The strides of a quantised one count bytes.
+void run_on_cpu(const Problem& problem, const formats::Packing& weight, const formats::Packing& gate);
 
 /// The row length of a factor's aligned copy.
 inline int64_t padded_depth(int depth) { return ceil_div(depth, kChunkColumns) * int64_t{kChunkColumns}; }

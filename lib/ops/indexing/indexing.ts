@@ -12,6 +12,8 @@ import { builtinOp } from "../common/builtin-op.js";
 import { DIM, tensorParameter } from "../common/lines.js";
 import { cachePlans } from "../common/plan-cache.js";
 import { resolveDim } from "../common/shapes.js";
+import { unpackRows, type DequantizeOptions } from "../quantized/dequantize.js";
+import { QuantizedMatrix } from "../quantized/matrix.js";
 
 const indexParameter = (name: string) => tensorParameter(name, { dtype: ["int64", "int32"] });
 
@@ -92,8 +94,17 @@ export function indexSelect<D extends DType>(
 }
 
 /** The row of `weight` for each of `ids`, as a new last dimension. */
-export function embedding<D extends DType>(ids: Tensor, weight: Tensor<D>, options?: OutOption): Tensor<D> {
-  return runEmbedding(weight, 0, ids, options) as Tensor<D>;
+export function embedding<D extends DType>(ids: Tensor, weight: Tensor<D>, options?: OutOption): Tensor<D>;
+/** Only the rows that are asked for are unpacked, by default to float32. */
+export function embedding(ids: Tensor, weight: Tensor | QuantizedMatrix, options?: DequantizeOptions): Tensor;
+export function embedding(
+  ids: Tensor,
+  weight: Tensor | QuantizedMatrix,
+  options?: DequantizeOptions,
+): Tensor {
+  if (!(weight instanceof QuantizedMatrix)) return runEmbedding(weight, 0, ids, options);
+  checkTensor("embedding", "ids", ids);
+  return unpackRows("embedding", weight, ids, options);
 }
 
 const launchScatter = builtinOp("scatter", [

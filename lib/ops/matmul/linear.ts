@@ -1,12 +1,15 @@
 import { invalidArgument } from "../../base/arguments.js";
 import { KernelError } from "../../base/errors.js";
+import { CPU } from "../../runtime/device/device.js";
 import { formatShape, Layout, sameShape, type Shape } from "../../runtime/tensor/layout.js";
-import type { Tensor } from "../../runtime/tensor/tensor.js";
+import { Tensor } from "../../runtime/tensor/tensor.js";
 import { checkTensor, outOf, writeResult } from "../common/arguments.js";
 import { builtinOp } from "../common/builtin-op.js";
 import { cachePlans } from "../common/plan-cache.js";
+import { packedArguments, packedParameters, QuantizedMatrix } from "../quantized/matrix.js";
 import { PRODUCT_DTYPES, STRIDED, type MatmulOptions } from "./matmul.js";
 import { requestOf } from "./request.js";
+import { multiplyInSlabs } from "./slabs.js";
 
 /** In the order of `Activation` in cuda/ops/matmul/problem.h, after its `kNone`. */
 const ACTIVATIONS = ["relu", "gelu", "geluTanh", "silu", "sigmoid"] as const;
@@ -18,7 +21,7 @@ export interface LinearOptions extends MatmulOptions {
   /** Applied after the bias; or, with a `gate`, to the gate's product alone. */
   activation?: Activation;
   /** A second weight of the same shape. The result is then `activation(x gateᵀ + gateBias) * (x weightᵀ + bias)`. */
-  gate?: Tensor;
+  gate?: Tensor | QuantizedMatrix;
   gateBias?: Tensor;
   /** Added last. It broadcasts to the result's shape. */
   residual?: Tensor;
@@ -27,14 +30,49 @@ export interface LinearOptions extends MatmulOptions {
 const TERMS = ["bias", "gate", "gateBias", "residual"] as const;
 const OPTIONS = [...TERMS, "activation", "out", "path"];
 
-const launch = builtinOp("linear", [
+const OUT_AND_X = [
   { name: "out", ...STRIDED, role: "inout", dtypeOf: "x", inPlace: "residual" },
   { name: "x", ...STRIDED, dtype: PRODUCT_DTYPES },
+] as const;
+const term = (name: string) => ({ name, ...STRIDED, dtypeOf: "x", optional: true });
+
+const launch = builtinOp("linear", [
+  ...OUT_AND_X,
   { name: "weight", ...STRIDED, dtypeOf: "x" },
-  ...TERMS.map((name) => ({ name, ...STRIDED, dtypeOf: "x", optional: true })),
+  ...TERMS.map(term),
   { name: "activation", type: "int" },
   { name: "request", type: "int" },
 ]);
+
+/** The CPU's kernels read each weight in its own format. */
+const launchMixed = builtinOp(
+  "mixed_linear",
+  [
+    ...OUT_AND_X,
+    ...["bias", "gateBias", "residual"].map(term),
+    { name: "activation", type: "int" },
+    ...packedParameters({ name: "weight", ...STRIDED }),
+    ...packedParameters({ name: "gate", ...STRIDED, optional: true }),
+  ],
+  "linear",
+);
+
+type Weight = Tensor | QuantizedMatrix;
+
+/** Whether a weight is one that only `launchMixed` or unpacking can multiply by `x`. */
+function isMixed(name: string, weight: Weight, x: Tensor): boolean {
+  if (weight instanceof QuantizedMatrix) return true;
+  if (!(weight instanceof Tensor))
+    throw invalidArgument(`Argument "${name}" of linear`, "a Tensor or a QuantizedMatrix", weight);
+  const { dtype } = weight.layout;
+  return x.layout.device === CPU && x.dtype === "float32" && dtype.isFloat && dtype.bytes === 2;
+}
+
+function checkSameDType(name: string, { layout }: Weight, x: Tensor): void {
+  if (layout.dtype === x.layout.dtype) return;
+  const message = `Argument "${name}" of linear must be ${x.dtype}, as x is, but is ${layout.dtype.name}.`;
+  throw new KernelError("DTYPE_MISMATCH", message);
+}
 
 function wrongShape(name: string, needed: string, { shape }: Layout): KernelError {
   const message = `Argument "${name}" of linear must ${needed}, but has shape ${formatShape(shape)}.`;
@@ -77,15 +115,16 @@ function codeOf(activation: Activation | undefined): number {
 
 /**
  * `activation(x weightᵀ + bias) + residual`, in float32 and rounded once. `x` is `[..., inputs]`, and `weight` is
- * `[outputs, inputs]`, as checkpoints store it.
+ * `[outputs, inputs]`, as checkpoints store it. A weight has the dtype of `x`, or is quantised. On the CPU it may
+ * also be float16 or bfloat16 beside float32.
  */
-export function linear(x: Tensor, weight: Tensor, options: LinearOptions = {}): Tensor {
+export function linear(x: Tensor, weight: Tensor | QuantizedMatrix, options: LinearOptions = {}): Tensor {
   checkTensor("linear", "x", x);
-  checkTensor("linear", "weight", weight);
+  const mixedWeight = isMixed("weight", weight, x);
   const out = outOf("linear", options, OPTIONS);
   const { bias, gate, gateBias, residual } = options;
+  const mixedGate = gate !== undefined && isMixed("gate", gate, x);
   if (bias !== undefined) checkTensor("linear", "bias", bias);
-  if (gate !== undefined) checkTensor("linear", "gate", gate);
   if (gateBias !== undefined) checkTensor("linear", "gateBias", gateBias);
   if (residual !== undefined) checkTensor("linear", "residual", residual);
   const activation = codeOf(options.activation);
@@ -98,17 +137,32 @@ export function linear(x: Tensor, weight: Tensor, options: LinearOptions = {}): 
     gateBias?.layout,
     residual?.layout,
   );
-  return writeResult("linear", result, out, (target) =>
-    launch(
+  return writeResult("linear", result, out, (target) => {
+    if (!mixedWeight && !mixedGate) {
+      return launch(
+        target,
+        x,
+        weight as Tensor,
+        bias ?? null,
+        (gate as Tensor) ?? null,
+        gateBias ?? null,
+        residual ?? null,
+        activation,
+        request,
+      );
+    }
+    if (!mixedWeight) checkSameDType("weight", weight, x);
+    if (gate && !mixedGate) checkSameDType("gate", gate, x);
+    if (result.device !== CPU) return multiplyInSlabs(linear, target, x, weight, options);
+    return launchMixed(
       target,
       x,
-      weight,
       bias ?? null,
-      gate ?? null,
       gateBias ?? null,
       residual ?? null,
       activation,
-      request,
-    ),
-  );
+      ...packedArguments(weight),
+      ...packedArguments(gate),
+    );
+  });
 }

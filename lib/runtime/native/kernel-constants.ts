@@ -41,6 +41,13 @@ export const MEGAKERNEL = {
 const numbered = <Name extends string>(...names: Name[]) =>
   Object.fromEntries(names.map((name, index) => [name, index])) as Readonly<Record<Name, number>>;
 
+/** How the weights of a matrix are stored: as plain floats, or in one of the formats in cuda/formats. */
+export const WEIGHT_FORMATS = numbered(
+  ...(["float32", "float16", "bfloat16"] as const),
+  ...(["Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q4_K", "Q5_K", "Q6_K", "IQ4_NL", "IQ4_XS"] as const),
+  ...(["FP8", "INT4", "INT8"] as const),
+);
+
 /** The types in which an elementwise program computes, by their names in PTX. */
 export const LANE_TYPES = numbered("f32", "f64", "s32", "s64", "u64");
 

@@ -93,6 +93,7 @@ export function scope<Result>(body: () => Result): Result {
 
 /** Exempts a tensor from every scope. It lasts until it is disposed of or collected. */
 export function keep<Kept extends Owned>(tensor: Kept): Kept {
-  kept.add(tensor);
+  // A quantised matrix holds several tensors.
+  for (const held of reachable(tensor)) kept.add(held as Owned);
   return tensor;
 }

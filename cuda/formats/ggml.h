@@ -1,0 +1,125 @@
+// The block formats of GGUF files. A row is a run of blocks of 32 or 256 weights, and `values` gives the
+// weights from index `i` of one block. Scales are float16. No product but the last is rounded, so the results
+// are the same with and without fused multiply-adds.
+#pragma once
+
+#include "lanes.h"
+
+namespace nk::formats {
+
+/// Makes a format of a block's layout. See formats.h for what a format offers.
+template <typename Block>
+struct Blocks {
+  static constexpr int kWeights = Block::kWeights, kBytes = Block::kBytes;
+
+  template <typename L>
+  NK_ANYWHERE auto values(const uint8_t* row, int block, int i) const {
+    return Block::template values<L>(row + int64_t{block} * kBytes, i);
+  }
+};
+
+/// `Bytes` bytes hold the first `Bytes` codes in their low nibbles, and the next in their high nibbles. The
+/// bits above a code are arbitrary.
+template <typename L, int Bytes>
+NK_ANYWHERE auto split_nibbles(const uint8_t* codes, int i) {
+  return L::bytes(codes + i / (2 * Bytes) * Bytes + i % Bytes) >> i / Bytes % 2 * 4;
+}
+
+/// A scale, and 32 int8 codes.
+struct Q8_0 {
+  static constexpr int kWeights = 32, kBytes = 34;
+
+  template <typename L>
+  static NK_ANYWHERE auto values(const uint8_t* block, int i) {
+    return L::repeat_half(block) * L::to_floats(L::signed_bytes(block + 2 + i));
+  }
+};
+
+/// Q4_0, Q4_1, Q5_0 and Q5_1: a scale, perhaps a minimum, perhaps 32 fifth bits, and 32 nibbles. With no
+/// minimum, the middle code stands for zero.
+template <int Bits, bool HasMinimum>
+struct SmallBlock {
+  static constexpr int kWeights = 32, kHeader = HasMinimum ? 4 : 2, kBytes = kHeader + 4 * Bits;
+
+  template <typename L>
+  static NK_ANYWHERE auto values(const uint8_t* block, int i) {
+    auto codes = split_nibbles<L, 16>(block + kBytes - 16, i);
+    if constexpr (Bits == 5) codes = L::with_fifth_bits(codes & 15, block + kHeader, i);
+    return L::template decode<Bits>(codes, [=](auto code) {
+      if constexpr (HasMinimum) return L::repeat_half(block) * code + L::repeat_half(block + 2);
+      return L::repeat_half(block) * (code - float(1 << (Bits - 1)));
+    });
+  }
+};
+
+/// Q4_K and Q5_K: two scales, which multiply the 6-bit scales and the 6-bit minimums of 8 groups of 32; those
+/// in 12 bytes; perhaps 32 bytes whose bit g is a fifth bit in group g; and 256 nibbles.
+template <int Bits>
+struct KBlock {
+  static constexpr int kWeights = 256, kBytes = 16 + 32 * Bits;
+
+  /// The first four groups have the low 6 bits of `bytes`. The others have the top 2 bits, above a nibble.
+  static NK_ANYWHERE int six_bits(uint32_t bytes, uint32_t nibbles, int group) {
+    const uint32_t four = group < 4 ? bytes & 0x3f3f3f3f : (nibbles & 0x0f0f0f0f) | (bytes >> 2 & 0x30303030);
+    return four >> group % 4 * 8 & 255;
+  }
+
+  template <typename L>
+  static NK_ANYWHERE auto values(const uint8_t* block, int i) {
+    const int group = i / 32;
+    const uint32_t nibbles = read<uint32_t>(block + 12);
+    const auto scale =
+        L::repeat_half(block) * L::repeat_integer(six_bits(read<uint32_t>(block + 4), nibbles, group));
+    const auto minimum = L::repeat_half(block + 2) *
+                         L::repeat_integer(six_bits(read<uint32_t>(block + 8), nibbles >> 4, group));
+    auto codes = split_nibbles<L, 32>(block + kBytes - 128, i);
+    if constexpr (Bits == 5) codes = (codes & 15) | (L::bytes(block + 16 + i % 32) << 4 >> group & 16);
+    return L::template decode<Bits>(codes, [&](auto code) { return scale * code - minimum; });
+  }
+};
+
+/// 256 low nibbles, 256 pairs of high bits, an int8 scale for each group of 16, and a scale for those.
+struct Q6_K {
+  static constexpr int kWeights = 256, kBytes = 210;
+
+  template <typename L>
+  static NK_ANYWHERE auto values(const uint8_t* block, int i) {
+    const auto high = L::bytes(block + 128 + i / 128 * 32 + i % 32) << 4 >> i / 32 % 4 * 2;
+    const auto codes = (split_nibbles<L, 64>(block, i) & 15) | (high & 48);
+    return L::repeat_half(block + 208) * L::repeat_integer(int8_t(block[192 + i / 16])) *
+           L::to_floats(codes - 32);
+  }
+};
+
+/// The codes of IQ4_NL and IQ4_XS stand for -127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69,
+/// 89 and 113.
+template <typename L>
+NK_ANYWHERE auto nonlinear_values(const uint8_t* codes, int i, typename L::Floats scale) {
+  return L::template look_up<0xf6eaddcfbfad9881, 0x7159453526190d01>(split_nibbles<L, 16>(codes, i), scale);
+}
+
+/// A scale, and 32 nibbles.
+struct IQ4_NL {
+  static constexpr int kWeights = 32, kBytes = 18;
+
+  template <typename L>
+  static NK_ANYWHERE auto values(const uint8_t* block, int i) {
+    return nonlinear_values<L>(block + 2, i, L::repeat_half(block));
+  }
+};
+
+/// A scale; the high 2 bits and then the low nibbles of the scales of 8 groups of 32; and 256 nibbles.
+struct IQ4_XS {
+  static constexpr int kWeights = 256, kBytes = 136;
+
+  template <typename L>
+  static NK_ANYWHERE auto values(const uint8_t* block, int i) {
+    const int group = i / 32;
+    const int high = read<uint16_t>(block + 2) >> 2 * group & 3,
+              low = read<uint32_t>(block + 4) >> 4 * group & 15;
+    return nonlinear_values<L>(block + 8, i,
+                               L::repeat_half(block) * L::repeat_integer((high << 4 | low) - 32));
+  }
+};
+
+}  // namespace nk::formats

@@ -1,0 +1,156 @@
+// One row of `x` multiplies the weights as they are unpacked, in registers. For more rows, a panel of four
+// rows of weights is unpacked into L1 once, and multiplied by all rows of `x` in register tiles. Both
+// prefetch the weights that come next, since rows are too short for the processor to find their streams by
+// itself.
+#include "cpu_dots.h"
+
+#include <algorithm>
+
+#include "formats/cpu.h"
+#include "formats/vector_lanes.h"
+
+namespace nk::matmul {
+
+namespace {
+
+using cpu::Vector;
+
+constexpr int kPanelRows = 4, kCacheLine = 64;
+
+/// Adds the lanes of each of `Count` vectors pairwise. The totals end up side by side, from `parts[0][0]` on.
+template <int Lanes, int Count, int Width = Lanes>
+void add_lanes(Vector<float, Lanes>* parts) {
+  if constexpr (Width > 1) {
+    const auto even = formats::VectorLanes<Lanes>::lane_numbers() * 2;
+#pragma GCC unroll 12
+    for (int i = 0; i < Count; i += 2) {
+      const auto first = parts[i], second = parts[std::min(i + 1, Count - 1)];
+      parts[i / 2] = __builtin_shuffle(first, second, even) + __builtin_shuffle(first, second, even + 1);
+    }
+    add_lanes<Lanes, ceil_div(Count, 2), Width / 2>(parts);
+  }
+}
+
+/// Adds the total of each vector of a tile, which is `Rows` by `kPanelRows`, to its sum.
+template <int Lanes, int Rows>
+void add_totals(Vector<float, Lanes> (&tile)[Rows * kPanelRows], float* sums, int sums_pitch) {
+  add_lanes<Lanes, Rows * kPanelRows>(tile);
+#pragma GCC unroll 6
+  for (int row = 0; row < Rows; ++row, sums += sums_pitch) {
+    const auto totals = tile[row * kPanelRows / Lanes];
+    const int at = row * kPanelRows % Lanes;
+    Vector<float, kPanelRows> earlier;
+    cpu::load(earlier, sums);
+    cpu::store(sums, earlier + decltype(earlier){totals[at], totals[at + 1], totals[at + 2], totals[at + 3]});
+  }
+}
+
+/// A last panel that lacks rows repeats one, and those sums are not used.
+const uint8_t* row_of(const WeightRows& weights, int row) {
+  return weights.data + std::min(row, weights.count - 1) * weights.pitch;
+}
+
+template <int Lanes, typename Format>
+void multiply_row(const Format& format, const WeightRows& weights, const float* x, float* sums) {
+  constexpr int kSliceBlocks = kDotSlice / Format::kWeights, kStepBytes = kPanelRows * Format::kBytes;
+  constexpr int kPrefetchBytes = 4096;
+  const int blocks = weights.depth / Format::kWeights;
+  for (int first_row = 0; first_row < weights.count; first_row += kPanelRows) {
+    const uint8_t* rows[kPanelRows];
+    for (int i = 0; i < kPanelRows; ++i) rows[i] = row_of(weights, first_row + i);
+    const uint8_t* ahead = rows[0] + std::max<int64_t>(kPanelRows * weights.pitch, kPrefetchBytes);
+    for (int block = 0; block < blocks;) {
+      Vector<float, Lanes> tile[kPanelRows] = {}, inputs;
+      for (const int end = std::min(block + kSliceBlocks, blocks); block < end;
+           ++block, ahead += kStepBytes) {
+#pragma GCC unroll 16
+        for (int byte = 0; byte < kStepBytes; byte += kCacheLine) __builtin_prefetch(ahead + byte);
+#pragma GCC unroll 4
+        for (int row = 0; row < kPanelRows; ++row) {
+#pragma GCC unroll 64
+          for (int i = 0; i < Format::kWeights; i += Lanes) {
+            cpu::load(inputs, x + block * Format::kWeights + i);
+            tile[row] += inputs * format.template values<formats::VectorLanes<Lanes>>(rows[row], block, i);
+          }
+        }
+      }
+      add_totals<Lanes, 1>(tile, sums + first_row, 0);
+    }
+  }
+}
+
+struct Panel {
+  alignas(kCacheLine) float rows[kPanelRows][kDotPitch];
+  /// With its padding.
+  int depth;
+  /// The next panel's packed weights, of which each step of the first tile prefetches `prefetch_step` bytes a
+  /// row.
+  const uint8_t* next;
+  int64_t pitch;
+  int prefetch_step;
+};
+
+template <int Lanes, int Rows, bool Prefetches>
+void multiply_tile(const Panel& panel, const float* x, float* sums, int sums_pitch) {
+  Vector<float, Lanes> tile[Rows * kPanelRows] = {}, inputs[Rows], weights;
+  const uint8_t* ahead = panel.next;
+  for (int k = 0; k < panel.depth; k += Lanes, ahead += panel.prefetch_step) {
+#pragma GCC unroll 6
+    for (int row = 0; row < Rows; ++row) cpu::load(inputs[row], x + row * kDotPitch + k);
+#pragma GCC unroll 4
+    for (int column = 0; column < kPanelRows; ++column) {
+      if (Prefetches) __builtin_prefetch(ahead + column * panel.pitch);
+      cpu::load(weights, panel.rows[column] + k);
+#pragma GCC unroll 6
+      for (int row = 0; row < Rows; ++row) tile[row * kPanelRows + column] += inputs[row] * weights;
+    }
+  }
+  add_totals<Lanes, Rows>(tile, sums, sums_pitch);
+}
+
+/// A tile of `rows` rows, which is at most `Rows`.
+template <int Lanes, int Rows>
+void multiply_first_tile(int rows, const Panel& panel, const float* x, float* sums, int sums_pitch) {
+  if (rows == Rows) return multiply_tile<Lanes, Rows, true>(panel, x, sums, sums_pitch);
+  if constexpr (Rows > 1) multiply_first_tile<Lanes, Rows - 1>(rows, panel, x, sums, sums_pitch);
+}
+
+template <int Lanes>
+void multiply_panel(const Panel& panel, const float* x, int rows, float* sums, int sums_pitch) {
+  constexpr int kRows = cpu::kVectorRegisters<Lanes> == 32 ? 6 : 3;
+  int row = (rows - 1) % kRows + 1;
+  multiply_first_tile<Lanes, kRows>(row, panel, x, sums, sums_pitch);
+  for (; row < rows; row += kRows)
+    multiply_tile<Lanes, kRows, false>(panel, x + row * kDotPitch, sums + row * sums_pitch, sums_pitch);
+}
+
+}  // namespace
+
+void add_row_products(const WeightRows& weights, const float* x, float* sums) {
+  formats::with_format(weights.packing, weights.depth, [&](const auto& format) {
+    cpu::with_vectors([&]<int Lanes>() { multiply_row<Lanes>(format, weights, x, sums); });
+  });
+}
+
+void add_slice_products(const WeightRows& weights, int first, const float* x, int rows, float* sums,
+                        int sums_pitch) {
+  const int count = std::min(kDotSlice, weights.depth - first);
+  Panel panel;
+  panel.depth = ceil_div(count, kDotStep) * kDotStep;
+  panel.pitch = weights.pitch;
+  int64_t offset = 0;
+  formats::with_format(weights.packing, weights.depth, [&]<typename Format>(const Format&) {
+    offset = int64_t{first} / Format::kWeights * Format::kBytes;
+    panel.prefetch_step = ceil_div(cpu::vector_lanes() * Format::kBytes, Format::kWeights);
+  });
+  for (int first_row = 0; first_row < weights.count; first_row += kPanelRows) {
+    for (int i = 0; i < kPanelRows; ++i)
+      formats::unpack_on_cpu(weights.packing, weights.depth, row_of(weights, first_row + i), first, count,
+                             panel.rows[i]);
+    panel.next = weights.data + (first_row + kPanelRows) * weights.pitch + offset;
+    cpu::with_vectors(
+        [&]<int Lanes>() { multiply_panel<Lanes>(panel, x, rows, sums + first_row, sums_pitch); });
+  }
+}
+
+}  // namespace nk::matmul

@@ -1,0 +1,36 @@
+// The CPU's kernels for weights whose rows are contiguous, plain or quantised. Every sum is a dot product of
+// a row of `x` and a row of weights.
+//
+// All of them add the terms in the same order: each lane of a vector sums its own columns of a slice, the
+// lanes are added pairwise, and the slices are added in turn. So a row's result does not depend on the other
+// rows.
+#pragma once
+
+#include "formats/formats.h"
+
+namespace nk::matmul {
+
+/// A multiple of every format's block.
+inline constexpr int kDotSlice = 1024;
+/// Not a power of two, so that a tile's rows fall in different cache sets.
+inline constexpr int kDotPitch = kDotSlice + 16;
+/// The depth is padded with zeros to a multiple of this.
+inline constexpr int kDotStep = 32;
+
+struct WeightRows {
+  const uint8_t* data;
+  /// In bytes.
+  int64_t pitch;
+  int count, depth;
+  formats::Packing packing;
+};
+
+/// A GEMV: adds the product of `x` and each row of weights to `sums`. The depth needs no padding.
+void add_row_products(const WeightRows& weights, const float* x, float* sums);
+
+/// Adds the products over the slice from column `first` on. `x` holds that slice of `rows` rows, padded and
+/// `kDotPitch` apart, and the rows of `sums` are `sums_pitch` apart.
+void add_slice_products(const WeightRows& weights, int first, const float* x, int rows, float* sums,
+                        int sums_pitch);
+
+}  // namespace nk::matmul
