@@ -2,8 +2,8 @@
 import { KernelError } from "../base/errors.js";
 import { isSameView, overlaps } from "../runtime/tensor/internals.js";
 import { Tensor } from "../runtime/tensor/tensor.js";
-import { labelOf } from "./plan.js";
-import { isAllocated, type Parameter } from "./signature.js";
+import { copyFor } from "./layouts.js";
+import { isAllocated, labelOf, type Parameter } from "./signature.js";
 
 /** Two parameters, by index, that must not share memory. The kernel writes the first. */
 interface Pair {
@@ -81,7 +81,7 @@ export class AliasRules {
 
   #copy(values: unknown[], { written, other, inPlace }: Pair, copies: Tensor[]): void {
     values[other] = withCopies(values[other], values[written], inPlace, (tensor) => {
-      copies.push(tensor.clone());
+      copies.push(copyFor(this.parameters[other]!, tensor));
       return copies.at(-1)!;
     });
   }

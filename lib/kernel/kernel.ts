@@ -1,5 +1,6 @@
 import { KernelError } from "../base/errors.js";
 import type { Tensor } from "../runtime/tensor/tensor.js";
+import { createComposite } from "./composite.js";
 import type { Library } from "./library.js";
 import type { KernelMetadata } from "./metadata.js";
 import { createOp, type Arguments, type Op } from "./op.js";
@@ -46,15 +47,20 @@ export function createKernel(
   for (const [name, native] of library.ops)
     ops[name] = createOp(name, native, signatures.get(name), defaultDevice);
 
-  const names = [...library.ops.keys()];
-
-  const noMain = (): never => {
-    const problem =
-      main === undefined ? "has no main op" : `has no op "${main}", which its signatures call the main one`;
+  const lacks = (what: string): never => {
     throw new KernelError(
       "NO_SIGNATURE",
-      `${source.repo} ${problem}. Call one of \`kernel.ops\`: ${names.join(", ")}.`,
+      `${source.repo} has no ${what}. Call one of \`kernel.ops\`: ${Object.keys(ops).join(", ")}.`,
     );
   };
+  for (const [name, composite] of library.composites ?? [])
+    ops[name] ??= createComposite(
+      name,
+      composite,
+      (other) => ops[other] ?? lacks(`op "${other}", which ${name} needs`),
+    );
+
+  const noMain = () =>
+    lacks(main === undefined ? "main op" : `op "${main}", which its signatures call the main one`);
   return { ...source, ops, run: ops[main ?? ""]?.run ?? noMain };
 }

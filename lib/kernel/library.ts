@@ -1,4 +1,5 @@
 import type { Callable } from "../runtime/native/binding.js";
+import type { Op } from "./op.js";
 import type { Parameter, Signatures } from "./signature.js";
 
 export type ValueType = Pick<Parameter, "type" | "list" | "optional">;
@@ -11,13 +12,24 @@ export interface NativeOp {
   readonly returns?: readonly ValueType[];
   /** Whether it takes CPU tensors even in a CUDA variant. */
   readonly hasCpuCode?: boolean;
+  /** How the op differs from the one that the loader's signature was written for, if that no longer fits. */
+  readonly change?: string;
   /** The function for tensors on this device (an ordinal). Throws if it cannot run there. */
   bind(device: number): Callable;
+}
+
+/** An op that calls others of its kernel. Tensors that it makes and does not return are freed. */
+export interface Composite {
+  readonly parameters: readonly Parameter[];
+  readonly returns: readonly ValueType[];
+  /** Takes an object with one value for each parameter. */
+  readonly body: (named: never, op: (name: string) => Op) => unknown;
 }
 
 /** A loaded binary, whatever its ABI. */
 export interface Library {
   readonly ops: ReadonlyMap<string, NativeOp>;
+  readonly composites?: ReadonlyMap<string, Composite>;
   /** The loader's own signatures for this binary. Those in its metadata, and the caller's, override them. */
   readonly signatures?: Signatures;
 }

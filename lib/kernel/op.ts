@@ -8,9 +8,17 @@ import { allocate, isAligned } from "../runtime/tensor/internals.js";
 import { Tensor } from "../runtime/tensor/tensor.js";
 import { AliasRules } from "./aliasing.js";
 import { Binder } from "./binder.js";
+import { copyFor, wrongLayout } from "./layouts.js";
 import type { NativeOp } from "./library.js";
-import { isSingleTensor, labelOf, planTensors, wrongLayout, type TensorPlan } from "./plan.js";
-import type { Parameter, Signature } from "./signature.js";
+import { planTensors, type TensorPlan } from "./plan.js";
+import {
+  isSingleTensor,
+  labelOf,
+  type Parameter,
+  type RuledSignature,
+  type Signature,
+  type SizeRule,
+} from "./signature.js";
 import { firstDevice, putUndeclared, writerFor, type Writer } from "./values.js";
 
 export type Argument = Tensor | number | bigint | boolean | string | null | undefined | readonly Argument[];
@@ -69,6 +77,7 @@ class DeclaredOp {
     private readonly name: string,
     private readonly native: NativeOp,
     private readonly parameters: readonly Parameter[],
+    private readonly rules: readonly SizeRule[] | undefined,
     private readonly defaultDevice: DefaultDevice,
   ) {
     const where = (holds: (parameter: Parameter) => unknown) =>
@@ -78,7 +87,9 @@ class DeclaredOp {
     );
     this.#writers = parameters.map((parameter) => writerFor(parameter, labelOf(name, parameter)));
     this.#aliasRules = new AliasRules(name, parameters);
-    this.#keyed = where((parameter) => isSingleTensor(parameter) || sizeNames.includes(parameter.name));
+    const isSize = ({ name, type, list }: Parameter) =>
+      sizeNames.includes(name) || (rules && type === "int" && !list);
+    this.#keyed = where((parameter) => isSingleTensor(parameter) || isSize(parameter));
     this.#aligned = where((parameter) => parameter.align);
     this.#read = where((parameter) => isSingleTensor(parameter) && parameter.role === "input");
     this.#written = where((parameter) => parameter.role !== "input");
@@ -94,13 +105,17 @@ class DeclaredOp {
     let temporaries: Tensor[] | undefined;
     let succeeded = false;
     try {
-      for (const index of copies) temporaries = copyInput(values, index, temporaries);
+      for (const index of copies) temporaries = this.#copyInput(values, index, temporaries);
       for (const index of this.#aligned) {
-        if (this.#isMisaligned(values[index], index)) temporaries = copyInput(values, index, temporaries);
+        if (this.#isMisaligned(values[index], index))
+          temporaries = this.#copyInput(values, index, temporaries);
       }
       if (allocations.length < this.#written.length)
         temporaries = this.#aliasRules.separate(values, temporaries);
-      for (const { index, layout } of allocations) values[index] = allocate(layout);
+      for (const { index, layout, zeroed } of allocations) {
+        const tensor = (values[index] = allocate(layout));
+        if (zeroed) tensor.fill(0);
+      }
 
       for (const { index, value } of defaults) {
         if (values[index] === this.parameters[index]!.default) values[index] = value;
@@ -153,6 +168,7 @@ class DeclaredOp {
       this.parameters,
       values,
       device,
+      this.rules,
     );
     const key = this.#keyed.map((index) => keyOf(values[index]));
     return { allocations, copies, defaults, skipped, key, device, call: this.native.bind(device) };
@@ -172,13 +188,25 @@ class DeclaredOp {
     if (parameter.role !== "input") throw wrongLayout(this.name, parameter, value);
     return true;
   }
+
+  #copyInput(values: unknown[], index: number, temporaries: Tensor[] = []): Tensor[] {
+    const copy = copyFor(this.parameters[index]!, values[index] as Tensor);
+    values[index] = copy;
+    temporaries.push(copy);
+    return temporaries;
+  }
 }
 
-function copyInput(values: unknown[], index: number, temporaries: Tensor[] = []): Tensor[] {
-  const copy = (values[index] as Tensor).clone();
-  values[index] = copy;
-  temporaries.push(copy);
-  return temporaries;
+/** Whether the binary gave no names. torch then calls the parameters `_0`, `_1` and so on. */
+export const areUnnamed = (declared: readonly Parameter[]): boolean =>
+  declared.every(({ name }, index) => name === `_${index}`);
+
+/** A signature that lists every one of such parameters, under other names, gives them those names. */
+function withNames(declared?: readonly Parameter[], signature?: Signature): readonly Parameter[] | undefined {
+  const names = signature?.parameters.map(({ name }) => name);
+  if (!declared || names?.length !== declared.length || !areUnnamed(declared)) return declared;
+  if (declared.some(({ name }) => names.includes(name))) return declared;
+  return declared.map((parameter, index) => ({ ...parameter, name: names[index]!, alias: parameter.name }));
 }
 
 /** Lays a signature over what the binary declares. With no signature, any tensor may be written. */
@@ -187,16 +215,16 @@ export function mergeParameters(
   declared?: readonly Parameter[],
   signature?: Signature,
 ): Parameter[] | undefined {
-  const parameters = declared ?? signature?.parameters;
+  const parameters = withNames(declared, signature) ?? signature?.parameters;
   const malformed = (problem: string) =>
     new KernelError("INVALID_FILE", `The signature of ${name} ${problem}.`);
   const merged = parameters?.map((parameter): Parameter => {
     const refinement = signature?.parameters.find((other) => other.name === parameter.name);
     return { role: signature ? "input" : "inout", ...parameter, ...refinement };
   });
-  for (const { name: own, like, dtypeOf, inPlace, type } of signature?.parameters ?? []) {
+  for (const { name: own, like, dtypeOf, stridesOf, inPlace, type } of signature?.parameters ?? []) {
     if (!declared && !type) throw malformed(`gives "${own}" no type`);
-    const missing = [own, like, dtypeOf, inPlace]
+    const missing = [own, like, dtypeOf, stridesOf, inPlace]
       .flat()
       .find((other) => other && !merged?.some((parameter) => parameter.name === other));
     if (missing) throw malformed(`names "${missing}", which is not one of its parameters`);
@@ -204,14 +232,18 @@ export function mergeParameters(
   return merged;
 }
 
-export const hasRun = ({ returns }: Pick<NativeOp, "returns">, signature?: Signature): boolean =>
-  signature !== undefined || (returns?.some(({ type }) => type === "tensor") ?? false);
+export function hasRun({ returns, change }: Omit<NativeOp, "bind">, signature?: Signature): boolean {
+  return signature !== undefined || (!change && (returns ?? []).some(({ type }) => type === "tensor"));
+}
 
-function cannotRun(name: string): never {
+function cannotRun(name: string, { change }: NativeOp): never {
+  const problem = change
+    ? `${name} has changed since node-kernels' signature for it was written: ${change}. Update node-kernels, ` +
+      "load another `version` of the kernel, call"
+    : `${name} has no signature, so its outputs cannot be allocated. Allocate them yourself and call`;
   throw new KernelError(
     "NO_SIGNATURE",
-    `${name} has no signature, so its outputs cannot be allocated. Allocate them yourself and call ` +
-      `\`kernel.ops.${name}(...)\` with every argument, or give \`getKernel\` its \`signatures\`.`,
+    `${problem} \`kernel.ops.${name}(...)\` with every argument, or give \`getKernel\` its \`signatures\`.`,
   );
 }
 
@@ -225,7 +257,7 @@ function pick(results: unknown, index: number | undefined): unknown {
 export function createOp(
   name: string,
   native: NativeOp,
-  signature: Signature | undefined,
+  signature: RuledSignature | undefined,
   defaultDevice: DefaultDevice = resolveDevice,
 ): Op {
   const parameters = mergeParameters(name, native.parameters, signature);
@@ -237,7 +269,7 @@ export function createOp(
       values.forEach((value, i) => putUndeclared(value, device, `Argument ${i + 1} of ${name}`));
       return callable();
     };
-    return Object.assign(call, { run: () => cannotRun(name) });
+    return Object.assign(call, { run: () => cannotRun(name, native) });
   }
 
   // A kernel may have dozens of ops, so each is set up when it is first called.
@@ -245,7 +277,10 @@ export function createOp(
   let everything: Binder | undefined;
   let inputs: Binder | undefined;
   const invoke = (values: unknown[], giveOutputs: boolean) =>
-    (op ??= new DeclaredOp(name, native, parameters, defaultDevice)).invoke(values, giveOutputs);
+    (op ??= new DeclaredOp(name, native, parameters, signature?.rules, defaultDevice)).invoke(
+      values,
+      giveOutputs,
+    );
   const call = (...given: unknown[]) =>
     invoke((everything ??= new Binder(name, parameters, false)).bind(given), false);
   const result = signature?.result;
@@ -254,5 +289,5 @@ export function createOp(
       invoke((inputs ??= new Binder(`${name}.run`, parameters, true)).bind(given), true),
       result,
     ) as Tensor;
-  return Object.assign(call, { run: hasRun(native, signature) ? run : () => cannotRun(name) });
+  return Object.assign(call, { run: hasRun(native, signature) ? run : () => cannotRun(name, native) });
 }

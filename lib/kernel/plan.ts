@@ -6,10 +6,16 @@ import { assertShape, formatShape, Layout } from "../runtime/tensor/layout.js";
 import { Tensor } from "../runtime/tensor/tensor.js";
 import { hasArithmetic, matchShape, substitute, type ShapePattern, type Sizes } from "./shape-pattern.js";
 import { CPU } from "../runtime/device/device.js";
-import { isAllocated, isSizeDefault, type Parameter } from "./signature.js";
+import { fitsLayout, isByColumns, outputLayout, packedFor, wrongLayout } from "./layouts.js";
+import {
+  isAllocated,
+  isSingleTensor,
+  isSizeDefault,
+  labelOf,
+  type Parameter,
+  type SizeRule,
+} from "./signature.js";
 import { wrongDevice } from "./values.js";
-
-export const isSingleTensor = ({ type, list }: Parameter): boolean => type === "tensor" && !list;
 
 /** A placeholder in the argument list for a tensor that `run` will allocate. */
 export const TO_ALLOCATE = Symbol();
@@ -17,36 +23,10 @@ export const TO_ALLOCATE = Symbol();
 const isDefaulted = (parameter: Parameter, value: unknown) =>
   value === parameter.default && isSizeDefault(value);
 
-export const labelOf = (op: string, { name }: Parameter): string => `Argument "${name}" of ${op}`;
-
-function fitsLayout({ layout = "contiguous", align = 1 }: Parameter, tensor: Layout): boolean {
-  const { shape, strides, dtype } = tensor;
-  const last = shape.length - 1;
-  if (layout === "contiguous" || tensor.isContiguous) return tensor.isContiguous;
-  if (layout === "rows" && shape[last] !== 1 && strides[last] !== 1) return false;
-  for (let dim = 0; dim < last; dim++)
-    if (shape[dim] !== 1 && (strides[dim]! * dtype.bytes) % align !== 0) return false;
-  return true;
-}
-
-export function wrongLayout(op: string, parameter: Parameter, tensor: Tensor): KernelError {
-  const { layout = "contiguous", align } = parameter;
-  const needs = [
-    ...(layout === "strided" ? [] : [layout === "rows" ? "have a last stride of 1" : "be contiguous"]),
-    ...(align ? [`be aligned to ${align} bytes`] : []),
-  ];
-  return new KernelError(
-    "LAYOUT_MISMATCH",
-    `${labelOf(op, parameter)} must ${needs.join(" and ")}, but has shape ${formatShape(tensor.shape)}, strides ` +
-      `${formatShape(tensor.strides)} and byte offset ${tensor.byteOffset}. The kernel may write it, so it ` +
-      "cannot be copied for you: pass `.clone()` of it.",
-  );
-}
-
 export interface TensorPlan {
   /** By parameter index. */
-  readonly allocations: { readonly index: number; readonly layout: Layout }[];
-  /** Inputs that the kernel needs a contiguous copy of. */
+  readonly allocations: { readonly index: number; readonly layout: Layout; readonly zeroed: boolean }[];
+  /** Inputs that the kernel needs a copy of. */
   readonly copies: number[];
   /** The values of defaults that follow from sizes. */
   readonly defaults: { readonly index: number; readonly value: number }[];
@@ -54,11 +34,35 @@ export interface TensorPlan {
   skipped: boolean;
 }
 
+function checkRules(
+  op: string,
+  rules: readonly SizeRule[],
+  sizes: Sizes,
+  layouts: Map<string, Layout>,
+): void {
+  const numbers = [...sizes].filter((entry): entry is [string, number] => typeof entry[1] === "number");
+  const shapes = Object.fromEntries([...layouts].map(([name, { shape }]) => [name, shape]));
+  const broken = rules.find(([, holds]) => !holds(Object.fromEntries(numbers), shapes));
+  if (!broken) return;
+  const [needs] = broken;
+  const words = needs.split(/\W+/);
+  const found = [...numbers, ...Object.entries(shapes)]
+    .filter(([name]) => words.includes(name))
+    .map(([name, size]) =>
+      typeof size === "number" ? `${name} is ${size}` : `${name} has shape ${formatShape(size)}`,
+    );
+  throw new KernelError(
+    "SHAPE_MISMATCH",
+    `${op} needs ${needs}.${found.length > 0 ? ` Here ${found.join(", ")}.` : ""}`,
+  );
+}
+
 export function planTensors(
   op: string,
   parameters: readonly Parameter[],
   values: readonly unknown[],
   device: number,
+  rules?: readonly SizeRule[],
 ): TensorPlan {
   const plan: TensorPlan = { allocations: [], copies: [], defaults: [], skipped: false };
   const sizes: Sizes = new Map();
@@ -104,9 +108,19 @@ export function planTensors(
     checkShapeOf(parameter, tensor);
     const { shape, like } = parameter;
     if (shape ? hasArithmetic(shape) : like && !layouts.has(like)) unsettled.push([parameter, tensor]);
-    if (fitsLayout(parameter, tensor.layout)) return;
-    if (parameter.role !== "input") throw wrongLayout(op, parameter, tensor);
+    const needed = inheritLayout(parameter);
+    if (fitsLayout(needed, tensor.layout)) return;
+    if (parameter.role !== "input") throw wrongLayout(op, needed, tensor);
     plan.copies.push(index);
+    layouts.set(parameter.name, packedFor(parameter, tensor.layout));
+  }
+
+  /** A kernel that takes an input by rows or by columns writes the output that follows it in the same way. */
+  function inheritLayout(parameter: Parameter): Parameter {
+    const source = parameter.stridesOf && parameters.find(({ name }) => name === parameter.stridesOf);
+    const model = source && layouts.get(source.name);
+    if (!model || source.layout !== "rows-or-columns") return parameter;
+    return { ...parameter, layout: isByColumns(source, model) ? "columns" : "rows" };
   }
 
   function checkShapeOf(parameter: Parameter, tensor: Tensor): void {
@@ -142,9 +156,10 @@ export function planTensors(
       );
     }
     assertShape(shape);
-    const layout = Layout.of(parameter.onCpu ? CPU : device, dtypeInfo(dtypes[0]), shape);
+    const contiguous = Layout.of(parameter.onCpu ? CPU : device, dtypeInfo(dtypes[0]), shape);
+    const layout = outputLayout(inheritLayout(parameter), contiguous, layouts.get(parameter.stridesOf ?? ""));
     layouts.set(parameter.name, layout);
-    plan.allocations.push({ index, layout });
+    plan.allocations.push({ index, layout, zeroed: parameter.zeroed ?? false });
   }
 
   // Inputs first: they fix the sizes, and a wrong input is a better error than the output that follows from it.
@@ -160,8 +175,10 @@ export function planTensors(
   parameters.forEach(({ name, empty, default: fallback }, index) => {
     if (empty === "skip" && layouts.get(name)?.shape.includes(0)) plan.skipped = true;
     if (!isSizeDefault(fallback)) return;
-    const size = sizes.get(fallback.size);
-    if (typeof size === "number") plan.defaults.push({ index, value: size ** (fallback.power ?? 1) });
+    const [size, more] = [sizes.get(fallback.size), sizes.get(fallback.plus ?? "") ?? 0];
+    if (typeof size === "number" && typeof more === "number")
+      plan.defaults.push({ index, value: (size + more) ** (fallback.power ?? 1) });
   });
+  if (rules && !plan.skipped) checkRules(op, rules, sizes, layouts);
   return plan;
 }

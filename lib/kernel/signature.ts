@@ -3,6 +3,7 @@ import { isPlainObject } from "../base/arguments.js";
 import { KernelError, type ErrorCode } from "../base/errors.js";
 import { ALIGNMENT } from "../runtime/native/shared-constants.js";
 import { DTYPES, type DType } from "../runtime/tensor/dtype.js";
+import type { Shape } from "../runtime/tensor/layout.js";
 import { isShapePattern, type ShapePattern } from "./shape-pattern.js";
 
 /** The key of `metadata.json` that holds a kernel's signatures. */
@@ -12,11 +13,13 @@ export const SIGNATURES_FORMAT = 1;
 const TYPES = ["tensor", "int", "float", "bool", "string", "dtype", "device"] as const;
 const ROLES = ["input", "inout", "output", "scratch"] as const;
 const EMPTY_RULES = ["refuse", "skip"] as const;
-const LAYOUTS = ["contiguous", "rows", "strided"] as const;
+const LAYOUTS = ["contiguous", "rows", "columns", "rows-or-columns", "strided"] as const;
 
 /** A default that follows from the call's shapes: the size of this name, to a power (by default 1). */
 export interface SizeDefault {
   readonly size: string;
+  /** A size to add first, if the call has a tensor that fixes it. */
+  readonly plus?: string;
   readonly power?: number;
 }
 
@@ -46,9 +49,13 @@ export interface Parameter {
   /** The name of a tensor of the same shape and, unless `dtype` says otherwise, dtype. */
   readonly like?: string;
   readonly shape?: ShapePattern;
-  /** `rows` asks only for a last stride of 1. By default `contiguous`. */
+  /** `rows` asks only for a last stride of 1, and `columns` for a next-to-last one. By default `contiguous`. */
   readonly layout?: (typeof LAYOUTS)[number];
-  /** Bytes that the address, and every stride but the last, must be a multiple of. */
+  /** For an output: the name of an input whose dimensions it keeps in the same order in memory. */
+  readonly stridesOf?: string;
+  /** `run` fills this tensor with zeros when it allocates it, because the kernel adds to it. */
+  readonly zeroed?: boolean;
+  /** Bytes that the address, and every stride but the innermost, must be a multiple of. */
   readonly align?: number;
   /**
    * For a tensor that is written: the inputs that may be the very same tensor, because the kernel can work in
@@ -68,6 +75,18 @@ export interface Signature {
   readonly result?: number;
 }
 
+/** A condition in words, and its test. That gets the call's sizes and integers, and its tensors' shapes, by name. */
+export type SizeRule = readonly [
+  needs: string,
+  holds: (sizes: Readonly<Record<string, number>>, shapes: Readonly<Record<string, Shape>>) => boolean,
+];
+
+/** A signature from this package's own tables, which can hold code. */
+export interface RuledSignature extends Signature {
+  /** Limits that shape patterns cannot express. They are checked once for each plan. */
+  readonly rules?: readonly SizeRule[];
+}
+
 export interface Signatures {
   readonly format?: typeof SIGNATURES_FORMAT;
   /** The op behind `kernel.run`. */
@@ -76,6 +95,8 @@ export interface Signatures {
 }
 
 export const isAllocated = ({ role }: Parameter): boolean => role === "output" || role === "scratch";
+export const isSingleTensor = ({ type, list }: Parameter): boolean => type === "tensor" && !list;
+export const labelOf = (op: string, { name }: Parameter): string => `Argument "${name}" of ${op}`;
 
 // Checked by hand: this is on the path of a cached `getKernel`, and a schema library takes longer to load.
 type Rule = readonly [expected: string, holds: (value: unknown) => boolean];
@@ -100,6 +121,8 @@ const PARAMETER_RULES: Record<keyof Parameter, Rule> = {
   like: NAME,
   shape: ['a list of sizes such as 4, "n", "2*n" or one "...batch"', isShapePattern],
   layout: oneOf(LAYOUTS),
+  stridesOf: NAME,
+  zeroed: FLAG,
   align: oneOf(Array.from({ length: Math.log2(ALIGNMENT) + 1 }, (_, power) => 2 ** power)),
   inPlace: ["a name or a list of them", (value) => [value].flat().every(NAME[1])],
   empty: oneOf(EMPTY_RULES),

@@ -1,36 +1,50 @@
 import { mkdirSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { format, resolveConfig } from "prettier";
 import { expect, it } from "vitest";
 import { declareKernel } from "../../lib/builder/declarations.js";
 import { KNOWN_KERNELS } from "../../lib/loaders/torch/known/index.js";
+import { tensors } from "../../lib/loaders/torch/known/vocabulary.js";
 import { scratchFolder, useHub } from "../support/hub/index.js";
 import { projectRoot, runNode } from "../support/process.js";
 import { buildTorchFixture, filesOf, stableVariant } from "./helpers.js";
 
-it("keeps the types of the well-known kernels in step with their tables", async () => {
-  const declared = [...KNOWN_KERNELS].map(([repo, known]) => {
-    const name = `${repo.split("/")[1].replace(/(?:^|-)(\w)/g, (_, letter) => letter.toUpperCase())}Ops`;
-    const ops = Object.entries(known.ops).map(([op, { parameters, returns = 0 }]) => {
-      const results =
-        returns === "list" ? [{ type: "tensor", list: true }] : Array(returns).fill({ type: "tensor" });
-      return [op, { parameters, returns: results }];
-    });
-    const { ops: source, run } = declareKernel(name, { ops: new Map(ops) }, known);
-    return { source, entry: `"${repo}": Kernel<${name} & Record<string, Op>, ${run}>;` };
+/** The interface of a table's ops. An op whose type an earlier one has refers to that. */
+function declareTable(name, known) {
+  const ops = Object.entries(known.ops).map(([op, { parameters, returns = 0 }]) => [
+    op,
+    { parameters, returns: returns === "list" ? [{ type: "tensor", list: true }] : tensors(returns) },
+  ]);
+  const all = new Map([...Object.entries(known.composites ?? {}), ...ops]);
+  const { ops: source, run } = declareKernel(name, { ops: all }, known);
+  const firstWith = new Map();
+  const shortened = source.replace(/^ {2}(\w+): (\{\n.*?\n {2}\});/gms, (whole, op, type) => {
+    if (firstWith.has(type)) return `  ${op}: ${name}["${firstWith.get(type)}"];`;
+    firstWith.set(type, op);
+    return whole;
   });
-  const source = `// Written from the tables in this folder by \`npx vitest run -u test/torch/types.test.ts\`.
-    import type { Kernel } from "../../../kernel/kernel.js";
-    import type { Argument, Op } from "../../../kernel/op.js";
-    import type { Tensor } from "../../../runtime/tensor/tensor.js";
+  return { source: `// prettier-ignore\n${shortened}`, type: `Kernel<${name} & Record<string, Op>, ${run}>` };
+}
 
-    export interface WellKnownKernels { ${declared.map(({ entry }) => entry).join("\n")} }
+it("keeps the types of the well-known kernels in step with their tables", async () => {
+  const [entries, sources] = [[], []];
+  for (const [kernel, load] of KNOWN_KERNELS) {
+    const name = `${kernel.replace(/(?:^|-)(\w)/g, (_, letter) => letter.toUpperCase())}Ops`;
+    const { source, type } = declareTable(name, await load());
+    entries.push(`  "kernels-community/${kernel}": ${type};\n`);
+    sources.push(source);
+  }
+  const file = `// Written from the tables in this folder by \`npx vitest run test/torch/types.test.ts -u\`, with one line for each overload.
+import type { Kernel } from "../../../kernel/kernel.js";
+import type { Argument, Op } from "../../../kernel/op.js";
+import type { DType } from "../../../runtime/tensor/dtype.js";
+import type { Tensor } from "../../../runtime/tensor/tensor.js";
 
-    ${declared.map((each) => each.source).join("\n")}`;
-  const filepath = join(projectRoot, "lib/loaders/torch/known/types.ts");
-  await expect(await format(source, { ...(await resolveConfig(filepath)), filepath })).toMatchFileSnapshot(
-    filepath,
-  );
+// prettier-ignore
+export interface WellKnownKernels {
+${entries.join("")}}
+
+${sources.join("\n")}`;
+  await expect(file).toMatchFileSnapshot(join(projectRoot, "lib/loaders/torch/known/types.ts"));
 });
 
 const PROGRAM = `
@@ -55,6 +69,8 @@ const PROGRAM = `
   const gated: Tensor = activation.ops.silu_and_mul.run(x);
   // @ts-expect-error the option is misspelt
   await getKernel("kernels-community/flash-attn2").run(x, x, x, { casual: true });
+  const scanned: Tensor = await getKernel("kernels-community/mamba-ssm").run(x, x, x, x, x, { z: x });
+  const mixed: Tensor = (await getKernel("kernels-community/rwkv")).ops.forward_bf16.run(x, x, x, x, { y: x });
   // @ts-expect-error the output comes first
   activation.ops.silu(x);`;
 

@@ -7,7 +7,7 @@ import type { ResolvedKernel } from "../../hub/types.js";
 import type { Library, NativeOp } from "../../kernel/library.js";
 import type { Callable } from "../../runtime/native/binding.js";
 import type { Host } from "../../hub/variants/host.js";
-import { knownSignatures } from "./known/index.js";
+import { withKnownSignatures } from "./known/index.js";
 import { torchNative, type Operator } from "./native.js";
 import { openClassic, openStable, usesTorch } from "./open-binary.js";
 import { canPass, canReturn, toParameter, typeCode, valueType } from "./parameters.js";
@@ -105,7 +105,7 @@ function noOps(directory: string, undeclared: readonly string[]): KernelError {
   );
 }
 
-export function openTorch({ repo, directory, variant }: ResolvedKernel, host: Host): Library {
+export function openTorch({ repo, directory, variant }: ResolvedKernel, host: Host): Promise<Library> {
   const ops = new Map<string, NativeOp>();
   const undeclared: string[] = [];
   for (const [path, elf] of torchBinariesIn(directory)) {
@@ -122,5 +122,5 @@ export function openTorch({ repo, directory, variant }: ResolvedKernel, host: Ho
     });
   }
   if (ops.size === 0) throw noOps(directory, undeclared);
-  return { ops, signatures: knownSignatures(repo, ops) };
+  return withKnownSignatures(repo, ops);
 }

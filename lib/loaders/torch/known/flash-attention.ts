@@ -106,7 +106,8 @@ const hopperTensors = [
   tensor("q", { ...IN_PLACE, dtype: [...HALVES, "float8_e4m3fn"], shape: ["...queries", ...QUERY_SHAPE] }),
   tensor("k", { ...IN_PLACE, dtypeOf: "q", shape: ["...keys", "kv_heads", "d"] }),
   tensor("v", { ...IN_PLACE, dtypeOf: "q", shape: ["...keys", "kv_heads", "value_d"] }),
-  ...["k_new", "v_new", "q_v"].map((name) => optional(name, { ...ROWS, dtypeOf: "q" })),
+  ...["k_new", "v_new"].map((name) => optional(name, { ...ROWS, dtypeOf: "q" })),
+  optional("q_v", { ...ROWS, dtypeOf: "q", shape: ["...", "q_v_d"] }),
   optional("out", { ...IN_PLACE, shape: ["...queries", "groups*kv_heads", "value_d"] }),
   ...["cu_seqlens_q", "cu_seqlens_k", "cu_seqlens_k_new", "seqused_q", "seqused_k"].map(indices),
   int("max_seqlen_q", null),
@@ -118,9 +119,11 @@ const hopperTensors = [
     optional(name, { dtype: "float32", layout: "strided" }),
   ),
 ];
-const hopperTuning = [
+/** With `q_v`, a score also has the product of that and the value. */
+const hopperScale = { ...scale, default: { ...INVERSE_ROOT_OF_D, plus: "q_v_d" } };
+const hopperTuning = (interleaved: boolean) => [
   softcap,
-  bool("is_rotary_interleaved", false),
+  bool("is_rotary_interleaved", interleaved),
   optional("scheduler_metadata", { dtype: "int32", role: "inout" }),
   int("num_splits", 0),
   bool("pack_gqa", null),
@@ -132,13 +135,21 @@ const hopper = (parameters: Parameter[]): KnownKernel => ({
   ops: { fwd: { parameters: [...hopperTensors, ...parameters], returns: 4, result: 0 } },
 });
 
-export const flashAttention3 = hopper([
-  { ...scale, optional: true },
-  causal,
-  ...window,
-  int("attention_chunk", 0),
-  ...hopperTuning,
+const chunkedMask = [{ ...hopperScale, optional: true }, causal, ...window, int("attention_chunk", 0)];
+
+export const flashAttention3 = hopper([...chunkedMask, ...hopperTuning(false)]);
+
+export const sglFlashAttention3 = hopper([
+  ...chunkedMask,
+  ...hopperTuning(true),
+  optional("sinks", { dtype: "bfloat16", shape: ["groups*kv_heads"] }),
 ]);
 
 // Its schema's default scale is 0, which would weigh all keys alike.
-export const vllmFlashAttention3 = hopper([scale, causal, ...window, ...hopperTuning, optional("s_aux")]);
+export const vllmFlashAttention3 = hopper([
+  hopperScale,
+  causal,
+  ...window,
+  ...hopperTuning(false),
+  optional("s_aux"),
+]);

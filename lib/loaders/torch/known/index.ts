@@ -1,52 +1,95 @@
 /** Signatures for the Hub's well-known torch kernels, whose schemas say nothing of shapes. */
-import type { NativeOp } from "../../../kernel/library.js";
-import type { Parameter, Signature, Signatures } from "../../../kernel/signature.js";
-import { activation, relu, rotary } from "./elementwise.js";
-import { flashAttention2, flashAttention3, vllmFlashAttention3 } from "./flash-attention.js";
-import { layerNorm, tinygradRms } from "./normalization.js";
-import { pagedAttention } from "./paged-attention.js";
+import type { Library, NativeOp } from "../../../kernel/library.js";
+import { areUnnamed } from "../../../kernel/op.js";
+import type { Parameter, RuledSignature } from "../../../kernel/signature.js";
 import type { KnownKernel, KnownOp } from "./vocabulary.js";
 
-/** By repo. After a change, `npx vitest run -u test/torch/types.test.ts` rewrites `types.ts`. */
-export const KNOWN_KERNELS: ReadonlyMap<string, KnownKernel> = new Map([
-  ["kernels-community/activation", activation],
-  ["kernels-community/flash-attn2", flashAttention2],
-  ["kernels-community/flash-attn3", flashAttention3],
-  ["kernels-community/layer-norm", layerNorm],
-  ["kernels-community/paged-attention", pagedAttention],
-  ["kernels-community/relu", relu],
-  ["kernels-community/rotary", rotary],
-  ["kernels-community/tinygrad-rms", tinygradRms],
-  ["kernels-community/vllm-flash-attn3", vllmFlashAttention3],
+/**
+ * By name in `kernels-community`. A table is loaded only with its kernel. After a change,
+ * `npx vitest run test/torch/types.test.ts -u` rewrites `types.ts`.
+ */
+export const KNOWN_KERNELS = new Map<string, () => Promise<KnownKernel>>([
+  ["activation", async () => (await import("./elementwise.js")).activation],
+  ["causal-conv1d", async () => (await import("./state-space.js")).causalConv1d],
+  ["cv-utils", async () => (await import("./vision.js")).cvUtils],
+  ["deformable-detr", async () => (await import("./vision.js")).deformableDetr],
+  ["flash-attn2", async () => (await import("./flash-attention.js")).flashAttention2],
+  ["flash-attn3", async () => (await import("./flash-attention.js")).flashAttention3],
+  ["flash-mla", async () => (await import("./flash-mla.js")).flashMla],
+  ["layer-norm", async () => (await import("./normalization.js")).layerNorm],
+  ["mamba-ssm", async () => (await import("./state-space.js")).mambaSsm],
+  ["megablocks", async () => (await import("./experts.js")).megablocks],
+  ["mra", async () => (await import("./approximate-attention.js")).mra],
+  ["nvfp4-gemm", async () => (await import("./nvfp4.js")).nvfp4Gemm],
+  ["paged-attention", async () => (await import("./paged-attention.js")).pagedAttention],
+  ["punica-sgmv", async () => (await import("./punica.js")).punicaSgmv],
+  ["quantization-eetq", async () => (await import("./eetq.js")).eetq],
+  ["relu", async () => (await import("./elementwise.js")).relu],
+  ["rotary", async () => (await import("./elementwise.js")).rotary],
+  ["rwkv", async () => (await import("./rwkv.js")).rwkv],
+  ["sgl-flash-attn3", async () => (await import("./flash-attention.js")).sglFlashAttention3],
+  ["tinygrad-rms", async () => (await import("./normalization.js")).tinygradRms],
+  ["vllm-flash-attn3", async () => (await import("./flash-attention.js")).vllmFlashAttention3],
+  ["vllm-moe", async () => (await import("./experts.js")).vllmMoe],
+  ["yoso", async () => (await import("./approximate-attention.js")).yoso],
 ]);
 
-/** Another release of a kernel may have more or fewer options. Any other difference makes it an unknown op. */
-function fit({ parameters, result }: KnownOp, declared: readonly Parameter[]): Signature | undefined {
-  const fitted: Parameter[] = [];
-  for (const parameter of parameters) {
-    const actual = declared.find(({ name }) => name === parameter.name);
-    if (
-      actual
-        ? actual.type !== parameter.type || actual.list
-        : !parameter.optional && parameter.default === undefined
-    ) {
-      return undefined;
-    }
-    if (actual) fitted.push({ ...parameter, optional: actual.optional });
+const isRequired = ({ optional, default: fallback }: Parameter) => !optional && fallback === undefined;
+
+/**
+ * How an op differs from the one in the table, in words. Another release of a kernel may have more or fewer
+ * options, which is no difference.
+ */
+function findChange(
+  known: KnownOp,
+  declared: readonly Parameter[],
+  { returns }: NativeOp,
+): string | undefined {
+  for (const parameter of known.parameters) {
+    const { name, type } = parameter;
+    const actual = declared.find((each) => each.name === name);
+    if (!actual && isRequired(parameter)) return `it no longer takes "${name}"`;
+    if (actual && (actual.type !== type || actual.list)) return `"${name}" has another type`;
   }
-  const isNew = ({ name }: Parameter) => !parameters.some((parameter) => parameter.name === name);
-  const needsMore = declared.some((each) => each.type === "tensor" && !each.optional && isNew(each));
-  return needsMore ? undefined : { parameters: fitted, result };
+  const needed = declared
+    .filter(({ type, optional }) => type === "tensor" && !optional)
+    .map(({ name }) => name);
+  const places = needed.map((name) => known.parameters.findIndex((each) => each.name === name));
+  if (places.includes(-1)) return `it now needs the tensor "${needed[places.indexOf(-1)]}"`;
+  if (places.some((place, i) => place < (places[i - 1] ?? 0))) return "its tensors are in another order";
+  if (known.returns && returns?.length === 0) return "it no longer returns its results";
 }
 
-/** The signatures that fit the ops which a binary of `repo` really declares. */
-export function knownSignatures(repo: string, ops: ReadonlyMap<string, NativeOp>): Signatures | undefined {
-  const known = KNOWN_KERNELS.get(repo.toLowerCase());
-  if (!known) return undefined;
-  const fitting = Object.entries(known.ops).flatMap(([name, op]) => {
-    const declared = ops.get(name)?.parameters;
-    const signature = declared && fit(op, declared);
-    return signature ? [[name, signature] as const] : [];
+/** The table's signature, cut down to the options that the binary has; or, as text, why it does not fit. */
+function fit(known: KnownOp, op: NativeOp, own: readonly Parameter[]): RuledSignature | string {
+  const { parameters, result, rules } = known;
+  const unnamed = areUnnamed(own);
+  if (unnamed && own.length !== parameters.length)
+    return `it takes ${own.length} arguments, not ${parameters.length}`;
+  const declared = unnamed ? own.map((each, index) => ({ ...each, name: parameters[index]!.name })) : own;
+  const fitted = parameters.flatMap((parameter) => {
+    const actual = declared.find(({ name }) => name === parameter.name);
+    return actual ? { ...parameter, optional: actual.optional } : [];
   });
-  return { main: known.main, ops: Object.fromEntries(fitting) };
+  return findChange(known, declared, op) ?? { parameters: fitted, result, rules };
+}
+
+/** The library of a binary's ops, with what is known about those of `repo`. */
+export async function withKnownSignatures(
+  repo: string,
+  declared: ReadonlyMap<string, NativeOp>,
+): Promise<Library> {
+  const known = await KNOWN_KERNELS.get(/^kernels-community\/(.*)/.exec(repo.toLowerCase())?.[1] ?? "")?.();
+  if (!known) return { ops: declared };
+  const ops = new Map(declared);
+  const signatures: Record<string, RuledSignature> = {};
+  for (const [name, knownOp] of Object.entries(known.ops)) {
+    const op = declared.get(name);
+    if (!op?.parameters) continue;
+    const fitted = fit(knownOp, op, op.parameters);
+    if (typeof fitted === "string") ops.set(name, { ...op, change: fitted });
+    else signatures[name] = fitted;
+  }
+  const composites = new Map(Object.entries(known.composites ?? {}));
+  return { ops, composites, signatures: { main: known.main, ops: signatures } };
 }
