@@ -4,18 +4,28 @@ import { join } from "node:path";
 import { KernelError } from "../base/errors.js";
 import { isRepoId } from "../hub/cache-layout.js";
 import type { DownloadPlan } from "../hub/model.js";
-import { checkpointEntry, weightFiles } from "./checkpoint/checkpoint.js";
+import { Checkpoint, checkpointEntry, weightFiles } from "./checkpoint/checkpoint.js";
 import { readConfig, type ModelConfig } from "./checkpoint/config.js";
 import { FILES } from "./checkpoint/files.js";
 import type { LoadOptions } from "./spec/load-options.js";
+import type { ModelSpec } from "./spec/spec.js";
+import type { WeightSource } from "./spec/weights.js";
 import { extraTokenizerFiles } from "./text/tokenizer-config.js";
 
 export interface FoundModel {
-  readonly folder: string;
-  readonly config: ModelConfig;
-  /** The safetensors files, relative to the folder. */
-  readonly weights: readonly string[];
+  readonly spec: ModelSpec;
+  /** The model's own sampling settings, as generation_config.json has them. */
+  readonly generation: object | undefined;
+  readonly tokenizerPath: string;
+  /** The caller closes the source. */
+  openWeights(): Promise<WeightSource>;
 }
+
+/**
+ * May throw, to save fetching the weights of a model that cannot run. `packedBytes` is about what they take if they are
+ * not a plain safetensors checkpoint.
+ */
+export type BeforeDownload = (spec: ModelSpec, packedBytes?: number) => Promise<unknown>;
 
 /** Whether a model's source is a folder. Throws unless it is that or a Hub repo. */
 export function isFolder(source: string, { revision }: Pick<LoadOptions, "revision">): boolean {
@@ -36,36 +46,45 @@ export function isFolder(source: string, { revision }: Pick<LoadOptions, "revisi
 export const lacksWeights = (source: string, entry: string): KernelError =>
   new KernelError("NOT_FOUND", `${source} has no ${entry}. The weights must be in the safetensors format.`);
 
-/** `beforeDownload` may throw, to save fetching the weights of a model that cannot run. */
 export async function findModel(
   source: string,
   options: LoadOptions,
-  beforeDownload: (config: ModelConfig) => Promise<unknown>,
+  beforeDownload: BeforeDownload,
 ): Promise<FoundModel> {
   if (!isFolder(source, options)) return fetchModel(source, options, beforeDownload);
-  const config = await readConfig(source);
+  const config = await readConfig(source, options.maxContext);
   const entry = checkpointEntry(config, (name) => existsSync(join(source, name)));
-  return { folder: source, config, weights: await weightFiles(source, entry) };
+  return checkpointModel(source, config, await weightFiles(source, entry));
+}
+
+function checkpointModel(
+  folder: string,
+  { spec, generation }: ModelConfig,
+  files: readonly string[],
+): FoundModel {
+  const openWeights = () => Checkpoint.open(folder, files, spec.head === spec.embedding);
+  return { spec, generation, tokenizerPath: folder, openWeights };
 }
 
 async function fetchModel(
   repo: string,
-  { revision, signal, onProgress }: LoadOptions,
-  beforeDownload: (config: ModelConfig) => Promise<unknown>,
+  { revision, signal, onProgress, maxContext }: LoadOptions,
+  beforeDownload: BeforeDownload,
 ): Promise<FoundModel> {
   const { downloadModel } = await import("../hub/model.js");
   let found!: FoundModel;
   const plan: DownloadPlan = async function* ({ folder, paths, isOffline }) {
     const inRepo = (name: string) => paths.includes(name);
     yield Object.values(FILES).filter(inRepo);
-    const config = await readConfig(folder);
-    await beforeDownload(config);
+    const config = await readConfig(folder, maxContext);
+    await beforeDownload(config.spec);
     const entry = checkpointEntry(config, inRepo);
     if (!inRepo(entry)) throw lacksWeights(repo, entry);
     if (config.weightsFile) yield [entry];
-    found = { folder, config, weights: await weightFiles(folder, entry) };
+    const files = await weightFiles(folder, entry);
+    found = checkpointModel(folder, config, files);
     const extras = isOffline ? [] : await extraTokenizerFiles(folder);
-    yield [...found.weights, ...extras.filter(inRepo)];
+    yield [...files, ...extras.filter(inRepo)];
   };
   await downloadModel(repo, plan, { revision, signal, onProgress });
   return found;

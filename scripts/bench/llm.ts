@@ -78,9 +78,9 @@ async function benchmark(name: Name): Promise<Row[]> {
     const work = `${name}: ${label}`;
     rows.push({ work, ours, unit, ...TARGETS[work], ...rest });
   };
-  const config = await readConfig(folder);
+  const { spec } = await readConfig(folder);
   const bytesAt = (context: number, withPredictor = false) => {
-    const { weights, cache, state } = layOut(config, context, withPredictor);
+    const { weights, cache, state } = layOut({ ...spec, context }, withPredictor);
     // A step reads the state and writes it, and memory holds it and a saved copy.
     return 2 * (weights.length + cache.length) + 8 * state.length;
   };
@@ -104,8 +104,7 @@ async function benchmark(name: Name): Promise<Row[]> {
   }
   add(
     "memory over weights and cache",
-    100 *
-      ((memoryStats().liveBytes + memoryStats().cachedBytes) / bytesAt(maxContext, config.mayPredict) - 1),
+    100 * ((memoryStats().liveBytes + memoryStats().cachedBytes) / bytesAt(maxContext, !!spec.predictor) - 1),
     "%",
     { bound: 15 },
   );

@@ -1,14 +1,14 @@
 // Which stored tensors become the model's weights. The rules are those of `from_pretrained` in transformers 5.
-import { readdirSync, readFileSync, readSync, realpathSync, rmSync, writeFileSync } from "node:fs";
+import { readdirSync, readFileSync, realpathSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { saveSafetensors, Tensor } from "node-kernels";
 import { loadModel } from "node-kernels/llm";
 import { describe, expect, test, vi } from "vitest";
-import { Checkpoint } from "../../lib/llm/checkpoint/checkpoint.js";
+import { checkpointEntry, weightFiles } from "../../lib/llm/checkpoint/checkpoint.js";
 import { findModel } from "../../lib/llm/find-model.js";
-import { layOut } from "../../lib/llm/checkpoint/layout.js";
+import { checkWeights } from "../../lib/llm/spec/check-weights.js";
 import { writeRandomModel } from "../../scripts/bench/support/random-model.js";
-import { describeGpu } from "../support/gpu.js";
+import { describeEachDevice } from "../support/gpu.js";
 import { useHub } from "../support/hub/index.js";
 import { failure, tinyHybrid, tinyLlama, useFolders } from "./models.js";
 
@@ -46,20 +46,19 @@ async function write(files: Record<string, Record<string, number> | string[]>, c
 }
 
 async function chosen(source: string) {
-  const { folder, config, weights } = await findModel(source, {}, async () => undefined);
-  const checkpoint = await Checkpoint.open(folder, weights);
+  const found = await findModel(source, {}, async () => undefined);
+  const weights = await found.openWeights();
   try {
-    const tied = await checkpoint.tieEmbeddings(config);
-    const layout = layOut({ ...config, tied }, 1);
-    const [embedding, head] = [layout.embedding, layout.head].map(({ sources }) => {
-      const { descriptor, position, bytes } = checkpoint.find(sources[0]);
-      const last = new Float32Array(1);
-      readSync(descriptor, last, 0, 4, position + bytes - 4);
-      return last[0];
-    });
-    return { embedding, head, tied };
+    // These checkpoints have only the two matrices.
+    const spec = checkWeights({ ...found.spec, layers: [], norm: found.spec.embedding }, weights);
+    const lastOf = async ({ name }) => (await (await weights.load(name, "cpu")).toArray()).at(-1);
+    return {
+      embedding: await lastOf(spec.embedding),
+      head: await lastOf(spec.head),
+      tied: spec.head === spec.embedding,
+    };
   } finally {
-    await checkpoint.close();
+    await weights.close();
   }
 }
 
@@ -131,7 +130,9 @@ describe.each(["a folder", "the Hub"])("the weight files in %s", (place) => {
     }
     expect(await chosen(source)).toEqual(shared(value));
     if (place === "the Hub") {
-      const { folder, weights } = await findModel(source, {}, async () => undefined);
+      const { tokenizerPath: folder } = await findModel(source, {}, async () => undefined);
+      const entry = checkpointEntry({ weightsFile: transformers_weights }, (name) => name in files);
+      const weights = await weightFiles(folder, entry);
       expect(readdirSync(folder).filter((name) => name.endsWith(".safetensors"))).toEqual(weights);
     }
   });
@@ -146,10 +147,10 @@ test("special_tokens_map.json is fetched, but a cache without it still loads off
   };
   hub.publish("acme/tiny", files, { type: "model", branch: "main" });
   const find = () => findModel("acme/tiny", {}, async () => undefined);
-  const link = join((await find()).folder, "special_tokens_map.json");
+  const link = join((await find()).tokenizerPath, "special_tokens_map.json");
   for (const path of [realpathSync(link), link]) rmSync(path);
   vi.stubEnv("HF_HUB_OFFLINE", "1");
-  expect((await find()).weights).toEqual(["model.safetensors"]);
+  expect(readdirSync((await find()).tokenizerPath)).toEqual(["config.json", "model.safetensors"]);
 });
 
 test.each(["../other.safetensors", "pytorch_model.bin"])(
@@ -160,12 +161,12 @@ test.each(["../other.safetensors", "pytorch_model.bin"])(
   },
 );
 
-describeGpu("a checkpoint whose config wrongly ties the embeddings", () => {
+describeEachDevice("a checkpoint whose config wrongly ties the embeddings", (device) => {
   test("gives the logits of its own LM head", async () => {
     const path = await writeRandomModel(folder(), tinyLlama());
-    using untied = await loadModel(path, { maxContext: 16 });
+    using untied = await loadModel(path, { device, maxContext: 16 });
     writeFileSync(join(path, "config.json"), JSON.stringify(tinyLlama({ tie_word_embeddings: true })));
-    using declaredTied = await loadModel(path, { maxContext: 16 });
+    using declaredTied = await loadModel(path, { device, maxContext: 16 });
     expect(await declaredTied.logits([1, 2, 3])).toEqual(await untied.logits([1, 2, 3]));
   });
 });

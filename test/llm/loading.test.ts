@@ -9,7 +9,6 @@ import { sourcesOf } from "../../lib/llm/engine/load-weights.js";
 import { settingsOf } from "../../lib/llm/sampling/options.js";
 import { llama, MODEL_SHAPES } from "../../scripts/bench/support/model-shapes.js";
 import { writeRandomModel } from "../../scripts/bench/support/random-model.js";
-import { hasGpu } from "../support/gpu.js";
 import { useHub } from "../support/hub/index.js";
 import { runNode } from "../support/process.js";
 import { collect, failure, tinyHybrid, tinyLlama, useFolders } from "./models.js";
@@ -24,11 +23,16 @@ function withConfig(config: object | string) {
 
 describe("config.json", () => {
   test.each([
-    [{ model_type: "qwen3_moe" }, "UNSUPPORTED_MODEL", /"qwen3_moe".*llama/],
-    [tinyLlama({ quantization_config: { quant_method: "awq" } }), "UNSUPPORTED_MODEL", /quantised/],
-    [tinyLlama({ attention_bias: true }), "UNSUPPORTED_MODEL", /attention_bias/],
-    [tinyLlama({ hidden_act: "gelu" }), "UNSUPPORTED_MODEL", /gelu/],
-    [tinyLlama({ rope_scaling: { type: "yarn", factor: 4 } }), "UNSUPPORTED_MODEL", /yarn/],
+    [{ model_type: "gpt2" }, "UNSUPPORTED_MODEL", /"gpt2".*llama/],
+    [tinyLlama({ quantization_config: { quant_method: "hqq" } }), "UNSUPPORTED_MODEL", /quantised|hqq/],
+    [tinyLlama({ hidden_act: "xielu" }), "UNSUPPORTED_MODEL", /xielu/],
+    [tinyLlama({ rope_scaling: { type: "dynamic", factor: 4 } }), "UNSUPPORTED_MODEL", /dynamic/],
+    [tinyLlama({ rope_scaling: { type: "yarn", factor: 4, alpha: 9 } }), "UNSUPPORTED_MODEL", /alpha/],
+    [tinyLlama({ is_causal: false }), "UNSUPPORTED_MODEL", /is_causal/],
+    [tinyLlama({ per_layer_config: { 0: { head_dim: 8 } } }), "UNSUPPORTED_MODEL", /per_layer_config/],
+    [{ model_type: "gemma3_text", use_bidirectional_attention: true }, "UNSUPPORTED_MODEL", /bidirectional/],
+    [tinyLlama({ num_hidden_layers: 1e9 }), "UNSUPPORTED_MODEL", /num_hidden_layers/],
+    [tinyLlama({ model_type: "qwen3_moe", num_experts: 1e9 }), "UNSUPPORTED_MODEL", /num_experts/],
     [tinyLlama({ head_dim: 512 }), "UNSUPPORTED_MODEL", /head_dim 512/],
     [
       tinyHybrid({ layer_types: ["sliding_attention", "full_attention"] }),
@@ -54,14 +58,14 @@ describe("config.json", () => {
   test("gathers stop tokens from the generation config too", async () => {
     const path = withConfig(tinyHybrid({ eos_token_id: 5 }));
     writeFileSync(join(path, "generation_config.json"), '{ "eos_token_id": [6, 7] }');
-    expect((await readConfig(path)).stopTokens).toEqual([5, 6, 7]);
+    expect((await readConfig(path)).spec.stopTokens).toEqual([5, 6, 7]);
   });
 
   test("of Qwen3.5-0.8B accounts for the parameters of its language model and prediction head", async () => {
-    const config = await readConfig(withConfig(MODEL_SHAPES["Qwen3.5-0.8B"]));
+    const { spec } = await readConfig(withConfig(MODEL_SHAPES["Qwen3.5-0.8B"]));
     const count = (sources) => sources.reduce((sum, { shape }) => sum + shape.reduce((a, b) => a * b), 0);
-    expect(count(sourcesOf(layOut(config, 1)))).toBe(752_393_024);
-    const named = new Map(sourcesOf(layOut(config, 1, true)).map((source) => [source.name, source]));
+    expect(count(sourcesOf(layOut(spec)))).toBe(752_393_024);
+    const named = new Map(sourcesOf(layOut(spec, true)).map((source) => [source.name, source]));
     const predictor = [...named.values()].filter(({ name }) => name.startsWith("mtp."));
     expect([predictor.length, count(predictor)]).toEqual([15, 20_452_864]);
   });
@@ -71,7 +75,24 @@ describe("a checkpoint", () => {
   const name = "model.language_model.layers.1.mlp.up_proj.weight";
 
   test.each([
-    ["lacks a tensor", (tensors) => delete tensors[name], "INVALID_FILE", `no tensor "${name}"`],
+    [
+      "lacks a tensor",
+      (tensors) => delete tensors[name],
+      "INVALID_FILE",
+      'no tensor "layers.1.mlp.up_proj.weight"',
+    ],
+    [
+      "has a bias that its config lacks",
+      (tensors) => (tensors[name.replace("weight", "bias")] = tensors[name].select(1, 0)),
+      "UNSUPPORTED_MODEL",
+      "up_proj.bias",
+    ],
+    [
+      "has a layer too many",
+      (tensors) => (tensors[name.replace("1", "2")] = tensors[name]),
+      "UNSUPPORTED_MODEL",
+      "layers.2",
+    ],
     ["lacks an untied head", (tensors) => delete tensors["lm_head.weight"], "INVALID_FILE", "lm_head"],
     [
       "has a misshapen one",
@@ -116,7 +137,8 @@ test("loadModel checks its arguments", async () => {
 describe("a model on the Hub", () => {
   test("has its weights fetched only where it can run, and nothing else", async () => {
     const hub = await useHub();
-    const path = await writeRandomModel(folder(), tinyLlama());
+    const wide = { num_hidden_layers: 8, num_attention_heads: 16, num_key_value_heads: 16, head_dim: 128 };
+    const path = await writeRandomModel(folder(), tinyLlama({ ...wide, max_position_embeddings: 2 ** 24 }));
     const files = Object.fromEntries(
       ["config.json", "model.safetensors"].map((name) => [name, readFileSync(join(path, name))]),
     );
@@ -126,20 +148,16 @@ describe("a model on the Hub", () => {
       { type: "model", branch: "main" },
     );
     const totals = new Set();
-    const loading = loadModel("acme/tiny", {
-      onProgress: ({ phase, total }) => phase === "download" && totals.add(total),
-    });
-    if (hasGpu) {
-      using model = await loading;
-      expect((await collect(model.generate([1], { maxTokens: 2 }))).ids).toHaveLength(2);
-    } else {
-      await expect(loading).rejects.toMatchObject(failure("NO_DEVICE", /language model needs/));
-    }
-    expect([...totals]).toEqual(
-      Object.values(files)
-        .slice(0, hasGpu ? 2 : 1)
-        .map(({ length }) => length),
+    const onProgress = ({ phase, total }) => phase === "download" && totals.add(total);
+    const sizes = Object.values(files).map(({ length }) => length);
+    // The KV cache for this context would take over a terabyte.
+    await expect(loadModel("acme/tiny", { onProgress, maxContext: 2 ** 24 })).rejects.toMatchObject(
+      failure("OUT_OF_MEMORY", /Lower maxContext/),
     );
+    expect([...totals]).toEqual(sizes.slice(0, 1));
+    using model = await loadModel("acme/tiny", { onProgress, maxContext: 16 });
+    expect((await collect(model.generate([1], { maxTokens: 2 }))).ids).toHaveLength(2);
+    expect([...totals]).toEqual(sizes);
   });
 });
 

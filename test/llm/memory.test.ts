@@ -17,8 +17,8 @@ describeGpu("a model's memory", () => {
   test("gives up what only adds speed before the model is refused", async () => {
     const path = folder();
     writeFileSync(join(path, "config.json"), JSON.stringify(qwen35()));
-    const config = await readConfig(path);
-    const layouts = [layOut(config, 512, true), layOut(config, 512)];
+    const { spec } = await readConfig(path, 512);
+    const layouts = [layOut(spec, true), layOut(spec)];
     const { ops } = await getKernel("builtin:megakernel");
     const plan = (freeBytes: number, canVerify = true) => {
       vi.spyOn(tensorMemory, "availableMemory").mockReturnValue(freeBytes);

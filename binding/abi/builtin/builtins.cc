@@ -26,6 +26,7 @@ void defineAll(Exports& exports) {
   define(ops, "add_one", addOne);
   define(ops, "concatenate", join);
   defineAttention(ops);
+  defineDeltaRule(ops);
   defineElementwise(ops, exports);
   defineMatmul(ops);
   defineLineOps(ops);

@@ -61,6 +61,7 @@ void define(Exports& ops, const char* name, Result (*function)(Device&, Paramete
 }
 
 void defineAttention(Exports& ops);
+void defineDeltaRule(Exports& ops);
 void defineElementwise(Exports& ops, Exports& exports);
 void defineMatmul(Exports& ops);
 void defineLineOps(Exports& ops);

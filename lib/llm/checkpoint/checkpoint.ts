@@ -6,20 +6,26 @@ import { promisify } from "node:util";
 import * as v from "valibot";
 import { KernelError } from "../../base/errors.js";
 import { isSafePath } from "../../hub/cache-layout.js";
+import type { DeviceName } from "../../runtime/device/device.js";
 import type { DTypeInfo } from "../../runtime/tensor/dtype.js";
-import { formatShape, sameShape } from "../../runtime/tensor/layout.js";
+import { sameShape } from "../../runtime/tensor/layout.js";
 import { readSafetensorsHeader, type SafetensorsEntry } from "../../runtime/tensor/safetensors.js";
-import type { ModelConfig } from "./config.js";
+import { keep } from "../../runtime/tensor/scope.js";
+import { Tensor } from "../../runtime/tensor/tensor.js";
+import { loadFromFile } from "../../runtime/tensor/transfer.js";
+import { EMBEDDING, LM_HEAD, type Parameter } from "../spec/spec.js";
+import type { StoredWeight, WeightSource } from "../spec/weights.js";
 import { FILES, readJson } from "./files.js";
-import { EMBEDDING, LM_HEAD, PREDICTOR } from "./layout.js";
-import type { Source } from "./mixers.js";
-import { SOURCE_DTYPES } from "../../ops/megakernel.js";
 
 /**
  * What may stand before a tensor's name. `transformers` adds or drops `model.` as each name needs, and multimodal
  * checkpoints keep the language model under `language_model.`.
  */
-const PREFIXES = ["", "model.", "model.model.", "language_model.", "model.language_model."];
+const PREFIX = /^(model\.|language_model\.){0,2}/;
+/** A layer's experts, saved as one tensor. In `gate_up_proj`, each expert's gate rows come before its up rows. */
+const STACKED_EXPERTS = /^(.+\.experts)\.(gate_up|down)_proj$/;
+/** A stack of more is left whole, and so refused. */
+const MAX_STACKED = 1024;
 const SINGLE_FILE = "model.safetensors";
 const COMPARED_BYTES = 1024 * 1024;
 const CONCURRENT_COMPARISONS = 2;
@@ -36,7 +42,7 @@ const IndexSchema = v.object({
  * index. `exists` says whether the folder, or the repo on the Hub, has a file.
  */
 export function checkpointEntry(
-  { weightsFile }: Partial<ModelConfig>,
+  { weightsFile }: { weightsFile?: string },
   exists: (name: string) => boolean,
 ): string {
   return weightsFile ?? [SINGLE_FILE, FILES.index].find(exists) ?? SINGLE_FILE;
@@ -48,16 +54,36 @@ export async function weightFiles(folder: string, entry: string): Promise<string
   return index ? [...new Set(Object.values(index.weight_map))].sort() : [entry];
 }
 
-export interface StoredTensor extends SafetensorsEntry {
-  readonly dtype: DTypeInfo;
+export interface StoredTensor extends SafetensorsEntry, StoredWeight {
   readonly descriptor: number;
+}
+
+/** Some consecutive rows of a tensor, which lie together in the file. */
+function rowsOf(tensor: StoredTensor, start: number, end: number): StoredTensor {
+  const rowBytes = tensor.bytes / tensor.shape[0]!;
+  const shape = tensor.shape.with(0, end - start);
+  return { ...tensor, shape, position: tensor.position + start * rowBytes, bytes: (end - start) * rowBytes };
+}
+
+/** A tensor under its name, or the matrices of a stack of experts under theirs. */
+function unstack(name: string, tensor: StoredTensor): [string, StoredTensor][] {
+  const [, module, kind] = STACKED_EXPERTS.exec(name) ?? [];
+  const [experts, rows, columns] = tensor.shape as [number, number, number];
+  if (!kind || tensor.shape.length !== 3 || experts > MAX_STACKED) return [[name, tensor]];
+  const parts = kind.split("_");
+  const flat = { ...tensor, shape: [experts * rows, columns] };
+  const length = rows / parts.length;
+  return Array.from({ length: experts * parts.length }, (_, index) => [
+    `${module}.${Math.floor(index / parts.length)}.${parts[index % parts.length]}_proj.weight`,
+    rowsOf(flat, index * length, (index + 1) * length),
+  ]);
 }
 
 const readAt = promisify(read);
 
-/** Whether two stored tensors of one shape have the same dtype and bytes. Stops at the first difference. */
+/** Whether two stored tensors have the same shape, dtype and bytes. Stops at the first difference. */
 async function isSameTensor(first: StoredTensor, second: StoredTensor): Promise<boolean> {
-  let same = first.dtype === second.dtype;
+  let same = first.format === second.format && sameShape(first.shape, second.shape);
   let next = 0;
   const compare = async () => {
     const buffers = [first, second].map(() => Buffer.alloc(COMPARED_BYTES));
@@ -75,11 +101,13 @@ async function isSameTensor(first: StoredTensor, second: StoredTensor): Promise<
   return same;
 }
 
-export class Checkpoint {
-  static async open(folder: string, files: readonly string[]): Promise<Checkpoint> {
+export class Checkpoint implements WeightSource {
+  /** `isTied` is whether the config ties the LM head to the embedding matrix. */
+  static async open(folder: string, files: readonly string[], isTied: boolean): Promise<Checkpoint> {
     const checkpoint = new Checkpoint(folder);
     try {
-      for (const name of files) await checkpoint.#add(join(folder, name));
+      await checkpoint.#readHeaders(files);
+      if (isTied) await checkpoint.#tieEmbeddings();
     } catch (error) {
       await checkpoint.close();
       throw error;
@@ -87,86 +115,59 @@ export class Checkpoint {
     return checkpoint;
   }
 
+  readonly tensors = new Map<string, StoredTensor>();
   readonly #files: FileHandle[] = [];
-  readonly #tensors = new Map<string, SafetensorsEntry & { descriptor: number }>();
 
-  private constructor(private readonly folder: string) {}
+  private constructor(readonly location: string) {}
 
-  async #add(path: string): Promise<void> {
-    if (!existsSync(path)) {
-      throw new KernelError(
-        "NOT_FOUND",
-        `${path} does not exist. The weights must be in the safetensors format.`,
-      );
+  async #readHeaders(files: readonly string[]): Promise<void> {
+    const spelt = new Map<string, StoredTensor>();
+    for (const path of files.map((name) => join(this.location, name))) {
+      if (!existsSync(path)) {
+        throw new KernelError(
+          "NOT_FOUND",
+          `${path} does not exist. The weights must be in the safetensors format.`,
+        );
+      }
+      const file = await open(path);
+      this.#files.push(file);
+      for (const [name, entry] of (await readSafetensorsHeader(file, path)).entries)
+        spelt.set(name, { ...entry, format: entry.dtype?.name ?? entry.dtypeName, descriptor: file.fd });
     }
-    const file = await open(path);
-    this.#files.push(file);
-    const { entries } = await readSafetensorsHeader(file, path);
-    for (const [name, entry] of entries) this.#tensors.set(name, { ...entry, descriptor: file.fd });
+    // Of several spellings of one name, `transformers` takes the first in sorted order.
+    for (const full of [...spelt.keys()].sort().reverse()) {
+      for (const [name, tensor] of unstack(full.replace(PREFIX, ""), spelt.get(full)!))
+        this.tensors.set(name, tensor);
+    }
   }
 
   /**
-   * Settles whether the LM head shares the embedding matrix, as `transformers` does. Where the config ties the two,
-   * either one may stand for both, but a checkpoint that holds two different matrices keeps them apart.
+   * As in `transformers`, either matrix may stand for both, but two that differ are kept apart. Afterwards there is an
+   * LM head among the tensors only in that last case.
    */
-  async tieEmbeddings({ tied, vocabulary, hidden }: ModelConfig): Promise<boolean> {
-    const head = this.#storedName(LM_HEAD);
-    if (!tied || head === undefined) return tied;
-    const stored = (name: string) => this.find({ name, shape: [vocabulary, hidden] });
-    if (this.#storedName(EMBEDDING) !== undefined) return isSameTensor(stored(LM_HEAD), stored(EMBEDDING));
-    this.#tensors.set(EMBEDDING, stored(LM_HEAD));
-    return true;
+  async #tieEmbeddings(): Promise<void> {
+    const [head, embedding] = [this.tensors.get(LM_HEAD), this.tensors.get(EMBEDDING)];
+    if (!head || (embedding && !(await isSameTensor(head, embedding)))) return;
+    this.tensors.set(EMBEDDING, embedding ?? head);
+    this.tensors.delete(LM_HEAD);
   }
 
-  has(source: Source): boolean {
-    return !(this.#lookUp(source) instanceof KernelError);
+  /** Where a parameter lies in the files. It must have passed `checkWeights`. */
+  find({ name, part }: Pick<Parameter, "name" | "part">): StoredTensor & { dtype: DTypeInfo } {
+    const tensor = this.tensors.get(name)!;
+    return { ...(part ? rowsOf(tensor, ...part) : tensor), dtype: tensor.dtype! };
   }
 
-  /** The tensor for a source, which must be there with the right shape. */
-  find(source: Source): StoredTensor {
-    const found = this.#lookUp(source);
-    if (found instanceof KernelError) throw found;
-    return found;
-  }
-
-  /** Of several spellings of one name, `transformers` takes the first in sorted order. */
-  #storedName(name: string): string | undefined {
-    return PREFIXES.map((prefix) => prefix + name)
-      .filter((full) => this.#tensors.has(full))
-      .sort()[0];
-  }
-
-  /** How this checkpoint would spell a tensor that it lacks. */
-  #expectedName(name: string): string {
-    if (name === LM_HEAD || name.startsWith(PREDICTOR)) return name;
-    return (PREFIXES.find((prefix) => this.#tensors.has(prefix + EMBEDDING)) ?? "model.") + name;
-  }
-
-  #lookUp({ name, shape }: Source): StoredTensor | KernelError {
-    const fullName = this.#storedName(name) ?? this.#expectedName(name);
-    const tensor = this.#tensors.get(fullName);
-    const subject = `The checkpoint in ${this.folder}`;
-    if (!tensor) {
-      return new KernelError(
-        "INVALID_FILE",
-        `${subject} has no tensor "${fullName}", which its config calls for.`,
-      );
+  async load(name: string, device: DeviceName): Promise<Tensor> {
+    const { shape, dtype, descriptor, position } = this.find({ name });
+    const tensor = keep(Tensor.empty(shape, { dtype: dtype.name, device }));
+    try {
+      await loadFromFile(tensor, descriptor, position);
+    } catch (error) {
+      tensor.dispose();
+      throw error;
     }
-    const { dtype } = tensor;
-    if (!dtype || !SOURCE_DTYPES.includes(dtype.name)) {
-      return new KernelError(
-        "UNSUPPORTED_MODEL",
-        `${subject} has "${fullName}" as ${dtype?.name ?? tensor.dtypeName}, but node-kernels runs only ` +
-          `${SOURCE_DTYPES.join(", ")} weights. Use a model that is not quantised.`,
-      );
-    }
-    if (!sameShape(tensor.shape, shape)) {
-      return new KernelError(
-        "INVALID_FILE",
-        `${subject} has "${fullName}" with shape ${formatShape(tensor.shape)}, but its config calls for ${formatShape(shape)}.`,
-      );
-    }
-    return { ...tensor, dtype };
+    return tensor;
   }
 
   async close(): Promise<void> {

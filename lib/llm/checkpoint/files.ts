@@ -11,6 +11,7 @@ export const FILES = {
   tokenizer: "tokenizer.json",
   tokenizerConfig: "tokenizer_config.json",
   template: "chat_template.jinja",
+  quantization: "hf_quant_config.json",
   index: "model.safetensors.index.json",
 };
 

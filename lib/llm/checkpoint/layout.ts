@@ -1,19 +1,17 @@
 /** Where each tensor of a checkpoint goes on the device. cuda/megakernel/megakernel.h describes the result. */
-import { HEAD_SIZES, type ModelConfig } from "./config.js";
+import { MEGAKERNEL } from "../../runtime/native/kernel-constants.js";
+import type { Attention, DeltaNet, Layer, Mlp, ModelSpec, Parameter, PredictionHead } from "../spec/spec.js";
 import {
-  attentionMixer,
-  deltaMixer,
+  attentionMixers,
+  deltaMixers,
+  normSource,
   roundUp,
   spread,
   type ConstantSource,
   type MatrixSource,
-  type Source,
 } from "./mixers.js";
 
-export const LM_HEAD = "lm_head.weight";
-export const EMBEDDING = "embed_tokens.weight";
-/** The name prefix of the multi-token prediction (MTP) head's tensors. The code calls that head the predictor. */
-export const PREDICTOR = "mtp.";
+const HEAD_SIZES = [64, 128, 256];
 
 /** A range of elements in one of the model's flat device buffers. */
 export interface Region {
@@ -46,22 +44,40 @@ class Arena<Details> {
   }
 }
 
-/** The model as the kernels see it. */
-function kernelShape(config: ModelConfig, context: number) {
-  const { attention, delta, epsilon } = config;
+/** One block of each kind. In a model that fits the megakernel, the others of that kind have the same sizes. */
+function samplesOf({ layers, predictor }: ModelSpec) {
+  const mixers = [...layers, ...(predictor ? [predictor.layer] : [])].map(({ mixer }) => mixer.body);
   return {
-    isDelta: config.isDelta,
-    hidden: roundUp(config.hidden, 64),
-    mlp: roundUp(config.mlp, 64),
-    vocabulary: config.vocabulary,
-    norm: { size: config.hidden, epsilon },
+    attention: mixers.find((body) => body.kind === "attention") as Attention,
+    delta: mixers.find((body): body is DeltaNet => body.kind === "delta"),
+    mlp: layers[0]!.feedForward.body as Mlp,
+  };
+}
+
+const NO_DELTA = {
+  keyHeads: 0,
+  valueHeads: 0,
+  keySize: MEGAKERNEL.deltaHeadSize,
+  valueSize: MEGAKERNEL.deltaHeadSize,
+};
+
+/** The model as the kernels see it. */
+function kernelShape(spec: ModelSpec) {
+  const { epsilon, context } = spec;
+  const { attention, delta = NO_DELTA, mlp } = samplesOf(spec);
+  return {
+    isDelta: spec.layers.map(({ mixer }) => mixer.body.kind === "delta"),
+    hidden: roundUp(spec.hidden, 64),
+    mlp: roundUp(mlp.width, 64),
+    vocabulary: spec.vocabulary,
+    norm: { size: spec.hidden, epsilon },
     attention: {
       queryHeads: attention.queryHeads,
       kvHeads: attention.kvHeads,
       headSize: HEAD_SIZES.find((size) => size >= attention.headSize)!,
       context,
-      norm: { size: attention.normed ? attention.headSize : 0, epsilon },
-      scale: attention.headSize ** -0.5,
+      norm: { size: attention.norms ? attention.headSize : 0, epsilon },
+      scale: attention.scale * attention.rope!.scale ** 2,
       gated: attention.gated,
     },
     delta: {
@@ -76,82 +92,74 @@ function kernelShape(config: ModelConfig, context: number) {
 
 export type Layout = ReturnType<typeof layOut>;
 
-/** Regions are added in the order that a decode step uses them. */
-export function layOut(config: ModelConfig, context: number, withPredictor = false) {
-  const shape = kernelShape(config, context);
+/**
+ * The spec must fit the megakernel. Regions are added in the order that a decode step uses them. The code calls the
+ * multi-token prediction (MTP) head the predictor.
+ */
+export function layOut(spec: ModelSpec, withPredictor = false) {
+  const shape = kernelShape(spec);
   const weights = new Arena<Omit<Matrix, keyof Region>>();
   const constants = new Arena<Omit<Constants, keyof Region>>();
   const [state, cache] = [new Arena<object>(), new Arena<object>()];
-  const named = <Kind extends Source>(prefix: string, sources: readonly Kind[]) =>
-    sources.map((source) => ({ ...source, name: prefix + source.name }));
-  const matrix = (prefix: string, rows: number, columns: number, sources: readonly MatrixSource[]): Matrix =>
-    weights.add(rows * columns, { rows, columns, sources: named(prefix, sources) });
-  const norm = (name: string): Constants =>
-    constants.add(shape.hidden, {
-      sources: [{ name, shape: [config.hidden], convert: (weight) => weight + config.normOffset }],
-    });
+  const matrix = (rows: number, columns: number, sources: readonly MatrixSource[]): Matrix =>
+    weights.add(rows * columns, { rows, columns, sources });
+  const norm = (parameter: Parameter): Constants =>
+    constants.add(shape.hidden, { sources: [normSource(parameter)] });
 
-  const mixers = {
-    attention: attentionMixer(config, shape.attention.headSize, context),
-    delta: deltaMixer(config),
-  };
-  const gateAndUp = ["gate", "up"].map((name, index) => ({
-    name: `mlp.${name}_proj.weight`,
-    shape: [config.mlp, config.hidden],
-    rows: spread(1, 2, index),
-  }));
-  const down = { name: "mlp.down_proj.weight", shape: [config.hidden, config.mlp] };
+  const samples = samplesOf(spec);
+  const attentionMixer = attentionMixers(samples.attention, shape.attention.headSize, spec.context);
+  const deltaMixer = samples.delta && deltaMixers(samples.delta);
+  const [gateRows, upRows] = [spread(1, 2, 0), spread(1, 2, 1)];
 
   const addFrequencies = () =>
-    constants.add(shape.attention.headSize / 2, { sources: [], values: config.attention.frequencies });
-  const addLayer = (prefix: string, isDelta: boolean) => {
-    const mixer = isDelta ? mixers.delta : mixers.attention;
+    constants.add(shape.attention.headSize / 2, { sources: [], values: samples.attention.rope!.frequencies });
+  const addLayer = ({ mixer: { norm: inputNorm, body }, feedForward }: Layer) => {
+    const isDelta = body.kind === "delta";
+    const mixer = isDelta ? deltaMixer!(body) : attentionMixer(body);
+    const { gate, up, down } = feedForward.body as Mlp;
     return {
       isDelta,
-      inputNorm: norm(`${prefix}input_layernorm.weight`),
-      input: matrix(prefix, mixer.rows, shape.hidden, mixer.input),
-      constants: mixer.constants.map(([length, sources]) =>
-        constants.add(length, { sources: named(prefix, sources) }),
-      ),
+      inputNorm: norm(inputNorm),
+      input: matrix(mixer.rows, shape.hidden, mixer.input),
+      constants: mixer.constants.map(([length, sources]) => constants.add(length, { sources })),
       memory: (isDelta ? state : cache).add(mixer.memory, {}),
-      output: matrix(prefix, shape.hidden, mixer.width, [mixer.output]),
-      mlpNorm: norm(`${prefix}post_attention_layernorm.weight`),
-      up: matrix(prefix, 2 * shape.mlp, shape.hidden, gateAndUp),
-      down: matrix(prefix, shape.hidden, shape.mlp, [down]),
+      output: matrix(shape.hidden, mixer.width, [mixer.output]),
+      mlpNorm: norm(feedForward.norm),
+      up: matrix(2 * shape.mlp, shape.hidden, [
+        { ...gate.weight, rows: gateRows },
+        { ...up.weight, rows: upRows },
+      ]),
+      down: matrix(shape.hidden, shape.mlp, [down.weight]),
     };
   };
-  const addPredictor = () => {
-    // The checkpoint's `fc` acts on the token embedding and the hidden state concatenated. Each half is a matrix here.
-    const join = (name: string, half: number) => ({
-      norm: norm(`${PREDICTOR}pre_fc_norm_${name}.weight`),
-      matrix: matrix(PREDICTOR, shape.hidden, shape.hidden, [
+  const addPredictor = (head: PredictionHead) => {
+    // Each half of the matrix that joins the head's two inputs is a matrix of its own here.
+    const join = (inputNorm: Parameter, half: number) => ({
+      norm: norm(inputNorm),
+      matrix: matrix(shape.hidden, shape.hidden, [
         {
-          name: "fc.weight",
-          shape: [config.hidden, 2 * config.hidden],
-          columns: (index) => (Math.floor(index / config.hidden) === half ? index % config.hidden : -1),
+          ...head.join,
+          columns: (index) => (Math.floor(index / spec.hidden) === half ? index % spec.hidden : -1),
         },
       ]),
     });
     return {
       frequencies: addFrequencies(),
-      token: join("embedding", 0),
-      hidden: join("hidden", 1),
-      layer: addLayer(`${PREDICTOR}layers.0.`, false),
-      lastNorm: norm(`${PREDICTOR}norm.weight`),
+      token: join(head.embeddingNorm, 0),
+      hidden: join(head.hiddenNorm, 1),
+      layer: addLayer(head.layer),
+      lastNorm: norm(head.norm),
     };
   };
 
   const frequencies = addFrequencies();
-  const layers = config.isDelta.map((isDelta, index) => addLayer(`layers.${index}.`, isDelta));
-  const lastNorm = norm("norm.weight");
-  const table = (name: string) =>
-    matrix("", roundUp(config.vocabulary, 8), shape.hidden, [
-      { name, shape: [config.vocabulary, config.hidden] },
-    ]);
-  const head = table(config.tied ? EMBEDDING : LM_HEAD);
-  const embedding = config.tied ? head : table(EMBEDDING);
+  const layers = spec.layers.map(addLayer);
+  const lastNorm = norm(spec.norm);
+  const table = (parameter: Parameter) => matrix(roundUp(spec.vocabulary, 8), shape.hidden, [parameter]);
+  const head = table(spec.head);
+  const embedding = spec.head === spec.embedding ? head : table(spec.embedding);
   return {
-    config,
+    config: spec,
     shape,
     shapeJson: JSON.stringify(shape),
     weights,
@@ -163,6 +171,6 @@ export function layOut(config: ModelConfig, context: number, withPredictor = fal
     lastNorm,
     head,
     embedding,
-    predictor: withPredictor ? addPredictor() : undefined,
+    predictor: withPredictor ? addPredictor(spec.predictor!) : undefined,
   };
 }

@@ -1,22 +1,18 @@
 /** Where a checkpoint's tensors go within a layer's token mixer: attention, or Gated DeltaNet. */
 import { MEGAKERNEL } from "../../runtime/native/kernel-constants.js";
-import { CONVOLUTION_TAPS, type ModelConfig } from "./config.js";
+import type { Attention, DeltaNet, Parameter } from "../spec/spec.js";
+
+export const CONVOLUTION_TAPS = 4;
 
 /** Maps an index in the checkpoint's tensor to its index on the device, or to -1 to drop it. */
 export type IndexMap = (index: number) => number;
 
-export interface Source {
-  /** Without the checkpoint's prefix. */
-  readonly name: string;
-  readonly shape: readonly number[];
-}
-
-export interface MatrixSource extends Source {
+export interface MatrixSource extends Parameter {
   readonly rows?: IndexMap;
   readonly columns?: IndexMap;
 }
 
-export interface ConstantSource extends Source {
+export interface ConstantSource extends Parameter {
   readonly place?: IndexMap;
   readonly convert?: (value: number) => number;
 }
@@ -34,7 +30,7 @@ export function spread(
 }
 
 /** What a layer has between its input norm and its MLP. */
-interface Mixer {
+export interface Mixer {
   /** The output width of the input projection. `width` is the input width of the output projection. */
   readonly rows: number;
   readonly width: number;
@@ -45,97 +41,88 @@ interface Mixer {
   readonly memory: number;
 }
 
-export function attentionMixer(
-  { attention, hidden, normOffset }: ModelConfig,
+export const normSource = (norm: Parameter, place?: IndexMap): ConstantSource => ({
+  ...norm,
+  place,
+  convert: (weight) => weight + (norm.offset ?? 0),
+});
+
+// Each of these takes one layer's mixer for its sizes, and gives a function of any layer's. That way all the layers
+// share their index maps, and each map is uploaded once.
+
+export function attentionMixers(
+  sample: Attention,
   padded: number,
   context: number,
-): Mixer {
-  const { queryHeads, kvHeads, headSize, gated, normed } = attention;
-  const pairs = attention.frequencies.length;
+): (layer: Attention) => Mixer {
+  const { queryHeads, kvHeads, headSize, gated } = sample;
+  const pairs = sample.rope!.frequencies.length;
   const pairUp: IndexMap = (index) =>
     index < 2 * pairs ? 2 * (index % pairs) + Math.floor(index / pairs) : index;
   const width = queryHeads * padded;
   const gateRow = width + 2 * kvHeads * padded;
-  // In the checkpoint's q_proj, each head's query rows are followed by its output-gate rows.
-  const stride = gated ? 2 * headSize : headSize;
-  const queries = spread(stride, padded, 0, (index) =>
+  const queries = spread(gated ? 2 * headSize : headSize, padded, 0, (index) =>
     index < headSize ? pairUp(index) : gateRow + index - headSize,
   );
-  const kvShape = [kvHeads * headSize, hidden];
-  const norm = (name: string, first: number): ConstantSource => ({
-    name: `self_attn.${name}.weight`,
-    shape: [headSize],
-    place: (index) => first + pairUp(index),
-    convert: (weight) => weight + normOffset,
-  });
-  return {
+  const keys = spread(headSize, padded, width, pairUp);
+  const values = spread(headSize, padded, width + kvHeads * padded);
+  const heads = spread(headSize, padded);
+  return ({ query, key, value, output, norms }) => ({
     rows: gateRow + (gated ? width : 0),
     width,
     input: [
-      { name: "self_attn.q_proj.weight", shape: [queryHeads * stride, hidden], rows: queries },
-      { name: "self_attn.k_proj.weight", shape: kvShape, rows: spread(headSize, padded, width, pairUp) },
-      {
-        name: "self_attn.v_proj.weight",
-        shape: kvShape,
-        rows: spread(headSize, padded, width + kvHeads * padded),
-      },
+      { ...query.weight, rows: queries },
+      { ...key.weight, rows: keys },
+      { ...value.weight, rows: values },
     ],
-    output: {
-      name: "self_attn.o_proj.weight",
-      shape: [hidden, queryHeads * headSize],
-      columns: spread(headSize, padded),
-    },
-    constants: [[2 * padded, normed ? [norm("q_norm", 0), norm("k_norm", padded)] : []]],
+    output: { ...output.weight, columns: heads },
+    constants: [
+      [
+        2 * padded,
+        norms
+          ? [normSource(norms.query, pairUp), normSource(norms.key, (index) => padded + pairUp(index))]
+          : [],
+      ],
+    ],
     memory: 2 * kvHeads * context * (padded + MEGAKERNEL.rowPadding),
-  };
+  });
 }
 
-export function deltaMixer({ delta, hidden }: ModelConfig): Mixer {
-  const { keyHeads, valueHeads, keySize, valueSize, taps } = delta;
+export function deltaMixers(sample: DeltaNet): (layer: DeltaNet) => Mixer {
+  const { keyHeads, valueHeads, keySize, valueSize, taps } = sample;
   const width = valueHeads * MEGAKERNEL.deltaHeadSize;
   const valueRow = 2 * keyHeads * MEGAKERNEL.deltaHeadSize;
   const channels = valueRow + width;
-  const [storedKeys, storedValues] = [2 * keyHeads * keySize, valueHeads * valueSize];
+  const storedKeys = 2 * keyHeads * keySize;
   const keys = spread(keySize, MEGAKERNEL.deltaHeadSize);
   const values = (first: number) => spread(valueSize, MEGAKERNEL.deltaHeadSize, first);
   const channel: IndexMap = (index) =>
     index < storedKeys ? keys(index) : values(valueRow)(index - storedKeys);
   const tap: IndexMap = (index) =>
     (channel(Math.floor(index / taps)) + 1) * CONVOLUTION_TAPS - taps + (index % taps);
-  return {
+  const [gates, heads] = [values(channels), values(0)];
+  const [betas, steps] = [spread(1, 2, channels + width), spread(1, 2, channels + width + 1)];
+  return (layer) => ({
     rows: roundUp(channels + width + 2 * valueHeads, 8),
     width,
     input: [
-      { name: "linear_attn.in_proj_qkv.weight", shape: [storedKeys + storedValues, hidden], rows: channel },
-      { name: "linear_attn.in_proj_z.weight", shape: [storedValues, hidden], rows: values(channels) },
-      {
-        name: "linear_attn.in_proj_b.weight",
-        shape: [valueHeads, hidden],
-        rows: spread(1, 2, channels + width),
-      },
-      {
-        name: "linear_attn.in_proj_a.weight",
-        shape: [valueHeads, hidden],
-        rows: spread(1, 2, channels + width + 1),
-      },
+      { ...layer.input.weight, rows: channel },
+      { ...layer.gate.weight, rows: gates },
+      { ...layer.beta.weight, rows: betas },
+      { ...layer.step.weight, rows: steps },
     ],
-    output: { name: "linear_attn.out_proj.weight", shape: [hidden, storedValues], columns: values(0) },
+    output: { ...layer.output.weight, columns: heads },
     constants: [
       [
         4 * (channels + valueHeads),
         [
-          { name: "linear_attn.conv1d.weight", shape: [storedKeys + storedValues, 1, taps], place: tap },
-          {
-            name: "linear_attn.A_log",
-            shape: [valueHeads],
-            place: spread(1, 4, 4 * channels),
-            convert: Math.exp,
-          },
-          { name: "linear_attn.dt_bias", shape: [valueHeads], place: spread(1, 4, 4 * channels + 1) },
+          { ...layer.convolution, place: tap },
+          { ...layer.logRate, place: spread(1, 4, 4 * channels), convert: Math.exp },
+          { ...layer.stepBias, place: spread(1, 4, 4 * channels + 1) },
         ],
       ],
-      [MEGAKERNEL.deltaHeadSize, [{ name: "linear_attn.norm.weight", shape: [valueSize] }]],
+      [MEGAKERNEL.deltaHeadSize, [normSource(layer.norm)]],
     ],
     memory: 4 * channels + width * MEGAKERNEL.deltaHeadSize,
-  };
+  });
 }

@@ -7,22 +7,21 @@ import { loadFromFile } from "../../runtime/tensor/transfer.js";
 import type { Checkpoint } from "../checkpoint/checkpoint.js";
 import type { Layout, Matrix } from "../checkpoint/layout.js";
 import { carve, type DeviceMemory } from "./memory.js";
-import type { ConstantSource, IndexMap, MatrixSource, Source } from "../checkpoint/mixers.js";
+import type { ConstantSource, IndexMap, MatrixSource } from "../checkpoint/mixers.js";
+import type { Parameter } from "../spec/spec.js";
 import type { Ops } from "../../ops/megakernel.js";
+import { inLanes, LANES } from "../spec/lanes.js";
+import type { OnLoad } from "../spec/weights.js";
 
-/** Reads under way at once, each into its own part of the workspace. */
-const LANES = 3;
-
-export function sourcesOf({ weights, constants }: Layout): Source[] {
-  return [...weights.regions, ...constants.regions].flatMap<Source>(({ sources }) => sources);
+export function sourcesOf({ weights, constants }: Layout): Parameter[] {
+  return [...weights.regions, ...constants.regions].flatMap<Parameter>(({ sources }) => sources);
 }
 
 export async function loadWeights(
   ops: Ops,
   checkpoint: Checkpoint,
   memory: DeviceMemory,
-  /** Called after each read. It may throw to stop the load. */
-  onRead: (loaded: number, total: number) => void,
+  onRead: OnLoad,
 ): Promise<void> {
   const { layout, device } = memory.plan;
   const total = sourcesOf(layout).reduce((sum, source) => sum + checkpoint.find(source).bytes, 0);
@@ -44,10 +43,11 @@ export async function loadWeights(
       );
     return map && maps.get(map);
   };
+  // Each lane reads into its own part of the workspace.
   const laneBytes = Math.floor(memory.workspace.numel / LANES / 256) * 256;
   const matrixTasks = (matrix: Matrix, source: MatrixSource) => {
-    const { dtype, descriptor, position } = checkpoint.find(source);
-    const [rows, columns] = source.shape as [number, number];
+    const { dtype, shape, descriptor, position } = checkpoint.find(source);
+    const [rows, columns] = shape as [number, number];
     const slabRows = Math.floor(laneBytes / (columns * dtype.bytes));
     return Array.from({ length: Math.ceil(rows / slabRows) }, (_, index) => async (lane: number) => {
       const first = index * slabRows;
@@ -79,15 +79,11 @@ export async function loadWeights(
     ...layout.constants.regions.flatMap(({ offset, sources }) =>
       sources.map((source) => () => loadConstant(offset, source)),
     ),
-  ].reverse();
-  const failures: unknown[] = [];
-  // Every lane stops before an error goes up, since the files are then closed.
-  const work = async (lane: number) => {
-    while (tasks.length > 0 && failures.length === 0)
-      await tasks.pop()!(lane).catch((error) => failures.push(error));
-  };
-  await Promise.all(Array.from({ length: LANES }, (_, lane) => work(lane)));
-  for (const map of maps.values()) map.dispose();
-  if (failures.length > 0) throw failures[0];
+  ];
+  try {
+    await inLanes(tasks);
+  } finally {
+    for (const map of maps.values()) map.dispose();
+  }
   memory.constants.copyFrom(constants);
 }

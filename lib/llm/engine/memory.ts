@@ -1,7 +1,6 @@
 /** Everything that a model keeps on its GPU. */
 import { deviceProperties, resolveGpu, type DeviceName } from "../../runtime/device/device.js";
 import { Stream } from "../../runtime/device/stream.js";
-import { KernelError } from "../../base/errors.js";
 import { MEGAKERNEL } from "../../runtime/native/kernel-constants.js";
 import type { DType } from "../../runtime/tensor/dtype.js";
 import { countElements, type Shape } from "../../runtime/tensor/layout.js";
@@ -10,6 +9,7 @@ import { keep, scope } from "../../runtime/tensor/scope.js";
 import { Tensor } from "../../runtime/tensor/tensor.js";
 import type { Layout, Matrix, Region } from "../checkpoint/layout.js";
 import { roundUp } from "../checkpoint/mixers.js";
+import { doesNotFit } from "../executor/capacity.js";
 import type { Ops } from "../../ops/megakernel.js";
 
 /** Prefill's activations may take this share of the weights' size, which sets how long its chunks are. */
@@ -28,7 +28,6 @@ export interface MemoryPlan {
   readonly layout: Layout;
   readonly device: DeviceName;
   readonly multiprocessors: number;
-  readonly hasBFloat16: boolean;
   /** Whether the GPU has the shared memory to verify drafts. */
   readonly canVerify: boolean;
   /** The most tokens in a chunk of prefill. */
@@ -90,12 +89,6 @@ export function planMemory(ops: Ops, layouts: readonly Layout[], device: DeviceN
   using probe = Tensor.empty([1], { device });
   const scratchFor = (tokens: number) => Number(ops.llm_scratch_bytes(probe, shapeJson, tokens));
   const scratchBytes = scratchFor(0);
-  if (scratchBytes < 0) {
-    throw new KernelError(
-      "UNSUPPORTED_MODEL",
-      `The model's layers are too wide for the shared memory of ${name}. Use a smaller model or a newer GPU.`,
-    );
-  }
   const canVerify = Boolean(ops.llm_can_verify(probe, shapeJson));
   const choices = layouts
     .filter(({ predictor }) => canVerify || !predictor)
@@ -104,17 +97,9 @@ export function planMemory(ops: Ops, layouts: readonly Layout[], device: DeviceN
   if (choices[0]!.totalBytes + SPARE_BYTES > availableMemory(device)) emptyCache(device);
   const available = availableMemory(device);
   const chosen = choices.find(({ totalBytes }) => totalBytes + SPARE_BYTES <= available) ?? choices.at(-1)!;
-  if (chosen.totalBytes > available) {
-    const size = (bytes: number) => `${Math.ceil(bytes / 1e6).toLocaleString("en")} MB`;
-    throw new KernelError(
-      "OUT_OF_MEMORY",
-      `The model needs ${size(chosen.totalBytes)}, of which ${size(2 * cache.length)} are for a context of ` +
-        `${shape.attention.context} tokens, but ${name} has ${size(available)} free. ` +
-        "Lower maxContext, or use a smaller model.",
-    );
-  }
-  const hasBFloat16 = Boolean(ops.llm_has_bfloat16(probe));
-  return { ...chosen, device, multiprocessors, hasBFloat16, canVerify, scratchBytes };
+  if (chosen.totalBytes > available)
+    throw doesNotFit(chosen.totalBytes, 2 * cache.length, shape.attention.context, name, available);
+  return { ...chosen, device, multiprocessors, canVerify, scratchBytes };
 }
 
 export const viewOf = (tensor: Tensor, { offset, length }: Region): Tensor =>

@@ -3,24 +3,35 @@ import { SIGNAL, wholeFrom, type Rule } from "../../base/arguments.js";
 import type { Progress } from "../../hub/types.js";
 import type { DeviceName } from "../../runtime/device/device.js";
 
+const MAX_SEQUENCES = 1024;
+
 export interface LoadOptions {
   /**
    * The most tokens of prompt and answer. The KV cache for them is allocated at load. By default 16,384, or the model's
    * limit if that is less.
    */
   maxContext?: number;
-  /** By default the first GPU. */
+  /**
+   * How many answers may be generated at once; 1 by default. Further calls wait. `"auto"` picks the number from the
+   * device and its free memory.
+   */
+  sequences?: number | "auto";
+  /** By default the first GPU, or the CPU on a machine with none. */
   device?: DeviceName;
   /** A branch, tag or commit on the Hub; `main` by default. */
   revision?: string;
   signal?: AbortSignal;
-  /** Reports any download, and then the phase `load` as the weights move to the GPU. */
+  /** Reports any download, and then the phase `load` as the weights move to the device. */
   onProgress?: (progress: Progress) => void;
 }
 
 export const LOAD_RULES: Record<keyof LoadOptions, Rule> = {
   maxContext: wholeFrom(1),
-  device: ['"cuda" or "cuda:N"', (value) => typeof value === "string"],
+  sequences: [
+    `"auto" or a whole number from 1 to ${MAX_SEQUENCES}`,
+    (value) => value === "auto" || (wholeFrom(1)[1](value) && (value as number) <= MAX_SEQUENCES),
+  ],
+  device: ['"cpu", "cuda" or "cuda:N"', (value) => typeof value === "string"],
   revision: ["a string", (value) => typeof value === "string"],
   signal: SIGNAL,
   onProgress: ["a function", (value) => typeof value === "function"],

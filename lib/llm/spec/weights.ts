@@ -1,7 +1,10 @@
 /** Where a model's weights come from, whatever the file format. */
+import type { QuantizedMatrix } from "../../ops/quantized/matrix.js";
 import type { DeviceName } from "../../runtime/device/device.js";
 import type { Shape } from "../../runtime/tensor/layout.js";
 import type { Tensor } from "../../runtime/tensor/tensor.js";
+
+export type Weight = Tensor | QuantizedMatrix;
 
 export interface StoredWeight {
   /** Of the values, however they are packed. */
@@ -22,6 +25,9 @@ export interface WeightSource {
   readonly location: string;
   readonly tensors: ReadonlyMap<string, StoredWeight>;
   /** Only a matrix may come back quantised. The caller disposes of the result. */
-  load(name: string, device: DeviceName): Promise<Tensor>;
+  load(name: string, device: DeviceName): Promise<Weight>;
   close(): Promise<void>;
 }
+
+/** Called after each read, with counts of bytes. It may throw to stop the load. */
+export type OnLoad = (loaded: number, total: number) => void;

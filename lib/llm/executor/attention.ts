@@ -1,0 +1,52 @@
+/** An attention block over a paged KV cache. */
+import { attention, fuse, mul, rope, sigmoid } from "../../ops/index.js";
+import { Tensor } from "../../runtime/tensor/tensor.js";
+import type { Attention, Parameter } from "../spec/spec.js";
+import { PAGE_SIZE, writeRows, type Batch } from "./batch.js";
+import type { Parameters } from "./parameters.js";
+
+export const sigmoidGated = fuse((x, gate) => mul(x, sigmoid(gate)));
+
+/** The shapes of one page's keys and values. */
+export const pageShapes = ({ kvHeads, headSize }: Attention): number[][] =>
+  Array<number[]>(2).fill([PAGE_SIZE, kvHeads, headSize]);
+
+/** `x` is `[tokens, hidden]`. The step's keys and values are added to `cache`. */
+export function attend(
+  block: Attention,
+  weights: Parameters,
+  cache: readonly Tensor[],
+  batch: Batch,
+  x: Tensor,
+): Tensor {
+  const { queryHeads, kvHeads, headSize, norms, scale, window } = block;
+  const { dtype, device } = weights.placement;
+  const [keyPages, valuePages] = cache as [Tensor, Tensor];
+  const tokens = x.shape[0]!;
+  const position = (heads: Tensor, norm?: Parameter) => {
+    const normed = norm ? weights.norm(heads, norm) : heads;
+    return (block.rope ? rope(normed, ...batch.angles(block.rope)) : normed).to(dtype);
+  };
+
+  const projected = weights.project(x, block.query).reshape([tokens, queryHeads, -1]);
+  const queries = position(block.gated ? projected.slice(2, 0, headSize) : projected, norms?.query);
+  const keys = position(weights.project(x, block.key).reshape([tokens, kvHeads, headSize]), norms?.key);
+  const rows = [-1, kvHeads * headSize];
+  writeRows(keyPages.reshape(rows), batch.cacheRows, keys.reshape(rows));
+  writeRows(valuePages.reshape(rows), batch.cacheRows, weights.project(x, block.value));
+
+  // Given no `out`, attention would launch a second kernel, to clear any rows that belong to no sequence.
+  const out = Tensor.empty(queries.shape, { dtype, device });
+  const { offsets: qOffsets, kvLengths, pageTable } = batch;
+  attention(queries, keyPages, valuePages, {
+    causal: true,
+    scale,
+    window,
+    qOffsets,
+    kvLengths,
+    pageTable,
+    out,
+  });
+  if (block.gated) sigmoidGated(out, projected.slice(2, headSize), { out });
+  return weights.project(out.reshape([tokens, -1]), block.output);
+}
