@@ -37,9 +37,11 @@ const COMMON = {
   tie_word_embeddings: flag,
 };
 
+type Values<Entries extends v.ObjectEntries> = v.InferOutput<v.ObjectSchema<Entries, undefined>>;
+
 export class Config {
   /** The keys that every family has. */
-  readonly common: v.InferOutput<v.ObjectSchema<typeof COMMON, undefined>>;
+  readonly common: Values<typeof COMMON>;
   readonly headSize: number;
 
   constructor(
@@ -57,7 +59,7 @@ export class Config {
     this.headSize = this.atMost("head_dim", head_dim ?? Math.floor(hidden_size / num_attention_heads), 256);
   }
 
-  read<Entries extends v.ObjectEntries>(entries: Entries) {
+  read<Entries extends v.ObjectEntries>(entries: Entries): Values<Entries> {
     return checkShape(this.values, v.object(entries), this.source, "INVALID_FILE");
   }
 
