@@ -73,4 +73,20 @@ function testDistributions(neighbours: number) {
     }
     expect(statistic).toBeLessThan(cells + 5 * Math.sqrt(2 * cells));
   });
+
+  // Asking for logprobs moves sampling from the kernel to the host.
+  test.each([{ temperature: 1 }, { topK: 20 }, { temperature: 0.7, topK: 50, topP: 0.8 }, { topP: 0.6 }])(
+    "draws the same tokens in the kernel and on the host with %o",
+    async (options) => {
+      const draw = async (more) =>
+        (
+          await collect(
+            model.generate([0], { ...options, ...more, seed: -11, maxTokens: 1000, stopTokens: [] }),
+          )
+        ).ids;
+      const [kernel, host] = [await draw({}), await draw({ logprobs: 0 })];
+      // The kernel's logarithms are approximate, so a near tie may fall the other way.
+      expect(host.filter((id, at) => id !== kernel[at]).length).toBeLessThan(3);
+    },
+  );
 }

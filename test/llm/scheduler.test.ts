@@ -1,16 +1,300 @@
-import { expect, test } from "vitest";
+import { setImmediate } from "node:timers/promises";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { Model } from "../../lib/llm/model.js";
 import { Tokenizer } from "../../lib/llm/text/tokenizer.js";
-import { collect, useFolders, writeTokenizer } from "./models.js";
-import { replying, scripted } from "./scripted-executor.js";
+import { randomTokens } from "../../scripts/bench/support/random-model.js";
+import { collect, failure, useFolders, writeTokenizer } from "./models.js";
+import { bytes, constraintOf, hashed, replying, scripted } from "./scripted-executor.js";
 
 const tokenizer = await Tokenizer.read(writeTokenizer(useFolders()()));
+const promptOf = (length: number, seed = 1) => randomTokens(length, 256, seed);
+const IDLE = { running: 0, waiting: 0, pagesInUse: 0 };
+const KINDS = [
+  ["attention only", 0],
+  ["a recurrent state", 16],
+] as const;
 
-test("answers chats side by side", async () => {
-  const { runner } = scripted(replying("Hello there"), { tokenizer });
-  const model = new Model(runner);
-  const options = { templateVariables: { opening: "" }, logprobs: 2, temperature: 0.7, topP: 0.9 };
-  const answers = ["Hi", "Hey"].map((content) => collect(model.chat([{ role: "user", content }], options)));
-  for (const answer of await Promise.all(answers))
-    expect(answer).toMatchObject({ text: "Hello there", reason: "stop" });
+function start(settings = {}, script = hashed) {
+  const { runner, executor } = scripted(script, settings);
+  const answer = (prompt, options = {}, guidance = {}) =>
+    collect(runner.generate(prompt, { maxTokens: 5, speculate: false, ...options }, guidance));
+  return { runner, executor, answer };
+}
+const alone = async (prompt, options = {}, guidance = {}) =>
+  (await start().answer(prompt, options, guidance)).ids;
+
+function deferred() {
+  let resolve;
+  return Object.assign(new Promise<number[]>((given) => (resolve = given)), { resolve });
+}
+
+describe("batching", () => {
+  test("answers chats in the same steps", async () => {
+    const { runner, executor } = scripted(replying("Hello there"), { tokenizer });
+    const model = new Model(runner);
+    const options = { templateVariables: { opening: "" }, cacheKey: "a" };
+    const answers = ["Hi", "Hey"].map((content) => collect(model.chat([{ role: "user", content }], options)));
+    for (const answer of await Promise.all(answers))
+      expect(answer).toMatchObject({ text: "Hello there", reason: "stop" });
+    expect(executor.steps).toBe(12);
+  });
+
+  test("runs `sequences` calls at once, in the order that they came", async () => {
+    const { runner, executor, answer } = start({ sequences: 2 });
+    const seen = [];
+    executor.beforeStep = () => seen.push(runner.activity);
+    const order = [];
+    await Promise.all([1, 2, 3, 4, 5].map((seed) => answer(promptOf(20, seed)).then(() => order.push(seed))));
+    expect(order).toEqual([1, 2, 3, 4, 5]);
+    expect(seen[0]).toMatchObject({ running: 2, waiting: 3, pagesInUse: 4 });
+    expect(runner.activity).toMatchObject({ ...IDLE, pagesCached: 10 });
+  });
+
+  test.each([
+    ["a quick device", 0.01, [1500, 2000]],
+    ["a slow one", 5, [32, 32]],
+  ])(
+    "sizes the chunks of a long prompt to keep a decoding call going, on %s",
+    async (_, tokenMs, [least, most]) => {
+      let now = 0;
+      const clock = vi.spyOn(performance, "now").mockImplementation(() => now);
+      onTestFinished(() => clock.mockRestore());
+      const { executor, answer } = start({ maxContext: 8000, stepTokens: 4096 }, () => 1);
+      const chunks = [];
+      let long;
+      executor.beforeStep = (segments) => {
+        now += 2 + tokenMs * segments.reduce((sum, { tokens }) => sum + tokens.length, 0);
+        if (executor.steps === 3) long = answer(promptOf(7000, 2), { maxTokens: 1 });
+        if (segments.length > 1) chunks.push(segments[1].tokens.length);
+      };
+      await answer([1], { maxTokens: 250 });
+      await long;
+      expect(executor.steps).toBe(250);
+      expect(Math.max(...chunks)).toBeGreaterThanOrEqual(least);
+      expect(Math.max(...chunks)).toBeLessThanOrEqual(most);
+    },
+  );
+
+  test("lets the event loop turn between steps", async () => {
+    const { executor, answer } = start();
+    const answering = answer([1], { maxTokens: 50 });
+    const seen = new Set();
+    while (executor.steps < 50) seen.add(await setImmediate(executor.steps));
+    await answering;
+    expect(seen.size).toBe(50);
+  });
+
+  test.each(KINDS)("recomputes a call when the pages run out, with %s", async (_, slots) => {
+    const { runner, answer } = start({ maxContext: 64, pages: 4, slots });
+    const options = { maxTokens: Infinity, temperature: 1, seed: 3 };
+    const prompts = [promptOf(5, 1), promptOf(5, 2)];
+    const answers = await Promise.all(prompts.map((prompt) => answer(prompt, options)));
+    expect(runner.activity.preemptions).toBeGreaterThan(0);
+    for (const [index, prompt] of prompts.entries())
+      expect(answers[index]).toMatchObject({
+        reason: "context",
+        ids: await alone(prompt, { ...options, maxTokens: 60 }),
+      });
+  });
+});
+
+describe("the prefix cache", () => {
+  test("reuses a prefix to the token, and leaves the rest of it cached", async () => {
+    const { answer } = start();
+    const prompt = promptOf(50);
+    await answer(prompt);
+    for (const length of [1, 16, 21, 49]) {
+      const other = [...prompt.slice(0, length), 290, 291];
+      expect(await answer(other)).toMatchObject({ reusedTokens: length, ids: await alone(other) });
+    }
+    expect((await answer(prompt)).reusedTokens).toBe(49);
+  });
+
+  test("reuses a recurrent state from the end of a turn or of an answer, with two slots", async () => {
+    const { answer } = start({ slots: 2, sequences: 1, maxContext: 96, pages: 6 });
+    const prompt = promptOf(50);
+    for (const reusedTokens of [0, 43, 43])
+      expect(await answer(prompt, {}, { stable: 43 })).toMatchObject({ reusedTokens });
+    const next = [...prompt.slice(0, 43), ...promptOf(20, 2)];
+    const { ids, reusedTokens } = await answer(next);
+    expect(reusedTokens).toBe(43);
+    expect((await answer([...next, ...ids, 7])).reusedTokens).toBe(67);
+    expect((await answer(next.slice(0, 30))).reusedTokens).toBe(0);
+  });
+
+  test.each(KINDS)("evicts the conversation that was used longest ago, with %s", async (_, slots) => {
+    const { answer } = start({ maxContext: 32, pages: 6, slots });
+    const reused = [];
+    for (const seed of [1, 2, 3, 1, 4, 1, 2])
+      reused.push((await answer(promptOf(17, seed), { maxTokens: 1 })).reusedTokens);
+    expect(reused).toEqual([0, 0, 0, 16, 0, 16, 0]);
+  });
+
+  test.each(KINDS)("prefills equal prompts that come together once, with %s", async (_, slots) => {
+    const { executor, answer } = start({ slots, sequences: 8 });
+    const prompt = promptOf(600);
+    const optionsOf = (seed: number) => ({ temperature: 2, seed });
+    const answers = await Promise.all(
+      [1, 2, 3, 4, 5, 6, 7, 8].map((seed) => answer(prompt, optionsOf(seed))),
+    );
+    expect(executor.computedTokens).toBe(599 + 8 * 5);
+    expect(answers[7].ids).toEqual(await alone(prompt, optionsOf(8)));
+  });
+
+  test("is shared only under one key, and not across a reset", async () => {
+    const { runner, answer } = start();
+    const reused = async (...keys) =>
+      (await Promise.all(keys.map((cacheKey) => answer(promptOf(40), { cacheKey })))).map(
+        (a) => a.reusedTokens,
+      );
+    expect(await reused("a", "b", undefined, "\ud800", "\ud801")).toEqual([0, 0, 0, 0, 0]);
+    expect(await reused("a", "b", "c")).toEqual([39, 39, 0]);
+    const earlier = reused("d");
+    runner.reset();
+    expect([await reused("a", "d"), await earlier]).toEqual([[0, 0], [0]]);
+  });
+});
+
+describe("logits and logprobs", () => {
+  test.each([0, 2])("of the prompt come before %i tokens, even if it is cached", async (maxTokens) => {
+    const { runner, answer } = start({ stepTokens: 7 });
+    const prompt = promptOf(30);
+    await answer(prompt);
+    const generation = runner.generate(prompt, { maxTokens, promptLogprobs: 1, logprobs: 0 });
+    const { value } = await generation.next();
+    const logprobOf = (before: number[], id: number) => {
+      const logits = hashed(before);
+      return expect.closeTo(
+        logits[id] - Math.log(logits.reduce((sum, logit) => sum + Math.exp(logit), 0)),
+        5,
+      );
+    };
+    expect(generation.promptLogprobs).toMatchObject(
+      prompt.slice(1).map((id, at) => ({ id, logprob: logprobOf(prompt.slice(0, at + 1), id), top: [{}] })),
+    );
+    if (maxTokens > 0)
+      expect(value.logprobs).toEqual({ id: value.id, logprob: logprobOf(prompt, value.id), top: [] });
+    expect(await runner.logits(prompt)).toEqual(hashed(prompt));
+  });
+
+  test("of a long prompt are computed a few rows at a time", async () => {
+    const { executor, answer } = start({ vocabularySize: 2 ** 18 }, () => 1);
+    const rows = [];
+    executor.beforeStep = (segments) => rows.push(segments.reduce((sum, { outputs }) => sum + outputs, 0));
+    await Promise.all([1, 2].map((seed) => answer(promptOf(40, seed), { maxTokens: 0, promptLogprobs: 0 })));
+    expect(Math.max(...rows)).toBe(16);
+  });
+});
+
+describe("a constraint", () => {
+  test("holds up no other call while it is made, or while it computes a mask", async () => {
+    const { runner, answer } = start();
+    const [made, mask] = [deferred(), deferred()];
+    const constraint = constraintOf((accepted) => (accepted.length === 2 ? mask : [5]));
+    const slow = answer([1], {}, { constraint: () => made });
+    await answer([2]);
+    made.resolve(constraint);
+    await answer([3], { maxTokens: 20 });
+    expect(runner.activity.running).toBe(1);
+    mask.resolve([6]);
+    expect((await slow).ids).toEqual([5, 5, 6, 5, 5]);
+    expect(constraint).toMatchObject({ accepted: [5, 5, 6, 5, 5], disposals: 1 });
+  });
+
+  test.each(["maker", "mask"])("is disposed of once when an abort overtakes its %s", async (stage) => {
+    const { runner, answer } = start();
+    const [late, abort] = [deferred(), new AbortController()];
+    const constraint = constraintOf(() => late);
+    const maker = () => (stage === "maker" ? late.then(() => constraint) : constraint);
+    const answering = answer([1], { signal: abort.signal }, { constraint: maker });
+    await answer([2]);
+    abort.abort();
+    await expect(answering).rejects.toMatchObject(failure("ABORTED"));
+    late.resolve([5]);
+    await setImmediate();
+    expect(constraint).toMatchObject({ accepted: [], disposals: 1 });
+    expect(runner.activity).toMatchObject(IDLE);
+  });
+});
+
+describe("speculation", () => {
+  const TEXT = bytes("The quick brown fox jumps over 12 lazy dogs. ");
+  const looping = (tokens: number[]) => [TEXT[tokens.length % TEXT.length], 63];
+
+  test("copies from the prompt in fewer steps, and stops where it should", async () => {
+    const { executor, answer } = start({ tokenizer }, looping);
+    const copy = await answer(TEXT, { speculate: true, maxTokens: 100, stop: "lazy" });
+    expect(copy.text).toBe("The quick brown fox jumps over 12 ");
+    expect(executor.steps).toBe(copy.generatedTokens - copy.acceptedTokens);
+    expect(executor.steps).toBeLessThan(16);
+  });
+
+  test("shows a constraint no rejected draft token", async () => {
+    const constraint = constraintOf((accepted) => (accepted.length % 11 === 10 ? [63] : TEXT));
+    const { ids, draftedTokens, acceptedTokens } = await start({}, looping).answer(
+      TEXT,
+      { speculate: true, maxTokens: 80 },
+      { constraint: () => constraint },
+    );
+    expect(ids).toEqual(ids.map((_, at) => (at % 11 === 10 ? 63 : TEXT[at % TEXT.length])));
+    expect(constraint.accepted).toEqual(ids);
+    expect(acceptedTokens).toBeGreaterThan(0);
+    expect(draftedTokens).toBeGreaterThan(acceptedTokens);
+  });
+});
+
+describe("a failure", () => {
+  const broken = () => {
+    throw new Error("broken");
+  };
+
+  test("of one call's logits or constraint leaves the others alone", async () => {
+    const { runner, answer } = start({ sequences: 8 }, (tokens) =>
+      tokens[0] === 299 && tokens.length > 3 ? hashed(tokens).fill(NaN, 200) : hashed(tokens),
+    );
+    const constraints = [broken, async () => broken(), () => []].map((allows) => constraintOf(allows));
+    const makers = [broken, ...constraints.map((constraint) => () => constraint)];
+    const [good, ...bad] = await Promise.allSettled([
+      answer([1]),
+      answer([299, 1]),
+      ...makers.map((constraint) => answer([2], {}, { constraint })),
+    ]);
+    expect(good.value.ids).toEqual(await alone([1]));
+    expect(bad.map(({ reason }) => reason.message)).toEqual([
+      expect.stringContaining("position 3 are not finite"),
+      ...["broken", "broken", "broken"],
+      expect.stringContaining("allows no token"),
+    ]);
+    expect(constraints.map(({ disposals }) => disposals)).toEqual([1, 1, 1]);
+    expect(runner.activity).toMatchObject(IDLE);
+    expect((await answer([299, 1], { maxTokens: 1 })).reusedTokens).toBe(0);
+  });
+
+  test("of the executor ends the running calls, and the waiting ones start afresh", async () => {
+    const { runner, executor, answer } = start({ sequences: 1, slots: 2 });
+    executor.beforeStep = () => {
+      if (executor.steps !== 3) return;
+      executor.steps++;
+      broken();
+    };
+    const [failed, next] = await Promise.allSettled([answer(promptOf(40)), answer(promptOf(40))]);
+    expect(failed.reason.message).toBe("broken");
+    expect(next.value).toMatchObject({ reusedTokens: 0, ids: await alone(promptOf(40)) });
+    expect(runner.activity).toMatchObject(IDLE);
+  });
+
+  test("by disposal ends waiting calls at once, and frees the executor after its step", async () => {
+    const { runner, executor, answer } = start({ sequences: 1 });
+    const [began, held] = [deferred(), deferred()];
+    executor.beforeStep = () => (began.resolve(), held);
+    const [running, waiting] = [answer([1]), answer([2])];
+    await began;
+    runner.dispose();
+    await expect(waiting).rejects.toMatchObject(failure("DISPOSED"));
+    expect(executor.isDisposed).toBe(false);
+    held.resolve();
+    await expect(running).rejects.toMatchObject(failure("DISPOSED"));
+    await setImmediate();
+    expect(executor.isDisposed).toBe(true);
+  });
 });

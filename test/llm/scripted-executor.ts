@@ -23,6 +23,42 @@ export function replying(reply: string | number[] | ((prompt: number[]) => strin
   };
 }
 
+/** Logits that depend on every token so far. After a token that came before, they favour what followed it then. */
+export function hashed(tokens: number[]) {
+  let state = tokens.reduce((hash, id) => Math.imul(hash ^ (hash >>> 15) ^ id, 0x9e3779b1) + 1, 1);
+  const logits = new Float32Array(300);
+  for (let id = 0; id < 256; id++)
+    logits[id] = ((state = (Math.imul(state, 1_664_525) + 1_013_904_223) | 0) >>> 8) / 2 ** 21;
+  const earlier = tokens.lastIndexOf(tokens.at(-1), -2);
+  if (earlier >= 0) logits[tokens[earlier + 1]] += 7;
+  return logits;
+}
+
+/** A constraint that allows the tokens `allows(accepted)`, and notes what happens to it. */
+export function constraintOf(allows: (accepted: number[]) => number[] | Promise<number[]>) {
+  const maskOf = (ids: number[]) => {
+    const mask = new Int32Array(10);
+    for (const id of ids) mask[id >> 5] |= 1 << id;
+    return mask;
+  };
+  return {
+    accepted: [] as number[],
+    disposals: 0,
+    allowed() {
+      assert.equal(this.disposals, 0);
+      const ids = allows(this.accepted);
+      return ids instanceof Promise ? ids.then(maskOf) : maskOf(ids);
+    },
+    accept(id: number) {
+      assert.equal(this.disposals, 0);
+      this.accepted.push(id);
+    },
+    dispose() {
+      this.disposals++;
+    },
+  };
+}
+
 export class ScriptedExecutor {
   device = "cpu";
   dtype = "float32";

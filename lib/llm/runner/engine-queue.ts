@@ -56,9 +56,7 @@ export class EngineQueue implements Backend {
     // Every request below has this `stable`, so that a recurrent state is saved there and no later.
     const request = { prompt, stable: Math.min(job.stable, prompt.length - 1), signal };
     const upTo = (position: number) => ({ ...request, prompt: prompt.subarray(0, position + 1) });
-    const reusedTokens = await this.engine.prepare(
-      scoring ? upTo(scoring.from) : { ...request, stable: job.stable },
-    );
+    const reusedTokens = await this.engine.prepare(scoring ? upTo(scoring.from) : request);
     // Prefill gives no logits, so the tokens that need them are decoded.
     for (let position = scoring?.from ?? Infinity; position < prompt.length; position++)
       scoring!.onLogits(await this.engine.logits(upTo(position)), position);
@@ -68,18 +66,19 @@ export class EngineQueue implements Backend {
       const { speculate, sampling } = answer.sampler.settings;
       if (scoring) await this.engine.prepare(request);
       speculation = speculate ? this.engine.speculation(prompt, sampling) : undefined;
-      await this.#sampleInKernel(job, answer, speculation);
+      await this.#sampleInKernel(request, answer, speculation);
     } else if (answer) await this.#sampleOnHost(request, answer);
     const { draftedTokens = 0, acceptedTokens = 0 } = speculation ?? {};
     return { reusedTokens, draftedTokens, acceptedTokens };
   }
 
   async #sampleInKernel(
-    { prompt, stable, signal }: Job,
+    request: Request,
     answer: Answer,
     speculation: Speculation | undefined,
   ): Promise<void> {
     const { sampling } = answer.sampler.settings;
+    const { signal } = request;
     const launch = new AbortController();
     signal.throwIfAborted();
     signal.addEventListener("abort", () => launch.abort(signal.reason));
@@ -89,8 +88,9 @@ export class EngineQueue implements Backend {
       if (!answer.onToken({ id }) && kernelGoesOn) launch.abort(STOP_STRING);
     };
     try {
-      const request = { prompt, stable, signal: launch.signal };
-      await this.engine.decode(request, answer.count, sampling, onToken, { speculation });
+      await this.engine.decode({ ...request, signal: launch.signal }, answer.count, sampling, onToken, {
+        speculation,
+      });
     } catch (error) {
       if (error !== STOP_STRING) throw error;
     }

@@ -1,4 +1,5 @@
 import { createHash } from "node:crypto";
+import { setMaxListeners } from "node:events";
 import type { DeviceName } from "../../runtime/device/device.js";
 import { KernelError } from "../../base/errors.js";
 import type { DType } from "../../runtime/tensor/dtype.js";
@@ -196,7 +197,11 @@ export class Runner {
     signals.forEach(checkWanted);
     const call = new AbortController();
     const forward = (event: Event) => call.abort(abortedError(event.target as AbortSignal));
-    for (const signal of signals) signal?.addEventListener("abort", forward);
+    for (const signal of signals) {
+      // Many calls may share a signal, and Node would warn of a leak at the eleventh.
+      if (signal) setMaxListeners(0, signal);
+      signal?.addEventListener("abort", forward);
+    }
     this.#calls.add(call);
     try {
       return await task(call.signal);

@@ -12,8 +12,8 @@ const DISTANCE_UNITS = 2 ** 18;
 const FARTHEST = 2 ** 24 - 1;
 const DIGIT_BITS = 12;
 const MAX_NOISE = gumbelBound(0);
-/** No token this far below the largest, after the temperature, can be drawn, or weighs anything in top-p. */
-const OUT_OF_REACH = MAX_NOISE - gumbel(-1);
+/** A token this far below the largest, after the temperature, has a top-p weight that rounds to 0. */
+const WEIGHTLESS = 31 * Math.LN2;
 /** How far below the largest logit top-k first looks for its tokens. */
 const TOP_K_REACH = 12;
 
@@ -35,9 +35,12 @@ export function draw(
     [ids, distances] = [new Int32Array(logits.length), new Int32Array(logits.length)];
   const largest = logits[best]!;
   const inverse = Math.fround(1 / temperature);
-  const reach = Math.min(OUT_OF_REACH, -Math.log(minP));
-  // Top-p counts the weight of the tokens that min-p drops.
-  const floor = largest - temperature * (topP < 1 ? OUT_OF_REACH : reach);
+  const stream = noiseStream(seed, position);
+  // A token can win only if the most noise would lift it over the likeliest token with its own noise.
+  const toBeat = gumbel(noiseBits(stream[0]!, stream[1]!, best));
+  const reach = Math.min(MAX_NOISE - toBeat, -Math.log(minP));
+  // Top-p also counts the weight of tokens that cannot win.
+  const floor = largest - temperature * (topP < 1 ? WEIGHTLESS : reach);
   const nearFloor = topK > 0 ? Math.max(floor, largest - TOP_K_REACH) : floor;
   let count = gather(logits, nearFloor);
   if (count <= topK && nearFloor > floor) count = gather(logits, floor);
@@ -49,14 +52,18 @@ export function draw(
     count = narrow(count, Math.min(inverse, 1) / DISTANCE_UNITS, (total) =>
       Math.max(1, Math.floor(total * topP)),
     );
-  return noisyArgmax(logits, count, best, inverse, reach, noiseStream(seed, position));
+  return noisyArgmax(logits, count, best, inverse, reach, stream);
 }
 
 /** Lists the tokens whose logits reach `floor`, and returns their number. */
 function gather(logits: Float32Array, floor: number): number {
   const listed = ids;
   let count = 0;
-  for (let id = 0; id < logits.length; id++) if (logits[id]! >= floor) listed[count++] = id;
+  for (let id = 0; id < logits.length; id++) {
+    // Without a branch, which would often be mispredicted.
+    listed[count] = id;
+    count += +(logits[id]! >= floor);
+  }
   return count;
 }
 
@@ -113,12 +120,13 @@ function noisyArgmax(
   stream: Int32Array,
 ): number {
   const largest = logits[best]!;
-  let highest = gumbel(noiseBits(stream, best));
+  const [high, low] = [stream[0]!, stream[1]!];
+  let highest = gumbel(noiseBits(high, low, best));
   for (let i = 0; i < count; i++) {
     const id = ids[i]!;
     const below = (largest - logits[id]!) * inverse;
-    if (below > reach || MAX_NOISE - below < highest) continue;
-    const bits = noiseBits(stream, id);
+    if (below > reach) continue;
+    const bits = noiseBits(high, low, id);
     if (gumbelBound(bits) - below < highest) continue;
     const score = gumbel(bits) - below;
     if (score > highest) [best, highest] = [id, score];

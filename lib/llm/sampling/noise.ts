@@ -3,49 +3,46 @@
  * seed, the position and the token, so a seed means the same on every executor and in every batch.
  */
 
-/** SplitMix64's increment and multipliers, each as its high and low 32 bits. */
-const [STEP_HIGH, STEP_LOW] = [0x9e3779b9, 0x7f4a7c15];
-const [FIRST_HIGH, FIRST_LOW] = [0xbf58476d, 0x1ce4e5b9];
-const [SECOND_HIGH, SECOND_LOW] = [0x94d049bb, 0x133111eb];
+const STEP = 0x9e3779b97f4a7c15n;
+const wrap = (bits: bigint) => BigInt.asUintN(64, bits);
 
-/** The high half of a 64-bit product. The double `low * byLow` is off by far less than the 2^31 that rounding allows. */
-function productHigh(high: number, low: number, byHigh: number, byLow: number): number {
-  const carry = ((low >>> 0) * byLow - (Math.imul(low, byLow) >>> 0)) * 2 ** -32 + 0.5;
-  return ((carry | 0) + Math.imul(low, byHigh) + Math.imul(high, byLow)) | 0;
+function splitMix(bits: bigint): bigint {
+  bits = wrap(bits);
+  bits = wrap((bits ^ (bits >> 30n)) * 0xbf58476d1ce4e5b9n);
+  bits = wrap((bits ^ (bits >> 27n)) * 0x94d049bb133111ebn);
+  return bits ^ (bits >> 31n);
+}
+
+/** What the noise for the successor of the token at `position` comes from, as its high and low 32 bits. */
+export function noiseStream(seed: number, position: number): Int32Array {
+  const stream = splitMix(splitMix(BigInt(seed) + STEP) + BigInt(position) * STEP);
+  return Int32Array.of(Number(stream >> 32n), Number(BigInt.asIntN(32, stream)));
+}
+
+const { imul } = Math;
+
+/** The high 32 bits of `value` times a number with these 16-bit halves. */
+function productHigh(value: number, upper: number, lower: number): number {
+  const middle = (imul(value >>> 16, lower) + (imul(value & 0xffff, lower) >>> 16)) | 0;
+  const carry = (imul(value & 0xffff, upper) + (middle & 0xffff)) >>> 16;
+  return (imul(value >>> 16, upper) + (middle >>> 16) + carry) | 0;
 }
 
 /**
- * Sets `out` to SplitMix64's output for the counter `start + index * increment`. A 64-bit number is a pair of
- * [high, low] words here, since BigInt would take a hundred times as long.
+ * A token's random bits: the high 32 of `splitMix(stream + token * STEP)`. This may run for every token of the
+ * vocabulary, so it works on 32-bit halves, which is 15 times as fast as BigInt.
  */
-function splitMix(start: Int32Array, index: number, out: Int32Array): void {
-  const sum = (start[1]! >>> 0) + (Math.imul(index, STEP_LOW) >>> 0);
-  let high = (start[0]! + productHigh(0, index, STEP_HIGH, STEP_LOW) + ((sum * 2 ** -32) | 0)) | 0;
-  let low = sum | 0;
+export function noiseBits(high: number, low: number, token: number): number {
+  high = (high + imul(token, 0x9e3779b9) + ((((low >>> 0) + token * 0x7f4a7c15) * 2 ** -32) | 0)) | 0;
+  low = (low + imul(token, 0x7f4a7c15)) | 0;
   low ^= (low >>> 30) | (high << 2);
-  high = productHigh(high ^ (high >>> 30), low, FIRST_HIGH, FIRST_LOW);
-  low = Math.imul(low, FIRST_LOW);
+  high =
+    (imul(high ^ (high >>> 30), 0x1ce4e5b9) + imul(low, 0xbf58476d) + productHigh(low, 0x1ce4, 0xe5b9)) | 0;
+  low = imul(low, 0x1ce4e5b9);
   low ^= (low >>> 27) | (high << 5);
-  high = productHigh(high ^ (high >>> 27), low, SECOND_HIGH, SECOND_LOW);
-  low = Math.imul(low, SECOND_LOW);
-  out[0] = high ^ (high >>> 31);
-  out[1] = low ^ ((low >>> 31) | (high << 1));
-}
-
-const mixed = new Int32Array(2);
-
-/** The state that the noise for the successor of the token at `position` comes from. */
-export function noiseStream(seed: number, position: number): Int32Array {
-  const stream = Int32Array.of(Math.floor(seed / 2 ** 32), seed);
-  splitMix(stream, 1, stream);
-  splitMix(stream, position, stream);
-  return stream;
-}
-
-/** A token's 32 random bits. */
-export function noiseBits(stream: Int32Array, token: number): number {
-  splitMix(stream, token, mixed);
-  return mixed[0]!;
+  high =
+    (imul(high ^ (high >>> 27), 0x133111eb) + imul(low, 0x94d049bb) + productHigh(low, 0x1331, 0x11eb)) | 0;
+  return high ^ (high >>> 31);
 }
 
 export function gumbel(bits: number): number {

@@ -42,7 +42,7 @@ export interface GenerateOptions {
   stop?: string | readonly string[];
   /** Ends the answer with any of these. By default the model's own; `[]` never stops. */
   stopTokens?: readonly number[];
-  /** Uses speculative decoding, which changes the speed but never a token. True by default. */
+  /** Uses speculative decoding, which changes the speed but not how a token is chosen. True by default. */
   speculate?: boolean;
   signal?: AbortSignal;
 }

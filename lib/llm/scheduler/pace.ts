@@ -12,7 +12,8 @@ export class Pace {
 
   /** Records a step that had decoding sequences, and `promptTokens` more. */
   record(promptTokens: number, ms: number): void {
-    if (promptTokens === 0) this.#decodeMs = ms;
+    // Until a step has had no prompt tokens, the first one stands in for it.
+    if (promptTokens === 0 || this.#decodeMs === 0) this.#decodeMs = ms;
     const target = Math.max(TARGET_MS, TARGET_SLOWDOWN * this.#decodeMs);
     const fitting = Math.floor(promptTokens * Math.min(2, target / ms));
     // A short prompt that took little time says nothing against the present size.

@@ -58,13 +58,16 @@ export class Scheduler implements Backend {
     const { signal } = job;
     return new Promise((resolve, reject) => {
       signal.throwIfAborted();
-      const sequence = new Sequence(job, !this.#cache.isRecurrent, () => this.#wake(), resolve, reject);
-      signal.addEventListener("abort", () => {
-        sequence.fail(signal.reason);
-        // A running sequence may be in a step, so the loop takes it out.
-        const place = this.#waiting.indexOf(sequence);
+      const wake = () => {
+        // A running sequence may be in a step, so only the loop takes those out.
+        const place = sequence.ending ? this.#waiting.indexOf(sequence) : -1;
         if (place >= 0) this.#waiting.splice(place, 1)[0]!.settle();
         this.#wake();
+      };
+      const sequence = new Sequence(job, !this.#cache.isRecurrent, { wake, resolve, reject });
+      signal.addEventListener("abort", () => {
+        sequence.fail(signal.reason);
+        wake();
       });
       this.#waiting.push(sequence);
       this.#wake();
@@ -86,11 +89,11 @@ export class Scheduler implements Backend {
     for (;;) {
       await setImmediate();
       try {
-        const draft = await this.#draft();
         this.#retire();
         this.#makeRoom();
         this.#admit();
-        const parts = this.#plan(draft);
+        const drafter = this.#drafter();
+        const parts = drafter ? [await this.#partWithDraft(drafter)] : this.#plan();
         if (parts.length === 0) break;
         await this.#step(parts);
       } catch (error) {
@@ -133,12 +136,7 @@ export class Scheduler implements Backend {
     const running = this.#running;
     while (running.length < this.sequences && this.#waiting.length > 0) {
       const sequence = this.#waiting[0]!;
-      const { job, tokens, nextOutput, ending } = sequence;
-      // It can have ended while it was parked.
-      if (ending) {
-        this.#waiting.shift()!.settle();
-        continue;
-      }
+      const { job, tokens, nextOutput } = sequence;
       if (running.some((other) => this.#isAboutToShare(other, sequence))) return;
       // A spare page for each running sequence keeps the newcomer from being preempted at once.
       const lease = this.#cache.open(
@@ -164,22 +162,24 @@ export class Scheduler implements Backend {
     return same === length;
   }
 
-  /** Draft tokens for a sequence that runs alone. In a batch, rejected ones would cost the others time. */
-  async #draft(): Promise<readonly number[]> {
+  /** The sequence to speculate for, if one decodes alone. In a batch, rejected drafts would cost the others time. */
+  #drafter(): Sequence | undefined {
     const [first, second] = this.#running;
-    if (!first?.speculation || second || this.#waiting.length > 0) return [];
-    if (first.pending !== 1 || first.tokens.length === first.job.prompt.length) return [];
-    return first.speculation.draft(Math.min(first.room, this.executor.stepTokens, MEGAKERNEL.verifyTokens));
+    if (!first?.speculation || second || first.isParked) return undefined;
+    return first.pending === 1 && first.tokens.length > first.job.prompt.length ? first : undefined;
   }
 
-  #plan(draft: readonly number[]): Part[] {
+  async #partWithDraft(sequence: Sequence): Promise<Part> {
+    const room = Math.min(sequence.room, this.executor.stepTokens, MEGAKERNEL.verifyTokens);
+    const draft = await sequence.speculation!.draft(room);
+    // A lone sequence always gets its pages.
+    this.#cache.reserve(sequence.lease!, sequence.tokens.length + draft.length);
+    return this.#partOf(sequence, 1, draft);
+  }
+
+  #plan(): Part[] {
     const ready = this.#running.filter(({ isParked }) => !isParked);
     const parts = ready.filter(({ pending }) => pending === 1).map((sequence) => this.#partOf(sequence, 1));
-    const [first] = ready;
-    if (draft.length > 0 && first && this.#running.length === 1) {
-      if (this.#cache.reserve(first.lease!, first.tokens.length + draft.length))
-        return [this.#partOf(first, 1, draft)];
-    }
     let room = Math.min(
       this.executor.stepTokens - parts.length,
       parts.length > 0 ? this.#pace.chunk : Infinity,
@@ -193,6 +193,7 @@ export class Scheduler implements Backend {
       const length = Math.min(room, pending, pausesAt - position, scoresTo - position);
       const part = this.#partOf(sequence, length);
       parts.push(part);
+      // One chunk with many outputs is all that a step can afford.
       room = part.outputs > 1 ? 0 : room - length;
     }
     return parts;

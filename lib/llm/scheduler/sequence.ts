@@ -5,6 +5,13 @@ import type { Lease } from "./paged-cache.js";
 import { PromptLookup } from "./prompt-lookup.js";
 import { Speculation } from "./speculation.js";
 
+interface Callbacks {
+  /** Called when a parked sequence can go on, or has ended. */
+  wake(): void;
+  resolve(outcome: Outcome): void;
+  reject(error: unknown): void;
+}
+
 export class Sequence {
   /** The prompt, and the answer so far. */
   readonly tokens: number[];
@@ -23,13 +30,11 @@ export class Sequence {
   ending: { failed: boolean; error?: unknown } | undefined;
   #reusedTokens: number | undefined;
 
-  /** `wake` is called when a parked sequence can go on. */
+  /** Speculation needs `canRollBack`: a recurrent state cannot forget a rejected draft token. */
   constructor(
     readonly job: Job,
     canRollBack: boolean,
-    private readonly wake: () => void,
-    private readonly resolve: (outcome: Outcome) => void,
-    private readonly reject: (error: unknown) => void,
+    private readonly callbacks: Callbacks,
   ) {
     const { prompt, scoring, stable, answer } = job;
     this.tokens = Array.from(prompt);
@@ -78,9 +83,9 @@ export class Sequence {
 
   /** Reports how it ended. */
   settle(): void {
-    if (this.ending!.failed) return this.reject(this.ending!.error);
+    if (this.ending!.failed) return this.callbacks.reject(this.ending!.error);
     const { draftedTokens = 0, acceptedTokens = 0 } = this.speculation ?? {};
-    this.resolve({ reusedTokens: this.#reusedTokens!, draftedTokens, acceptedTokens });
+    this.callbacks.resolve({ reusedTokens: this.#reusedTokens!, draftedTokens, acceptedTokens });
   }
 
   async #park(logits: Float32Array, best: number, pending: Promise<Mask>): Promise<void> {
@@ -92,7 +97,7 @@ export class Sequence {
       this.fail(error);
     }
     this.isParked = false;
-    this.wake();
+    this.callbacks.wake();
   }
 
   #choose(logits: Float32Array, best: number, mask: Mask): void {

@@ -1,0 +1,156 @@
+import { setImmediate } from "node:timers/promises";
+import { setFlagsFromString } from "node:v8";
+import { runInNewContext } from "node:vm";
+import fc from "fast-check";
+import { memoryStats } from "node-kernels";
+import { expect, test } from "vitest";
+import { argmax } from "../../lib/llm/sampling/logits.js";
+import { logprobsOf } from "../../lib/llm/sampling/logprobs.js";
+import { settingsOf } from "../../lib/llm/sampling/options.js";
+import { Sampler } from "../../lib/llm/sampling/sampler.js";
+import { randomTokens } from "../../scripts/bench/support/random-model.js";
+import { collect } from "./models.js";
+import { constraintOf, hashed, scripted } from "./scripted-executor.js";
+
+const CONTEXT = 64;
+const IDLE = { running: 0, waiting: 0, pagesInUse: 0 };
+const between = (min: number, max: number) => fc.noBias(fc.integer({ min, max }));
+const sometimes = (arbitrary) =>
+  fc.oneof({ arbitrary: fc.constant(undefined), weight: 3 }, { arbitrary, weight: 1 });
+
+async function turns(count: number) {
+  while (count-- > 0) await setImmediate();
+}
+
+const machines = fc.record({
+  pageSize: fc.constantFrom(1, 4, 16, 64),
+  sparePages: between(0, 12),
+  sequences: between(1, 6),
+  spareSlots: fc.option(between(0, 6), { freq: 2 }),
+  stepTokens: fc.constantFrom(3, 20, 256),
+});
+
+/** Prompts start with part of one of three texts, or of an earlier call's prompt and answer. */
+const calls = fc.record({
+  source: between(0, 30),
+  shared: between(1, CONTEXT),
+  tail: fc.array(between(0, 2), { maxLength: 6 }),
+  stable: sometimes(between(0, CONTEXT)),
+  delay: between(0, 12),
+  abortAfter: sometimes(between(0, 25)),
+  maskDelay: sometimes(between(0, 5)),
+  options: fc.record({
+    maxTokens: between(0, 40),
+    temperature: fc.constantFrom(0, 1),
+    seed: between(0, 2),
+    frequencyPenalty: sometimes(fc.constant(0.1)),
+    promptLogprobs: sometimes(fc.constant(0)),
+    cacheKey: fc.constantFrom("a", "a", "b"),
+  }),
+});
+
+const EVEN = Array.from({ length: 128 }, (_, half) => 2 * half);
+
+/** The answer with no scheduler and no cache. */
+function plainAnswer(prompt: number[], options, isConstrained: boolean) {
+  const settings = settingsOf("generate", options, { vocabularySize: 300, stopTokens: [] });
+  const sampler = new Sampler(
+    settings,
+    Int32Array.from(prompt),
+    isConstrained ? constraintOf(() => EVEN) : undefined,
+  );
+  const tokens = [...prompt];
+  while (tokens.length < Math.min(prompt.length + options.maxTokens, CONTEXT + 1)) {
+    const logits = hashed(tokens);
+    tokens.push(sampler.choose(logits, argmax(logits), sampler.mask()).id);
+  }
+  return tokens.slice(prompt.length);
+}
+
+test("random arrivals, aborts and evictions change no answer, and leave nothing in use", async () => {
+  const totals = { preemptions: 0, reused: 0, accepted: 0, aborted: 0 };
+  const property = fc.asyncProperty(
+    machines,
+    fc.array(calls, { minLength: 20, maxLength: 20 }),
+    async (machine, calls) => {
+      const { sparePages, spareSlots, ...settings } = machine;
+      const { runner, executor } = scripted(hashed, {
+        ...settings,
+        maxContext: CONTEXT,
+        pages: CONTEXT / machine.pageSize + sparePages,
+        slots: spareSlots === null ? 0 : machine.sequences + spareSlots,
+      });
+      executor.beforeStep = () => turns(executor.steps % 2);
+      const texts = [1, 2, 3].map((seed) => randomTokens(CONTEXT, 5, seed));
+
+      async function run({ source, shared, tail, stable, abortAfter, maskDelay, options }) {
+        const prompt = [...texts[source % texts.length].slice(0, shared), ...tail].slice(0, CONTEXT);
+        const expected = plainAnswer(prompt, options, maskDelay !== undefined);
+        texts.push([...prompt, ...expected]);
+        const abort = new AbortController();
+        if (abortAfter !== undefined) void turns(abortAfter).then(() => abort.abort());
+        const made =
+          maskDelay === undefined
+            ? undefined
+            : constraintOf(() => (maskDelay ? turns(maskDelay).then(() => EVEN) : EVEN));
+        const generation = runner.generate(
+          prompt,
+          { ...options, stopTokens: [], signal: abort.signal },
+          { stable, constraint: made && (() => made) },
+        );
+        const answer = await collect(generation).catch((error) => {
+          if (!abort.signal.aborted || error.code !== "ABORTED") throw error;
+        });
+        if (!answer) return totals.aborted++;
+        expect(answer.ids).toEqual(expected);
+        if (made) expect(made).toMatchObject({ accepted: expected, disposals: 1 });
+        if (options.promptLogprobs !== undefined) {
+          const scores = prompt.slice(1).map((id, at) => logprobsOf(hashed(prompt.slice(0, at + 1)), id, 0));
+          expect(generation.promptLogprobs).toEqual(scores);
+        }
+        totals.reused += answer.reusedTokens;
+        totals.accepted += answer.acceptedTokens;
+      }
+
+      let delay = 0;
+      await Promise.all(calls.map((call) => turns((delay += call.delay)).then(() => run(call))));
+      // A full context takes the pages that any leak would lack, after the aborted calls have gone.
+      await runner.logits(randomTokens(CONTEXT, 256));
+      expect(runner.activity).toMatchObject(IDLE);
+      totals.preemptions += runner.activity.preemptions;
+    },
+  );
+  await fc.assert(property, { seed: 1, numRuns: 120, endOnFailure: true });
+  expect(Math.min(...Object.values(totals)), JSON.stringify(totals)).toBeGreaterThan(50);
+});
+
+test.each([0, 24])("memory stays flat over 10,000 calls, with %i slots", async (slots) => {
+  setFlagsFromString("--expose-gc");
+  const gc = runInNewContext("gc");
+  const { runner } = scripted((tokens) => tokens.length, {
+    maxContext: CONTEXT,
+    pages: 40,
+    sequences: 8,
+    slots,
+  });
+  const { signal } = new AbortController();
+  let count = 0;
+  async function memoryAfter(calls: number) {
+    const client = async () => {
+      while (count < calls) {
+        const id = ++count;
+        const options = { maxTokens: 4, cacheKey: id % 2 ? `user ${id}` : "shared", signal };
+        for await (const token of runner.generate(randomTokens(20, 256, id), options))
+          if (token.id === 20 + (id % 5)) break;
+      }
+    };
+    await Promise.all(Array.from({ length: 10 }, client));
+    await turns(3);
+    gc();
+    return process.memoryUsage().heapUsed + memoryStats("cpu").liveBytes;
+  }
+  const before = await memoryAfter(2000);
+  // Under 50 bytes a call, which is less than one cache key.
+  expect((await memoryAfter(10_000)) - before).toBeLessThan(400_000);
+  expect(runner.activity).toMatchObject(IDLE);
+});
