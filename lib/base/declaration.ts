@@ -7,6 +7,10 @@ import type { Version } from "../base/version.js";
 /** Pinned packages that are installed together into one folder. */
 export interface PackageSet {
   readonly pip?: readonly string[];
+  /** A regular expression for the paths to take from the wheels. By default, all of them. */
+  readonly members?: string;
+  /** The platforms that have these wheels, if not all do. */
+  readonly platforms?: readonly string[];
   readonly conda?: readonly string[];
   /** Symbolic links to add, since a wheel cannot hold any. */
   readonly links?: Readonly<Record<string, string>>;
@@ -31,6 +35,15 @@ export interface CudaRelease {
   readonly runtimeRoot: string;
 }
 
+/** The torch releases whose wheels on PyPI are built for one CUDA version. */
+export interface LibtorchSeries extends Pick<PackageSet, "platforms"> {
+  readonly cuda: Version;
+  /** Newest first. */
+  readonly torch: readonly string[];
+  /** The wheels that even `libtorch_cpu.so` links to. */
+  readonly runtime: readonly string[];
+}
+
 export interface Platform {
   /** The processor's name in wheel tags and compiler triples. */
   readonly cpu: string;
@@ -52,6 +65,8 @@ export interface Declaration {
   readonly exactSm: readonly number[];
   /** The virtual architecture of the PTX fallback. */
   readonly ptx: number;
+  /** Newest first. */
+  readonly libtorch: readonly LibtorchSeries[];
   readonly packages: Readonly<Record<string, PackageSet>>;
 }
 

@@ -59,3 +59,8 @@ export class KernelError extends Error {
 export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }
+
+/** Whether a system call failed, as with `EACCES` or `ENOSPC`. */
+export function isSystemError(error: unknown): boolean {
+  return error instanceof Error && "syscall" in error;
+}

@@ -5,7 +5,7 @@ import { existsSync } from "node:fs";
 import { join, relative, resolve } from "node:path";
 import { parse } from "smol-toml";
 import * as v from "valibot";
-import { hashFile } from "../hub/variants/digest.js";
+import { hashFile } from "../base/hash-file.js";
 import type { KernelMetadata } from "../hub/variants/metadata.js";
 import { readProjectFile } from "./build-config.js";
 import { openProject, type Project } from "./project.js";

@@ -1,9 +1,10 @@
 // Decides whether a repo is read from the Hub or from the cache.
-import { KernelError, messageOf } from "../base/errors.js";
+import { isSystemError, KernelError, messageOf } from "../base/errors.js";
 import { KERNEL_REPO_TYPES } from "./cache-layout.js";
 import { CachedRepo } from "./cached-repo.js";
-import { hasCode, ignoring, isSystemError, reportingErrors, warn } from "./failures.js";
-import { httpFailureOf, isBadToken } from "./http-errors.js";
+import { hasCode, ignoring, reportingErrors, warn } from "./failures.js";
+import { httpFailureOf } from "../base/http-errors.js";
+import { isBadToken } from "./http-errors.js";
 import type { Target } from "./lockfile.js";
 import type { Repo } from "./repo.js";
 import { isOffline } from "./settings.js";

@@ -1,17 +1,14 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import type * as v from "valibot";
 import { parseDocument } from "../base/document.js";
-import { KernelError } from "../base/errors.js";
-import { hasCode, isSystemError, warn } from "./failures.js";
-import { displayUrl, httpFailureOf, isBadToken } from "./http-errors.js";
+import { isSystemError, KernelError } from "../base/errors.js";
+import { displayUrl, httpFailureOf } from "../base/http-errors.js";
+import { retrying } from "../base/http-retry.js";
+import { collect, exchange, type Exchange, type Reply } from "../base/http-transport.js";
+import { hasCode, warn } from "./failures.js";
+import { classify, isBadToken } from "./http-errors.js";
 import { accessToken, endpoint, isOffline, isSet, timeoutMs } from "./settings.js";
-import { collect, exchange, type Exchange, type Reply } from "./transport.js";
 import type { RepoType, TransferOptions } from "./types.js";
 
-const RETRIES = 5;
-const FIRST_BACKOFF_SECONDS = 0.25;
-/** The Hub's rate limits reset every five minutes. If a server asks for a longer wait, the request fails. */
-const MAX_WAIT_SECONDS = 310;
 const MAX_REPLY_BYTES = 32 * 1024 * 1024;
 /** In effect no time-out: the Hub sends nothing during an upload, and Node's fetch detects a stalled one itself. */
 const WRITE_TIMEOUT_MS = 24 * 60 * 60 * 1000;
@@ -37,7 +34,7 @@ export class HubClient {
       throw new KernelError("HUB_UNAVAILABLE", "This needs the Hub, but HF_HUB_OFFLINE is set.");
     const token =
       options.authenticated || !isSet("HF_HUB_DISABLE_IMPLICIT_TOKEN") ? accessToken() : undefined;
-    this.#auth = token ? { origin: new URL(this.endpoint).origin, token } : undefined;
+    this.#auth = token ? { origin: new URL(this.endpoint).origin, header: `Bearer ${token}` } : undefined;
   }
 
   get hasToken(): boolean {
@@ -49,28 +46,15 @@ export class HubClient {
     return `${this.endpoint}/${type === "model" ? "" : "kernels/"}${name}`;
   }
 
-  /**
-   * Repeats `attempt` while the Hub is unavailable.
-   * The count starts again whenever `progress` has grown, so a long download survives many cuts.
-   */
-  async retrying<T>(attempt: () => Promise<T>, progress = () => 0): Promise<T> {
+  /** Repeats `attempt` while the Hub is unavailable. */
+  retrying<T>(attempt: () => Promise<T>, progress?: () => number): Promise<T> {
     const { signal, onProgress } = this.options;
-    let furthest = progress();
-    for (let failures = 0; ; failures++) {
-      try {
-        return await attempt();
-      } catch (error) {
-        if (progress() > furthest) [furthest, failures] = [progress(), 0];
-        const failure = httpFailureOf(error);
-        const seconds = failure?.waitSeconds ?? FIRST_BACKOFF_SECONDS * 2 ** failures;
-        if (!hasCode(error, "HUB_UNAVAILABLE") || failures >= RETRIES || seconds > MAX_WAIT_SECONDS)
-          throw error;
-        if (failure?.status === 429)
-          warn(`The Hub's rate limit is reached; waiting ${Math.ceil(seconds)} s.`);
-        onProgress?.({ phase: "wait", seconds, reason: error.message });
-        await sleep(seconds * 1000, undefined, { signal });
-      }
-    }
+    const onWait = (seconds: number, error: KernelError) => {
+      if (httpFailureOf(error)?.status === 429)
+        warn(`The Hub's rate limit is reached; waiting ${Math.ceil(seconds)} s.`);
+      onProgress?.({ phase: "wait", seconds, reason: error.message });
+    };
+    return retrying(attempt, { progress, onWait, signal });
   }
 
   /** Requests a file from byte `offset` on. The caller does the retries. */
@@ -81,10 +65,10 @@ export class HubClient {
   }
 
   /** The Hub answers 401 to a bad token even for a public repo, so such a read is repeated without the token. */
-  async #exchange<T>(request: Exchange, consume: (reply: Reply) => Promise<T>): Promise<T> {
+  async #exchange<T>(request: Omit<Exchange, "classify">, consume: (reply: Reply) => Promise<T>): Promise<T> {
     const { authenticated, signal } = this.options;
     const auth = this.#auth;
-    const send = (auth: Exchange["auth"]) => exchange({ ...request, auth, signal }, consume);
+    const send = (auth: Exchange["auth"]) => exchange({ ...request, auth, classify, signal }, consume);
     try {
       return await send(auth).catch((error: unknown) => {
         const failure = httpFailureOf(error);

@@ -1,4 +1,4 @@
-import { type ErrorCode, KernelError, messageOf } from "../base/errors.js";
+import { type ErrorCode, isSystemError, KernelError, messageOf } from "../base/errors.js";
 
 export function hasCode(error: unknown, ...codes: ErrorCode[]): error is KernelError {
   return error instanceof KernelError && codes.includes(error.code);
@@ -10,11 +10,6 @@ export function ignoring(...codes: ErrorCode[]): (error: unknown) => undefined {
     if (!hasCode(error, ...codes)) throw error;
     return undefined;
   };
-}
-
-/** Whether a system call failed, as with `EACCES` or `ENOSPC`. */
-export function isSystemError(error: unknown): boolean {
-  return error instanceof Error && "syscall" in error;
 }
 
 export function abortError(signal: AbortSignal): KernelError {

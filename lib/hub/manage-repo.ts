@@ -5,7 +5,7 @@ import { signedInClient, whoami } from "./account.js";
 import { checkRequest } from "./cache-layout.js";
 import type { HubClient } from "./client.js";
 import { hasCode, ignoring } from "./failures.js";
-import { httpFailureOf } from "./http-errors.js";
+import { httpFailureOf } from "../base/http-errors.js";
 import type { RepoType } from "./types.js";
 
 const APPROVAL_URL = "https://huggingface.co/spaces/kernels-community/README/discussions/new";

@@ -6,7 +6,7 @@ import { isCommit, isRepoId, isSafePath, KERNEL_REPO_TYPES } from "./cache-layou
 import type { HubClient } from "./client.js";
 import { downloadBlob } from "./download.js";
 import { hasCode, ignoring } from "./failures.js";
-import { httpFailureOf } from "./http-errors.js";
+import { httpFailureOf } from "../base/http-errors.js";
 import { TRUST_RECORD } from "./receipt.js";
 import { RepoCache } from "./repo-cache.js";
 import { NEW_OWNER_RECORD, Repo, untrusted } from "./repo.js";

@@ -3,7 +3,7 @@ import { existsSync } from "node:fs";
 import { copyFile, mkdir, readFile, rm, symlink, writeFile } from "node:fs/promises";
 import { dirname, join, relative } from "node:path";
 import { replaceFile, stampOf } from "../base/files.js";
-import { hashFile } from "./variants/digest.js";
+import { hashFile } from "../base/hash-file.js";
 import { isCommit, RECORDS, repoFolder } from "./cache-layout.js";
 import { isSet } from "./settings.js";
 import type { RepoFile, RepoType } from "./types.js";

@@ -6,7 +6,7 @@ import { signedInClient } from "./account.js";
 import { checkRequest } from "./cache-layout.js";
 import type { HubClient } from "./client.js";
 import { reportingErrors } from "./failures.js";
-import { httpFailureOf } from "./http-errors.js";
+import { httpFailureOf } from "../base/http-errors.js";
 import { ensureRepo, type RepoId } from "./manage-repo.js";
 import { RemoteRepo } from "./remote-repo.js";
 import type { RepoType, TransferOptions } from "./types.js";

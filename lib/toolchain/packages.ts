@@ -1,18 +1,23 @@
 import { execFile } from "node:child_process";
 import { createHash } from "node:crypto";
-import { existsSync, statSync } from "node:fs";
+import { existsSync, readFileSync, statSync } from "node:fs";
 import { mkdir, mkdtemp, readdir, rename, rm, symlink } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
 import { promisify } from "node:util";
-import { KernelError, messageOf } from "../base/errors.js";
+import { withLock } from "../base/download-lock.js";
+import { isSystemError, KernelError, messageOf } from "../base/errors.js";
 import { requireHomeFolder } from "../base/home.js";
-import { hostPlatform, toolchain, type PackageSet, type Platform } from "../base/declaration.js";
+import { hostPlatform, packageRoot, toolchain, type PackageSet } from "../base/declaration.js";
+import { libtorchSets } from "./libtorch.js";
+import { type PinnedWheel, transferSize } from "./wheels/pin.js";
 
 export interface FetchOptions {
   /** The platform whose packages are wanted; this machine's by default. */
   readonly platform?: string;
   /** Receives a line of text when a download starts. */
   readonly onProgress?: (message: string) => void;
+  /** Receives the number of bytes that have arrived. Only wheels report it. */
+  readonly onBytes?: (loaded: number, total: number) => void;
   readonly signal?: AbortSignal;
 }
 
@@ -31,25 +36,40 @@ export function declared<T>(what: string, table: Readonly<Record<string, T>>, na
   throw new KernelError("NO_TOOLCHAIN", `There is no ${what} "${name}". Choose one of: ${known}.`);
 }
 
-/** The folder of a package set of `toolchain.json`. It exists only once the set is complete. */
-export function packagesDirectory(name: string, platform = hostPlatform): string {
-  const pins = JSON.stringify(declared("pinned package set", toolchain.packages, name));
-  const digest = createHash("sha256").update(pins).digest("hex").slice(0, 8);
-  return join(toolchainDirectory(), `${name}-${platform}-${digest}`);
+/** Every package set that `toolchain.json` declares, by name. */
+export const packageSets: Readonly<Record<string, PackageSet>> = { ...toolchain.packages, ...libtorchSets() };
+
+/** The name of a set's folder, and its key in the lockfile. It changes whenever the set's declaration does. */
+export function packagesKey(name: string, platform: string): string {
+  const pins = JSON.stringify(declared("pinned package set", packageSets, name));
+  return `${name}-${platform}-${createHash("sha256").update(pins).digest("hex").slice(0, 8)}`;
 }
 
-function installCommand(set: PackageSet, platform: Platform, folder: string): [string, ...string[]] {
-  if (set.conda) {
-    const flags = ["--yes", "--override-channels", "--channel", "conda-forge"];
-    return ["micromamba", "create", ...flags, "--platform", platform.conda, "--prefix", folder, ...set.conda];
-  }
-  // Explicit wheel tags select the same files whichever Python runs pip, and allow cross-platform downloads.
-  const glibcs = Array.from({ length: toolchain.glibc[1] - 16 }, (_, index) => `_2_${17 + index}`);
-  const tags = ["2014", ...glibcs].map((glibc) => `--platform=manylinux${glibc}_${platform.cpu}`);
-  const flags = ["--quiet", "--no-deps", "--no-compile", "--no-user", "--only-binary=:all:"];
-  const target = ["--python-version=3.12", ...tags, "--target", folder];
-  return ["python3", "-m", "pip", "install", ...flags, ...target, ...(set.pip ?? [])];
+/** The folder of a package set of `toolchain.json`. It exists only once the set is complete. */
+export function packagesDirectory(name: string, platform = hostPlatform): string {
+  return join(toolchainDirectory(), packagesKey(name, platform));
 }
+
+/** Lists the wheels of each set with their hashes. `npm run pin` writes it. */
+export const WHEELS_LOCKFILE = join(packageRoot, "toolchain-lock.json");
+
+export function readWheelsLockfile(): Record<string, PinnedWheel[]> {
+  return JSON.parse(readFileSync(WHEELS_LOCKFILE, "utf8")) as Record<string, PinnedWheel[]>;
+}
+
+function pinnedWheels(name: string, platform: string): PinnedWheel[] {
+  const wheels = readWheelsLockfile()[packagesKey(name, platform)];
+  if (wheels) return wheels;
+  const message = `No wheels of ${name} are pinned for ${platform}. After a change to toolchain.json, run \`npm run pin\`.`;
+  throw new KernelError("NO_TOOLCHAIN", message);
+}
+
+/** The bytes that fetching these sets of wheels transfers. */
+export function downloadSize(names: readonly string[], platform = hostPlatform): number {
+  return transferSize(names.flatMap((name) => pinnedWheels(name, platform)));
+}
+
+export const megabytes = (bytes: number) => `${Math.ceil(bytes / 1e6)} MB`;
 
 const DAY = 24 * 60 * 60 * 1000;
 
@@ -62,41 +82,91 @@ async function removeAbandoned(folder: string): Promise<void> {
   }
 }
 
+/** Lets `fill` make the set's files, then renames them into place: a killed install leaves no half-filled set. */
+async function stage(
+  folder: string,
+  set: PackageSet,
+  fill: (staged: string) => Promise<unknown>,
+): Promise<void> {
+  const scratch = await mkdtemp(`${folder}.partial-`);
+  try {
+    const staged = join(scratch, "files");
+    await fill(staged);
+    for (const [link, to] of Object.entries(set.links ?? {})) await symlink(to, join(staged, link));
+    for (const file of set.remove ?? []) await rm(join(staged, file), { force: true });
+    await rename(staged, folder);
+  } finally {
+    await rm(scratch, { recursive: true, force: true });
+  }
+}
+
+async function installConda(folder: string, set: PackageSet, subdir: string, options: FetchOptions) {
+  const flags = ["--yes", "--override-channels", "--channel", "conda-forge", "--platform", subdir];
+  options.onProgress?.(`Fetching ${set.conda!.join(" ")}`);
+  await stage(folder, set, (staged) =>
+    promisify(execFile)("micromamba", ["create", ...flags, "--prefix", staged, ...set.conda!], {
+      cwd: dirname(staged),
+      signal: options.signal,
+      maxBuffer: Infinity,
+    }),
+  );
+}
+
+async function installWheels(folder: string, set: PackageSet, wheels: PinnedWheel[], options: FetchOptions) {
+  // The HTTP stack and the zip reader are slow to load, and most runs fetch nothing.
+  const [{ downloadWheels }, { unpackWheel }] = await Promise.all([
+    import("./wheels/download.js"),
+    import("./wheels/unpack.js"),
+  ]);
+  const downloads = `${folder}.downloads`;
+  const discardDownloads = () => rm(downloads, { recursive: true, force: true });
+  options.onProgress?.(`Fetching ${set.pip!.join(" ")} (${megabytes(transferSize(wheels))})`);
+  try {
+    const paths = await downloadWheels(wheels, downloads, options);
+    await stage(folder, set, async (staged) => {
+      for (const [index, wheel] of wheels.entries())
+        await unpackWheel(paths[index]!, wheel, staged, set.members, options.signal);
+    });
+  } catch (error) {
+    // What has arrived is kept for the next attempt to resume from, unless the disk may be full.
+    if (isSystemError(error)) await discardDownloads();
+    throw error;
+  }
+  await discardDownloads();
+}
+
+function adviceFor(set: PackageSet, cause: unknown): string {
+  const folder = "a writable folder with enough free space (NODE_KERNELS_TOOLCHAIN_DIR chooses another)";
+  if (set.conda) return `That needs micromamba on PATH, access to its packages and ${folder}.`;
+  return isSystemError(cause)
+    ? `That needs ${folder}.`
+    : "That needs access to PyPI, or to a mirror of it in PIP_INDEX_URL.";
+}
+
 /** Installs a package set of `toolchain.json` unless it is there already, and gives its folder. */
 export async function ensurePackages(name: string, options: FetchOptions = {}): Promise<string> {
   const { platform = hostPlatform, signal } = options;
   const folder = packagesDirectory(name, platform);
   if (existsSync(folder)) return folder;
 
-  const set = declared("pinned package set", toolchain.packages, name);
-  const target = declared("supported platform", toolchain.platforms, platform);
-  const pins = (set.conda ?? set.pip ?? []).join(" ");
-  options.onProgress?.(`Fetching ${pins}`);
-  let scratch: string | undefined;
-  try {
-    // The finished folder is renamed into place, so concurrent or killed installs need no lock.
-    await mkdir(dirname(folder), { recursive: true });
+  const set = packageSets[name]!;
+  const { conda } = declared("supported platform", toolchain.platforms, platform);
+  const wheels = set.pip && pinnedWheels(name, platform);
+  const install = async () => {
+    if (existsSync(folder)) return;
     await removeAbandoned(folder);
-    scratch = await mkdtemp(`${folder}.partial-`);
-    const staged = join(scratch, "files");
-    const [program, ...args] = installCommand(set, target, staged);
-    await promisify(execFile)(program, args, { cwd: scratch, signal, maxBuffer: Infinity });
-    for (const [link, to] of Object.entries(set.links ?? {})) await symlink(to, join(staged, link));
-    for (const file of set.remove ?? []) await rm(join(staged, file), { force: true });
-    await rename(staged, folder);
+    await (wheels ? installWheels(folder, set, wheels, options) : installConda(folder, set, conda, options));
+  };
+  try {
+    await mkdir(dirname(folder), { recursive: true });
+    await withLock(`${folder}.lock`, install, signal);
   } catch (cause) {
     if (existsSync(folder)) return folder;
+    const pins = (set.conda ?? set.pip ?? []).join(" ");
     if (signal?.aborted) throw new KernelError("ABORTED", `Fetching ${pins} was aborted.`, { cause });
-    const client = set.conda ? "micromamba" : "python3 with pip";
     const detail = (cause as { stderr?: string }).stderr?.trim() || messageOf(cause);
-    throw new KernelError(
-      "NO_TOOLCHAIN",
-      `Could not fetch ${pins} into ${folder}. That needs ${client} on PATH, access to its packages and a ` +
-        `writable folder (NODE_KERNELS_TOOLCHAIN_DIR chooses another).\n${detail}`,
-      { cause },
-    );
-  } finally {
-    if (scratch) await rm(scratch, { recursive: true, force: true });
+    const message = `Could not fetch ${pins} into ${folder}. ${adviceFor(set, cause)}\n${detail}`;
+    throw new KernelError("NO_TOOLCHAIN", message, { cause });
   }
   return folder;
 }

@@ -3,46 +3,19 @@ import { randomBytes } from "node:crypto";
 import { readdirSync, readFileSync } from "node:fs";
 import { createServer as createHttpServer } from "node:http";
 import { createServer as createHttpsServer } from "node:https";
-import { connect } from "node:net";
 import { join } from "node:path";
-import { pipeline } from "node:stream";
-import { createServer as createTlsServer } from "node:tls";
-import { generate } from "selfsigned";
-import { expect, onTestFinished, test } from "vitest";
+import { expect, test } from "vitest";
 import { fail, succeed } from "../builder/helpers.js";
-import { listen } from "../support/hub/http.js";
 import { scratchFolder } from "../support/hub/index.js";
+import { cert, key, secure, splice, start } from "../support/tls.js";
 import { hubWithKernel, REPO } from "./helpers.js";
 
 const binary = randomBytes(300_000);
-const { cert, private: key } = await generate([{ name: "commonName", value: "loopback" }], {
-  keyType: "ec",
-  algorithm: "sha256",
-  extensions: [
-    { name: "basicConstraints", cA: true },
-    { name: "subjectAltName", altNames: [{ type: 7, ip: "127.0.0.1" }] },
-  ],
-});
 const DOWNLOAD = ["download", REPO, "--backend", "cpu"];
-
-async function start(server, protocol: string) {
-  onTestFinished(() => void server.close());
-  return (await listen(server)).replace("http", protocol);
-}
-
-function splice(socket, url: string) {
-  const { port, hostname } = new URL(url);
-  pipeline(socket, connect(Number(port), hostname), socket, () => undefined);
-}
 
 /** Puts the Hub and its storage behind TLS, and starts a proxy that tunnels to those two alone. */
 async function hubBehindProxy(protocol: "http" | "https") {
   const hub = await hubWithKernel({ binary });
-  const secure = (url: string) =>
-    start(
-      createTlsServer({ cert, key }, (socket) => splice(socket, url)),
-      "https",
-    );
   hub.url = await secure(hub.url);
   hub.storageUrl = await secure(hub.storageUrl);
 

@@ -8,7 +8,7 @@ import { dirname, join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import fc from "fast-check";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
-import { withLock } from "../../lib/hub/download-lock.js";
+import { withLock } from "../../lib/base/download-lock.js";
 import { listFiles } from "../../lib/hub/variants/index.js";
 import { CPU_HOST, CPU_VARIANT } from "../support/hub/fixtures.js";
 import { faults, scratchFolder, variantFiles } from "../support/hub/index.js";

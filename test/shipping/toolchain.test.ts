@@ -1,30 +1,24 @@
-import { execFileSync } from "node:child_process";
-import {
-  mkdirSync,
-  mkdtempSync,
-  readdirSync,
-  readFileSync,
-  rmSync,
-  utimesSync,
-  writeFileSync,
-} from "node:fs";
+import { mkdirSync, mkdtempSync, readdirSync, rmSync, utimesSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { basename, dirname, join } from "node:path";
-import { pathToFileURL } from "node:url";
 import { afterEach, beforeEach, describe, expect, it, vi } from "vitest";
 import { toolchain } from "../../lib/base/declaration.js";
-import { ensurePackages, packagesDirectory, toolchainDirectory } from "../../lib/toolchain/packages.js";
+import {
+  ensurePackages,
+  packagesDirectory,
+  packageSets,
+  packagesKey,
+  readWheelsLockfile,
+} from "../../lib/toolchain/packages.js";
 import { ensureNvcc } from "../../lib/toolchain/tools.js";
 
 let scratch: string;
 
 beforeEach(() => {
   scratch = mkdtempSync(join(tmpdir(), "tool chain é-"));
-  mkdirSync(join(scratch, "wheels"));
   vi.stubEnv("NODE_KERNELS_TOOLCHAIN_DIR", join(scratch, "tools"));
-  // The real pip, with a folder for its only source.
   vi.stubEnv("PIP_NO_INDEX", "1");
-  vi.stubEnv("PIP_FIND_LINKS", pathToFileURL(join(scratch, "wheels")).href);
+  vi.stubEnv("PIP_FIND_LINKS", scratch);
 });
 
 afterEach(() => {
@@ -32,50 +26,26 @@ afterEach(() => {
   rmSync(scratch, { recursive: true });
 });
 
-/** Offers a small wheel under the name and version that the `ninja` set pins. */
-function offerWheel(): void {
-  const [name, version] = toolchain.packages.ninja.pip[0].split("==");
-  const info = join(scratch, `${name}-${version}.dist-info`);
-  mkdirSync(info);
-  writeFileSync(join(info, "METADATA"), `Metadata-Version: 2.1\nName: ${name}\nVersion: ${version}\n`);
-  writeFileSync(join(info, "WHEEL"), "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n");
-  writeFileSync(join(info, "RECORD"), "");
-  writeFileSync(join(scratch, "payload"), "whole");
-  const wheel = join(scratch, "wheels", `${name}-${version}-py3-none-any.whl`);
-  execFileSync("python3", ["-m", "zipfile", "-c", wheel, info, join(scratch, "payload")]);
-}
+it("has pins for every set of wheels and no others; `npm run pin` writes them", () => {
+  const keys = Object.entries(packageSets)
+    .filter(([, { pip }]) => pip)
+    .flatMap(([name, { platforms = Object.keys(toolchain.platforms) }]) =>
+      platforms.map((platform) => packagesKey(name, platform)),
+    );
+  expect(Object.keys(readWheelsLockfile())).toEqual(keys);
+});
 
 describe("fetching a pinned package set", () => {
-  it("gives racing callers one whole folder, and then needs no client", async () => {
-    offerWheel();
-    const folders = await Promise.all([1, 2, 3].map(() => ensurePackages("ninja")));
-    expect(new Set(folders).size).toBe(1);
-    expect(readFileSync(join(folders[0], "payload"), "utf8")).toBe("whole");
-    expect(readdirSync(toolchainDirectory())).toEqual([basename(folders[0])]);
-
-    vi.stubEnv("PATH", "");
-    await expect(ensurePackages("ninja")).resolves.toBe(folders[0]);
-  });
-
-  it("passes on the client's complaint and leaves nothing behind", async () => {
-    const message = expect.stringMatching(/ninja==[^]*No matching distribution/);
-    await expect(ensurePackages("ninja")).rejects.toMatchObject({ code: "NO_TOOLCHAIN", message });
-    expect(readdirSync(toolchainDirectory())).toEqual([]);
-  });
-
-  it("names the client that is missing", async () => {
+  it("names micromamba if it is missing", async () => {
     vi.stubEnv("PATH", scratch);
-    await expect(ensurePackages("ninja")).rejects.toThrow(/needs python3 with pip/);
     await expect(ensurePackages("nvcc12")).rejects.toThrow(/needs micromamba/);
   });
 
-  it("can be aborted, and clears away only old leftovers", async () => {
+  it("clears away only old leftovers", async () => {
     const [old, young] = ["old", "young"].map((age) => `${packagesDirectory("ninja")}.partial-${age}`);
     for (const folder of [old, young]) mkdirSync(folder, { recursive: true });
     utimesSync(old, 0, 0);
-    await expect(ensurePackages("ninja", { signal: AbortSignal.abort() })).rejects.toMatchObject({
-      code: "ABORTED",
-    });
+    await expect(ensurePackages("ninja")).rejects.toThrow(/does not list ninja-/);
     expect(readdirSync(dirname(old))).toEqual([basename(young)]);
   });
 

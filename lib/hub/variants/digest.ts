@@ -1,26 +1,9 @@
-import { createHash, type Hash } from "node:crypto";
-import { open, readdir, stat } from "node:fs/promises";
+import { createHash } from "node:crypto";
+import { readdir, stat } from "node:fs/promises";
 import { join } from "node:path";
 import { KernelError } from "../../base/errors.js";
+import { hashFile } from "../../base/hash-file.js";
 import { type Digest, METADATA_FILE, SIGNATURE_FILE } from "./metadata.js";
-
-/** Small enough that hashing one piece holds the event loop for about a millisecond. */
-const HASH_CHUNK_BYTES = 512 * 1024;
-
-/** Feeds a file to `hash`, through one reused buffer. */
-export async function hashFile(hash: Hash, path: string): Promise<Hash> {
-  const file = await open(path);
-  try {
-    const buffer = Buffer.allocUnsafe(HASH_CHUNK_BYTES);
-    for (;;) {
-      const { bytesRead } = await file.read(buffer);
-      if (bytesRead === 0) return hash;
-      hash.update(buffer.subarray(0, bytesRead));
-    }
-  } finally {
-    await file.close();
-  }
-}
 
 /** Python leaves these in a variant that it has imported. They are never hashed, fetched or uploaded. */
 export function isBytecode(path: string): boolean {

@@ -1,4 +1,4 @@
-// An advisory lock that lets one process download a blob while the others wait. It only saves traffic: the cache
+// An advisory lock that lets one process download a file while the others wait. It only saves traffic: the cache
 // stays correct with several holders or none, because each download writes a file of its own (see download.ts).
 //
 // To take over from a dead holder, a process creates the next lock file of a series (`NAME`, `NAME.1`, ...).

@@ -1,8 +1,10 @@
-// One HTTP request, with proxies, redirects, authorisation and a time-out. Retries are in client.ts.
+// One HTTP request, with proxies, redirects, authorisation and a time-out. Retries are in http-retry.ts.
+// The Hub client and the wheel reader both use it.
+import type { ConnectionOptions } from "node:tls";
 import { getProxyForUrl } from "proxy-from-env";
 import type { Dispatcher } from "undici";
-import { KernelError, messageOf } from "../base/errors.js";
-import { displayUrl, responseError } from "./http-errors.js";
+import { KernelError, messageOf } from "./errors.js";
+import { type Classify, displayUrl, responseError } from "./http-errors.js";
 
 const MAX_REDIRECTS = 10;
 const MAX_ERROR_BYTES = 64 * 1024;
@@ -12,8 +14,13 @@ export interface Exchange {
   method?: string;
   headers?: RequestInit["headers"];
   body?: RequestInit["body"];
-  /** The token is sent to `origin` and nowhere else. */
-  auth?: { origin: string; token: string };
+  /** The `Authorization` header, which is sent to `origin` and nowhere else. */
+  auth?: { origin: string; header: string };
+  classify: Classify;
+  /** Used in place of the proxy variables. */
+  proxy?: string;
+  /** The certificates to use with a host. Connections are reused for as long as it gives the same object. */
+  tlsFor?: (url: URL) => ConnectionOptions;
   /** The idle time-out: the longest wait for the headers, and for each chunk of the body. */
   timeoutMs: number;
   signal?: AbortSignal;
@@ -27,21 +34,27 @@ export interface Reply {
   body: AsyncIterable<Uint8Array>;
 }
 
-const proxyAgents = new Map<string, Dispatcher>();
+const NODE_TLS: ConnectionOptions = {};
+/** By TLS settings, and then by proxy. */
+const agents = new WeakMap<ConnectionOptions, Map<string, Dispatcher>>();
 
-/** Node's own fetch ignores the proxy variables. undici is slow to load, so only a proxy brings it in. */
-async function fetchVia(url: URL, init: RequestInit): Promise<Response> {
-  const proxy = getProxyForUrl(url.href);
-  if (!proxy) return fetch(url, init);
-  if (!/^https?:$/.test(URL.parse(proxy)?.protocol ?? "")) {
+/** Node's own fetch takes no proxy or certificates. undici is slow to load, so only those bring it in. */
+async function fetchVia(url: URL, init: RequestInit, proxy: string, tls = NODE_TLS): Promise<Response> {
+  if (!proxy && tls === NODE_TLS) return fetch(url, init);
+  if (proxy && !/^https?:$/.test(URL.parse(proxy)?.protocol ?? "")) {
     throw new KernelError(
       "INVALID_ARGUMENT",
       "HTTPS_PROXY, HTTP_PROXY and ALL_PROXY must name an http or https proxy.",
     );
   }
   const undici = await import("undici");
-  const dispatcher = proxyAgents.get(proxy) ?? new undici.ProxyAgent({ uri: proxy, proxyTunnel: false });
-  proxyAgents.set(proxy, dispatcher);
+  const byProxy = agents.get(tls) ?? new Map<string, Dispatcher>();
+  const dispatcher =
+    byProxy.get(proxy) ??
+    (proxy
+      ? new undici.ProxyAgent({ uri: proxy, proxyTunnel: false, requestTls: tls, proxyTls: tls })
+      : new undici.Agent({ connect: tls }));
+  agents.set(tls, byProxy.set(proxy, dispatcher));
   return (undici.fetch as typeof fetch)(url, { ...init, dispatcher });
 }
 
@@ -78,6 +91,7 @@ export async function collect(body: AsyncIterable<Uint8Array>, limit: number): P
 export async function exchange<T>(request: Exchange, consume: (reply: Reply) => Promise<T>): Promise<T> {
   const { method, body, auth, timeoutMs, signal } = request;
   let { url } = request;
+  const proxyFor = ({ href }: URL) => request.proxy ?? getProxyForUrl(href);
   const controller = new AbortController();
   const stop = () => controller.abort();
 
@@ -92,7 +106,7 @@ export async function exchange<T>(request: Exchange, consume: (reply: Reply) => 
       const reason = controller.signal.aborted
         ? `timed out after ${timeoutMs / 1000} s of silence`
         : messageOf(rootCauseOf(cause));
-      const advice = getProxyForUrl(url.href) ? "Check the proxy." : "Behind a proxy, set HTTPS_PROXY.";
+      const advice = proxyFor(url) ? "Check the proxy." : "Behind a proxy, set HTTPS_PROXY.";
       throw new KernelError("HUB_UNAVAILABLE", `${displayUrl(url)} cannot be read: ${reason}. ${advice}`, {
         cause,
       });
@@ -117,14 +131,14 @@ export async function exchange<T>(request: Exchange, consume: (reply: Reply) => 
       const headers = new Headers(request.headers);
       headers.set("user-agent", "node-kernels");
       headers.delete("authorization");
-      if (url.origin === auth?.origin) headers.set("authorization", `Bearer ${auth.token}`);
+      if (url.origin === auth?.origin) headers.set("authorization", auth.header);
       // With any other settings, fetch keeps the whole upload in memory in case it has to follow a redirect.
       const redirects =
         body instanceof Blob
           ? ({ redirect: "error", window: null } as const)
           : ({ redirect: "manual" } as const);
       const init = { method, headers, body, ...redirects, signal: controller.signal };
-      const response = await awaitPeer(fetchVia(url, init));
+      const response = await awaitPeer(fetchVia(url, init, proxyFor(url), request.tlsFor?.(url)));
       if (response.ok) {
         return await consume({
           url,
@@ -135,7 +149,7 @@ export async function exchange<T>(request: Exchange, consume: (reply: Reply) => 
       }
       const text = await collect(chunksOf(response), MAX_ERROR_BYTES);
       const next = redirectTarget(response, url);
-      if (!next) throw responseError(response, url, text?.toString() ?? "");
+      if (!next) throw responseError(response, url, text?.toString() ?? "", request.classify);
       url = next;
     }
     throw new KernelError(
