@@ -101,11 +101,12 @@ export function declareKernel(
   own?: Signatures,
 ): { ops: string; run: string } {
   const { signatures, main } = combineSignatures(library, [own]);
-  const fields = [...library.ops].map(([opName, op]) => {
+  const ops = new Map<string, Omit<NativeOp, "bind">>([...(library.composites ?? []), ...library.ops]);
+  const fields = [...ops].map(([opName, op]) => {
     const members = opMembers(opName, op, signatures.get(opName));
     return `  ${key(opName)}: ${members ? `{\n${members.map((member) => `    ${member};\n`).join("")}  }` : "Op"};\n`;
   });
-  const mainOp = library.ops.get(main ?? "");
+  const mainOp = ops.get(main ?? "");
   const run =
     mainOp && hasRun(mainOp, signatures.get(main!)) ? `${name}[${JSON.stringify(main)}]["run"]` : "never";
   return { ops: `export interface ${name} {\n${fields.join("")}}\n`, run };

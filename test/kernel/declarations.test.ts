@@ -41,3 +41,14 @@ test("the declared result of run is the type of what it returns, for any outputs
   );
   fc.assert(property, { seed: 5, numRuns: 200, examples: [[2, [], 0]] });
 });
+
+test("a composite op is declared beside the binary's own, and may be the main one", () => {
+  const tensor = { type: "tensor" } as const;
+  const composites = new Map([
+    ["whole", { parameters: [{ name: "x", ...tensor }], returns: [tensor], body() {} }],
+  ]);
+  const library = { ops: new Map([["part", { bind: () => () => {} }]]), composites };
+  const { ops, run } = declareKernel("Ops", library, { main: "whole", ops: {} });
+  expect(ops).toMatch(/whole: \{.*run\(x: Tensor\): Tensor;.*part: Op/s);
+  expect(run).toBe('Ops["whole"]["run"]');
+});
