@@ -33,7 +33,7 @@ async function projectWith(files: Record<string, string>) {
 }
 
 const writeTinyLlama = async () =>
-  writeTokenizer(await writeRandomModel(await scratchFolder(), tinyLlama({ max_position_embeddings: 128 })));
+  writeTokenizer(await writeRandomModel(await scratchFolder(), tinyLlama({ max_position_embeddings: 1024 })));
 
 /** A tiny model with random weights stands in, on a Hub on loopback. */
 async function publishModel(repo: string, folder: string) {
@@ -58,7 +58,7 @@ test.for(examples)(
       {},
       await projectWith({ "main.mjs": source }),
     );
-    if (!hasGpu && (model || source.includes('"cuda"'))) return expect(stderr).toContain("NO_DEVICE");
+    if (!hasGpu && source.includes('"cuda"')) return expect(stderr).toContain("NO_DEVICE");
     expect(code, stderr).toBe(0);
     const printed = [...source.matchAll(/console\.log.*\/\/ (.*)/g)].map(([, text]) => text).join("");
     if (model || embedder) expect(stdout).not.toBe("");
