@@ -1,8 +1,10 @@
+import { KernelError } from "../base/errors.js";
 import { withRepoAccess } from "./access.js";
 import { isCommit, RECORDS } from "./cache-layout.js";
+import type { RemoteRepo } from "./remote-repo.js";
 import type { Repo } from "./repo.js";
 import { isOffline } from "./settings.js";
-import type { TransferOptions } from "./types.js";
+import type { RepoFile, TransferOptions } from "./types.js";
 
 /** One commit of a model repo. */
 export interface ModelSnapshot {
@@ -14,8 +16,48 @@ export interface ModelSnapshot {
   readonly isOffline: boolean;
 }
 
-/** Gives the next paths to download, or undefined at the end. The first call for each commit gets its snapshot. */
-export type NextBatch = (snapshot?: ModelSnapshot) => Promise<readonly string[] | undefined>;
+/** The first bytes of a file, and the size of the whole. */
+export interface FileStart {
+  readonly bytes: Uint8Array;
+  readonly size: number;
+}
+
+/** Paths to download, or a request for up to `length` bytes of a file's start. Those are neither cached nor hashed. */
+export type Batch = readonly string[] | { readonly path: string; readonly length: number };
+
+/**
+ * Gives the next batch, or undefined at the end. The first call for each commit gets its snapshot, and the call after
+ * a request for a file's start gets that.
+ */
+export type NextBatch = (news?: ModelSnapshot | FileStart) => Promise<Batch | undefined>;
+
+async function fetchStart(
+  repo: Repo | RemoteRepo,
+  commit: string,
+  { path, size }: RepoFile,
+  length: number,
+): Promise<FileStart> {
+  if (!("client" in repo)) throw repo.missing(`copy of ${path}`);
+  const { client } = repo;
+  const encoded = path.split("/").map(encodeURIComponent).join("/");
+  const url = new URL(`${client.repoUrl("model", repo.name)}/resolve/${commit}/${encoded}`);
+  const bytes = new Uint8Array(Math.min(length, size));
+  // Hanging up early works with mirrors that ignore Range, too.
+  const read = () =>
+    client.stream(url, 0, async ({ body }) => {
+      let filled = 0;
+      for await (const chunk of body) {
+        bytes.set(chunk.subarray(0, bytes.length - filled), filled);
+        if ((filled += chunk.length) >= bytes.length) return;
+      }
+      throw new KernelError(
+        "HUB_UNAVAILABLE",
+        `${path} of ${repo.name} ended after ${filled} of ${size} bytes.`,
+      );
+    });
+  if (bytes.length > 0) await client.retrying(read);
+  return { bytes, size };
+}
 
 async function installBatches(
   repo: Repo,
@@ -30,12 +72,15 @@ async function installBatches(
     if (!file) throw repo.missing(`file ${path}`);
     return file;
   };
-  for (
-    let batch = await nextBatch({ folder, paths: [...files.keys()], isOffline });
-    batch;
-    batch = await nextBatch()
-  )
-    await repo.install(commit, [...new Set(batch)].map(fileAt));
+  let batch = await nextBatch({ folder, paths: [...files.keys()], isOffline });
+  while (batch) {
+    if ("path" in batch) {
+      batch = await nextBatch(await fetchStart(repo, commit, fileAt(batch.path), batch.length));
+    } else {
+      await repo.install(commit, [...new Set(batch)].map(fileAt));
+      batch = await nextBatch();
+    }
+  }
   return folder;
 }
 

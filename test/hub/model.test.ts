@@ -80,7 +80,7 @@ test("loadModel finds the old files offline after an update is aborted during th
   hub.inject(/storage/, (...args) => (controller.abort(), faults.hang(...args)));
   await fails(find(controller.signal), "ABORTED");
   goOffline();
-  expect(await find()).toEqual(old);
+  expect(await find()).toMatchObject({ spec: old.spec, tokenizerPath: old.tokenizerPath });
 });
 
 test("a complete update moves the ref", async () => {

@@ -29,25 +29,47 @@ function popLeast(heap: number[]): number {
   return least;
 }
 
-export class Merger {
-  /** Each merge's rank, by its pair of ids. */
-  readonly #ranks: PairTable;
-  /** The id of each merge's result, looked up on first use. */
-  readonly #results: Int32Array;
+/** Which neighbouring tokens merge, and in what order. */
+export interface MergeRules {
+  /** Lower ranks apply first, and equal ones from the left. `NONE` for a pair that does not merge. */
+  rank(left: number, right: number): number;
+  /** Where each rank has one result, room to remember its id. */
+  readonly results?: Int32Array;
+}
 
+export function listedMerges(ids: ReadonlyMap<string, number>, merges: readonly Merge[]): MergeRules {
+  const ranks = new PairTable(merges.length);
+  merges.forEach((merge, rank) => {
+    const pair = typeof merge === "string" ? (merge.split(" ") as [string, string]) : merge;
+    const left = ids.get(pair[0]);
+    const right = ids.get(pair[1]);
+    if (left !== undefined && right !== undefined) ranks.set(left, right, rank);
+  });
+  return { rank: (left, right) => ranks.get(left, right), results: new Int32Array(merges.length) };
+}
+
+/** SentencePiece's rule: any two tokens merge if they spell one that has a score, and the highest score goes first. */
+export function scoredMerges(
+  ids: ReadonlyMap<string, number>,
+  tokens: readonly string[],
+  scores: readonly (number | undefined)[],
+): MergeRules {
+  const distinct = [...new Set(scores)].filter((score) => score !== undefined).sort((a, b) => b - a);
+  const rankOf = new Map<number | undefined, number>(distinct.map((score, rank) => [score, rank]));
+  const ranks = Int32Array.from(scores, (score) => rankOf.get(score) ?? NONE);
+  return {
+    rank(left, right) {
+      const id = left === NONE || right === NONE ? undefined : ids.get(tokens[left]! + tokens[right]!);
+      return id === undefined ? NONE : ranks[id]!;
+    },
+  };
+}
+
+export class Merger {
   constructor(
     private readonly ids: ReadonlyMap<string, number>,
-    merges: readonly Merge[],
-  ) {
-    this.#ranks = new PairTable(merges.length);
-    this.#results = new Int32Array(merges.length);
-    merges.forEach((merge, rank) => {
-      const pair = typeof merge === "string" ? (merge.split(" ") as [string, string]) : merge;
-      const left = ids.get(pair[0]);
-      const right = ids.get(pair[1]);
-      if (left !== undefined && right !== undefined) this.#ranks.set(left, right, rank);
-    });
-  }
+    private readonly rules: MergeRules,
+  ) {}
 
   /** A word's tokens. A character that the vocabulary lacks stays on its own. */
   split(word: string): string[] {
@@ -64,7 +86,8 @@ export class Merger {
     }
 
     const queue: number[] = [];
-    const rankAt = (at: number) => this.#ranks.get(ids[at]!, ids[next[at]!]!);
+    const { rules } = this;
+    const rankAt = (at: number) => rules.rank(ids[at]!, ids[next[at]!]!);
     const offer = (at: number) => {
       const rank = rankAt(at);
       if (rank !== NONE) push(queue, rank * PLACES + at);
@@ -77,7 +100,8 @@ export class Merger {
       // One of the pair may have been merged since it was queued.
       if (rankAt(at) !== rank) continue;
       const right = next[at]!;
-      ids[at] = this.#results[rank] ||= this.ids.get(word.slice(at, next[right])) ?? NONE;
+      ids[at] = rules.results?.[rank] || (this.ids.get(word.slice(at, next[right])) ?? NONE);
+      if (rules.results) rules.results[rank] = ids[at]!;
       ids[right] = NONE;
       next[at] = next[right]!;
       previous[next[at]] = at;

@@ -2,6 +2,9 @@
 import * as v from "valibot";
 import { isPlainObject } from "../../base/arguments.js";
 import { EXTRA_FILES, FILES, readJson, readOptional } from "../checkpoint/files.js";
+import { isFile } from "../gguf/files.js";
+import { readHeader } from "../gguf/header.js";
+import { tokenizerOf } from "../gguf/tokenizer.js";
 
 const AddedTokenSchema = v.looseObject({ content: v.string(), special: v.optional(v.boolean()) });
 export type AddedToken = v.InferOutput<typeof AddedTokenSchema> & { id: number };
@@ -86,8 +89,9 @@ async function readTemplates(
   return new Map(inConfig?.map(({ name, template }) => [name, template]));
 }
 
-/** Undefined for a folder with no tokenizer. */
+/** Reads a model's folder, or a GGUF file. Undefined if that has no tokenizer. */
 export async function readTokenizerFiles(folder: string): Promise<TokenizerFiles | undefined> {
+  if (isFile(folder)) return tokenizerOf((await readHeader(folder)).metadata);
   const definition = await readJson(folder, FILES.tokenizer, DefinitionSchema);
   if (!definition) return undefined;
   const config = await readConfig(folder);

@@ -2,7 +2,7 @@
 import * as tokenizers from "@huggingface/tokenizers";
 import * as v from "valibot";
 import { isPlainObject } from "../../base/arguments.js";
-import { Merger, type Merge } from "./bpe.js";
+import { listedMerges, Merger, scoredMerges, type Merge } from "./bpe.js";
 import { flatMap, remembering } from "./words.js";
 
 // What is used of the library, whose own declarations do not resolve under `NodeNext`.
@@ -39,12 +39,16 @@ export interface Library {
   id_to_token(id: number): string | undefined;
 }
 
+type Vocabulary = Record<string, number> | Map<string, number>;
+
 /** Some older models mark the ends or the insides of words. The library handles those unaided. */
 const NoMark = v.nullish(v.literal(""));
 const PlainBpe = v.object({
   type: v.literal("BPE"),
-  vocab: v.custom<Record<string, number>>(isPlainObject),
+  vocab: v.custom<Vocabulary>((value) => isPlainObject(value) || value instanceof Map),
   merges: v.custom<Merge[]>(Array.isArray),
+  /** Only a GGUF file has these, by id, in place of merges. */
+  scores: v.optional(v.custom<(number | undefined)[]>(Array.isArray)),
   continuing_subword_prefix: NoMark,
   end_of_word_suffix: NoMark,
 });
@@ -61,7 +65,9 @@ export function openLibrary(definition: Record<string, unknown>, config: object)
   if (!isPlainBpe) return library;
 
   setVocabulary(library, model.vocab);
-  const merger = new Merger(library.model.tokens_to_ids, model.merges);
+  const { tokens_to_ids: ids, vocab: tokens } = library.model;
+  const rules = model.scores ? scoredMerges(ids, tokens, model.scores) : listedMerges(ids, model.merges);
+  const merger = new Merger(ids, rules);
   library.model.bpe = (word) => merger.split(word);
   const spell = deferSpelling(library);
   const encode = library.model.encode.bind(library.model);
@@ -82,12 +88,13 @@ function useUnicodeWhitespace(step: PreTokenizer | null): void {
 }
 
 /** Fills in the vocabulary, in half the library's time. Added tokens, which it already has, take precedence. */
-function setVocabulary({ model }: Library, vocabulary: Record<string, number>): void {
+function setVocabulary({ model }: Library, vocabulary: Vocabulary): void {
   const added = model.tokens_to_ids;
   model.tokens_to_ids = new Map();
   model.vocab = [];
   const add = (id: number, token: string) => model.tokens_to_ids.set((model.vocab[id] = token), id);
-  for (const token in vocabulary) add(vocabulary[token]!, token);
+  if (vocabulary instanceof Map) vocabulary.forEach(add);
+  else for (const token in vocabulary) add(vocabulary[token]!, token);
   model.unk_token_id = model.tokens_to_ids.get(model.unk_token);
   added.forEach(add);
 }
