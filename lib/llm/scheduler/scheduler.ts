@@ -156,7 +156,8 @@ export class Scheduler implements Backend {
   #isAboutToShare(other: Sequence, { job, tokens, nextOutput }: Sequence): boolean {
     const least = other.lease!.length + WORTH_WAITING;
     const length = this.#cache.isRecurrent ? other.saveAt : least;
-    if (other.job.cacheKey !== job.cacheKey || length < least || length > nextOutput) return false;
+    if (other.isParked || other.job.cacheKey !== job.cacheKey) return false;
+    if (length < least || length > nextOutput) return false;
     let same = 0;
     while (same < length && tokens[same] === other.tokens[same]) same++;
     return same === length;

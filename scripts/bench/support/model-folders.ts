@@ -1,12 +1,15 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { packageRoot } from "../../../lib/base/declaration.js";
-import { MODEL_SHAPES } from "./model-shapes.js";
+import { MODEL_SHAPES, type Config } from "./model-shapes.js";
 import { writeRandomModel } from "./random-model.js";
 
 /** Random weights in the shapes of a real model, which are kept under build/. */
-export async function folderOfShape(name: keyof typeof MODEL_SHAPES): Promise<string> {
+export async function folderOfShape(
+  name: string,
+  config: Config = MODEL_SHAPES[name as keyof typeof MODEL_SHAPES],
+): Promise<string> {
   const folder = join(packageRoot, "build/llm-models", name);
-  if (!existsSync(join(folder, "model.safetensors"))) await writeRandomModel(folder, MODEL_SHAPES[name]);
+  if (!existsSync(join(folder, "model.safetensors"))) await writeRandomModel(folder, config);
   return folder;
 }

@@ -1,0 +1,159 @@
+// `npm run bench -- batching [--device cpu] [model ...]`: many answers at once, on random weights in real shapes.
+import { parseArgs } from "node:util";
+import { devices, type DeviceName } from "node-kernels";
+import { loadModel, type Model } from "node-kernels/llm";
+import { report, type Row } from "./harness.js";
+import { folderOfShape } from "./support/model-folders.js";
+import { llama, MODEL_SHAPES, type Config } from "./support/model-shapes.js";
+import { randomTokens } from "./support/random-model.js";
+
+const SHAPES: Record<string, Config> = {
+  ...MODEL_SHAPES,
+  "Llama-3.1-8B": llama({
+    hidden_size: 4096,
+    intermediate_size: 14336,
+    num_hidden_layers: 32,
+    head_dim: 128,
+    tie_word_embeddings: false,
+  }),
+};
+
+/** The sizes for each kind of device. A CPU would take hours to prefill the GPU's. */
+const GPU = {
+  models: ["Llama-3.2-1B", "Qwen3.5-0.8B", "Llama-3.1-8B"],
+  batches: [
+    [8, 520],
+    [64, 520],
+    [256, 128],
+  ],
+  mixed: [1, 2, 3, 17, 100],
+  others: 63,
+  short: 520,
+  long: 8192,
+  steps: 128,
+};
+const CPU: typeof GPU = {
+  models: ["SmolLM2-135M"],
+  batches: [
+    [1, 32],
+    [8, 32],
+    [64, 32],
+  ],
+  mixed: [1, 2, 3, 17],
+  others: 7,
+  short: 32,
+  long: 512,
+  steps: 16,
+};
+
+/** On an H100. The peer's figures are recorded ones, of vLLM 0.26. */
+const TARGETS: Record<string, Pick<Row, "peer" | "bound">> = {
+  "Llama-3.2-1B: 8 after 520": { peer: 3189, bound: 7000 },
+  "Llama-3.2-1B: 64 after 520": { peer: 16_474, bound: 36_000 },
+  "Llama-3.2-1B: first token after 520, beside 63": { bound: 25 },
+  "Llama-3.2-1B: longest pause of 63, beside a prompt of 8192": { bound: 25 },
+  "Qwen3.5-0.8B: 64 after 520": { peer: 10_767, bound: 28_000 },
+  "Llama-3.1-8B: 8 after 520": { peer: 1187, bound: 1450 },
+  "Llama-3.1-8B: 64 after 520": { peer: 7643, bound: 8800 },
+  "Llama-3.1-8B: 256 after 128": { peer: 16_611, bound: 25_000 },
+};
+
+// Random weights repeat themselves, which would flatter drafts.
+const ENDLESS = { stopTokens: [], speculate: false };
+let seed = 0;
+const newPrompt = (model: Model, length: number) => randomTokens(length, model.vocabularySize, ++seed);
+
+/** When each token came, until `goesOn` says that there are enough. */
+async function tokenTimes(
+  model: Model,
+  prompt: number[],
+  goesOn: (count: number) => boolean,
+): Promise<number[]> {
+  const times: number[] = [];
+  const answer = model.generate(prompt, ENDLESS);
+  while (!(await answer.next()).done && goesOn(times.push(performance.now())));
+  await answer.return?.();
+  return times;
+}
+
+/** Prompts that are already cached, so that their answers start together. */
+async function prefilled(model: Model, lengths: number[]): Promise<number[][]> {
+  const prompts = lengths.map((length) => newPrompt(model, length));
+  await Promise.all(prompts.map((prompt) => model.generate(prompt, { maxTokens: 0 }).next()));
+  return prompts;
+}
+
+/** Tokens a second, of all answers together, while all of them run. */
+async function decodeRate(model: Model, lengths: number[], steps: number): Promise<number> {
+  const prompts = await prefilled(model, lengths);
+  const answers = await Promise.all(
+    prompts.map((prompt) => tokenTimes(model, prompt, (count) => count <= steps)),
+  );
+  const middles = answers.map((times) => times.slice(1));
+  const [start, end] = [
+    Math.max(...middles.map((times) => times[0]!)),
+    Math.min(...middles.map((times) => times.at(-1)!)),
+  ];
+  if (end <= start)
+    throw new Error("The answers did not run together. The device has too little memory for them.");
+  const whileAllRun = middles.map((times) => times.filter((time) => time >= start && time <= end));
+  return whileAllRun.reduce(
+    (sum, times) => sum + (1000 * (times.length - 1)) / (times.at(-1)! - times[0]!),
+    0,
+  );
+}
+
+/** The wait for a new prompt's first token, and the longest pause that it causes in other answers. */
+async function interruption(model: Model, others: number[], length: number) {
+  const prompts = await prefilled(model, others);
+  let [start, end] = [Infinity, Infinity];
+  const answers = prompts.map((prompt) => tokenTimes(model, prompt, () => end === Infinity));
+  await tokenTimes(model, newPrompt(model, 1), (count) => count < 4);
+  start = performance.now();
+  end = (await tokenTimes(model, newPrompt(model, length), () => false))[0]!;
+  const pauses = (await Promise.all(answers)).flatMap((times) =>
+    times.slice(1).map((time, at) => (time > start ? time - times[at]! : 0)),
+  );
+  return { firstToken: end - start, pause: Math.max(...pauses) };
+}
+
+async function benchmark(name: string, device: DeviceName, sizes: typeof GPU): Promise<Row[]> {
+  const { batches, mixed, others, short, long, steps } = sizes;
+  const sequences = Math.max(...batches.map(([count]) => count!));
+  using model = await loadModel(await folderOfShape(name, SHAPES[name]), {
+    device,
+    sequences,
+    maxContext: long,
+  });
+  const rows: Row[] = [];
+  const add = (label: string, ours: number, unit: string) => {
+    const work = `${name}: ${label}`;
+    rows.push({ work, ours, unit, isRate: unit !== "ms", ...TARGETS[work] });
+  };
+  const equal = (count: number, length: number) => Array<number>(count).fill(length);
+
+  await decodeRate(model, [short, short], steps);
+  for (const [count, length] of batches)
+    add(`${count} after ${length}`, await decodeRate(model, equal(count!, length!), steps), "tok/s");
+  for (const count of mixed) {
+    const lengths = randomTokens(count, 2 * short).map((length) => length + 1);
+    add(`${count} of mixed lengths`, await decodeRate(model, lengths, steps), "tok/s");
+  }
+  const beside = (length: number) => interruption(model, equal(others, short), length);
+  add(`first token after ${short}, beside ${others}`, (await beside(short)).firstToken, "ms");
+  add(`longest pause of ${others}, beside a prompt of ${long}`, (await beside(long)).pause, "ms");
+  return rows;
+}
+
+const { values, positionals } = parseArgs({
+  options: { device: { type: "string" } },
+  allowPositionals: true,
+});
+const device = (values.device ?? (devices().length > 0 ? "cuda" : "cpu")) as DeviceName;
+const sizes = device === "cpu" ? CPU : GPU;
+const rows: Row[] = [];
+for (const name of positionals.length > 0 ? positionals : sizes.models) {
+  if (!(name in SHAPES)) throw new Error(`The models are ${Object.keys(SHAPES).join(", ")}.`);
+  rows.push(...(await benchmark(name, device, sizes)));
+}
+report("vLLM", rows);
