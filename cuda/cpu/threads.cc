@@ -1,13 +1,20 @@
+// A language model on the CPU starts a job every few microseconds, so handing one over takes no lock and no
+// system call: each helper thread polls a mailbox of its own, and the caller puts the job there.
+//
+// Other processes may want the same cores. An idle helper therefore yields as it polls, so that it loses its
+// core between jobs rather than within one, and the caller takes back an offer that nobody has accepted. On a
+// busy machine a job then runs at the speed of one thread, instead of waiting for a helper's next time slice.
 #include "threads.h"
 
 #include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
-#include <deque>
+#include <cstdio>
 #include <exception>
 #include <mutex>
 #include <thread>
+#include <vector>
 
 #ifdef __linux__
 #include <sched.h>
@@ -19,12 +26,41 @@ namespace nk::cpu {
 
 namespace {
 
-// Waking a sleeping thread takes about as long as this, so threads poll first.
-template <class Condition>
-void poll_briefly(Condition condition) {
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(50);
-  while (!condition() && std::chrono::steady_clock::now() < deadline) std::this_thread::yield();
-}
+/// Longer than the gaps between the ops of a model's step. Waking a thread takes tens of microseconds.
+constexpr std::chrono::microseconds kPollTime{200};
+
+/// One thread waits here for a condition that another makes true.
+class Waiter {
+ public:
+  /// Polls for a while, calling `pause` in between, and then sleeps. It may return before the condition
+  /// holds.
+  template <class Condition, class Pause>
+  void wait(Condition condition, Pause pause) {
+    if (condition()) return;
+    for (const auto end = std::chrono::steady_clock::now() + kPollTime;
+         std::chrono::steady_clock::now() < end;) {
+      pause();
+      if (condition()) return;
+    }
+    std::unique_lock lock(mutex_);
+    sleepers_++;
+    if (!condition()) woken_.wait(lock);
+    sleepers_--;
+  }
+
+  void wake() {
+    if (sleepers_ == 0) return;
+    // The sleeper holds the mutex from its last look at the condition until it waits.
+    mutex_.lock();
+    mutex_.unlock();
+    woken_.notify_all();
+  }
+
+ private:
+  std::atomic<int> sleepers_ = 0;
+  std::mutex mutex_;
+  std::condition_variable woken_;
+};
 
 struct Job {
   void run() {
@@ -38,60 +74,68 @@ struct Job {
   const std::function<void()>& work;
   std::atomic<bool> failed = false;
   std::exception_ptr error{};
-  std::atomic<int> helpers_inside = 0;
 };
 
-// Its threads start on demand, and sleep between jobs until the process ends.
-class Pool {
+/// Its thread starts with the first offer, and lasts until the process ends.
+class alignas(128) Helper {
  public:
-  void run(Job& job, int helpers) {
-    std::unique_lock lock(mutex_);
-    for (; threads_ < helpers; ++threads_) std::thread(&Pool::help, this).detach();
-    invitations_.insert(invitations_.end(), helpers, &job);
-    lock.unlock();
-    ++jobs_started_;
-    invited_.notify_all();
-    job.run();
-    poll_briefly([&] { return job.helpers_inside == 0; });
-    lock.lock();
-    std::erase(invitations_, &job);
-    left_.wait(lock, [&] { return job.helpers_inside == 0; });
+  /// Fails if another caller has the helper. Otherwise `finish` must follow.
+  bool offer(Job& job) {
+    if (State free = kFree; !state_.compare_exchange_strong(free, kReserved)) return false;
+    if (!has_thread_ && !start()) return false;
+    job_ = &job;
+    state_ = kOffered;
+    helper_.wake();
+    return true;
+  }
+
+  /// Takes the offer back, or waits until the helper has left the job.
+  void finish() {
+    if (State offered = kOffered; state_.compare_exchange_strong(offered, kFree)) return;
+    while (state_ != kDone) caller_.wait([&] { return state_ == kDone; }, [] {});
+    state_.store(kFree, std::memory_order_release);
   }
 
  private:
+  enum State { kFree, kReserved, kOffered, kRunning, kDone };
+
+  /// If the system has no more threads to give, the helper stays reserved, and jobs do without it.
+  bool start() try {
+    std::thread(&Helper::help, this).detach();
+    return has_thread_ = true;
+  } catch (const std::system_error&) {
+    return false;
+  }
+
   void help() {
-    for (std::unique_lock lock(mutex_);;) {
-      if (invitations_.empty()) {
-        const unsigned seen = jobs_started_;
-        lock.unlock();
-        poll_briefly([&] { return jobs_started_ != seen; });
-        lock.lock();
-      }
-      invited_.wait(lock, [&] { return !invitations_.empty(); });
-      Job& job = *invitations_.front();
-      invitations_.pop_front();
-      ++job.helpers_inside;
-      lock.unlock();
-      job.run();
-      lock.lock();
-      if (--job.helpers_inside == 0) left_.notify_all();
+    for (;;) {
+      helper_.wait([&] { return state_ == kOffered; }, std::this_thread::yield);
+      if (State offered = kOffered; !state_.compare_exchange_strong(offered, kRunning)) continue;
+      job_->run();
+      state_ = kDone;
+      caller_.wake();
     }
   }
 
-  std::mutex mutex_;
-  std::condition_variable invited_, left_;
-  std::deque<Job*> invitations_;
-  std::atomic<unsigned> jobs_started_ = 0;
-  int threads_ = 0;
+  std::atomic<State> state_ = kFree;
+  Job* job_ = nullptr;
+  bool has_thread_ = false;
+  Waiter helper_, caller_;
 };
 
 int usable_cores() {
+  int cores = std::max(1u, std::thread::hardware_concurrency());
 #ifdef __linux__
-  // hardware_concurrency also counts the cores that taskset or a container keeps from this process.
-  cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof cores, &cores) == 0) return CPU_COUNT(&cores);
+  // That also counts the cores that taskset or a container keeps from this process.
+  if (cpu_set_t allowed; sched_getaffinity(0, sizeof allowed, &allowed) == 0) cores = CPU_COUNT(&allowed);
+  // A container may instead have a quota of CPU time, which more threads would only use up sooner.
+  if (std::FILE* limit = std::fopen("/sys/fs/cgroup/cpu.max", "re")) {
+    if (long quota, period; std::fscanf(limit, "%ld %ld", &quota, &period) == 2)
+      cores = std::min<long>(cores, ceil_div(quota, period));
+    std::fclose(limit);
+  }
 #endif
-  return std::max(1u, std::thread::hardware_concurrency());
+  return cores;
 }
 
 }  // namespace
@@ -103,18 +147,38 @@ int thread_count() {
 
 void run_on_threads(int threads, const std::function<void()>& work) {
   if (threads <= 1) return work();
-  static Pool& pool = *new Pool;
+  static std::vector<Helper>& pool = *new std::vector<Helper>(thread_count() - 1);
   Job job{work};
-  pool.run(job, threads - 1);
+  std::vector<Helper*> invited;
+  invited.reserve(threads - 1);
+  for (Helper& helper : pool) {
+    if (std::ssize(invited) == threads - 1) break;
+    if (helper.offer(job)) invited.push_back(&helper);
+  }
+  job.run();
+  for (Helper* helper : invited) helper->finish();
   if (job.error) std::rethrow_exception(job.error);
 }
 
-void parallel_for(int64_t count, int64_t grain, const std::function<void(int64_t, int64_t)>& work) {
+void parallel_for(int64_t count, int64_t grain, const RangeWork& work) {
   grain = std::max<int64_t>(grain, 1);
   if (count <= grain) return count > 0 ? work(0, count) : void();
   std::atomic<int64_t> next = 0;
   run_on_threads(std::min<int64_t>(thread_count(), ceil_div(count, grain)), [&] {
     for (int64_t begin; (begin = next.fetch_add(grain)) < count;) work(begin, std::min(begin + grain, count));
+  });
+}
+
+void parallel_shares(int64_t count, int64_t least, int64_t most, const RangeWork& work) {
+  const int threads = std::clamp<int64_t>(count / least, 1, thread_count());
+  std::atomic<int64_t> next = 0;
+  run_on_threads(threads, [&] {
+    for (int64_t begin = next; begin < count;) {
+      const int64_t end = std::min(begin + std::clamp((count - begin) / threads, least, most), count);
+      if (!next.compare_exchange_weak(begin, end)) continue;
+      work(begin, end);
+      begin = next;
+    }
   });
 }
 

@@ -31,6 +31,22 @@ template <typename Values>
   std::memcpy(address, &values, sizeof values);
 }
 
+/// Adds the lanes of each of `Count` vectors pairwise. The totals end up side by side, from `parts[0][0]` on.
+template <int Lanes, int Count, int Width = Lanes>
+void add_lanes(Vector<float, Lanes>* parts) {
+  if constexpr (Width > 1) {
+    static constexpr int kEven[] = {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30};
+    Vector<int, Lanes> even;
+    load(even, kEven);
+#pragma GCC unroll 12
+    for (int i = 0; i < Count; i += 2) {
+      const auto first = parts[i], second = parts[i + 1 < Count ? i + 1 : i];
+      parts[i / 2] = __builtin_shuffle(first, second, even) + __builtin_shuffle(first, second, even + 1);
+    }
+    add_lanes<Lanes, (Count + 1) / 2, Width / 2>(parts);
+  }
+}
+
 /// The floats in this processor's widest vector: 16 with AVX-512, 8 with AVX2 and FMA, and otherwise 4.
 /// Tests reach the narrower versions by setting NODE_KERNELS_CPU_LANES to 8 or 4.
 inline int vector_lanes() {

@@ -43,12 +43,13 @@ struct SmallBlock {
 
   template <typename L>
   static NK_ANYWHERE auto values(const uint8_t* block, int i) {
-    auto codes = split_nibbles<L, 16>(block + kBytes - 16, i);
-    if constexpr (Bits == 5) codes = L::with_fifth_bits(codes & 15, block + kHeader, i);
-    return L::template decode<Bits>(codes, [=](auto code) {
+    const auto codes = split_nibbles<L, 16>(block + kBytes - 16, i);
+    const auto formula = [=](auto code) {
       if constexpr (HasMinimum) return L::repeat_half(block) * code + L::repeat_half(block + 2);
       return L::repeat_half(block) * (code - float(1 << (Bits - 1)));
-    });
+    };
+    if constexpr (Bits == 5) return L::decode(codes, L::bits(block + kHeader, i), formula);
+    return L::decode(codes, formula);
   }
 };
 
@@ -69,12 +70,14 @@ struct KBlock {
     const int group = i / 32;
     const uint32_t nibbles = read<uint32_t>(block + 12);
     const auto scale =
-        L::repeat_half(block) * L::repeat_integer(six_bits(read<uint32_t>(block + 4), nibbles, group));
+        L::repeat_half(block) * L::small_integer(six_bits(read<uint32_t>(block + 4), nibbles, group));
     const auto minimum = L::repeat_half(block + 2) *
-                         L::repeat_integer(six_bits(read<uint32_t>(block + 8), nibbles >> 4, group));
-    auto codes = split_nibbles<L, 32>(block + kBytes - 128, i);
-    if constexpr (Bits == 5) codes = (codes & 15) | (L::bytes(block + 16 + i % 32) << 4 >> group & 16);
-    return L::template decode<Bits>(codes, [&](auto code) { return scale * code - minimum; });
+                         L::small_integer(six_bits(read<uint32_t>(block + 8), nibbles >> 4, group));
+    const auto codes = split_nibbles<L, 32>(block + kBytes - 128, i);
+    const auto formula = [&](auto code) { return scale * code - minimum; };
+    if constexpr (Bits == 5)
+      return L::decode(codes, L::bit_of(L::bytes(block + 16 + i % 32), group), formula);
+    return L::decode(codes, formula);
   }
 };
 
@@ -86,7 +89,7 @@ struct Q6_K {
   static NK_ANYWHERE auto values(const uint8_t* block, int i) {
     const auto high = L::bytes(block + 128 + i / 128 * 32 + i % 32) << 4 >> i / 32 % 4 * 2;
     const auto codes = (split_nibbles<L, 64>(block, i) & 15) | (high & 48);
-    return L::repeat_half(block + 208) * L::repeat_integer(int8_t(block[192 + i / 16])) *
+    return L::repeat_half(block + 208) * L::small_integer(int8_t(block[192 + i / 16])) *
            L::to_floats(codes - 32);
   }
 };
@@ -118,7 +121,7 @@ struct IQ4_XS {
     const int high = read<uint16_t>(block + 2) >> 2 * group & 3,
               low = read<uint32_t>(block + 4) >> 4 * group & 15;
     return nonlinear_values<L>(block + 8, i,
-                               L::repeat_half(block) * L::repeat_integer((high << 4 | low) - 32));
+                               L::repeat_half(block) * L::small_integer((high << 4 | low) - 32));
   }
 };
 

@@ -55,9 +55,9 @@ struct Integers : Groups<Bits> {
   NK_ANYWHERE auto values(const uint8_t* row, int block, int i) const {
     const uint8_t* codes = row + block * this->kBytes;
     const auto formula = [&](auto code) {
-      return (code - L::repeat_integer(this->zero(row, block))) * this->scale(row, block);
+      return (code - L::small_integer(this->zero(row, block))) * this->scale(row, block);
     };
-    if constexpr (Bits == 4) return L::template decode<4>(L::nibbles(codes, i), formula);
+    if constexpr (Bits == 4) return L::decode(L::nibbles(codes, i), formula);
     return formula(L::to_floats(L::bytes(codes + i)));
   }
 };

@@ -33,6 +33,8 @@ struct OneLane {
   static constexpr int kCount = 1;
   using Ints = int32_t;
   using Floats = float;
+  /// A bit for each lane.
+  using Flags = int32_t;
 
   // Each lane reads the next element from `address` on.
   static NK_ANYWHERE Ints bytes(const uint8_t* address) { return *address; }
@@ -47,23 +49,28 @@ struct OneLane {
     return from_half_bits(read<uint16_t>(address));
   }
   /// `value` is from -128 to 255.
-  static NK_ANYWHERE Floats repeat_integer(int value) { return float(value); }
+  static NK_ANYWHERE float small_integer(int value) { return float(value); }
 
   static NK_ANYWHERE Floats to_floats(Ints values) { return float(values); }
   static NK_ANYWHERE Floats from_half_bits(Ints bits) {
     return __half2float(__ushort_as_half(uint16_t(bits)));
   }
 
-  /// Adds 16 to each code whose bit is set, from bit `first` of the 32 bits at `address` on.
-  static NK_ANYWHERE Ints with_fifth_bits(Ints codes, const uint8_t* address, int first) {
-    return codes | (address[first / 8] >> first % 8 & 1) << 4;
+  /// For each lane, the next of the 32 bits at `address`, from bit `first` on.
+  static NK_ANYWHERE Flags bits(const uint8_t* address, int first) {
+    return address[first / 8] >> first % 8 & 1;
   }
+  static NK_ANYWHERE Flags bit_of(Ints values, int bit) { return values >> bit & 1; }
 
-  /// `formula` of the number in each code's lowest `Bits` bits. A CPU may compute it for all possible codes,
-  /// and look the results up.
-  template <int Bits, typename Formula>
+  /// `formula` of the number in each code's lowest four bits, and then of that with a fifth bit. A CPU may
+  /// compute it for all possible codes, and look the results up.
+  template <typename Formula>
   static NK_ANYWHERE Floats decode(Ints codes, Formula formula) {
-    return formula(to_floats(codes & ((1 << Bits) - 1)));
+    return formula(to_floats(codes & 15));
+  }
+  template <typename Formula>
+  static NK_ANYWHERE Floats decode(Ints codes, Flags fifth, Formula formula) {
+    return formula(to_floats((codes & 15) | fifth << 4));
   }
 
   /// `scale` times the codebook's entry for each code's lowest four bits.

@@ -60,20 +60,25 @@ struct PortableLanes {
   static Floats repeat_half(const uint8_t* address) {
     return cpu::widen_half(read<uint16_t>(address)) - Floats{};
   }
-  static Floats repeat_integer(int value) { return kSmallIntegers[value + 128] - Floats{}; }
+  static float small_integer(int value) { return kSmallIntegers[value + 128]; }
 
   static Floats to_floats(Ints values) { return __builtin_convertvector(values, Floats); }
   static Floats from_half_bits(Ints bits) {
     return generate<Floats>([&](int lane) { return cpu::widen_half(bits[lane]); });
   }
 
-  static Ints with_fifth_bits(Ints codes, const uint8_t* address, int first) {
-    return codes | ((Ints{} + read<int32_t>(address)) >> (lane_numbers() + first) & 1) << 4;
+  static Ints bits(const uint8_t* address, int first) {
+    return (Ints{} + read<int32_t>(address)) >> (lane_numbers() + first) & 1;
   }
+  static Ints bit_of(Ints values, int bit) { return values >> bit & 1; }
 
-  template <int Bits, typename Formula>
+  template <typename Formula>
   static Floats decode(Ints codes, Formula formula) {
-    return formula(to_floats(codes & ((1 << Bits) - 1)));
+    return formula(to_floats(codes & 15));
+  }
+  template <typename Formula>
+  static Floats decode(Ints codes, Ints fifth, Formula formula) {
+    return formula(to_floats((codes & 15) | fifth << 4));
   }
 
   template <uint64_t Low, uint64_t High>
@@ -143,19 +148,21 @@ struct VectorLanes<16> : PortableLanes<16> {
   NK_AVX512 static Floats from_half_bits(Ints bits) {
     return _mm512_maskz_cvtph_ps(kAll, _mm512_maskz_cvtepi32_epi16(kAll, __m512i(bits)));
   }
-  NK_AVX512 static Ints with_fifth_bits(Ints codes, const uint8_t* address, int first) {
-    const __m512i low = __m512i(codes);
-    return Ints(_mm512_mask_or_epi32(low, read<uint16_t>(address + first / 8), low, _mm512_set1_epi32(16)));
+  static __mmask16 bits(const uint8_t* address, int first) { return read<uint16_t>(address + first / 8); }
+  NK_AVX512 static __mmask16 bit_of(Ints values, int bit) {
+    return _mm512_test_epi32_mask(__m512i(values), _mm512_set1_epi32(1 << bit));
   }
 
   // A permutation is a table lookup that ignores the index's higher bits. Weights with one scale share a
   // table.
-  template <int Bits, typename Formula>
+  template <typename Formula>
   NK_AVX512 static Floats decode(Ints codes, Formula formula) {
-    static_assert(Bits == 4 || Bits == 5);
-    const Floats low = formula(to_floats(lane_numbers()));
-    if constexpr (Bits == 4) return __builtin_shuffle(low, codes);
-    return __builtin_shuffle(low, formula(to_floats(lane_numbers() + 16)), codes);
+    return __builtin_shuffle(formula(to_floats(lane_numbers())), codes);
+  }
+  template <typename Formula>
+  NK_AVX512 static Floats decode(Ints codes, __mmask16 fifth, Formula formula) {
+    const Floats upper = formula(to_floats(lane_numbers() + 16));
+    return _mm512_mask_permutexvar_ps(decode(codes, formula), fifth, __m512i(codes), upper);
   }
 
   template <uint64_t Low, uint64_t High>

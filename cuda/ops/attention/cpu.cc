@@ -1,21 +1,14 @@
 // Attention on the CPU, in float32. A task takes one tile of query rows through its keys in steps, with a
 // running softmax. Rows lie across the vector lanes, so the softmax needs no sums within a vector, and keys
 // and values are read a row at a time, wherever their pages lie.
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
+#include "cpu.h"
 
-#include <algorithm>
-#include <vector>
-
-#include "attention.h"
-#include "cpu/numeric.h"
 #include "cpu/threads.h"
 #include "cpu/vectors.h"
 
 namespace nk::attention {
 namespace {
 
-constexpr int kMaxHeadSize = 256;
 /// Both divide a block of a block mask, so a step of a tile lies in one block.
 constexpr int kTileRows = 32, kStepKeys = 32;
 /// A product keeps the sums of this many keys or columns in registers.
@@ -25,13 +18,6 @@ constexpr int kBand = 4;
 struct alignas(64) Rows {
   float values[kTileRows];
   float& operator[](int row) { return values[row]; }
-};
-
-struct Sequence {
-  int index;
-  /// Multiply the operands' `batch_stride`: the sequence's number, or its first row when packed.
-  int q_batch, kv_batch;
-  int queries, keys;
 };
 
 Sequence sequence_at(const Problem& p, int index) {
@@ -47,31 +33,8 @@ Sequence sequence_at(const Problem& p, int index) {
   return sequence;
 }
 
-char* row_address(const Operand& operand, Element element, int batch, int row, int head) {
-  const int64_t offset = batch * operand.batch_stride + row * operand.row_stride + head * operand.head_stride;
-  return reinterpret_cast<char*>(operand.data) + offset * (element == Element::kFloat32 ? 4 : 2);
-}
-
 float widen(Element element, uint16_t bits) {
   return element == Element::kFloat16 ? cpu::widen_half(bits) : cpu::widen_bfloat16(bits);
-}
-
-/// Gives a row as floats: where it lies if it is float32, and otherwise converted into `buffer`.
-const float* read_row(Element element, const char* row, int size, float* buffer) {
-  if (element == Element::kFloat32) return reinterpret_cast<const float*>(row);
-  const auto* halves = reinterpret_cast<const uint16_t*>(row);
-  if (element == Element::kFloat16) {
-    std::transform(halves, halves + size, buffer, [](uint16_t bits) { return cpu::widen_half(bits); });
-  } else {
-    std::transform(halves, halves + size, buffer, [](uint16_t bits) { return cpu::widen_bfloat16(bits); });
-  }
-  return buffer;
-}
-
-[[gnu::noinline]] void write_row(Element element, char* row, const float* values, int size) {
-  if (element == Element::kFloat32) std::copy_n(values, size, reinterpret_cast<float*>(row));
-  if (element == Element::kFloat16) std::copy_n(values, size, reinterpret_cast<__half*>(row));
-  if (element == Element::kBFloat16) std::copy_n(values, size, reinterpret_cast<__nv_bfloat16*>(row));
 }
 
 /// For each i below kBand, sums[i] += the sum over j < count of factor(i, j) * terms[j]. It may leave out the
@@ -152,17 +115,9 @@ class Tile {
 
   /// Points `step_rows_` at a step's rows of K or V. Zeros pad them to whole bands.
   void read_step(const Operand& operand, int start, int count) {
-    static constexpr float kZeros[kMaxHeadSize] = {};
-    const PageTable& pages = p_.pages;
-    std::fill_n(step_rows_, kStepKeys, kZeros);
-    for (int i = 0; i < count; ++i) {
-      int batch = sequence_.kv_batch, row = start + i;
-      if (pages.data) {
-        batch = pages.data[sequence_.index * pages.stride + row / pages.page_size];
-        row %= pages.page_size;
-        if (batch < 0 || batch >= pages.page_count) continue;
-      }
-      const char* address = row_address(operand, element_, batch, row, kv_head_);
+    for (int i = 0; i < kStepKeys; ++i) {
+      const char* address =
+          i < count ? key_address(p_, operand, element_, sequence_, start + i, kv_head_) : nullptr;
       step_rows_[i] = read_row(element_, address, p_.head_size, buffers_[i]);
     }
   }
@@ -242,9 +197,7 @@ class Tile {
       for (int column = 0; column < p_.head_size; ++column)
         buffers_[0][column] = output_[column][row] * factor;
       write_row(element_, address_of(p_.out, row), buffers_[0], p_.head_size);
-      if (!p_.log_sum_exp) continue;
-      const int first = p_.q_offsets ? sequence_.q_batch : sequence_.index * p_.heads * p_.q_rows;
-      p_.log_sum_exp[first + head_[row] * p_.q_rows + position_[row]] = top_[row] + std::log(sum_[row]);
+      write_log_sum_exp(p_, sequence_, head_[row], position_[row], top_[row] + std::log(sum_[row]));
     }
   }
 
@@ -256,9 +209,9 @@ class Tile {
   int position_[kTileRows], head_[kTileRows];
   /// The window of each row, which may stick out of the sequence.
   int first_key_[kTileRows], last_key_[kTileRows];
-  Rows top_, sum_, scores_[kStepKeys], queries_[kMaxHeadSize], output_[kMaxHeadSize];
+  Rows top_, sum_, scores_[kStepKeys], queries_[kMaxCpuHeadSize], output_[kMaxCpuHeadSize];
   const float* step_rows_[kStepKeys];
-  float buffers_[kStepKeys][kMaxHeadSize];
+  float buffers_[kStepKeys][kMaxCpuHeadSize];
 };
 
 /// Gives the packed rows before the first sequence and after the last the result of a query that sees no key.
@@ -280,12 +233,18 @@ void run_on_cpu(const Problem& p, const ScoreTerms& terms, Element element) {
   // A block mask differs by head.
   const int packed_heads = p.mask.data ? 1 : p.heads / p.kv_heads;
   const auto tiles_of = [&](const Sequence& s) { return ceil_div(s.queries * packed_heads, kTileRows); };
-  std::vector<Sequence> sequences;
+  std::vector<Sequence> sequences, decoding;
   std::vector<int64_t> first_tasks{0};
   for (int index = 0; index < p.batch; ++index) {
-    const Sequence& sequence = sequences.emplace_back(sequence_at(p, index));
+    const Sequence sequence = sequence_at(p, index);
+    if (sequence.queries == 1 && decodes_on_cpu(p, terms)) {
+      decoding.push_back(sequence);
+      continue;
+    }
+    sequences.push_back(sequence);
     first_tasks.push_back(first_tasks.back() + int64_t{tiles_of(sequence)} * (p.heads / packed_heads));
   }
+  decode_on_cpu(p, element, decoding);
   cpu::parallel_for(first_tasks.back(), 1, [&](int64_t task, int64_t) {
     const size_t index = std::ranges::upper_bound(first_tasks, task) - first_tasks.begin() - 1;
     const int own_task = int(task - first_tasks[index]), tiles = tiles_of(sequences[index]);

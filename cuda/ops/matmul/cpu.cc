@@ -31,6 +31,8 @@ constexpr int kTileRows = 6;
 constexpr int kSlicePitch = kSlice + 16;
 /// Epilogue runs, and the widest register tile.
 constexpr int kRun = 32;
+/// The work that a thread takes at once: from about a microsecond to a few hundred.
+constexpr int64_t kLeastMultiplies = 1 << 16, kMostMultiplies = 1 << 24;
 
 struct alignas(64) Buffers {
   float x[kBlockRows * kDotPitch];
@@ -198,7 +200,7 @@ void add_dots(const Problem& p, const Matrices& weight, const Packing& packing, 
 
 void sum_block(const Problem& p, const Matrices& weight, const Packing& packing, const Block& block,
                Buffers& buffers, Sums sums) {
-  std::fill_n(sums[0], ceil_div(block.rows, kTileRows) * kTileRows * kBlockColumns, 0.f);
+  std::fill_n(sums[0], block.rows * kBlockColumns, 0.f);
   if (weight.column == 1) return add_dots(p, weight, packing, block, buffers, sums);
   cpu::with_vectors(
       [&]<int Lanes>() { add_tiles<Lanes>(p, weight, element_of(packing), block, buffers, sums); });
@@ -207,6 +209,7 @@ void sum_block(const Problem& p, const Matrices& weight, const Packing& packing,
 template <typename T>
 void write_row(const Matrices& out, const Block& block, int row, const float* values) {
   T* to = out.at<T>(block.batch, block.row + row, block.column);
+  if (out.column == 1) return void(std::copy_n(values, block.columns, to));
   for (int i = 0; i < block.columns; ++i) to[i * out.column] = T(values[i]);
 }
 
@@ -240,25 +243,24 @@ void run_on_cpu(const Problem& p, const Packing& weight, const Packing& gate) {
   const Output& o = p.output;
   const int row_blocks = ceil_div(o.rows, kBlockRows);
   const int rows = ceil_div(ceil_div(o.rows, row_blocks), kTileRows) * kTileRows;
-  // Narrower blocks copy `x` more often, but give every thread some work.
-  int columns = kBlockColumns;
-  const auto count_blocks = [&] { return p.batch_count() * row_blocks * ceil_div(o.columns, columns); };
-  while (columns > kRun && count_blocks() < 4 * cpu::thread_count()) columns /= 2;
-  const int column_blocks = ceil_div(o.columns, columns);
-
-  constexpr int64_t kTaskMultiplies = 1 << 19;
-  const int64_t grain = kTaskMultiplies / ((int64_t{p.depth} + 16) * rows * columns);
-  cpu::parallel_for(count_blocks(), grain, [&](int64_t begin, int64_t end) {
+  // Threads share out strips of `kRun` columns, and join their neighbouring strips into blocks.
+  const int strips = ceil_div(o.columns, kRun);
+  // A strip of one row costs about as much as one of four, since it waits for its weights.
+  const int64_t multiplies = (int64_t{p.depth} + 16) * (std::min(rows, o.rows) + 3) * kRun;
+  const int64_t least = ceil_div(kLeastMultiplies, multiplies);
+  const int64_t most = std::max<int64_t>(kMostMultiplies / multiplies, kBlockColumns / kRun);
+  cpu::parallel_shares(p.batch_count() * row_blocks * strips, least, most, [&](int64_t strip, int64_t end) {
     thread_local const auto buffers = std::make_unique<Buffers>();
-    for (int64_t index = begin; index < end; ++index) {
-      const int64_t batch = index / column_blocks / row_blocks;
-      const int row = int(index / column_blocks % row_blocks) * rows,
-                column = int(index % column_blocks) * columns;
+    while (strip < end) {
+      const int64_t batch = strip / strips / row_blocks;
+      const int row = int(strip / strips % row_blocks) * rows, column = int(strip % strips) * kRun;
+      const int columns = std::min<int64_t>({kBlockColumns, o.columns - column, (end - strip) * kRun});
       const Block block{{int(batch % p.batches.inner), int(batch / p.batches.inner)},
                         row,
                         column,
                         std::min(rows, o.rows - row),
-                        std::min(columns, o.columns - column)};
+                        columns};
+      strip += ceil_div(columns, kRun);
       sum_block(p, p.weight, weight, block, *buffers, buffers->sums);
       if (o.gated) sum_block(p, p.gate, gate, block, *buffers, buffers->gate_sums);
       finish_block(p, block, *buffers);

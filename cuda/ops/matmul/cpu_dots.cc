@@ -17,24 +17,10 @@ using cpu::Vector;
 
 constexpr int kPanelRows = 4, kCacheLine = 64;
 
-/// Adds the lanes of each of `Count` vectors pairwise. The totals end up side by side, from `parts[0][0]` on.
-template <int Lanes, int Count, int Width = Lanes>
-void add_lanes(Vector<float, Lanes>* parts) {
-  if constexpr (Width > 1) {
-    const auto even = formats::VectorLanes<Lanes>::lane_numbers() * 2;
-#pragma GCC unroll 12
-    for (int i = 0; i < Count; i += 2) {
-      const auto first = parts[i], second = parts[std::min(i + 1, Count - 1)];
-      parts[i / 2] = __builtin_shuffle(first, second, even) + __builtin_shuffle(first, second, even + 1);
-    }
-    add_lanes<Lanes, ceil_div(Count, 2), Width / 2>(parts);
-  }
-}
-
 /// Adds the total of each vector of a tile, which is `Rows` by `kPanelRows`, to its sum.
 template <int Lanes, int Rows>
 void add_totals(Vector<float, Lanes> (&tile)[Rows * kPanelRows], float* sums, int sums_pitch) {
-  add_lanes<Lanes, Rows * kPanelRows>(tile);
+  cpu::add_lanes<Lanes, Rows * kPanelRows>(tile);
 #pragma GCC unroll 6
   for (int row = 0; row < Rows; ++row, sums += sums_pitch) {
     const auto totals = tile[row * kPanelRows / Lanes];
