@@ -1,14 +1,17 @@
-/** Finds a model's files in a folder, or fetches them from the Hub. */
+/** Finds a model's files on disk, or fetches them from the Hub. */
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { KernelError } from "../base/errors.js";
 import { isRepoId } from "../hub/cache-layout.js";
 import type { DownloadPlan } from "../hub/model.js";
+import { countElements } from "../runtime/tensor/layout.js";
 import { Checkpoint, checkpointEntry, weightFiles } from "./checkpoint/checkpoint.js";
-import { readConfig, type ModelConfig } from "./checkpoint/config.js";
+import { readConfig, withGeneration, type ModelConfig } from "./checkpoint/config.js";
 import { FILES } from "./checkpoint/files.js";
+import { describeModel } from "./families/index.js";
+import { findGguf, ggufPlan, holdsOnlyGguf, isGguf, type GgufModel } from "./gguf/find.js";
 import type { LoadOptions } from "./spec/load-options.js";
-import type { ModelSpec } from "./spec/spec.js";
+import { requiredParameters, type ModelSpec } from "./spec/spec.js";
 import type { WeightSource } from "./spec/weights.js";
 import { extraTokenizerFiles } from "./text/tokenizer-config.js";
 
@@ -51,6 +54,10 @@ export async function findModel(
   options: LoadOptions,
   beforeDownload: BeforeDownload,
 ): Promise<FoundModel> {
+  if (isGguf(source)) {
+    const gguf = ggufReader(source, options, beforeDownload);
+    return gguf.describe(await findGguf(source, options, gguf.check));
+  }
   if (!isFolder(source, options)) return fetchModel(source, options, beforeDownload);
   const config = await readConfig(source, options.maxContext);
   const entry = checkpointEntry(config, (name) => existsSync(join(source, name)));
@@ -59,25 +66,60 @@ export async function findModel(
 
 function checkpointModel(
   folder: string,
-  { spec, generation }: ModelConfig,
+  { spec, generation, scheme }: ModelConfig,
   files: readonly string[],
 ): FoundModel {
-  const openWeights = () => Checkpoint.open(folder, files, spec.head === spec.embedding);
+  async function openWeights() {
+    const checkpoint = await Checkpoint.open(folder, files, spec.head === spec.embedding);
+    try {
+      return scheme?.(checkpoint) ?? checkpoint;
+    } catch (error) {
+      await checkpoint.close();
+      throw error;
+    }
+  }
   return { spec, generation, tokenizerPath: folder, openWeights };
 }
 
+/** A GGUF file's config is seen twice: from its header before the download, and from the whole file after it. */
+function ggufReader(source: string, { maxContext }: LoadOptions, beforeDownload: BeforeDownload) {
+  const specOf = (config: unknown) => describeModel(config, source, maxContext);
+  return {
+    check: (config: unknown, bytes: number) => beforeDownload(specOf(config), bytes),
+    describe: ({ config, generationConfig, tokenizerPath, weights }: GgufModel): FoundModel => ({
+      ...withGeneration(specOf(config), generationConfig, source),
+      tokenizerPath,
+      openWeights: () => Promise.resolve(weights),
+    }),
+  };
+}
+
+/** No scheme packs a weight into less than four bits. */
+const leastPackedBytes = (spec: ModelSpec) =>
+  requiredParameters(spec).reduce(
+    (sum, { shape, part }) => sum + (part?.[0] ? 0 : countElements(shape) / 2),
+    0,
+  );
+
 async function fetchModel(
   repo: string,
-  { revision, signal, onProgress, maxContext }: LoadOptions,
+  options: LoadOptions,
   beforeDownload: BeforeDownload,
 ): Promise<FoundModel> {
+  const { revision, signal, onProgress, maxContext } = options;
   const { downloadModel } = await import("../hub/model.js");
   let found!: FoundModel;
-  const plan: DownloadPlan = async function* ({ folder, paths, isOffline }) {
+  const plan: DownloadPlan = async function* (snapshot) {
+    const { folder, paths, isOffline } = snapshot;
+    if (holdsOnlyGguf(paths)) {
+      const gguf = ggufReader(repo, options, beforeDownload);
+      found = gguf.describe(yield* ggufPlan(repo, undefined, snapshot, gguf.check));
+      return;
+    }
     const inRepo = (name: string) => paths.includes(name);
     yield Object.values(FILES).filter(inRepo);
     const config = await readConfig(folder, maxContext);
-    await beforeDownload(config.spec);
+    await beforeDownload(config.spec, config.scheme && leastPackedBytes(config.spec));
     const entry = checkpointEntry(config, inRepo);
     if (!inRepo(entry)) throw lacksWeights(repo, entry);
     if (config.weightsFile) yield [entry];

@@ -1,9 +1,11 @@
 /** Reads the JSON files that say what a folder's model is. */
 import { join } from "node:path";
 import * as v from "valibot";
+import { checkShape } from "../../base/document.js";
 import { KernelError } from "../../base/errors.js";
 import { isSafePath } from "../../hub/cache-layout.js";
 import { describeModel, stopTokens } from "../families/index.js";
+import { readScheme, type Scheme } from "../schemes/scheme.js";
 import type { ModelSpec } from "../spec/spec.js";
 import { FILES, readJson } from "./files.js";
 
@@ -21,6 +23,8 @@ export interface ModelConfig {
   readonly spec: ModelSpec;
   /** What generation_config.json holds. */
   readonly generation: object | undefined;
+  /** Undefined for a checkpoint that is not quantised. */
+  readonly scheme: Scheme | undefined;
   /** The safetensors file or shard index that the config names, if it names one. */
   readonly weightsFile: string | undefined;
 }
@@ -35,16 +39,22 @@ export async function readConfig(folder: string, wantedContext?: number): Promis
     );
   }
   const spec = describeModel(json, source, wantedContext);
-  if (
-    json.quantization_config ??
-    json.quantization ??
-    (json.text_config as Record<string, unknown> | undefined)?.quantization_config
-  )
-    throw new KernelError("UNSUPPORTED_MODEL", `${source} has quantised weights.`);
-  const generation = await readJson(folder, FILES.generation, v.looseObject({ eos_token_id: stopTokens }));
+  const scheme = readScheme(json, await readJson(folder, FILES.quantization, v.unknown()), source);
+  const generation = await readJson(folder, FILES.generation, v.looseObject({}));
   return {
-    spec: { ...spec, stopTokens: [...spec.stopTokens, generation?.eos_token_id ?? []].flat() },
-    generation,
+    ...withGeneration(spec, generation, join(folder, FILES.generation)),
+    scheme,
     weightsFile: json.transformers_weights ?? undefined,
   };
+}
+
+/** Adds the end tokens of a generation config to those of the spec. */
+export function withGeneration(spec: ModelSpec, generation: object | undefined, source: string) {
+  const { eos_token_id } = checkShape(
+    generation ?? {},
+    v.object({ eos_token_id: stopTokens }),
+    source,
+    "INVALID_FILE",
+  );
+  return { spec: { ...spec, stopTokens: [...spec.stopTokens, eos_token_id].flat() }, generation };
 }
