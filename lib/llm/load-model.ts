@@ -2,7 +2,7 @@ import { checkRules, invalidArgument } from "../base/arguments.js";
 import { reportingErrors } from "../hub/failures.js";
 import { deviceName, resolveDevice } from "../runtime/device/device.js";
 import { Checkpoint } from "./checkpoint/checkpoint.js";
-import { layOut } from "./checkpoint/layout.js";
+import { layOut } from "./engine/layout.js";
 import { engineTakes, openEngine, planEngine } from "./engine/open-engine.js";
 import { openExecutor, planExecutor } from "./executor/open-executor.js";
 import { findModel } from "./find-model.js";

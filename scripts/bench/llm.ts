@@ -2,7 +2,7 @@
 import { devices, emptyCache, memoryStats } from "node-kernels";
 import { loadModel, type GenerateOptions, type Model } from "node-kernels/llm";
 import { readConfig } from "../../lib/llm/checkpoint/config.js";
-import { layOut } from "../../lib/llm/checkpoint/layout.js";
+import { layOut } from "../../lib/llm/engine/layout.js";
 import { median, report, requireGpu, run, type Row } from "./harness.js";
 import { folderOfShape } from "./support/model-folders.js";
 import { MODEL_SHAPES } from "./support/model-shapes.js";

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { loadModel } from "node-kernels/llm";
 import { describe, expect, test } from "vitest";
 import { readConfig } from "../../lib/llm/checkpoint/config.js";
-import { layOut } from "../../lib/llm/checkpoint/layout.js";
+import { layOut } from "../../lib/llm/engine/layout.js";
 import { sourcesOf } from "../../lib/llm/engine/load-weights.js";
 import { settingsOf } from "../../lib/llm/sampling/options.js";
 import { llama, MODEL_SHAPES } from "../../scripts/bench/support/model-shapes.js";

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { getKernel } from "node-kernels";
 import { afterEach, expect, test, vi } from "vitest";
 import { readConfig } from "../../lib/llm/checkpoint/config.js";
-import { layOut } from "../../lib/llm/checkpoint/layout.js";
+import { layOut } from "../../lib/llm/engine/layout.js";
 import { planMemory } from "../../lib/llm/engine/memory.js";
 import * as tensorMemory from "../../lib/runtime/tensor/memory.js";
 import { qwen35 } from "../../scripts/bench/support/model-shapes.js";

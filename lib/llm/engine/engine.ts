@@ -4,7 +4,7 @@ import type { Stream } from "../../runtime/device/stream.js";
 import { MEGAKERNEL } from "../../runtime/native/kernel-constants.js";
 import { Decoder, type Launch } from "./decoder.js";
 import { CHUNK_MULTIPLE, type DeviceMemory } from "./memory.js";
-import { roundUp } from "../checkpoint/mixers.js";
+import { roundUp } from "./mixers.js";
 import type { Ops } from "../../ops/megakernel.js";
 import { notFiniteError } from "../sampling/logits.js";
 import { GREEDY, type Sampling } from "../sampling/options.js";

@@ -2,7 +2,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { MEGAKERNEL } from "../../runtime/native/kernel-constants.js";
 import { requiredParameters, type Attention, type ModelSpec } from "../spec/spec.js";
-import { CONVOLUTION_TAPS } from "../checkpoint/mixers.js";
+import { CONVOLUTION_TAPS } from "./mixers.js";
 
 /** The kernel has no scale on its rotation, but one on the whole of each head is just a scale on the scores. */
 const isPlain = ({ window, rope, headSize }: Attention): boolean =>

@@ -5,9 +5,9 @@
 import { Tensor } from "../../runtime/tensor/tensor.js";
 import { loadFromFile } from "../../runtime/tensor/transfer.js";
 import type { Checkpoint } from "../checkpoint/checkpoint.js";
-import type { Layout, Matrix } from "../checkpoint/layout.js";
+import type { Layout, Matrix } from "./layout.js";
 import { carve, type DeviceMemory } from "./memory.js";
-import type { ConstantSource, IndexMap, MatrixSource } from "../checkpoint/mixers.js";
+import type { ConstantSource, IndexMap, MatrixSource } from "./mixers.js";
 import type { Parameter } from "../spec/spec.js";
 import type { Ops } from "../../ops/megakernel.js";
 import { inLanes, LANES } from "../spec/lanes.js";

@@ -7,8 +7,8 @@ import { countElements, type Shape } from "../../runtime/tensor/layout.js";
 import { availableMemory, emptyCache } from "../../runtime/tensor/memory.js";
 import { keep, scope } from "../../runtime/tensor/scope.js";
 import { Tensor } from "../../runtime/tensor/tensor.js";
-import type { Layout, Matrix, Region } from "../checkpoint/layout.js";
-import { roundUp } from "../checkpoint/mixers.js";
+import type { Layout, Matrix, Region } from "./layout.js";
+import { roundUp } from "./mixers.js";
 import { doesNotFit } from "../executor/capacity.js";
 import type { Ops } from "../../ops/megakernel.js";
 

@@ -3,7 +3,7 @@ import { getKernel } from "../../loaders/get-kernel.js";
 import type { DeviceName } from "../../runtime/device/device.js";
 import { Tensor } from "../../runtime/tensor/tensor.js";
 import type { Checkpoint } from "../checkpoint/checkpoint.js";
-import { layOut, type Layout } from "../checkpoint/layout.js";
+import { layOut, type Layout } from "./layout.js";
 import { placementFor } from "../executor/open-executor.js";
 import { hasWhole } from "../spec/check-weights.js";
 import type { ModelSpec } from "../spec/spec.js";

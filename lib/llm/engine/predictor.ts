@@ -1,6 +1,6 @@
 import { MEGAKERNEL } from "../../runtime/native/kernel-constants.js";
 import type { Decoder } from "./decoder.js";
-import type { Layout } from "../checkpoint/layout.js";
+import type { Layout } from "./layout.js";
 import type { Sampling } from "../sampling/options.js";
 import type { Draft, Drafter } from "../scheduler/speculation.js";
 

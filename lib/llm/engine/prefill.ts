@@ -3,9 +3,9 @@ import type { RunAttention } from "../../ops/attention/attention.js";
 import { MEGAKERNEL } from "../../runtime/native/kernel-constants.js";
 import { scope } from "../../runtime/tensor/scope.js";
 import { Tensor } from "../../runtime/tensor/tensor.js";
-import type { Layout, Matrix, Region } from "../checkpoint/layout.js";
+import type { Layout, Matrix, Region } from "./layout.js";
 import { activationWidths, carve, CHUNK_MULTIPLE, viewOf, type DeviceMemory } from "./memory.js";
-import { roundUp } from "../checkpoint/mixers.js";
+import { roundUp } from "./mixers.js";
 import type { Ops } from "../../ops/megakernel.js";
 
 /** The model's memory as the tensors that the ops take. */
