@@ -1,5 +1,5 @@
 /** What `chat` yields. */
-import type { Summary, Token } from "../runner/generation.js";
+import type { Generation, Summary, Token } from "../runner/generation.js";
 import type { Message, ToolCall } from "../text/chat-input.js";
 
 /** A piece of a tool call. One call is complete before the next starts. */
@@ -35,7 +35,7 @@ export interface ChatSummary extends Summary {
 }
 
 /** Starts when it is first read. Leaving the loop stops it. */
-export interface ChatGeneration extends AsyncIterableIterator<ChatToken> {
+export interface ChatGeneration extends AsyncIterableIterator<ChatToken>, Pick<Generation, "promptLogprobs"> {
   /** Set once the last token has been read. */
   readonly summary: ChatSummary | undefined;
 }

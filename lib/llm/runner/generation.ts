@@ -13,6 +13,8 @@ export interface Token {
 export interface Summary extends DraftCounts {
   /** A stop token or string, `maxTokens`, or a full context. */
   readonly reason: "stop" | "length" | "context";
+  /** The stop string that ended the answer, if one did. */
+  readonly stopString?: string;
   readonly promptTokens: number;
   /** How many of the prompt's tokens were still in the KV cache from an earlier call, and so skipped prefill. */
   readonly reusedTokens: number;

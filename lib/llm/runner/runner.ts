@@ -28,6 +28,8 @@ export interface Guidance {
   readonly stable?: number;
   /** Restricts the answer's tokens, its stop token included. */
   readonly constraint?: ConstraintMaker;
+  /** Control tokens whose spelling is to appear in the text, such as the one that opens a tool call. */
+  readonly spelt?: readonly number[];
 }
 
 export interface RunnerOptions {
@@ -114,7 +116,7 @@ export class Runner {
   generate(
     prompt: Prompt,
     options: GenerateOptions,
-    { stable = Infinity, constraint }: Guidance = {},
+    { stable = Infinity, constraint, spelt }: Guidance = {},
   ): Generation {
     const settings = settingsOf("generate", options, this);
     const tokens = this.#tokensOf(prompt);
@@ -132,7 +134,7 @@ export class Runner {
           const job = { prompt: tokens, stable, cacheKey: this.#keyOf(settings.cacheKey), signal, scoring };
           const sampler = new Sampler(settings, tokens, constraint && (await make(constraint, signal)));
           try {
-            return await this.#answer(job, sampler, emit);
+            return await this.#answer(job, sampler, emit, spelt);
           } finally {
             sampler.dispose();
           }
@@ -211,11 +213,16 @@ export class Runner {
     }
   }
 
-  async #answer(job: Job, sampler: Sampler, emit: (token: Token) => void): Promise<Summary> {
+  async #answer(
+    job: Job,
+    sampler: Sampler,
+    emit: (token: Token) => void,
+    spelt?: readonly number[],
+  ): Promise<Summary> {
     const { prompt } = job;
     const { maxTokens, sampling, stop } = sampler.settings;
     const count = Math.min(maxTokens, this.maxContext + 1 - prompt.length);
-    const text = this.tokenizer && new TextStream(this.tokenizer, prompt, stop);
+    const text = this.tokenizer && new TextStream(this.tokenizer, prompt, stop, spelt);
     let [start, first, last, generatedTokens, stopped] = [0, 0, 0, 0, false];
     const onStart = () => void (start = first = last = performance.now());
     const onToken = ({ id, ...details }: Choice) => {
@@ -232,6 +239,7 @@ export class Runner {
     const outcome = await this.#backend.run({ ...job, onStart, answer });
     return {
       reason: stopped ? "stop" : count < maxTokens ? "context" : "length",
+      ...(text?.stopped && { stopString: text.stopString }),
       promptTokens: prompt.length,
       generatedTokens,
       ...outcome,

@@ -2,6 +2,7 @@
 import { invalidArgument, isPlainObject } from "../../base/arguments.js";
 import { FROM_TEMPLATE, Text, type Origin } from "./jinja/text.js";
 import { Dict, type Value } from "./jinja/values.js";
+import { promptTooLong } from "./prompt-limit.js";
 
 export interface TextPart {
   type: "text";
@@ -29,7 +30,11 @@ export interface Message {
   [field: string]: unknown;
 }
 
-/** The model's own earlier answers. */
+export interface TextMessage extends Message {
+  content: string;
+}
+
+/** The text of the model's own earlier answers. */
 export const FROM_MODEL: Origin = "m";
 /** Everything else in a chat, which may have been typed by anyone. */
 export const FROM_USER: Origin = "u";
@@ -76,16 +81,37 @@ function contentOf({ role, content }: Record<string, unknown>, path: string): st
   return texts.join("");
 }
 
-function toMessage(message: unknown, index: number): Dict {
-  const path = `messages[${index}]`;
-  if (!isPlainObject(message) || typeof message.role !== "string")
-    throw invalidArgument(path, "{ role, content }", message);
-  const origin = message.role === "assistant" ? FROM_MODEL : FROM_USER;
-  const fields = definedEntries({ ...message, content: contentOf(message, `${path}.content`) });
+function checkedMessages(messages: readonly Message[], limit: number): Message[] {
+  if (!Array.isArray(messages) || messages.length === 0)
+    throw invalidArgument("messages", "a list of one or more { role, content }", messages);
+  if (messages.length > limit) throw promptTooLong(`${messages.length} messages`, limit);
+  return Array.from(messages, (message: unknown, index) => {
+    const path = `messages[${index}]`;
+    if (!isPlainObject(message) || typeof message.role !== "string")
+      throw invalidArgument(path, "{ role, content }", message);
+    return { ...message, role: message.role, content: contentOf(message, `${path}.content`) };
+  });
+}
+
+/** Checks messages, of which there may be `limit`, and gives each one string of content. */
+export const textMessages = (messages: readonly Message[], limit: number): TextMessage[] =>
+  checkedMessages(messages, limit).map((message) => ({
+    ...message,
+    content: (message.content ?? "") as string,
+  }));
+
+function toMessage(message: Message, index: number): Dict {
+  // A call's arguments often repeat what a user or a tool wrote, so only the answer's own text counts as the model's.
+  const originOf = (key: string, value: unknown) =>
+    key === "role"
+      ? originOfSetting(value)
+      : key === "content" && message.role === "assistant"
+        ? FROM_MODEL
+        : FROM_USER;
   return new Dict(
-    fields.map(([key, value]) => [
-      Text.of(key, origin),
-      toValue(value, key === "role" ? originOfSetting(value) : origin, `${path}.${key}`),
+    definedEntries(message).map(([key, value]) => [
+      Text.of(key, FROM_USER),
+      toValue(value, originOf(key, value), `messages[${index}].${key}`),
     ]),
   );
 }
@@ -93,12 +119,12 @@ function toMessage(message: unknown, index: number): Dict {
 export function templateInput(
   messages: readonly Message[],
   variables: Record<string, unknown>,
+  limit = Infinity,
 ): Map<string, Value> {
-  if (!Array.isArray(messages) || messages.length === 0)
-    throw invalidArgument("messages", "a list of one or more { role, content }", messages);
+  const checked = checkedMessages(messages, limit);
   if (!isPlainObject(variables)) throw invalidArgument("templateVariables", "an object", variables);
   const values = definedEntries(variables).map(
     ([name, value]) => [name, toValue(value, originOfSetting(value), `templateVariables.${name}`)] as const,
   );
-  return new Map([...values, ["messages", Array.from(messages, toMessage)]]);
+  return new Map([...values, ["messages", checked.map(toMessage)]]);
 }

@@ -9,6 +9,7 @@ const REPLACEMENT = "\ufffd";
 class StopFinder {
   /** Where the first stop string starts, once one is complete. */
   found = Infinity;
+  match: string | undefined;
   /** The end of the stream that may yet become a stop string, and the position of each of its characters. */
   #tail = "";
   #positions: number[] = [];
@@ -26,8 +27,10 @@ class StopFinder {
     if (stops.length === 0) return;
     const text = this.#tail + added;
     for (let i = 0; i < added.length; i++) this.#positions.push(isVisible ? position + i : position);
-    for (const stop of stops)
-      this.found = Math.min(this.found, this.#positions[text.indexOf(stop)] ?? Infinity);
+    for (const stop of stops) {
+      const at = this.#positions[text.indexOf(stop)] ?? Infinity;
+      if (at < this.found) [this.found, this.match] = [at, stop];
+    }
     let start = 0;
     while (start < text.length && !stops.some((stop) => stop.startsWith(text.slice(start)))) start++;
     this.#tail = text.slice(start);
@@ -36,8 +39,8 @@ class StopFinder {
 }
 
 export class TextStream {
-  /** Whether a stop string has come. The text ends just before it. */
-  stopped = false;
+  /** The stop string, once one has come. The text ends just before it. */
+  stopString: string | undefined;
   /** The latest tokens. A token's text depends on those before it. */
   readonly #window: number[];
   /** Ordinary stop strings see only the visible text, so that "user" does not match inside `<|user|>`. */
@@ -51,6 +54,8 @@ export class TextStream {
     private readonly tokenizer: Tokenizer,
     prompt: ArrayLike<number>,
     stops: readonly string[],
+    /** The control tokens whose spelling counts as text. */
+    private readonly spelt: readonly number[] = [],
   ) {
     const last = Array.prototype.slice.call(prompt, -WINDOW) as number[];
     this.#window = last.filter((id) => tokenizer.isText(id));
@@ -60,10 +65,15 @@ export class TextStream {
     this.#withControlTokens = new StopFinder(stops.filter(hasControlToken));
   }
 
+  get stopped(): boolean {
+    return this.stopString !== undefined;
+  }
+
   /** The text that is certain once `id` has come. Control tokens and stop tokens have no text of their own. */
   push(id: number, isStopToken = false): string {
     const spelling = this.tokenizer.controlTokens.get(id);
     if (spelling !== undefined) {
+      if (this.spelt.includes(id) && !isStopToken) return this.#release(spelling, false);
       this.#withControlTokens.push(spelling, this.#released + this.#held.length, false);
       return this.#release("", false);
     }
@@ -91,7 +101,7 @@ export class TextStream {
     const [plain, control] = [this.#inText, this.#withControlTokens];
     for (const finder of [plain, control]) finder.push(added, this.#released + this.#held.length, true);
     const found = Math.min(plain.found, control.found);
-    this.stopped = found < Infinity;
+    this.stopString = (plain.found === found ? plain : control).match;
     const end = this.stopped || isLast ? found : Math.min(plain.suspected, control.suspected);
     const text = this.#held + added;
     const certain = text.slice(0, end - this.#released);

@@ -6,7 +6,8 @@ import { templateInput, type Message } from "./chat-input.js";
 import { ChatTemplate } from "./chat-template.js";
 import { FILES } from "../checkpoint/files.js";
 import { LONG_RUN_OF_MARKS, Markers, SPLITTER } from "./markers.js";
-import { encodeWithin, promptTooLong } from "./prompt-limit.js";
+import { encodeWithin } from "./prompt-limit.js";
+import { byteLevelBytes, sentencePieceBytes } from "./token-bytes.js";
 import { readTokenizerFiles, type TokenizerFiles } from "./tokenizer-config.js";
 import { openLibrary, type Library } from "./tokenizer-library.js";
 
@@ -30,6 +31,9 @@ export class Tokenizer {
   readonly #endOfTurn: string | undefined;
   readonly #template: ChatTemplate;
   readonly #markers: Markers;
+  readonly #addedTokens: Map<number, string>;
+  readonly #isByteLevel: boolean;
+  readonly #templateSources: readonly string[];
 
   private constructor(
     /** @internal Lets another thread read the same tokenizer. */
@@ -42,6 +46,9 @@ export class Tokenizer {
     this.#library.pre_tokenizer = (text, options) => split(text.replaceAll(SPLITTER, ""), options);
     const control = definition.added_tokens.filter(({ special }) => special);
     this.#controlTokens = new Map(control.map(({ id, content }) => [id, content]));
+    this.#addedTokens = new Map(definition.added_tokens.map(({ id, content }) => [id, content]));
+    this.#isByteLevel = "decoder" in definition && JSON.stringify(definition.decoder).includes('"ByteLevel"');
+    this.#templateSources = [...templates.values()];
     this.#endOfTurn = specialTokens.get("eos_token");
     this.#template = new ChatTemplate(templates, specialTokens);
     this.#markers = new Markers(definition.added_tokens, [...templates.values(), ...specialTokens.values()]);
@@ -75,6 +82,36 @@ export class Tokenizer {
     return this.#controlTokens;
   }
 
+  /** @internal One more than the highest id. */
+  get size(): number {
+    return this.#library.model.vocab.length;
+  }
+
+  /** A token's bytes, which may be part of a character. A control token gives its spelling, and an unused id none. */
+  bytesOf(id: number): Uint8Array {
+    const added = this.#addedTokens.get(id);
+    if (added !== undefined) return Buffer.from(added);
+    return (this.#isByteLevel ? byteLevelBytes : sentencePieceBytes)(this.#library.id_to_token(id) ?? "");
+  }
+
+  /** @internal Whether a tag is one token, or appears in a chat template. */
+  mentions(tag: string): boolean {
+    return (
+      this.#library.token_to_id(tag) !== undefined ||
+      this.#templateSources.some((source) => source.includes(tag))
+    );
+  }
+
+  /** @internal The ids of text that continues a prompt. Control tokens may be spelt out. */
+  encodePiece(text: string): number[] {
+    return this.#ids(text, false);
+  }
+
+  /** @internal The text of the prompt for the assistant's next turn. */
+  renderChat(messages: readonly Message[], variables: Record<string, unknown>): string {
+    return this.#template.render(templateInput(messages, variables)).value;
+  }
+
   /** The text of these tokens, with control tokens left out. */
   decode(ids: Iterable<number>): string {
     const kept = [...ids].filter((id) => this.isText(id));
@@ -91,11 +128,9 @@ export class Tokenizer {
     variables: Record<string, unknown> = {},
     limit = Infinity,
   ): { ids: number[]; stable: number } {
-    if (Array.isArray(messages) && messages.length > limit)
-      throw promptTooLong(`${messages.length} messages`, limit);
-    const input = templateInput(messages, variables);
+    const input = templateInput(messages, variables, limit);
     const render = () => this.#markers.defuse(this.#template.render(input));
-    const encode = (text: string) => this.#ids(text, false);
+    const encode = (text: string) => this.encodePiece(text);
     const whole = render();
     const ids = encodeWithin(limit, whole, encode);
     input.set("add_generation_prompt", false);

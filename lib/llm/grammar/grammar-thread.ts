@@ -1,0 +1,124 @@
+/** The calling side of one grammar thread. */
+import { LRUCache } from "lru-cache";
+import { KernelError, messageOf } from "../../base/errors.js";
+import { Thread } from "../../base/thread.js";
+import type { Constraint } from "../sampling/constraint.js";
+import type { Grammar } from "./rules.js";
+import type { Jobs, Move, Vocabulary } from "./worker.js";
+
+const CACHED_GRAMMARS = 64;
+/** A thread with nothing to do for this long ends, to free its memory. */
+const IDLE_MS = 10 * 60_000;
+
+export class GrammarThread {
+  isCompiling = false;
+  readonly #thread: Thread<Jobs>;
+  readonly #grammars = new LRUCache<string, true>({
+    max: CACHED_GRAMMARS,
+    dispose: (_, key, reason) => {
+      if (reason === "evict") this.#thread.run("forget", [key]).catch(() => undefined);
+    },
+  });
+  readonly #answers = new Set<number>();
+  #nextAnswer = 0;
+  #batch: { moves: Move[]; results: ReturnType<Jobs["move"]> } | undefined;
+  #idleTimer: NodeJS.Timeout | undefined;
+
+  constructor(
+    vocabulary: Vocabulary,
+    /** Called when a compilation or an answer ends. */
+    private readonly onRelease: () => void,
+  ) {
+    this.#thread = new Thread("llm/grammar/worker.js", { workerData: vocabulary });
+  }
+
+  get answers(): number {
+    return this.#answers.size;
+  }
+
+  has(key: string): boolean {
+    return this.#grammars.has(key);
+  }
+
+  /** Gives the milliseconds that it took. The only way to stop the engine at `limitMs` is to end the thread. */
+  async compile(key: string, grammar: Grammar, limitMs: number): Promise<number> {
+    this.isCompiling = true;
+    let timer: NodeJS.Timeout | undefined;
+    let isLate = false;
+    try {
+      await this.#thread.run("ready", []);
+      timer = setTimeout(() => ((isLate = true), this.#close()), limitMs);
+      const elapsed = await this.#thread.run("compile", [key, grammar]);
+      this.#grammars.set(key, true);
+      return elapsed;
+    } catch (cause) {
+      this.#close();
+      if (timer === undefined) throw cause;
+      const problem = isLate
+        ? `takes over ${limitMs / 1000} s to compile`
+        : `cannot be compiled (${messageOf(cause)})`;
+      const remedy = "Simplify it: long counted repetitions in a pattern cost the most";
+      throw new KernelError("INVALID_ARGUMENT", `The schema ${problem}. ${remedy}.`, { cause });
+    } finally {
+      clearTimeout(timer);
+      this.isCompiling = false;
+      this.#release();
+    }
+  }
+
+  /** Starts an answer under a grammar that this thread has. Each mask is asked for as soon as its token is known. */
+  follow(key: string, stopTokens: readonly number[]): Constraint {
+    const answer = this.#nextAnswer++;
+    this.#answers.add(answer);
+    this.#grammars.get(key);
+    let mask = this.#make({ answer, grammar: key, stopTokens });
+    return {
+      allowed: () => mask,
+      accept: (token) => {
+        if (!stopTokens.includes(token)) mask = this.#make({ answer, token });
+      },
+      dispose: () => {
+        void this.#make({ answer, isOver: true });
+        this.#answers.delete(answer);
+        this.#release();
+      },
+    };
+  }
+
+  /** The moves of one decoding step travel in one message. */
+  #make(move: Move): Promise<Int32Array | undefined> {
+    const { moves, results } = (this.#batch ??= {
+      moves: [],
+      results: Promise.resolve().then(() => this.#send()),
+    });
+    const index = moves.push(move) - 1;
+    const mask = results.then(({ [index]: result }) => {
+      if (typeof result !== "string") return result;
+      // The thread may have crashed and lost its grammars, so later answers compile theirs again.
+      this.#grammars.clear();
+      throw new KernelError("KERNEL_FAILED", `The grammar engine failed: ${result}`);
+    });
+    mask.catch(() => undefined);
+    return mask;
+  }
+
+  #send(): ReturnType<Jobs["move"]> {
+    const { moves } = this.#batch!;
+    this.#batch = undefined;
+    return this.#thread.run("move", [moves]);
+  }
+
+  #release(): void {
+    clearTimeout(this.#idleTimer);
+    this.#idleTimer = setTimeout(
+      () => this.isCompiling || this.answers > 0 || this.#close(),
+      IDLE_MS,
+    ).unref();
+    this.onRelease();
+  }
+
+  #close(): void {
+    this.#grammars.clear();
+    void this.#thread.close();
+  }
+}

@@ -1,0 +1,88 @@
+/**
+ * The grammar of JSON strings. Each rule reads one character and ends by naming the rule for the rest, down to the
+ * closing quote. In that form the engine can work out nearly all of a mask when it compiles.
+ */
+import type { CharSet, DFA } from "refa";
+import { MAX_PROBES, probeText, SHORTEST_PROBED } from "./length-limits.js";
+import { automatonOf } from "./patterns.js";
+import { branching, literal, type Expression, type Rules } from "./rules.js";
+import { asciiSequence, utf8Sequences } from "./utf8.js";
+
+export interface StringLimits {
+  readonly patterns: readonly string[];
+  readonly minLength: number;
+  readonly maxLength: number;
+}
+
+const QUOTE = literal('"');
+/** Tells the engine what may follow a string, so that it can rule out most tokens that go on past the quote. */
+const FOLLOWER = String.raw`(= [,:}\]\n ])`;
+/** The characters that JSON writes as they are. */
+const PLAIN = [
+  { min: 0x20, max: 0x21 },
+  { min: 0x23, max: 0x5b },
+  { min: 0x5d, max: 0xd7ff },
+  { min: 0xe000, max: 0x10ffff },
+];
+const SHORT_ESCAPES = [...'"\\\n\r\t\b\f'];
+const HEX = "[0-9a-fA-F]";
+
+const bytesOf = (ranges: CharSet["ranges"]) => ranges.flatMap(({ min, max }) => utf8Sequences(min, max));
+
+/** The ways that JSON writes the characters of a set. A rare control character is written only if nothing else can be. */
+function spellingsOf(set: CharSet): Expression[][] {
+  const { ranges } = set.intersect(set.without(set).union(PLAIN));
+  const escaped = (character: string) => asciiSequence(JSON.stringify(character).slice(1, -1));
+  const short = SHORT_ESCAPES.filter((character) => set.has(character.charCodeAt(0)));
+  const usual = [...short.map(escaped), ...bytesOf(ranges)];
+  return usual.length > 0 ? usual : [escaped(String.fromCodePoint(set.ranges[0]!.min))];
+}
+
+/** Any characters, and at least `minLength` of them. */
+function freeText(rules: Rules, minLength: number, probe: Expression | undefined): Expression {
+  const body = (next: string, mayEnd: boolean) => {
+    // Two escaped surrogates are one character, so they must not count towards the minimum.
+    const escapes = [[String.raw`["\\/bfnrt]`], ['"u"', mayEnd ? HEX : "[0-9a-cefA-CEF]", HEX, HEX, HEX]];
+    const characters = [...bytesOf(PLAIN), ...escapes.map((escape) => [literal("\\"), ...escape])];
+    const others = [...(mayEnd ? [[QUOTE]] : []), ...(probe ? [[probe]] : [])];
+    return `${branching([...characters.map((bytes) => [...bytes, next]), ...others])} ${FOLLOWER}`;
+  };
+  let rest = rules.once(`text ${probe}`, () => {
+    const name = rules.reserve();
+    return rules.define(name, body(name, true));
+  });
+  for (let count = 0; count < minLength; count++) rest = rules.add(body(rest, false));
+  return rest;
+}
+
+function matchingText(rules: Rules, patterns: readonly string[]): Expression | undefined {
+  const automaton = automatonOf(patterns, () => rules.step());
+  if (automaton.isEmpty) return undefined;
+  const names = new Map<DFA.Node, string>([...automaton.nodes()].map((state) => [state, rules.reserve()]));
+  for (const [state, name] of names) {
+    const choices = [...state.out.invert(automaton.maxCharacter)].flatMap(([next, set]) =>
+      spellingsOf(set).map((spelling) => (rules.step(), [...spelling, names.get(next)!])),
+    );
+    if (automaton.finals.has(state)) choices.push([QUOTE]);
+    rules.define(name, `${branching(choices)} ${FOLLOWER}`);
+  }
+  return names.get(automaton.initial);
+}
+
+/** Undefined if this length is too short for a probe, or if all the probes are taken. */
+function probeFor({ maxLengths }: Rules, maxLength: number): Expression | undefined {
+  if (maxLength < SHORTEST_PROBED || maxLength === Infinity) return undefined;
+  if (!maxLengths.includes(maxLength) && maxLengths.length < MAX_PROBES) maxLengths.push(maxLength);
+  return maxLengths.includes(maxLength) ? literal(probeText(maxLengths.indexOf(maxLength))) : undefined;
+}
+
+export function stringRule(rules: Rules, { patterns, minLength, maxLength }: StringLimits) {
+  if (minLength > maxLength) return undefined;
+  return rules.once(JSON.stringify([patterns, minLength, maxLength]), () => {
+    const probe = patterns.length === 0 ? probeFor(rules, maxLength) : undefined;
+    const isFree = patterns.length === 0 && (probe !== undefined || maxLength === Infinity);
+    const length = `^[^]{${minLength},${maxLength === Infinity ? "" : maxLength}}$`;
+    const text = isFree ? freeText(rules, minLength, probe) : matchingText(rules, [...patterns, length]);
+    return text && `${QUOTE} ${text}`;
+  });
+}

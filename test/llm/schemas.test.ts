@@ -1,0 +1,157 @@
+// Answers under a JSON schema, checked by ajv.
+import Ajv from "ajv/dist/2020.js";
+import addFormats from "ajv-formats";
+import fc from "fast-check";
+import { describe, expect, test } from "vitest";
+import { z } from "zod";
+import { prepareChat } from "../../lib/llm/chat/prepare.js";
+import { GrammarPool } from "../../lib/llm/grammar/grammar-pool.js";
+import { allows as inMask } from "../../lib/llm/grammar/masks.js";
+import { babbling, chat, saying, start, tokenizerWith, user } from "./chat-models.js";
+import { END, failure, TEMPLATE, useFolders } from "./models.js";
+import { randomSchemas } from "./random-schemas.js";
+
+const tokenizer = await tokenizerWith(useFolders()(), TEMPLATE.replace("<think>", ""));
+const ajv = addFormats(new Ajv({ strict: false, logger: false }));
+const babble = (schema, seed: number) =>
+  chat(tokenizer, babbling(tokenizer), { schema, seed, temperature: 1, maxTokens: 400 });
+const grammarOf = (schema) => prepareChat(tokenizer, [user("Hi")], { schema }).grammar;
+const pool = new GrammarPool(tokenizer, []);
+
+/** Whether a model could give this text as its whole answer. */
+async function allows(schema, text: string, by = pool) {
+  const constraint = await by.constrain(grammarOf(schema), [END]);
+  try {
+    for (const id of [...Buffer.from(text), END]) {
+      if (!inMask(await constraint.allowed(), id)) return false;
+      constraint.accept(id);
+    }
+    return true;
+  } finally {
+    constraint.dispose();
+  }
+}
+
+test("every answer that ends normally is valid, over 600 random schemas", async () => {
+  let ended = 0;
+  for (const [seed, schema] of randomSchemas(600).entries()) {
+    const answer = await babble(schema, seed).catch((error) => {
+      expect(error.message, JSON.stringify(schema)).toMatch(/allows no value|beside "enum"/);
+    });
+    if (answer?.reason !== "stop") continue;
+    ended++;
+    expect(
+      ajv.validate(schema, JSON.parse(answer.text)),
+      `${answer.text} under ${JSON.stringify(schema)}`,
+    ).toBe(true);
+  }
+  expect(ended).toBeGreaterThanOrEqual(500);
+}, 120_000);
+
+test("a number is allowed exactly if it is in range", async () => {
+  const decimal = fc.tuple(fc.integer({ min: -1300, max: 1300 }), fc.constantFrom(1, 10, 1000)).map(([a, b]) => a / b);
+  const keywords = fc.tuple(fc.constantFrom("minimum", "exclusiveMinimum"), fc.constantFrom("maximum", "exclusiveMaximum"));
+  const property = fc.asyncProperty(fc.constantFrom("integer", "number"), keywords, decimal, decimal, async (type, [low, high], a, b) => {
+    const schema = { type: [type, "null"], [low]: Math.min(a, b), [high]: Math.max(a, b) };
+    for (const value of [a, b, Math.floor(a), Math.ceil(b), +(a + 0.001).toFixed(3), +(b - 0.01).toFixed(3), 0])
+      expect(await allows(schema, String(value)), `${value}`).toBe(ajv.validate(schema, value));
+  });
+  await fc.assert(property, { seed: 1, numRuns: 40 });
+});
+
+test.each([
+  [{ enum: ["xc", "ab", "ac"] }, '"ac"', '"xb"'],
+  [{ type: "string", maxLength: 9 }, String.raw`"😀é\n\"\u00e91234"`, String.raw`"😀é\n\"\u00e912345"`],
+  [{ type: "string", maxLength: 300 }, `"${"a".repeat(300)}"`, `"${"a".repeat(301)}"`],
+  [{ type: "string", minLength: 2 }, '"😀😀"', String.raw`"\ud83d\ude00"`],
+  [{ type: "array", items: { type: "null" }, maxItems: 150 }, `[${Array(150).fill("null").join(", ")}]`, `[${Array(151).fill("null").join(", ")}]`],
+  [{ type: "array", items: [{ type: "null" }], additionalItems: false }, "[null]", "[null, null]"],
+  [{ type: "string", pattern: String.raw`^\p{Lu}\_$` }, '"É_"', '"é_"'],
+  [{ type: "string", format: "date" }, '"2024-02-29"', '"2023-02-29"'],
+  [{ type: "integer", nullable: true }, "null", "1.5"],
+  [{ type: "object" }, '{"a": [1.5e-3, {"b": null}], "": true}', "[]"],
+])("%j allows one answer, and not a similar one", async (schema, good, bad) => {
+  expect([await allows(schema, good), await allows(schema, bad)]).toEqual([true, false]);
+});
+
+describe.each(["draft-7", "draft-2020-12"])("zod's schemas in %s", (target) => {
+  const Tree = z.object({
+    get children() {
+      return z.array(Tree).max(1);
+    },
+  });
+  const cases = [
+    [z.object({ n: z.int(), p: z.number().positive().max(1), s: z.string().min(1).max(500).nullable() }), { n: -5, p: 0.25, s: "a" }],
+    [z.tuple([z.email(), z.url(), z.uuid()]), ["a.b@c.de", "https://a.de/b?c=d#e", "123e4567-e89b-42d3-a456-426614174000"]],
+    [z.tuple([z.iso.datetime(), z.iso.time(), z.iso.duration(), z.ipv4()]), ["2024-02-29T12:00:00Z", "12:30", "P1DT2H", "10.0.0.1"]],
+    [z.string().startsWith("a").endsWith("b").min(3), "a-b"],
+    [z.email().max(254), "ada@example.com"],
+    [z.record(z.enum(["a", "b"]), z.boolean()), { a: true, b: false }],
+    [z.discriminatedUnion("is", [z.object({ is: z.literal(1), tree: Tree }), z.object({ is: z.literal(2) })]), { is: 2 }],
+  ];
+  test.each(cases)("allow what zod does, and only that: %#", async (type, value) => {
+    const schema = z.toJSONSchema(type, { target });
+    expect(await allows(schema, JSON.stringify(value, null, 1).replace(/,\n */g, ", ").replace(/\n */g, ""))).toBe(true);
+    const { text, reason } = await babble(schema, 1);
+    if (reason === "stop") expect(type.safeParse(JSON.parse(text)).error).toBeUndefined();
+  });
+});
+
+const circular = {};
+circular.items = circular;
+test.each([
+  [{ type: "integer", multipleOf: 3 }, /"multipleOf"/],
+  [{ properties: { a: { uniqueItems: true } } }, /"uniqueItems"/],
+  [{ not: { type: "null" } }, /"not"/],
+  [{ if: {}, then: {} }, /"if"/],
+  [{ patternProperties: {} }, /"patternProperties"/],
+  [{ oneOf: [{ type: "number" }, { type: "integer" }] }, /"oneOf".*"anyOf"/],
+  [{ type: "text" }, /"type".*"text"/],
+  [{ format: "regex" }, /"format".*"regex"/],
+  [{ pattern: "(a+)\\1" }, /"pattern"/],
+  [{ pattern: "\\bword" }, /"pattern"/],
+  [{ pattern: "(" }, /"pattern"/],
+  [{ $ref: "https://example.com/schema" }, /"\$ref"/],
+  [{ $ref: "#" }, /in a circle/],
+  [{ type: "integer", minimum: 0.2, maximum: 0.8 }, /allows no value/],
+  [{ pattern: "a[ab]{30}$" }, /too complex/],
+  [{ allOf: Array.from({ length: 40 }, () => ({ anyOf: [{}, {}] })) }, /too complex/],
+  [{ minLength: 1e9 }, /too complex/],
+  [{ description: "a".repeat(600_000) }, /500000 characters/],
+  [circular, /must be JSON/],
+  [z.string(), /plain object/],
+])("a schema that cannot be enforced is refused by the call itself: %#", (schema, message) => {
+  expect(() => start(tokenizer, () => END, { schema })).toThrow(expect.objectContaining(failure("INVALID_ARGUMENT", message)));
+});
+
+test("an answer under a schema ends even with no stop tokens", async () => {
+  const answer = await chat(tokenizer, saying(tokenizer, "truest"), { schema: { type: "boolean" }, stopTokens: [] });
+  expect(answer).toMatchObject({ text: "true", reason: "stop" });
+});
+
+describe("the grammar threads", () => {
+  test("serve other answers while a slow grammar compiles, and give that up at the limit", async () => {
+    const limited = new GrammarPool(tokenizer, [], 4000);
+    const running = await limited.constrain(grammarOf({ type: "array" }), [END]);
+    // The engine's parser takes cubic time on this grammar, which no schema gives.
+    const ebnf = `root ::= a\na ::= ${Array.from({ length: 3000 }, (_, at) => `a a "${at}" | `).join("")}[^x] | ""`;
+    let failed;
+    const slow = limited.constrain({ ebnf, maxLengths: [] }, [END]).catch((error) => (failed = error));
+    running.accept(91);
+    expect(inMask(await running.allowed(), 93)).toBe(true);
+    expect(await allows({ type: "null" }, "null", limited)).toBe(true);
+    expect(failed).toBeUndefined();
+    expect(await slow).toMatchObject(failure("INVALID_ARGUMENT", /takes over 4 s to compile/));
+    running.dispose();
+    expect(await allows({ type: "boolean" }, "true", limited)).toBe(true);
+  });
+
+  test("follow more different schemas at once than there are threads", async () => {
+    const constraints = await Promise.all(Array.from({ length: 12 }, (_, at) => pool.constrain(grammarOf({ const: at % 10 }), [END])));
+    for (const [at, constraint] of constraints.entries()) {
+      const mask = await constraint.allowed();
+      expect([...Array(10).keys()].filter((digit) => inMask(mask, 48 + digit))).toEqual([at % 10]);
+      constraint.dispose();
+    }
+  });
+});
