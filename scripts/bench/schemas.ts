@@ -9,10 +9,22 @@ import { allows } from "../../lib/llm/grammar/masks.js";
 import { openEngine } from "../../lib/llm/grammar/xgrammar.js";
 import { loadTokenizer } from "../../lib/llm/load-tokenizer.js";
 
-const PROSE = 'She kept the lighthouse for forty years, and wrote "all well" in its log each night. '.repeat(4);
+const PROSE = 'She kept the lighthouse for forty years, and wrote "all well" in its log each night. '.repeat(
+  4,
+);
 const person = { name: "Ada Lovelace", age: 36, height: 1.65, tags: ["maths", "engines"], story: PROSE };
-const Person = z.object({ name: z.string(), age: z.int(), height: z.number(), tags: z.array(z.string()), story: z.string() });
-const account = { email: "ada@example.com", created: "2024-02-29T12:00:00Z", site: "https://example.com/about" };
+const Person = z.object({
+  name: z.string(),
+  age: z.int(),
+  height: z.number(),
+  tags: z.array(z.string()),
+  story: z.string(),
+});
+const account = {
+  email: "ada@example.com",
+  created: "2024-02-29T12:00:00Z",
+  site: "https://example.com/about",
+};
 const Account = z.object({ email: z.email(), created: z.iso.datetime(), site: z.url() });
 const tool = (index: number) => ({ name: `tool_${index}`, parameters: z.toJSONSchema(Person) });
 const json = (value: unknown) => JSON.stringify(value, null, 1).replace(/,\n */g, ", ").replace(/\n */g, "");
@@ -20,7 +32,13 @@ const json = (value: unknown) => JSON.stringify(value, null, 1).replace(/,\n */g
 const CASES: [string, PromptOptions, string][] = [
   ["JSON mode", { schema: { type: "object" } }, json(person)],
   ["Five fields", { schema: z.toJSONSchema(Person) }, json(person)],
-  ["With maxLength", { schema: z.toJSONSchema(Person.extend({ name: z.string().min(1).max(40), story: z.string().max(1000) })) }, json(person)],
+  [
+    "With maxLength",
+    {
+      schema: z.toJSONSchema(Person.extend({ name: z.string().min(1).max(40), story: z.string().max(1000) })),
+    },
+    json(person),
+  ],
   ["Email, date-time, URL", { schema: z.toJSONSchema(Account) }, json(account)],
   [
     "One of 20 tools",
@@ -43,14 +61,21 @@ const median = (values: number[]) => Math.round(values.sort((a, b) => a - b)[val
 const tokenizer = await loadTokenizer(process.argv[2] ?? "HuggingFaceTB/SmolLM2-135M-Instruct");
 const stopTokens = [tokenizer.endToken!];
 const engine = await openEngine(
-  Array.from({ length: tokenizer.size }, (_, id) => (tokenizer.isText(id) ? tokenizer.bytesOf(id) : new Uint8Array())),
+  Array.from({ length: tokenizer.size }, (_, id) =>
+    tokenizer.isText(id) ? tokenizer.bytesOf(id) : new Uint8Array(),
+  ),
 );
 const pool = new GrammarPool(tokenizer, []);
 const rows: Record<string, object> = {};
 // The first round warms up the JIT.
 for (const [name, options, answer] of [...CASES, ...CASES]) {
-  const unique = options.schema && { ...options, schema: { ...options.schema, title: String(Math.random()) } };
-  const [{ grammar }, writing] = await timed(() => prepareChat(tokenizer, [{ role: "user", content: "Hi" }], unique ?? options));
+  const unique = options.schema && {
+    ...options,
+    schema: { ...options.schema, title: String(Math.random()) },
+  };
+  const [{ grammar }, writing] = await timed(() =>
+    prepareChat(tokenizer, [{ role: "user", content: "Hi" }], unique ?? options),
+  );
   const [compiled, compiling] = await timed(() => engine.compile(grammar!));
   const matcher = await engine.match(compiled, grammar!, stopTokens);
   const constraint = await pool.constrain(grammar!, stopTokens);

@@ -96,7 +96,7 @@ export const user = (content: string) => ({ role: "user", content });
 export function start(tokenizer, model, options = {}, messages = [user("Hi")]) {
   const [forPrompt, forSampling] = splitOptions({ maxTokens: 2000, speculate: false, ...options });
   const prepared = structuredClone(prepareChat(tokenizer, messages, forPrompt));
-  const settings = { tokenizer, vocabularySize: tokenizer.size + 40, maxContext: 16_000, sequences: 1 };
+  const settings = { tokenizer, vocabularySize: tokenizer.size + 40, maxContext: 20_000, sequences: 1 };
   const { runner } = scripted((tokens) => model(tokens.slice(prepared.ids.length)), settings);
   return answerChat(runner, prepared, forSampling);
 }

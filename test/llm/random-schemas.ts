@@ -73,7 +73,9 @@ const { schema } = fc.letrec((tie) => {
       enum: fc.uniqueArray(constant, { minLength: 1, selector: JSON.stringify }),
       minLength: rarely(count(2)),
     }),
-    fc.uniqueArray(fc.string({ unit: fc.constantFrom("a", "b", "é", "ũ"), maxLength: 3 }), { minLength: 1 }).map((list) => ({ enum: list })),
+    fc
+      .uniqueArray(fc.string({ unit: fc.constantFrom("a", "b", "é", "ũ"), maxLength: 3 }), { minLength: 1 })
+      .map((list) => ({ enum: list })),
     constant.map((value) => ({ const: value })),
   );
   const sizes = { minItems: count(2), maxItems: count(4) };

@@ -8,7 +8,8 @@ import { END, useFolders } from "./models.js";
 const packages = await ensurePackages("chat-templates");
 const folder = useFolders();
 const open = (name: string) => tokenizerWith(folder(), publishedTemplate(packages, name));
-const promptOf = (tokenizer, options, messages = [user("Hi")]) => spell(tokenizer, prepareChat(tokenizer, messages, options).ids);
+const promptOf = (tokenizer, options, messages = [user("Hi")]) =>
+  spell(tokenizer, prepareChat(tokenizer, messages, options).ids);
 
 describe.each([
   ["qwen3", "<think>\n", "\n</think>\n\n"],
@@ -28,8 +29,16 @@ describe.each([
     const reasoned = `${opening}a < b\n\n😀${closing.trimEnd()}`;
     for (const encode of [(text) => tokenizer.encodePiece(text), (text) => [...Buffer.from(text)]]) {
       const answer = await chat(tokenizer, saying(tokenizer, encode(`${reasoned}\n\nYes </think>\n`)));
-      expect(answer).toMatchObject({ reasoning: "a < b\n\n😀", text: "Yes </think>\n", reasoningTokens: encode(reasoned).length });
-      expect(answer.message).toEqual({ role: "assistant", content: answer.text, reasoning_content: answer.reasoning });
+      expect(answer).toMatchObject({
+        reasoning: "a < b\n\n😀",
+        text: "Yes </think>\n",
+        reasoningTokens: encode(reasoned).length,
+      });
+      expect(answer.message).toEqual({
+        role: "assistant",
+        content: answer.text,
+        reasoning_content: answer.reasoning,
+      });
       expect(answer.events).toHaveLength(answer.generatedTokens);
     }
   });
@@ -37,21 +46,33 @@ describe.each([
   test("a budget closes it, also before a schema", async () => {
     for (const schema of [undefined, { type: "integer" }]) {
       const answer = await chat(tokenizer, brooding, { thinkingBudget: 20, schema });
-      expect(answer).toMatchObject({ reasoning: expect.stringMatching(/^a{19,20}$/), text: "1", reason: "stop" });
+      expect(answer).toMatchObject({
+        reasoning: expect.stringMatching(/^a{19,20}$/),
+        text: "1",
+        reason: "stop",
+      });
     }
   });
 
   test("the effort none turns it off, and a low one limits it", async () => {
     const obedient = /<\/think>\s*$/.test(promptOf(tokenizer, { reasoningEffort: "none" }));
     const model = obedient ? saying(tokenizer, "1") : brooding;
-    expect(await chat(tokenizer, model, { reasoningEffort: "none" })).toMatchObject({ reasoning: "", text: "1" });
-    expect((await chat(tokenizer, brooding, { reasoningEffort: "minimal" })).reasoning).toMatch(/^a{255,256}$/);
+    expect(await chat(tokenizer, model, { reasoningEffort: "none" })).toMatchObject({
+      reasoning: "",
+      text: "1",
+    });
+    expect((await chat(tokenizer, brooding, { reasoningEffort: "minimal" })).reasoning).toMatch(
+      /^a{255,256}$/,
+    );
   });
 
   test("a schema leaves it free, but the answer cannot end in it", async () => {
     const options = { schema: { type: "string", maxLength: 9 }, maxTokens: 60 };
     const reply = `${opening}"no JSON, and over the limit"${closing}"ab"`;
-    expect(await chat(tokenizer, saying(tokenizer, reply), options)).toMatchObject({ text: '"ab"', reason: "stop" });
+    expect(await chat(tokenizer, saying(tokenizer, reply), options)).toMatchObject({
+      text: '"ab"',
+      reason: "stop",
+    });
     expect((await chat(tokenizer, saying(tokenizer, `${opening}hm`), options)).reason).toBe("length");
   });
 });
@@ -59,7 +80,8 @@ describe.each([
 test("reasoning is taken back in a tool loop", async () => {
   const tokenizer = await open("qwen3");
   const tools = [{ name: "now" }];
-  const reply = '<think>\nI need a clock.\n</think>\n\n<tool_call>\n{"name": "now", "arguments": {}}\n</tool_call>';
+  const reply =
+    '<think>\nI need a clock.\n</think>\n\n<tool_call>\n{"name": "now", "arguments": {}}\n</tool_call>';
   const { message } = await chat(tokenizer, saying(tokenizer, reply), { tools });
   const next = promptOf(tokenizer, { tools }, [user("Hi"), message, { role: "tool", content: "Noon" }]);
   expect(next).toContain(promptOf(tokenizer, { tools }) + reply);
@@ -69,13 +91,17 @@ test("an effort reaches a template that takes one, as the nearest that it knows"
   const [mistral, qwen] = await Promise.all(["mistral_medium_3_5", "qwen3_5_nothink"].map(open));
   expect(promptOf(mistral, { reasoningEffort: "low" })).toContain('"reasoning_effort": "high"');
   expect(promptOf(qwen, {})).toMatch(/<\/think>\n\n$/);
-  for (const options of [{ reasoningEffort: "high" }, { thinkingBudget: 5 }]) expect(promptOf(qwen, options)).toMatch(/<think>\n$/);
+  for (const options of [{ reasoningEffort: "high" }, { thinkingBudget: 5 }])
+    expect(promptOf(qwen, options)).toMatch(/<think>\n$/);
 });
 
 test("a model that does not reason ignores the options, and keeps its text", async () => {
   const tokenizer = await open("smollm2");
   const text = " <think>a</think>";
-  const answer = await chat(tokenizer, saying(tokenizer, text), { reasoningEffort: "low", thinkingBudget: 0 });
+  const answer = await chat(tokenizer, saying(tokenizer, text), {
+    reasoningEffort: "low",
+    thinkingBudget: 0,
+  });
   expect(answer).toMatchObject({ text, reasoningTokens: 0 });
 });
 

@@ -1,4 +1,5 @@
 // Answers under a JSON schema, checked by ajv.
+import { createHash } from "node:crypto";
 import Ajv from "ajv/dist/2020.js";
 import addFormats from "ajv-formats";
 import fc from "fast-check";
@@ -49,13 +50,32 @@ test("every answer that ends normally is valid, over 600 random schemas", async 
 }, 120_000);
 
 test("a number is allowed exactly if it is in range", async () => {
-  const decimal = fc.tuple(fc.integer({ min: -1300, max: 1300 }), fc.constantFrom(1, 10, 1000)).map(([a, b]) => a / b);
-  const keywords = fc.tuple(fc.constantFrom("minimum", "exclusiveMinimum"), fc.constantFrom("maximum", "exclusiveMaximum"));
-  const property = fc.asyncProperty(fc.constantFrom("integer", "number"), keywords, decimal, decimal, async (type, [low, high], a, b) => {
-    const schema = { type: [type, "null"], [low]: Math.min(a, b), [high]: Math.max(a, b) };
-    for (const value of [a, b, Math.floor(a), Math.ceil(b), +(a + 0.001).toFixed(3), +(b - 0.01).toFixed(3), 0])
-      expect(await allows(schema, String(value)), `${value}`).toBe(ajv.validate(schema, value));
-  });
+  const decimal = fc
+    .tuple(fc.integer({ min: -1300, max: 1300 }), fc.constantFrom(1, 10, 1000))
+    .map(([a, b]) => a / b);
+  const keywords = fc.tuple(
+    fc.constantFrom("minimum", "exclusiveMinimum"),
+    fc.constantFrom("maximum", "exclusiveMaximum"),
+  );
+  const property = fc.asyncProperty(
+    fc.constantFrom("integer", "number"),
+    keywords,
+    decimal,
+    decimal,
+    async (type, [low, high], a, b) => {
+      const schema = { type: [type, "null"], [low]: Math.min(a, b), [high]: Math.max(a, b) };
+      for (const value of [
+        a,
+        b,
+        Math.floor(a),
+        Math.ceil(b),
+        +(a + 0.001).toFixed(3),
+        +(b - 0.01).toFixed(3),
+        0,
+      ])
+        expect(await allows(schema, String(value)), `${value}`).toBe(ajv.validate(schema, value));
+    },
+  );
   await fc.assert(property, { seed: 1, numRuns: 40 });
 });
 
@@ -64,7 +84,11 @@ test.each([
   [{ type: "string", maxLength: 9 }, String.raw`"😀é\n\"\u00e91234"`, String.raw`"😀é\n\"\u00e912345"`],
   [{ type: "string", maxLength: 300 }, `"${"a".repeat(300)}"`, `"${"a".repeat(301)}"`],
   [{ type: "string", minLength: 2 }, '"😀😀"', String.raw`"\ud83d\ude00"`],
-  [{ type: "array", items: { type: "null" }, maxItems: 150 }, `[${Array(150).fill("null").join(", ")}]`, `[${Array(151).fill("null").join(", ")}]`],
+  [
+    { type: "array", items: { type: "null" }, maxItems: 150 },
+    `[${Array(150).fill("null").join(", ")}]`,
+    `[${Array(151).fill("null").join(", ")}]`,
+  ],
   [{ type: "array", items: [{ type: "null" }], additionalItems: false }, "[null]", "[null, null]"],
   [{ type: "string", pattern: String.raw`^\p{Lu}\_$` }, '"É_"', '"é_"'],
   [{ type: "string", format: "date" }, '"2024-02-29"', '"2023-02-29"'],
@@ -81,17 +105,34 @@ describe.each(["draft-7", "draft-2020-12"])("zod's schemas in %s", (target) => {
     },
   });
   const cases = [
-    [z.object({ n: z.int(), p: z.number().positive().max(1), s: z.string().min(1).max(500).nullable() }), { n: -5, p: 0.25, s: "a" }],
-    [z.tuple([z.email(), z.url(), z.uuid()]), ["a.b@c.de", "https://a.de/b?c=d#e", "123e4567-e89b-42d3-a456-426614174000"]],
-    [z.tuple([z.iso.datetime(), z.iso.time(), z.iso.duration(), z.ipv4()]), ["2024-02-29T12:00:00Z", "12:30", "P1DT2H", "10.0.0.1"]],
+    [
+      z.object({ n: z.int(), p: z.number().positive().max(1), s: z.string().min(1).max(500).nullable() }),
+      { n: -5, p: 0.25, s: "a" },
+    ],
+    [
+      z.tuple([z.email(), z.url(), z.uuid()]),
+      ["a.b@c.de", "https://a.de/b?c=d#e", "123e4567-e89b-42d3-a456-426614174000"],
+    ],
+    [
+      z.tuple([z.iso.datetime(), z.iso.time(), z.iso.duration(), z.ipv4()]),
+      ["2024-02-29T12:00:00Z", "12:30", "P1DT2H", "10.0.0.1"],
+    ],
     [z.string().startsWith("a").endsWith("b").min(3), "a-b"],
     [z.email().max(254), "ada@example.com"],
     [z.record(z.enum(["a", "b"]), z.boolean()), { a: true, b: false }],
-    [z.discriminatedUnion("is", [z.object({ is: z.literal(1), tree: Tree }), z.object({ is: z.literal(2) })]), { is: 2 }],
+    [
+      z.discriminatedUnion("is", [
+        z.object({ is: z.literal(1), tree: Tree }),
+        z.object({ is: z.literal(2) }),
+      ]),
+      { is: 2 },
+    ],
   ];
   test.each(cases)("allow what zod does, and only that: %#", async (type, value) => {
     const schema = z.toJSONSchema(type, { target });
-    expect(await allows(schema, JSON.stringify(value, null, 1).replace(/,\n */g, ", ").replace(/\n */g, ""))).toBe(true);
+    expect(
+      await allows(schema, JSON.stringify(value, null, 1).replace(/,\n */g, ", ").replace(/\n */g, "")),
+    ).toBe(true);
     const { text, reason } = await babble(schema, 1);
     if (reason === "stop") expect(type.safeParse(JSON.parse(text)).error).toBeUndefined();
   });
@@ -121,22 +162,30 @@ test.each([
   [circular, /must be JSON/],
   [z.string(), /plain object/],
 ])("a schema that cannot be enforced is refused by the call itself: %#", (schema, message) => {
-  expect(() => start(tokenizer, () => END, { schema })).toThrow(expect.objectContaining(failure("INVALID_ARGUMENT", message)));
+  expect(() => start(tokenizer, () => END, { schema })).toThrow(
+    expect.objectContaining(failure("INVALID_ARGUMENT", message)),
+  );
 });
 
 test("an answer under a schema ends even with no stop tokens", async () => {
-  const answer = await chat(tokenizer, saying(tokenizer, "truest"), { schema: { type: "boolean" }, stopTokens: [] });
+  const answer = await chat(tokenizer, saying(tokenizer, "truest"), {
+    schema: { type: "boolean" },
+    stopTokens: [],
+  });
   expect(answer).toMatchObject({ text: "true", reason: "stop" });
 });
 
 describe("the grammar threads", () => {
   test("serve other answers while a slow grammar compiles, and give that up at the limit", async () => {
-    const limited = new GrammarPool(tokenizer, [], 4000);
+    // Each state of a counted repetition has to try all these long tokens, which takes minutes.
+    const bytesOf = (id: number) =>
+      id <= END ? tokenizer.bytesOf(id) : Buffer.from(createHash("sha512").update(`${id}`).digest("hex"));
+    const limited = new GrammarPool({ size: 5000, isText: (id) => id !== END, bytesOf }, [], 4000);
     const running = await limited.constrain(grammarOf({ type: "array" }), [END]);
-    // The engine's parser takes cubic time on this grammar, which no schema gives.
-    const ebnf = `root ::= a\na ::= ${Array.from({ length: 3000 }, (_, at) => `a a "${at}" | `).join("")}[^x] | ""`;
     let failed;
-    const slow = limited.constrain({ ebnf, maxLengths: [] }, [END]).catch((error) => (failed = error));
+    const slow = limited
+      .constrain(grammarOf({ pattern: "^[0-9a-f]{1,2000}$" }), [END])
+      .catch((error) => (failed = error));
     running.accept(91);
     expect(inMask(await running.allowed(), 93)).toBe(true);
     expect(await allows({ type: "null" }, "null", limited)).toBe(true);
@@ -147,7 +196,9 @@ describe("the grammar threads", () => {
   });
 
   test("follow more different schemas at once than there are threads", async () => {
-    const constraints = await Promise.all(Array.from({ length: 12 }, (_, at) => pool.constrain(grammarOf({ const: at % 10 }), [END])));
+    const constraints = await Promise.all(
+      Array.from({ length: 12 }, (_, at) => pool.constrain(grammarOf({ const: at % 10 }), [END])),
+    );
     for (const [at, constraint] of constraints.entries()) {
       const mask = await constraint.allowed();
       expect([...Array(10).keys()].filter((digit) => inMask(mask, 48 + digit))).toEqual([at % 10]);

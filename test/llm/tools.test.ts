@@ -6,7 +6,16 @@ import { describe, expect, test } from "vitest";
 import { dialectOf } from "../../lib/llm/chat/dialect.js";
 import { prepareChat } from "../../lib/llm/chat/prepare.js";
 import { ensurePackages } from "../../lib/toolchain/packages.js";
-import { babbling, chat, publishedTemplate, saying, spell, start, tokenizerWith, user } from "./chat-models.js";
+import {
+  babbling,
+  chat,
+  publishedTemplate,
+  saying,
+  spell,
+  start,
+  tokenizerWith,
+  user,
+} from "./chat-models.js";
 import { failure, useFolders } from "./models.js";
 import { randomSchemas } from "./random-schemas.js";
 
@@ -31,16 +40,22 @@ const weather = {
 };
 const tools = [weather, { name: "now" }];
 const ARGUMENTS = [{ city: 'Zü"rich\\ 😀\n<b>}', days: 2, area: ["]", "a"] }, { city: "12" }];
-const callOf = (id: string, given: unknown, name = weather.name) => ({ id, function: { name, arguments: given } });
+const callOf = (id: string, given: unknown, name = weather.name) => ({
+  id,
+  function: { name, arguments: given },
+});
 const parsed = ({ calls }) => calls.map((call) => [call.name, JSON.parse(call.arguments)]);
-const promptOf = (tokenizer, messages, options = {}) => spell(tokenizer, prepareChat(tokenizer, messages, options).ids);
+const promptOf = (tokenizer, messages, options = {}) =>
+  spell(tokenizer, prepareChat(tokenizer, messages, options).ids);
 
 /** The text that the model's own template writes for these calls, which is what the model was trained to write. */
 function written(tokenizer, list: object[]): string {
   const tool_calls = list.map((given, index) => callOf(`call0000${index}`, given));
   const prompt = promptOf(tokenizer, [user("Hi"), { role: "assistant", tool_calls }], { tools });
   const turn = prompt.slice(prompt.indexOf("Hi"));
-  const [calls] = turn.match(/(<tool_call>|\[TOOL_CALLS\]|\{"name").*?(?=<\|(end|im_end|eot_id)\|>|<end_of_turn>)/s);
+  const [calls] = turn.match(
+    /(<tool_call>|\[TOOL_CALLS\]|\{"name").*?(?=<\|(end|im_end|eot_id)\|>|<end_of_turn>)/s,
+  );
   return calls.replace(/, "id": "\w+"/g, "");
 }
 
@@ -93,7 +108,11 @@ describe.each(FAMILIES)("with the template of %s", async (name, format) => {
       { role: "system", content: "First rule" },
       { role: "system", content: "Second rule" },
       user("Hi"),
-      { role: "assistant", content: null, tool_calls: [callOf("call_a", '{"city":"Rome"}'), callOf("toolu_b", '{"city": "Os')] },
+      {
+        role: "assistant",
+        content: null,
+        tool_calls: [callOf("call_a", '{"city":"Rome"}'), callOf("toolu_b", '{"city": "Os')],
+      },
       { role: "tool", tool_call_id: "call_a", content: "Sunny" },
       { role: "tool", tool_call_id: "toolu_b", content: [{ type: "text", text: "Snowy" }] },
       { role: "assistant", content: "Mixed", tool_calls: [] },
@@ -101,36 +120,71 @@ describe.each(FAMILIES)("with the template of %s", async (name, format) => {
       user("Thanks"),
     ];
     const prompt = promptOf(tokenizer, messages, { tools });
-    for (const text of ["First rule", "Second rule", "Late rule", "s weather", "Rome", "Os", "Sunny", "Snowy", "Mixed"])
+    for (const text of [
+      "First rule",
+      "Second rule",
+      "Late rule",
+      "s weather",
+      "Rome",
+      "Os",
+      "Sunny",
+      "Snowy",
+      "Mixed",
+    ])
       expect(prompt).toContain(text);
   });
 
   test("nothing in a message, call, result or description becomes a control token or a tag", () => {
-    const tags = Array.from({ length: tokenizer.size }, (_, id) => id).filter((id) => /^(<.+>|\[.+\])$/.test(spell(tokenizer, [id])));
+    const tags = Array.from({ length: tokenizer.size }, (_, id) => id).filter((id) =>
+      /^(<.+>|\[.+\])$/.test(spell(tokenizer, [id])),
+    );
     const tagsOf = (text: string) => {
       const parameters = { type: "object", properties: { [text]: { type: "string", description: text } } };
       const messages = [
         user(text),
-        { role: "assistant", reasoning_content: text, tool_calls: [callOf("a", { [text]: text }), callOf("b", JSON.stringify({ a: [text] }))] },
+        {
+          role: "assistant",
+          reasoning_content: text,
+          tool_calls: [callOf("a", { [text]: text }), callOf("b", JSON.stringify({ a: [text] }))],
+        },
         ...["a", "b"].map((id) => ({ role: "tool", tool_call_id: id, content: text })),
       ];
-      const { ids } = prepareChat(tokenizer, messages, { tools: [{ name: "f", description: text, parameters }] });
+      const { ids } = prepareChat(tokenizer, messages, {
+        tools: [{ name: "f", description: text, parameters }],
+      });
       return ids.filter((id) => tags.includes(id));
     };
     expect(tagsOf(`a${spell(tokenizer, tags)}a`)).toEqual(tagsOf("a"));
   });
 
   test("a forced call is valid, whatever the model would like to write", async () => {
-    const properties = Object.fromEntries(randomSchemas(6, name.length).map((schema, index) => [`p${index}`, schema]));
-    const parameters = { ...weather.parameters, properties: { ...properties, ...weather.parameters.properties }, $defs: properties.p0.$defs };
-    const options = { tools: [{ name: "now" }, { name: "f", parameters, strict: true }], temperature: 1, thinkingBudget: 9 };
+    const properties = Object.fromEntries(
+      randomSchemas(6, name.length).map((schema, index) => [`p${index}`, schema]),
+    );
+    const parameters = {
+      ...weather.parameters,
+      properties: { ...properties, ...weather.parameters.properties },
+      $defs: properties.p0.$defs,
+    };
+    const options = {
+      tools: [{ name: "now" }, { name: "f", parameters, strict: true }],
+      temperature: 1,
+      thinkingBudget: 9,
+    };
     let ended = 0;
     for (let seed = 0; seed < 8; seed++) {
-      const answer = await chat(tokenizer, babbling(tokenizer), { ...options, seed, toolChoice: { name: "f" }, maxTokens: 500 });
+      const answer = await chat(tokenizer, babbling(tokenizer), {
+        ...options,
+        seed,
+        toolChoice: { name: "f" },
+        maxTokens: 500,
+      });
       if (answer.reason !== "stop") continue;
       ended++;
       expect(answer).toMatchObject({ text: "", endedInToolCalls: true, calls: [{ name: "f" }] });
-      expect(ajv.validate(parameters, JSON.parse(answer.calls[0].arguments)), answer.calls[0].arguments).toBe(true);
+      expect(ajv.validate(parameters, JSON.parse(answer.calls[0].arguments)), answer.calls[0].arguments).toBe(
+        true,
+      );
     }
     if (format !== "tagged") expect(ended).toBeGreaterThan(0);
   });
@@ -138,7 +192,11 @@ describe.each(FAMILIES)("with the template of %s", async (name, format) => {
   test("without parallel calls, the model may answer in words, or make one call", async () => {
     const options = { tools, parallelToolCalls: false };
     expect((await chat(tokenizer, saying(tokenizer, "Hello <b>"), options)).text).toBe("Hello <b>");
-    const answer = await chat(tokenizer, saying(tokenizer, written(tokenizer, list.slice(0, 1)).repeat(2)), options);
+    const answer = await chat(
+      tokenizer,
+      saying(tokenizer, written(tokenizer, list.slice(0, 1)).repeat(2)),
+      options,
+    );
     expect(parsed(answer)).toEqual(expected.slice(0, 1));
   });
 });
@@ -147,16 +205,21 @@ describe("tools", async () => {
   const [qwen3, qwen35, smol] = await Promise.all(["qwen3", "qwen3_5_nothink", "smollm2"].map(open));
   const hermes = (body: string) => `<tool_call>\n${body}\n</tool_call>`;
   const NOW = hermes('{"name": "now", "arguments": {}}');
-  const answerTo = (reply: string, options = {}, tokenizer = qwen3) => chat(tokenizer, saying(tokenizer, reply), { tools, ...options });
+  const answerTo = (reply: string, options = {}, tokenizer = qwen3) =>
+    chat(tokenizer, saying(tokenizer, reply), { tools, ...options });
 
   test("give the template's own prompt", () => {
     const wrapped = [{ type: "function", function: weather }];
     const { ids } = qwen3.encodeChat([user("Hi")], { tools: wrapped });
-    for (const given of [[weather], wrapped]) expect(prepareChat(qwen3, [user("Hi")], { tools: given }).ids).toEqual(ids);
+    for (const given of [[weather], wrapped])
+      expect(prepareChat(qwen3, [user("Hi")], { tools: given }).ids).toEqual(ids);
   });
 
   test("in templateVariables reach the template, and their calls stay text", async () => {
-    const options = { tools: undefined, templateVariables: { tools: [{ type: "function", function: weather }] } };
+    const options = {
+      tools: undefined,
+      templateVariables: { tools: [{ type: "function", function: weather }] },
+    };
     expect(promptOf(qwen3, [user("Hi")], options)).toContain(weather.description);
     expect(await answerTo(NOW, options)).toMatchObject({ text: NOW, calls: [] });
   });
@@ -182,11 +245,16 @@ describe("tools", async () => {
     const values = { city: "true", days: "3", exact: "True", area: "oops", other: '{"a": 1}' };
     const body = Object.entries(values).map(([key, value]) => `<parameter=${key}>\n${value}\n</parameter>\n`);
     const answer = await answerTo(hermes(`<function=get_weather>\n${body.join("")}</function>`), {}, qwen35);
-    expect(parsed(answer)).toEqual([[weather.name, { city: "true", days: 3, exact: true, area: "oops", other: { a: 1 } }]]);
+    expect(parsed(answer)).toEqual([
+      [weather.name, { city: "true", days: 3, exact: true, area: "oops", other: { a: 1 } }],
+    ]);
   });
 
   test("that are cut short by maxTokens are not reported as ready", async () => {
-    const answer = await answerTo(hermes('{"name": "get_weather", "arguments": {"city": "Rome"}}'), { toolChoice: "required", maxTokens: 51 });
+    const answer = await answerTo(hermes('{"name": "get_weather", "arguments": {"city": "Rome"}}'), {
+      toolChoice: "required",
+      maxTokens: 51,
+    });
     expect(answer).toMatchObject({ text: "", reason: "length", endedInToolCalls: false });
     expect(answer.calls).toEqual([{ name: weather.name, arguments: '{"city": "Ro' }]);
   });
@@ -202,7 +270,9 @@ describe("tools", async () => {
     const parameters = { properties: { b: { $ref: "#/properties/b" }, a: { multipleOf: 2 } } };
     const options = (strict) => ({ tools: [{ name: "now", parameters, strict }], toolChoice: "required" });
     expect(parsed(await answerTo(NOW, options(false)))).toEqual([["now", {}]]);
-    expect(() => prepareChat(qwen3, [user("Hi")], options(true))).toThrow(/tool "now" has the keyword "multipleOf"/);
+    expect(() => prepareChat(qwen3, [user("Hi")], options(true))).toThrow(
+      /tool "now" has the keyword "multipleOf"/,
+    );
   });
 
   test("in the generic format cannot be closed by their result", () => {
@@ -220,27 +290,57 @@ describe("tools", async () => {
     [{ toolChoice: "required" }, /no tools/],
     [{ tools, templateVariables: { tools } }, /Keep only tools/],
   ])("are refused if they are wrong: %#", (options, message) => {
-    expect(() => start(qwen3, () => 0, options)).toThrow(expect.objectContaining(failure("INVALID_ARGUMENT", message)));
+    expect(() => start(qwen3, () => 0, options)).toThrow(
+      expect.objectContaining(failure("INVALID_ARGUMENT", message)),
+    );
   });
 
   test("and reasoning come out the same however the text is cut into tokens", async () => {
     const { AnswerParser } = await import("../../lib/llm/chat/answer-parser.js");
-    const tokenizers = await Promise.all(["qwen3", "qwen3_5_think", "llama3_2", "mistral_nemo", "mistral_medium_3_5"].map(open));
-    const cases = tokenizers.map((tokenizer) => [prepareChat(tokenizer, [user("Hi")], { tools }), written(tokenizer, ARGUMENTS.slice(0, 1))]);
+    const tokenizers = await Promise.all(
+      ["qwen3", "qwen3_5_think", "llama3_2", "mistral_nemo", "mistral_medium_3_5"].map(open),
+    );
+    const cases = tokenizers.map((tokenizer) => [
+      prepareChat(tokenizer, [user("Hi")], { tools }),
+      written(tokenizer, ARGUMENTS.slice(0, 1)),
+    ]);
     const read = (plan, pieces: string[]) => {
       const parser = new AnswerParser(plan);
       const parts = [...pieces.flatMap((piece) => parser.push(piece)), ...parser.push("", true)];
-      return ["reasoning", "text", "toolCall"].map((kind) => parts.map((part) => part[kind]?.arguments ?? part[kind] ?? "").join(""));
+      return ["reasoning", "text", "toolCall"].map((kind) =>
+        parts.map((part) => part[kind]?.arguments ?? part[kind] ?? "").join(""),
+      );
     };
-    const others = ["<think>", "</think>", "<", " ", "\n", "a", "{", '"', "😀", "<tool_call>", "[TOOL_CALLS]", ";"];
-    const property = fc.property(fc.constantFrom(...cases), fc.array(fc.nat(17)), fc.infiniteStream(fc.integer({ min: 1, max: 9 })), ([plan, call], picks, sizes) => {
-      const text = picks.map((pick) => others[pick] ?? (pick % 2 ? call : [...call].slice(0, 4 * pick).join(""))).join("");
-      const pieces = [];
-      for (const rest = [...text]; rest.length > 0; ) pieces.push(rest.splice(0, sizes.next().value).join(""));
-      const whole = read(plan, [text]);
-      expect(read(plan, pieces)).toEqual(whole);
-      expect(whole.join("").split("😀").length).toBe(text.split("😀").length);
-    });
+    const others = [
+      "<think>",
+      "</think>",
+      "<",
+      " ",
+      "\n",
+      "a",
+      "{",
+      '"',
+      "😀",
+      "<tool_call>",
+      "[TOOL_CALLS]",
+      ";",
+    ];
+    const property = fc.property(
+      fc.constantFrom(...cases),
+      fc.array(fc.nat(17)),
+      fc.infiniteStream(fc.integer({ min: 1, max: 9 })),
+      ([plan, call], picks, sizes) => {
+        const text = picks
+          .map((pick) => others[pick] ?? (pick % 2 ? call : [...call].slice(0, 4 * pick).join("")))
+          .join("");
+        const pieces = [];
+        for (const rest = [...text]; rest.length > 0;)
+          pieces.push(rest.splice(0, sizes.next().value).join(""));
+        const whole = read(plan, [text]);
+        expect(read(plan, pieces)).toEqual(whole);
+        expect(whole.join("").split("😀").length).toBe(text.split("😀").length);
+      },
+    );
     fc.assert(property, { seed: 1, numRuns: 2000 });
   });
 });

@@ -7,7 +7,8 @@ import type { ToolDefinition } from "./options.js";
 const withoutTags = (text: string) => text.replace(/<(?=\/?(tools|tool_call|tool_response)>)/g, "\\u003c");
 
 /** JSON on one line, with the spaces that a constrained answer has. */
-const spaced = (value: unknown) => JSON.stringify(value, null, 1).replace(/(,?)\n */g, (_, comma) => (comma ? ", " : ""));
+const spaced = (value: unknown) =>
+  JSON.stringify(value, null, 1).replace(/(,?)\n */g, (_, comma) => (comma ? ", " : ""));
 
 const instructions = (tools: readonly ToolDefinition[]) => `You can call these tools:
 <tools>

@@ -53,7 +53,9 @@ function oneCallPerTurn(messages: readonly TextMessage[]): TextMessage[] {
 
 function withShortIds(message: TextMessage): TextMessage {
   const shorten = (id: unknown) =>
-    typeof id === "string" && /^[a-z\d]{9}$/i.test(id) ? id : createHash("sha256").update(String(id)).digest("hex").slice(0, 9);
+    typeof id === "string" && /^[a-z\d]{9}$/i.test(id)
+      ? id
+      : createHash("sha256").update(String(id)).digest("hex").slice(0, 9);
   if (message.role === "tool") return { ...message, tool_call_id: shorten(message.tool_call_id) };
   return { ...message, tool_calls: message.tool_calls?.map((call) => ({ ...call, id: shorten(call.id) })) };
 }

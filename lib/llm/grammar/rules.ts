@@ -35,13 +35,16 @@ export const NOTHING = literal("");
  */
 export function either(choices: readonly (Expression | undefined)[]): Expression | undefined {
   const possible = [...new Set(choices)].filter((choice) => choice !== undefined);
-  return possible.length > 1 ? `(${possible.map((choice, at) => `${choice} end${at}`).join(" | ")})` : possible[0];
+  return possible.length > 1
+    ? `(${possible.map((choice, at) => `${choice} end${at}`).join(" | ")})`
+    : possible[0];
 }
 
 /** A choice of sequences, of which no two have a common start. Unlike `either`, it keeps a last rule a tail call. */
 export function branching(sequences: readonly (readonly Expression[])[]): Expression {
   const byFirst = new Map<Expression, (readonly Expression[])[]>();
-  for (const [first = NOTHING, ...rest] of sequences) byFirst.set(first, [...(byFirst.get(first) ?? []), rest]);
+  for (const [first = NOTHING, ...rest] of sequences)
+    byFirst.set(first, [...(byFirst.get(first) ?? []), rest]);
   const choices = Array.from(byFirst, ([first, rests]) =>
     rests.length === 1 ? [first, ...rests[0]!].join(" ") : `${first} (${branching(rests)})`,
   );
@@ -103,7 +106,8 @@ export class Rules {
   finish(root: Expression): Grammar {
     const text = [`root ::= ${root}`, ...this.#lines].join("\n");
     const ends = [...new Set(text.match(/\bend\d+/g))].map((name) => `\n${name} ::= ${NOTHING}`);
-    if (this.#names + ends.length + this.#unrolled + text.split(/\((?!=)/).length > MAX_RULES) throw tooComplex();
+    if (this.#names + ends.length + this.#unrolled + text.split(/\((?!=)/).length > MAX_RULES)
+      throw tooComplex();
     return { ebnf: text + ends.join(""), maxLengths: this.maxLengths };
   }
 }

@@ -24,4 +24,5 @@ export function utf8Sequences(min: number, max: number): Expression[][] {
   return [Array.from(first, (byte, at) => byteClass(byte, last[at]!))];
 }
 
-export const asciiSequence = (text: string): Expression[] => Array.from(Buffer.from(text), (byte) => byteClass(byte, byte));
+export const asciiSequence = (text: string): Expression[] =>
+  Array.from(Buffer.from(text), (byte) => byteClass(byte, byte));

@@ -1,6 +1,13 @@
 /** The grammar engine, xgrammar, with one vocabulary. Only a grammar thread loads it. */
 import { createRequire } from "node:module";
-import { FittingTokens, isProbeByte, MAX_PROBES, probeText, SHORTEST_PROBED, StringCursor } from "./length-limits.js";
+import {
+  FittingTokens,
+  isProbeByte,
+  MAX_PROBES,
+  probeText,
+  SHORTEST_PROBED,
+  StringCursor,
+} from "./length-limits.js";
 import { allows, setAllowed, wordsFor } from "./masks.js";
 import type { Grammar } from "./rules.js";
 
