@@ -27,7 +27,9 @@ describe.each([
   let ops;
   beforeEach(async () => {
     const variant = minor ? stableVariant(minor) : CLASSIC_VARIANT;
-    ops ??= (await loadFixture(variant, await buildTorchFixture("kernel.cc", minor))).ops;
+    const strided = { ops: { describe_and_turn: { parameters: [{ name: "x", layout: "strided" }] } } };
+    const options = minor ? {} : { signatures: strided };
+    ops ??= (await loadFixture(variant, await buildTorchFixture("kernel.cc", minor), options)).ops;
   });
 
   it("writes to a view of the caller's memory", async () => {
@@ -155,6 +157,30 @@ describe.each([
     expect(after.blocks).toBeLessThanOrEqual(before.blocks);
     // The smallest leak, one optional's slot in one of these calls, would come to 1 MB.
     expect(after.heap - before.heap).toBeLessThan(400_000);
+  });
+
+  it.runIf(!minor)("sees each view as it is, whatever earlier calls had or did at the same address", () => {
+    const x = cpu([
+      [1, 2, 3],
+      [4, 5, 6],
+    ]);
+    const views = [
+      x,
+      x.transpose(),
+      x.reshape([3, 2]),
+      x.slice(0, 1),
+      x.slice(1, 1),
+      x.bitcast("int16").slice(1, 0, 3),
+    ];
+    for (const view of views.flatMap((each) => Array(4).fill(each))) {
+      const bytes = DTYPES.get(view.dtype).bytes;
+      expect(ops.describe_and_turn(view)).toEqual([
+        ...view.shape,
+        ...view.strides,
+        view.byteOffset / bytes,
+        bytes,
+      ]);
+    }
   });
 
   it("frees results that are never disposed", () => {

@@ -51,6 +51,7 @@ class ClassicLibrary : public Library {
 
   void invoke(size_t op, size_t, const Signature&, Slot* stack) override {
     Libtorch::StreamGuard guard = libtorch_.useCurrentStream(*ActiveCall::current()->device);
+    Libtorch::WithoutAutograd withoutAutograd(libtorch_);
     std::optional<LogCapture> log;
     if (!libtorch_.keepsErrors()) log.emplace();
     int32_t status = 0;

@@ -1,6 +1,8 @@
 #include "libtorch.h"
 
+#include <algorithm>
 #include <sstream>
+#include <utility>
 
 #include "abi/torch/constants.h"
 #include "os/system.h"
@@ -53,6 +55,22 @@ std::shared_ptr<Storage> findAmong(std::span<const Value> values, const void* ba
   return nullptr;
 }
 
+// A torch tensor that an earlier call was given. It does not own its memory, so keeping it keeps no storage
+// alive.
+struct RecentTensor {
+  const void* address = nullptr;
+  std::unique_ptr<AtenTensorOpaque, int32_t (*)(AtenTensorOpaque*)> handle{nullptr, nullptr};
+};
+
+// Making and destroying the tensors is a third of a small call, and programs pass the same memory again and
+// again. Each thread has a direct-mapped cache of them.
+RecentTensor& recentTensorFor(const TensorView& tensor) {
+  constexpr int kBits = 10;
+  thread_local std::vector<RecentTensor> recent(1 << kBits);
+  uint64_t key = reinterpret_cast<uint64_t>(tensor.data()) + tensor.numel() + tensor.ndim;
+  return recent[key * 0x9e3779b97f4a7c15 >> (64 - kBits)];  // Fibonacci hashing
+}
+
 }  // namespace
 
 Libtorch& Libtorch::open(const std::string& folder, bool cuda) {
@@ -71,6 +89,7 @@ Libtorch::Libtorch(const std::string& folder, void* library)
       folder_(folder),
       library_(library) {
   require(fromBlob_, library, "aoti_torch_create_tensor_from_blob");
+  require(copyHandle_, library, "aoti_torch_new_tensor_handle");
   require(deleteTensor_, library, "aoti_torch_delete_tensor_object");
   require(isDefined_, library, "aoti_torch_is_defined");
   require(dataPointer_, library, "aoti_torch_get_data_ptr");
@@ -87,6 +106,23 @@ Libtorch::Libtorch(const std::string& folder, void* library)
   uint64_t (*abiVersion)();
   require(abiVersion, library, "aoti_torch_abi_version");
   version_ = abiVersion();
+
+  // The keys' numbers change between releases. Excluding one backend's autograd key excludes them all.
+  uint16_t (*parseKey)(const std::string&);
+  require(parseKey, library,
+          "_ZN3c1016parseDispatchKeyERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE");
+  require(isKeyExcluded_, library, "_ZN3c104impl28tls_is_dispatch_key_excludedENS_11DispatchKeyE");
+  require(setKeyExcluded_, library, "_ZN3c104impl29tls_set_dispatch_key_excludedENS_11DispatchKeyEb");
+  autogradKey_ = parseKey("AutogradCPU");
+}
+
+Libtorch::WithoutAutograd::WithoutAutograd(const Libtorch& libtorch)
+    : libtorch_(libtorch), wasExcluded_(libtorch.isKeyExcluded_(libtorch.autogradKey_)) {
+  libtorch_.setKeyExcluded_(libtorch_.autogradKey_, true);
+}
+
+Libtorch::WithoutAutograd::~WithoutAutograd() {
+  libtorch_.setKeyExcluded_(libtorch_.autogradKey_, wasExcluded_);
 }
 
 void Libtorch::openCuda() {
@@ -155,22 +191,44 @@ Slot Libtorch::scalarTensor() const {
   return reinterpret_cast<Slot>(handle);
 }
 
+template <class T>
+T Libtorch::get(int32_t (*getter)(Handle, T*), Handle handle) const {
+  T value;
+  succeed(getter(handle, &value));
+  return value;
+}
+
+// Asks the torch tensor itself, because a kernel may have changed it, as with `transpose_` or `set_`.
+bool Libtorch::isViewOf(Handle handle, const TensorView& tensor) const {
+  const Device& device = tensor.storage->device;
+  return get(dataPointer_, handle) == tensor.data() && get(rank_, handle) == tensor.ndim &&
+         std::equal(tensor.shape, tensor.shape + tensor.ndim, get(sizes_, handle)) &&
+         std::equal(tensor.strides, tensor.strides + tensor.ndim, get(strides_, handle)) &&
+         get(dtype_, handle) == toScalarType(tensor.dtype) &&
+         get(storageOffset_, handle) * (tensor.dtype.bits / 8) == tensor.byteOffset &&
+         get(deviceType_, handle) == (device.isCuda() ? kCudaType : kCpuType) &&
+         (!device.isCuda() || get(deviceIndex_, handle) == device.ordinal);
+}
+
 Slot Libtorch::wrapTensor(const TensorView& tensor) const {
+  RecentTensor& recent = recentTensorFor(tensor);
+  bool seenBefore = std::exchange(recent.address, tensor.data()) == tensor.data();
+  if (seenBefore && recent.handle && isViewOf(recent.handle.get(), tensor))
+    return reinterpret_cast<Slot>(get(copyHandle_, recent.handle.get()));
+
   const Device& device = tensor.storage->device;
   Handle handle;
   succeed(fromBlob_(tensor.storage->data, tensor.ndim, tensor.shape, tensor.strides,
                     tensor.byteOffset / (tensor.dtype.bits / 8), toScalarType(tensor.dtype),
                     device.isCuda() ? kCudaType : kCpuType, device.ordinal, &handle));
+  // Keeping a tensor that never comes again would cost more than it saves.
+  if (seenBefore) recent.handle = {get(copyHandle_, handle), deleteTensor_};
   return reinterpret_cast<Slot>(handle);
 }
 
 TensorView Libtorch::unwrapTensor(Slot slot, const Call& call) const {
   std::shared_ptr<AtenTensorOpaque> owner(reinterpret_cast<Handle>(slot), deleteTensor_);
-  auto get = [&]<class T>(int32_t (*getter)(Handle, T*)) {
-    T value;
-    succeed(getter(owner.get(), &value));
-    return value;
-  };
+  auto get = [&](auto getter) { return this->get(getter, owner.get()); };
   if (!get(isDefined_)) return {};
 
   int32_t type = get(deviceType_);

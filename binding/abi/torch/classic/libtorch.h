@@ -26,6 +26,19 @@ class Libtorch : public SlotCodec {
   std::string lastError(const std::string& log) const;
   bool keepsErrors() const { return lastError_; }
 
+  // While one lives, this thread's calls go straight to their kernels, as in Python's inference mode. No
+  // tensor here requires a gradient, so autograd's fallback would only pass each call on.
+  class WithoutAutograd {
+   public:
+    explicit WithoutAutograd(const Libtorch& libtorch);
+    ~WithoutAutograd();
+    WithoutAutograd(const WithoutAutograd&) = delete;
+
+   private:
+    const Libtorch& libtorch_;
+    const bool wasExcluded_;
+  };
+
   // A new handle of a CPU tensor that holds one float.
   Slot scalarTensor() const;
 
@@ -38,16 +51,21 @@ class Libtorch : public SlotCodec {
   void openCuda();
   void succeed(int32_t status) const;
 
+  using Handle = AtenTensorOpaque*;
+  template <class T>
+  T get(int32_t (*getter)(Handle, T*), Handle handle) const;
+  bool isViewOf(Handle handle, const TensorView& tensor) const;
+
   Slot wrapTensor(const TensorView& tensor) const override;
   TensorView unwrapTensor(Slot handle, const Call& call) const override;
 
-  using Handle = AtenTensorOpaque*;
   const std::string folder_;
   void* const library_;
   bool sharesAllocator_ = false;
 
   int32_t (*fromBlob_)(void*, int64_t, const int64_t*, const int64_t*, int64_t, int32_t, int32_t, int32_t,
                        Handle*);
+  int32_t (*copyHandle_)(Handle, Handle*);
   int32_t (*deleteTensor_)(Handle);
   int32_t (*isDefined_)(Handle, bool*);
   int32_t (*dataPointer_)(Handle, void**);
@@ -61,6 +79,10 @@ class Libtorch : public SlotCodec {
   int32_t (*callDispatcher_)(const char*, const char*, Slot*);
   int32_t (*createStreamGuard_)(void*, int32_t, void**) = nullptr;
   int32_t (*deleteStreamGuard_)(void*) = nullptr;
+  // A c10::DispatchKey, and c10's functions for the keys that this thread skips.
+  uint16_t autogradKey_;
+  bool (*isKeyExcluded_)(uint16_t);
+  void (*setKeyExcluded_)(uint16_t, bool);
   // Null in releases that came before them.
   int32_t (*callVersionedDispatcher_)(const char*, const char*, Slot*, uint64_t);
   const char* (*lastError_)();
