@@ -86,6 +86,7 @@ const CASES = [
   ]],
   ["yoso", "lsh_weighted_cumulation", { ...weighted(16), version: 1 }, [
     [{ version: 4 }, /multiples of 256 \/ hashes, unless version is 1/],
+    [{ ...weighted(64), ...hashed(64, 4, 32), version: 4 }, /hashes to be a multiple of 8/],
     [{ ...weighted(32), version: 2, hashtable_capacity: 300 }, /power of two/],
   ]],
   ["yoso", "fast_hash", { query_mask: i32(1, 5), key_mask: i32(1, 5), ...vectors(64), num_hash_f: 8, hash_code_len: 6 }, [

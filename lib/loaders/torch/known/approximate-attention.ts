@@ -125,6 +125,10 @@ export const yoso: KnownKernel = {
       returns: 1,
       rules: [
         ...tableRules,
+        [
+          "hashes to be a multiple of 8 if version is 4",
+          ({ hashes, version }) => version !== 4 || hashes! % 8 === 0,
+        ],
         ...sortingRules.map(([needs, holds]): SizeRule => [
           `${needs}, unless version is 1`,
           (sizes, shapes) => sizes.version === 1 || holds(sizes, shapes),
