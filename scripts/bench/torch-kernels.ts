@@ -4,7 +4,7 @@ import { resolveKernel } from "../../lib/hub/resolve.js";
 import { detectHost } from "../../lib/loaders/detect-host.js";
 import { sharedLibrariesIn } from "../../lib/loaders/elf/index.js";
 import { median, medianMs, report, requireGpu, runPeer, type Row } from "./harness.js";
-import { load, random } from "./support/torch-cases.js";
+import { load, random } from "./support/torch-case.js";
 
 const CALLS = 10_000;
 const GRAPH_CALLS = 100;
@@ -61,7 +61,7 @@ const measured: [work: string, ours: number, speedup?: number][] = [
   ["silu_and_mul, 1,024 floats, output given", await callTime(() => silu(smallOut, small)), 2],
   ["silu_and_mul, 1,024 floats, output allocated", await callTime(() => silu.run(small).dispose()), 2],
   ["silu_and_mul, 1,024 floats, in a graph of 100", await callTime(() => graph.replay(), GRAPH_CALLS)],
-  ["relu (classic), 1,024 floats, output given", await callTime(() => relu.ops.relu!(reluOut, small))],
+  ["relu (classic), 1,024 floats, output given", await callTime(() => relu.ops.relu!(reluOut, small)), 1],
   ["flash-attn3, 128 tokens, a call", await callTime(causalAttention(flash3, [1, 128, 4, 128]))],
   ["silu_and_mul, 256 MiB, device time", await deviceTime(() => silu(largeOut, large)), 0.97],
   [

@@ -4,7 +4,7 @@ import { machine } from "node:os";
 import { captureGraph, getKernel, Stream, Tensor } from "node-kernels";
 import { expect, it } from "vitest";
 import { describeGpu as gpuFacts } from "../../lib/runtime/device/device.js";
-import { random, type Case } from "../../scripts/bench/support/torch-cases.js";
+import { random, type Case } from "../../scripts/bench/support/torch-case.js";
 import { compareWithTorch } from "../../scripts/bench/support/torch-reference.js";
 import { describeGpu } from "../support/gpu.js";
 import { expectFailure } from "../support/expect.js";

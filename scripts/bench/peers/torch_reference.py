@@ -3,6 +3,7 @@
 import json
 import sys
 
+import catalogue_reference
 import torch
 import torch.nn.functional as F
 from safetensors.torch import load_file
@@ -50,6 +51,7 @@ def vision():
 
 
 RULES = {
+    **catalogue_reference.RULES,
     "silu": lambda x: F.silu(x),
     "gelu": lambda x: F.gelu(x),
     "gelu_tanh": gelu_tanh,

@@ -1,20 +1,7 @@
-/** Calls of the Hub's torch kernels. `peers/torch_reference.py` knows what each must give, by its `rule`. */
-import { captureGraph, getKernel, Stream, Tensor, type DType, type Kernel, type Shape } from "node-kernels";
-
-export interface Case {
-  readonly title: string;
-  readonly rule: string;
-  readonly settings?: Record<string, unknown>;
-  readonly inputs: Record<string, Tensor>;
-  readonly outputs: readonly Tensor[];
-}
-
-let seed = 0;
-export const random = (shape: Shape, dtype: DType = "bfloat16") =>
-  Tensor.randn(shape, { dtype, seed: seed++ });
-const integers = (values: number[] | number[][], dtype: DType = "int32") => Tensor.from(values, { dtype });
-
-export const load = (name: string): Promise<Kernel> => getKernel<string>(`kernels-community/${name}`);
+/** Cases for the Hub's attention, activation and normalisation kernels. */
+import { captureGraph, Stream, Tensor, type Kernel } from "node-kernels";
+import { integers, random, type Case, type Suites } from "./torch-case.js";
+import { CLASSIC_CATALOGUE, nvfp4Gemm } from "./torch-catalogue-cases.js";
 
 function* activation({ ops }: Kernel): Generator<Case> {
   for (const [name, op] of Object.entries(ops)) {
@@ -196,12 +183,21 @@ function* pagedAttention({ ops }: Kernel): Generator<Case> {
   }
 }
 
-type Suites = Record<string, (kernel: Kernel) => Iterable<Case>>;
+const flashAttention3 = (kernel: Kernel) => flashAttention(kernel, 128, "fwd");
 
 export const STABLE: Suites = {
   activation,
   "flash-attn2": flashAttention2,
-  "flash-attn3": (kernel) => flashAttention(kernel, 128, "fwd"),
+  "flash-attn3": flashAttention3,
+  "vllm-flash-attn3": flashAttention3,
+  "nvfp4-gemm": nvfp4Gemm,
 };
 
-export const CLASSIC: Suites = { relu, rotary, "layer-norm": layerNorm, "paged-attention": pagedAttention };
+export const CLASSIC: Suites = {
+  relu,
+  rotary,
+  "layer-norm": layerNorm,
+  "paged-attention": pagedAttention,
+  "sgl-flash-attn3": flashAttention3,
+  ...CLASSIC_CATALOGUE,
+};

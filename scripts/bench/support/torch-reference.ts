@@ -2,7 +2,7 @@ import { join } from "node:path";
 import { saveSafetensors, type Tensor } from "node-kernels";
 import { inScratchFolder } from "../../shell.js";
 import { runPeer } from "../harness.js";
-import type { Case } from "./torch-cases.js";
+import type { Case } from "./torch-case.js";
 
 /** Of the relative error, in norm, against float64: a few roundings of the output's type. Integers are exact. */
 const TOLERANCES: Record<string, number> = { float32: 1e-5, float16: 2e-3, bfloat16: 1e-2 };
