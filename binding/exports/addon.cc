@@ -55,6 +55,7 @@ Napi::Object initialize(Napi::Env env, Napi::Object object) {
   defineTensorOps(exports);
   defineDLPack(exports);
   defineSharing(exports);
+  defineForwarding(exports);
   defineModules(exports);
   defineNvrtc(exports);
   builtin::defineAll(exports);

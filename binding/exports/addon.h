@@ -7,6 +7,7 @@
 namespace nk {
 
 void defineCuda(Exports& exports);
+void defineForwarding(Exports& exports);
 void defineMailboxes(Exports& exports);
 void defineMemory(Exports& exports);
 void defineSharing(Exports& exports);

@@ -100,5 +100,10 @@ export function readPackageManifest(): {
   >;
 }
 
+/** The platform whose processor has this name, such as `x86_64`. */
+export function platformOf(cpu: string): string {
+  return Object.keys(toolchain.platforms).find((name) => toolchain.platforms[name]!.cpu === cpu) ?? cpu;
+}
+
 /** This machine, as prebuild folders name it: `linux-x64`. */
 export const hostPlatform = `${process.platform}-${process.arch}`;

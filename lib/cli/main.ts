@@ -13,6 +13,7 @@ await runCli({
   delete: () => import("./commands/delete.js"),
   lock: () => import("./commands/lock.js"),
   download: () => import("./commands/download.js"),
+  install: () => import("./commands/install.js"),
   versions: () => import("./commands/versions.js"),
   info: () => import("./commands/info.js"),
   verify: () => import("./commands/verify.js"),

@@ -4,6 +4,7 @@ import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { stampOf } from "../base/files.js";
 import type { Host } from "./variants/host.js";
+import { libtorchFor, needsLibtorch } from "./variants/libtorch.js";
 import { KERNEL_REPO_TYPES, RECORDS, repoFolder } from "./cache-layout.js";
 import type { ResolvedKernel } from "./types.js";
 
@@ -38,6 +39,8 @@ export function redeemReceipt(
     try {
       const text = readFileSync(join(folder, receiptPath(commit, host)), "utf8");
       const { variant, metadata, stamps } = JSON.parse(text) as Receipt;
+      // The key does not say which pinned releases of libtorch the machine allows.
+      if (variant.abi !== "python" && needsLibtorch(variant, host) && !libtorchFor(variant, host)) continue;
       const directory = join(folder, "snapshots", commit, "build", variant.name);
       if (stamps.every(([path, stamp]) => stamp && stampOf(join(directory, path)) === stamp)) {
         return { repo, directory, variant, version: version ?? metadata.version, revision: commit, metadata };

@@ -1,5 +1,6 @@
 // The jobs of the worker thread that `background.ts` starts.
 import { type JobContext, serveJobs } from "../base/thread.js";
+import { ensurePackages } from "../toolchain/packages.js";
 import type { Host } from "./variants/host.js";
 import { redirectWarnings } from "./failures.js";
 import { installModel, type NextBatch } from "./install-model.js";
@@ -18,6 +19,8 @@ const jobs = {
     installKernel(repo, host, { ...options, ...transferOptions(context) }, pins),
   listHubVariants: (context: JobContext, ...[repo, host, options, pins]: KernelRequest) =>
     listHubVariants(repo, host, { ...options, ...transferOptions(context) }, pins),
+  ensurePackages: ({ signal, notify }: JobContext, name: string, platform: string) =>
+    ensurePackages(name, { platform, signal, onBytes: (loaded) => notify("onBytes", loaded) }),
   installModel(context: JobContext, repo: string, revision: string) {
     const nextBatch = ((snapshot) => context.ask("nextBatch", snapshot)) as NextBatch;
     return installModel(repo, revision, nextBatch, transferOptions(context));

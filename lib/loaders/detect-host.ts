@@ -1,7 +1,7 @@
 import { machine } from "node:os";
 import { CPU, describeGpu, resolveDevice } from "../runtime/device/device.js";
 import { toolchain } from "../base/declaration.js";
-import { findLibtorch } from "./torch/find-libtorch.js";
+import { findLibtorches } from "./torch/find-libtorch.js";
 import { TORCH_STABLE_ABI } from "./torch/versions.js";
 import type { Host } from "../hub/variants/host.js";
 
@@ -13,7 +13,7 @@ export function detectHost(backend?: string, libtorch?: string): Host {
     os: process.platform,
     tvmFfi: toolchain.tvmFfi,
     torchStableAbi: TORCH_STABLE_ABI,
-    libtorch: findLibtorch(libtorch),
+    ...findLibtorches(libtorch),
     ...(device !== CPU && { cuda: describeGpu(device) }),
   };
 }

@@ -7,6 +7,9 @@ import {
   resolveLocalKernel,
   type ResolveOptions,
 } from "../hub/resolve.js";
+import type { ResolvedKernel, TransferOptions } from "../hub/types.js";
+import type { Host } from "../hub/variants/host.js";
+import { libtorchFor } from "../hub/variants/libtorch.js";
 import type { WellKnownKernels } from "./torch/known/types.js";
 import type { Megakernel } from "../ops/megakernel.js";
 import type { VariantDecision } from "../hub/variants/choose.js";
@@ -18,12 +21,15 @@ import type { Kernel } from "../kernel/kernel.js";
 import { loadKernel } from "./load.js";
 import { parseSignatures, type Signatures } from "../kernel/signature.js";
 
-export interface LocalKernelOptions {
+export interface LocalKernelOptions extends TransferOptions {
   /** What to choose a build for: the CPU, the first GPU or a given one. By default, the default device. */
   backend?: "cpu" | "cuda" | `cuda:${number}`;
   /** Signatures for the kernel's ops. They take precedence over the ones in its metadata. */
   signatures?: Signatures;
-  /** For classic torch builds: a Python environment, its `torch` folder, or an unpacked libtorch archive. */
+  /**
+   * The libtorch for torch builds that need one: a Python environment, its `torch` folder, an unpacked libtorch
+   * archive, a version to fetch such as `"2.13"`, or `"none"`. By default an installed one that fits, or else a fetched one.
+   */
   libtorch?: string;
 }
 
@@ -49,8 +55,8 @@ export type KernelPromise<Loaded = Kernel> = Promise<Loaded> & {
     : never;
 };
 
-const LOCAL_OPTIONS = ["backend", "signatures", "libtorch"];
-const OPTIONS = [...LOCAL_OPTIONS, "version", "revision", "trustRemoteCode", "signal", "onProgress"];
+const LOCAL_OPTIONS = ["backend", "signatures", "libtorch", "signal", "onProgress"];
+const OPTIONS = [...LOCAL_OPTIONS, "version", "revision", "trustRemoteCode"];
 
 /** These variables can change which kernel a name resolves to, so they are part of the key of `byRequest`. */
 const ENVIRONMENT = [
@@ -83,10 +89,25 @@ function withRun<Loaded>(promise: Promise<Kernel>): KernelPromise<Loaded> {
   return Object.assign(promise, { run }) as KernelPromise<Loaded>;
 }
 
+async function chooseAndLoad(
+  resolve: (host: Host) => Promise<ResolvedKernel>,
+  options: LocalKernelOptions,
+): Promise<Kernel> {
+  const host = detectHost(options.backend, options.libtorch);
+  const resolved = await resolve(host);
+  const { variant } = resolved;
+  if (variant.abi !== "torch") return loadKernel(resolved, host, options);
+
+  // If the process already holds a libtorch, the variant for that one has to be taken instead.
+  const { withLibtorchChoice } = await import("./torch/held-libtorch.js");
+  return withLibtorchChoice(host, async (narrowed) =>
+    loadKernel(libtorchFor(variant, narrowed) ? resolved : await resolve(narrowed), narrowed, options),
+  );
+}
+
 async function fetchKernel(repo: string, options: KernelOptions): Promise<Kernel> {
   if (repo.startsWith(BUILTIN_PREFIX)) return loadBuiltin(repo, options.backend);
-  const host = detectHost(options.backend, options.libtorch);
-  return loadKernel(await resolveKernel(repo, host, options), host, options.backend, options.signatures);
+  return chooseAndLoad((host) => resolveKernel(repo, host, options), options);
 }
 
 async function findKernel(repo: string, options: KernelOptions): Promise<Kernel> {
@@ -120,10 +141,7 @@ export function getKernel<Repo extends string>(
 export function getLocalKernel(directory: string, options: LocalKernelOptions = {}): KernelPromise {
   const load = async () => {
     checkRequest("getLocalKernel", directory, options, LOCAL_OPTIONS);
-    const host = detectHost(options.backend, options.libtorch);
-    return remember(
-      await loadKernel(await resolveLocalKernel(directory, host), host, options.backend, options.signatures),
-    );
+    return remember(await chooseAndLoad((host) => resolveLocalKernel(directory, host), options));
   };
   return withRun(load());
 }

@@ -1,7 +1,7 @@
 /** Turns a variant's folder into a kernel. */
 import { CPU, describeGpu, deviceName, resolveDevice } from "../runtime/device/device.js";
 import { KernelError } from "../base/errors.js";
-import type { ResolvedKernel } from "../hub/types.js";
+import type { ResolvedKernel, TransferOptions } from "../hub/types.js";
 import { refuseByMetadata } from "../hub/variants/compatibility.js";
 import type { Host } from "../hub/variants/host.js";
 import { createKernel, type Kernel } from "../kernel/kernel.js";
@@ -9,25 +9,33 @@ import type { Library, NativeOp } from "../kernel/library.js";
 import { METADATA_KEY, parseSignatures, type Signatures } from "../kernel/signature.js";
 import { openTvmFfi } from "./tvm-ffi.js";
 
-type Adapter = (kernel: ResolvedKernel, host: Host) => Library | Promise<Library>;
+type Adapter = (kernel: ResolvedKernel, host: Host, options: TransferOptions) => Promise<Library>;
+
+const openTorchVariant: Adapter = async (...args) =>
+  (await import("./torch/open-variant.js")).openTorchVariant(...args);
 
 /** By a variant's ABI. */
-const ADAPTERS: Record<string, () => Adapter | Promise<Adapter>> = {
-  "tvm-ffi": () => openTvmFfi,
-  "torch-stable": async () => (await import("./torch/adapter.js")).openTorch,
-  torch: async () => (await import("./torch/adapter.js")).openTorch,
+const ADAPTERS: Record<string, Adapter> = {
+  "tvm-ffi": openTvmFfi,
+  "torch-stable": openTorchVariant,
+  torch: openTorchVariant,
 };
 
 const libraries = new Map<string, Library>();
 
-export async function openLibrary(resolved: ResolvedKernel, host: Host): Promise<Library> {
+/** Opens a variant's binaries, after fetching any library that they need. */
+export async function openLibrary(
+  resolved: ResolvedKernel,
+  host: Host,
+  options: TransferOptions = {},
+): Promise<Library> {
   const { directory, variant } = resolved;
-  const adapter = await ADAPTERS[variant.abi]?.();
+  const adapter = ADAPTERS[variant.abi];
   if (!adapter)
     throw new KernelError("NO_VARIANT", `${variant.name} is not a kind of build that Node can load.`);
   // A rebuild puts another library, with another id, into the same folder. A repo's name brings signatures.
   const key = `${resolved.metadata.id} ${resolved.repo} ${directory}`;
-  const library = libraries.get(key) ?? (await adapter(resolved, host));
+  const library = libraries.get(key) ?? (await adapter(resolved, host, options));
   libraries.set(key, library);
   return library;
 }
@@ -61,12 +69,16 @@ function checkDevice({ repo, variant, metadata }: ResolvedKernel, host: Host, de
 export async function loadKernel(
   resolved: ResolvedKernel,
   host: Host,
-  backend: string | undefined,
-  signatures?: Signatures,
+  {
+    backend,
+    signatures,
+    signal,
+    onProgress,
+  }: TransferOptions & { backend?: string; signatures?: Signatures },
 ): Promise<Kernel> {
   const { repo, variant, version, revision, metadata } = resolved;
   const own = ownSignatures(resolved);
-  const library = await openLibrary(resolved, host);
+  const library = await openLibrary(resolved, host, { signal, onProgress });
   const unknown = Object.keys(signatures?.ops ?? {}).find((name) => !library.ops.has(name));
   if (unknown !== undefined) {
     const message = `signatures describes "${unknown}", but the ops of ${repo} are ${[...library.ops.keys()].join(", ")}.`;

@@ -1,6 +1,7 @@
-import { explainLoadFailure, readElf, readExports, sharedLibrariesIn } from "./elf/index.js";
+import { explainLoadFailure, missingLibraryIn, readElf, readExports, sharedLibrariesIn } from "./elf/index.js";
 import { KernelError, messageOf } from "../base/errors.js";
-import type { ResolvedKernel } from "../hub/types.js";
+import type { ResolvedKernel, TransferOptions } from "../hub/types.js";
+import type { Host } from "../hub/variants/host.js";
 import { native, type Callable } from "../runtime/native/binding.js";
 import { tvmFfiRuntimePath } from "../runtime/native/prebuilds.js";
 import type { Library, NativeOp } from "../kernel/library.js";
@@ -28,17 +29,38 @@ function bindFunction(path: string, name: string): Callable {
   };
 }
 
-export function openTvmFfi({ directory }: ResolvedKernel): Library {
+/** The loader's text if it cannot open a binary. */
+function failureToOpen(path: string): string | undefined {
+  try {
+    native().openLibrary(path);
+    return undefined;
+  } catch (error) {
+    return messageOf(error);
+  }
+}
+
+async function openBinary(path: string, kernel: ResolvedKernel, options: TransferOptions): Promise<void> {
+  let failure = failureToOpen(path);
+  if (failure && missingLibraryIn(failure)) {
+    const { supplyNvidiaLibraries } = await import("./torch/libtorch/nvidia-libraries.js");
+    await supplyNvidiaLibraries(kernel, options);
+    failure = failureToOpen(path);
+  }
+  if (failure) throw explainLoadFailure(path, readElf(path), failure);
+}
+
+export async function openTvmFfi(
+  kernel: ResolvedKernel,
+  _host: Host,
+  options: TransferOptions,
+): Promise<Library> {
+  const { directory } = kernel;
   native().openTvmFfi(tvmFfiRuntimePath());
   const ops = new Map<string, NativeOp>();
   for (const path of sharedLibrariesIn(directory)) {
     const names = exportedOps(path);
     if (names.length === 0) continue;
-    try {
-      native().openLibrary(path);
-    } catch (error) {
-      throw explainLoadFailure(path, readElf(path), messageOf(error));
-    }
+    await openBinary(path, kernel, options);
     for (const name of names) {
       let call: Callable | undefined;
       ops.set(name, { bind: () => (call ??= bindFunction(path, name)) });

@@ -1,7 +1,9 @@
 // The pinned releases of libtorch, as package sets. Each is taken from PyTorch's wheel in three parts, so that a CPU
 // kernel does not wait for the CUDA libraries, nor any kernel for the headers.
+import { readdirSync } from "node:fs";
 import { hostPlatform, type PackageSet, toolchain } from "../base/declaration.js";
 import type { Version } from "../base/version.js";
+import { toolchainDirectory } from "./directory.js";
 
 export interface PinnedLibtorch {
   readonly version: Version;
@@ -22,6 +24,22 @@ export function pinnedLibtorches(platform = hostPlatform): PinnedLibtorch[] {
 /** The name of a package set. Its files keep the wheel's paths: `torch/lib` and `torch/include`. */
 export function libtorchSet(version: Version, part: LibtorchPart): string {
   return `libtorch-${version.join(".")}-${part}`;
+}
+
+/** The parts of each pinned release that are on this machine, by the release. Newest first. */
+export function fetchedLibtorchParts(): [PinnedLibtorch, LibtorchPart[]][] {
+  let names: string[] = [];
+  try {
+    names = readdirSync(toolchainDirectory());
+  } catch {
+    // With no such folder, or no home folder, nothing has been fetched.
+  }
+  // A finished set's folder ends with a hash. The folders of a download in progress have a further suffix.
+  const sets = new Set(names.map((name) => new RegExp(`^(.+)-${hostPlatform}-\\w+$`).exec(name)?.[1]));
+  return pinnedLibtorches().map((libtorch) => [
+    libtorch,
+    (["cpu", "cuda"] as const).filter((part) => sets.has(libtorchSet(libtorch.version, part))),
+  ]);
 }
 
 export function libtorchSets(): Record<string, PackageSet> {

@@ -2,14 +2,16 @@ import { execFile } from "node:child_process";
 import { createHash } from "node:crypto";
 import { existsSync, readFileSync, statSync } from "node:fs";
 import { mkdir, mkdtemp, readdir, rename, rm, symlink } from "node:fs/promises";
-import { dirname, join, resolve } from "node:path";
+import { dirname, join } from "node:path";
 import { promisify } from "node:util";
 import { withLock } from "../base/download-lock.js";
 import { isSystemError, KernelError, messageOf } from "../base/errors.js";
-import { requireHomeFolder } from "../base/home.js";
 import { hostPlatform, packageRoot, toolchain, type PackageSet } from "../base/declaration.js";
+import { toolchainDirectory } from "./directory.js";
 import { libtorchSets } from "./libtorch.js";
 import { type PinnedWheel, transferSize } from "./wheels/pin.js";
+
+export { toolchainDirectory };
 
 export interface FetchOptions {
   /** The platform whose packages are wanted; this machine's by default. */
@@ -19,14 +21,6 @@ export interface FetchOptions {
   /** Receives the number of bytes that have arrived. Only wheels report it. */
   readonly onBytes?: (loaded: number, total: number) => void;
   readonly signal?: AbortSignal;
-}
-
-/** Where fetched tools are kept, for all projects of this user. */
-export function toolchainDirectory(): string {
-  const { NODE_KERNELS_TOOLCHAIN_DIR: chosen, XDG_CACHE_HOME: caches } = process.env;
-  if (chosen) return resolve(chosen);
-  const parent = caches || join(requireHomeFolder("NODE_KERNELS_TOOLCHAIN_DIR"), ".cache");
-  return resolve(parent, "node-kernels", "toolchain");
 }
 
 export function declared<T>(what: string, table: Readonly<Record<string, T>>, name: string): T {

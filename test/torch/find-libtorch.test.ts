@@ -1,8 +1,9 @@
 import { join } from "node:path";
 import { afterEach, beforeEach, expect, it, vi } from "vitest";
-import { findLibtorch } from "../../lib/loaders/torch/find-libtorch.js";
+import { findLibtorches } from "../../lib/loaders/torch/find-libtorch.js";
 import { scratchFolder } from "../support/hub/index.js";
 
+const findLibtorch = (option?: string) => findLibtorches(option).libtorch;
 const wheel = (root, version, cuda) => ({
   [`${root}/lib/libtorch_cpu.so`]: "",
   [`${root}/version.py`]: `__all__ = ['__version__', 'cuda']\r\n__version__ = '${version}'\r\ncuda: Optional[str] = ${cuda}\r\nhip = '6.4'\r\n`,

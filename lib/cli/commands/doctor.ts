@@ -6,6 +6,11 @@ import { KernelError, messageOf } from "../../base/errors.js";
 import { cacheRoot } from "../../hub/cache-layout.js";
 import { accessToken, endpoint, isOffline } from "../../hub/settings.js";
 import { getKernel } from "../../loaders/get-kernel.js";
+import { findLibtorches } from "../../loaders/torch/find-libtorch.js";
+import { fetchableOf, NVIDIA_LIBRARIES } from "../../loaders/torch/libtorch/nvidia-libraries.js";
+import { toolchain } from "../../base/declaration.js";
+import { fetchedLibtorchParts } from "../../toolchain/libtorch.js";
+import { packagesDirectory, toolchainDirectory } from "../../toolchain/packages.js";
 import { native } from "../../runtime/native/binding.js";
 import { prebuildRoot } from "../../runtime/native/prebuilds.js";
 import { Tensor } from "../../runtime/tensor/tensor.js";
@@ -56,6 +61,24 @@ function describeCache(): string {
   return existing === root ? root : `${root} (empty)`;
 }
 
+function describeLibtorch(): string {
+  const { libtorch } = findLibtorches();
+  const installed = libtorch ? [`${libtorch.version.join(".")} installed in ${libtorch.folder}`] : [];
+  const fetched = fetchedLibtorchParts()
+    .filter(([, parts]) => parts.length > 0)
+    .map(([{ version }, parts]) => `${version.join(".")} fetched (${parts.join(", ")})`);
+  const chosen = process.env.NODE_KERNELS_LIBTORCH;
+  const note = chosen ? `NODE_KERNELS_LIBTORCH is ${chosen}` : "a kernel that needs another fetches it";
+  return `${[...installed, ...fetched].join(", ") || "none"}; ${note}`;
+}
+
+function describeNvidiaLibraries(): string {
+  const fetched = toolchain.cuda
+    .flatMap(({ version }) => NVIDIA_LIBRARIES.map((library) => fetchableOf(library, version[0])))
+    .filter(({ sets }) => sets.every((set) => existsSync(packagesDirectory(set))));
+  return `${fetched.map(({ title }) => title).join(", ") || "none"} in ${toolchainDirectory()}`;
+}
+
 async function examine(): Promise<Finding[]> {
   const findings: Finding[] = [];
   const look = async (subject: string, describe: () => string | Promise<string>): Promise<boolean> => {
@@ -82,6 +105,8 @@ async function examine(): Promise<Finding[]> {
     }
   }
   await look("Cache", describeCache);
+  await look("libtorch", describeLibtorch);
+  await look("Fetched libraries", describeNvidiaLibraries);
   await look("Hub", () =>
     isOffline() ? "offline" : `${endpoint()}, ${accessToken() ? "with a" : "no"} token`,
   );
@@ -90,7 +115,7 @@ async function examine(): Promise<Finding[]> {
 
 export default (command: Command) =>
   command
-    .description("check the driver, GPUs, prebuilds and cache, and say what to fix")
+    .description("check the driver, GPUs, prebuilds, cache and libraries, and say what to fix")
     .action(async (flags: OutputFlags) => {
       const findings = await examine();
       const rows = findings.map(({ subject, ok, detail }) => [

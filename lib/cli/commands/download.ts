@@ -1,11 +1,14 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { type Command, Option } from "commander";
+import { platformOf } from "../../base/declaration.js";
 import { KernelError } from "../../base/errors.js";
 import { hasCode, warn } from "../../hub/failures.js";
 import { LOCKFILE, readLockfile } from "../../hub/lockfile.js";
 import type { FetchedVariant, VariantSelection } from "../../hub/prefetch.js";
 import type { ResolveOptions } from "../../hub/types.js";
+import type { Host } from "../../hub/variants/host.js";
+import { type BinaryVariant, parseVariantName } from "../../hub/variants/name.js";
 import {
   addHostOptions,
   addSelectorOptions,
@@ -55,13 +58,40 @@ async function downloadProject(project: string, selection: VariantSelection, opt
   return [...fetched.values()];
 }
 
+/** Fetches libtorch and NVIDIA's libraries, as far as the variants need them on `host`. */
+async function downloadLibraries(variants: readonly FetchedVariant[], host: Host, options: ResolveOptions) {
+  const [{ librariesToFetch }, { fetchSets }] = await Promise.all([
+    import("../../loaders/torch/open-variant.js"),
+    import("../../loaders/torch/libtorch/fetch-sets.js"),
+  ]);
+  const libraries = variants.flatMap(({ variant, directory }) =>
+    librariesToFetch(parseVariantName(variant) as BinaryVariant, directory, host),
+  );
+  const libtorches = new Set(
+    libraries.map(({ title }) => title).filter((title) => title.startsWith("libtorch")),
+  );
+  if (libtorches.size > 1) {
+    warn(
+      `These kernels chose ${[...libtorches].join(" and ")}, but a process can hold only one. To load them together, ` +
+        "set NODE_KERNELS_LIBTORCH to a version that all of them have, here and where they run.",
+    );
+  }
+  for (const library of libraries) await fetchSets(library, { ...options, platform: platformOf(host.cpu) });
+}
+
 async function download(source: string, flags: Flags): Promise<void> {
   const isProject = isFolderArgument(source, flags);
   const selection = flags.allVariants ? "all" : (flags.variant ?? (await hostOf(flags)));
   const { prefetchKernel } = await import("../../hub/prefetch.js");
-  const fetched = await withTransferProgress((onProgress) =>
-    (isProject ? downloadProject : prefetchKernel)(source, selection, { ...flags, onProgress }),
-  );
+  const fetched = await withTransferProgress(async (onProgress) => {
+    const variants = await (isProject ? downloadProject : prefetchKernel)(source, selection, {
+      ...flags,
+      onProgress,
+    });
+    if (selection !== "all" && "cpu" in selection)
+      await downloadLibraries(variants, selection, { onProgress });
+    return variants;
+  });
   printResult(
     flags,
     fetched,

@@ -1,6 +1,7 @@
 import { architectureRefusal, driverRefusal, type GpuCode } from "../../runtime/native/gpu-code.js";
 import { compareVersions, type Version } from "../../base/version.js";
 import type { Host } from "./host.js";
+import { libtorchFor, needsLibtorch, refuseLibtorch } from "./libtorch.js";
 import type { KernelMetadata } from "./metadata.js";
 import type { BinaryVariant, Variant } from "./name.js";
 
@@ -31,40 +32,12 @@ function refuseAbi(variant: BinaryVariant, host: Host): string | undefined {
       return `needs tvm-ffi ${needed}, but this release has ${dotted(host.tvmFfi)}`;
     case "torch-stable": {
       const served = host.torchStableAbi;
-      if (served && compareVersions(variant.abiVersion, served) <= 0) return undefined;
+      if (!needsLibtorch(variant, host) || libtorchFor(variant, host)) return undefined;
       return `needs torch's stable ABI ${needed}, but this release serves ${served ? `up to ${dotted(served)}` : "none"}`;
     }
     case "torch":
-      return refuseLibtorch(variant, host.libtorch);
+      return refuseLibtorch(variant, host);
   }
-}
-
-function refuseLibtorch(variant: BinaryVariant, libtorch: Host["libtorch"]): string | undefined {
-  const cuda = variant.backendVersion;
-  if (
-    libtorch &&
-    compareVersions(variant.abiVersion, libtorch.version) === 0 &&
-    (variant.cxx11Abi ?? libtorch.cxx11Abi) === libtorch.cxx11Abi &&
-    (!cuda || (libtorch.cuda?.[0] === cuda[0] && libtorch.cuda[1] >= cuda[1]))
-  ) {
-    return undefined;
-  }
-  const found = libtorch ? describeLibtorch(libtorch.version, libtorch.cuda, libtorch.cxx11Abi) : "none";
-  const wanted = describeLibtorch(variant.abiVersion, cuda, variant.cxx11Abi);
-  const advice = `install libtorch ${wanted} to use it (found: ${found})`;
-  if (variant.cxx11Abi === false) return advice;
-  // PyPI has each torch release for one CUDA version only. PyTorch's own index has the others.
-  const index = `https://download.pytorch.org/whl/${cuda ? `cu${cuda.join("")}` : "cpu"}`;
-  return `${advice}: pip install "torch==${dotted(variant.abiVersion)}.*" --index-url ${index}`;
-}
-
-function describeLibtorch(
-  version: Version,
-  cuda: Version | undefined,
-  cxx11Abi: boolean | undefined,
-): string {
-  const abi = cxx11Abi === false ? " with the pre-C++11 ABI" : "";
-  return `${dotted(version)} for ${cuda ? `CUDA ${dotted(cuda)}` : "the CPU"}${abi}`;
 }
 
 /** The code that an entry of `archs`, such as `9.0a` or `8.6+PTX`, stands for. */
@@ -107,9 +80,18 @@ export function byPreference(host: Host): (a: BinaryVariant, b: BinaryVariant) =
   const cuda = (variant: BinaryVariant) => variant.backendVersion ?? [0, 0];
   const aheadOfDriver = (variant: BinaryVariant) =>
     Number(host.cuda !== undefined && compareVersions(cuda(variant), host.cuda.driver) > 0);
+  /** The place among the pinned releases of the libtorch that a variant would run on, or -1 if it needs none of them. */
+  const pinnedRank = (variant: BinaryVariant) => {
+    const libtorch = needsLibtorch(variant, host) ? libtorchFor(variant, host) : undefined;
+    if (!libtorch?.pinned) return -1;
+    return host.pinnedLibtorches!.findIndex((version) => compareVersions(version, libtorch.version) === 0);
+  };
   return (a, b) =>
+    Number(needsLibtorch(a, host)) - Number(needsLibtorch(b, host)) ||
+    Number(pinnedRank(a) >= 0) - Number(pinnedRank(b) >= 0) ||
     ABI_ORDER.indexOf(a.abi) - ABI_ORDER.indexOf(b.abi) ||
     aheadOfDriver(a) - aheadOfDriver(b) ||
+    pinnedRank(a) - pinnedRank(b) ||
     compareVersions(b.abiVersion, a.abiVersion) ||
     compareVersions(cuda(b), cuda(a)) * (aheadOfDriver(a) ? -1 : 1) ||
     Number(a.cxx11Abi !== undefined) - Number(b.cxx11Abi !== undefined);

@@ -1,5 +1,15 @@
 import type { Version } from "../../base/version.js";
 
+export interface Libtorch {
+  readonly version: Version;
+  readonly cuda?: Version;
+  readonly cxx11Abi: boolean;
+  /** Holds an installed one's libraries. Absent when choosing for another machine. */
+  readonly folder?: string;
+  /** Set for a release that this package fetches. */
+  readonly pinned?: true;
+}
+
 /** What a machine can run. Variant choice reads nothing else, so it also works for another machine. */
 export interface Host {
   readonly cpu: string;
@@ -13,14 +23,10 @@ export interface Host {
   readonly tvmFfi: Version;
   /** The newest torch stable ABI that can be served without libtorch. */
   readonly torchStableAbi?: Version;
-  /** The libtorch that classic torch variants would run on. */
-  readonly libtorch?: {
-    readonly version: Version;
-    readonly cuda?: Version;
-    readonly cxx11Abi: boolean;
-    /** Holds its libraries. Absent when choosing for another machine. */
-    readonly folder?: string;
-  };
+  /** The installed libtorch. */
+  readonly libtorch?: Libtorch;
+  /** The pinned releases of libtorch that may be fetched where the installed one does not fit, best first. */
+  readonly pinnedLibtorches?: readonly Version[];
 }
 
 /** The machine in one line, for messages. */

@@ -6,7 +6,7 @@ import { KernelError } from "../../base/errors.js";
 import type { ResolvedKernel } from "../../hub/types.js";
 import type { Library, NativeOp } from "../../kernel/library.js";
 import type { Callable } from "../../runtime/native/binding.js";
-import type { Host } from "../../hub/variants/host.js";
+import type { Libtorch } from "../../hub/variants/host.js";
 import { withKnownSignatures } from "./known/index.js";
 import { torchNative, type Operator } from "./native.js";
 import { openClassic, openStable, usesTorch } from "./open-binary.js";
@@ -83,7 +83,7 @@ function nativeOp(name: string, id: string, index: number, operator: Operator): 
 }
 
 /** A variant's torch binaries. Each comes after those that it links to, which the loader could not open itself. */
-function torchBinariesIn(directory: string): Map<string, Elf> {
+export function torchBinariesIn(directory: string): Map<string, Elf> {
   const waiting = new Map(sharedLibrariesIn(directory).map((path) => [path, readElf(path)]));
   const ordered = new Map<string, Elf>();
   const visit = (elf: Elf, path: string): void => {
@@ -105,14 +105,18 @@ function noOps(directory: string, undeclared: readonly string[]): KernelError {
   );
 }
 
-export function openTorch({ repo, directory, variant }: ResolvedKernel, host: Host): Promise<Library> {
+/** Opens a variant's binaries on `libtorch`, or without one on the addon's own stable interface. */
+export function openTorch(
+  { repo, directory, variant }: ResolvedKernel,
+  binaries: ReadonlyMap<string, Elf>,
+  libtorch?: Libtorch,
+): Promise<Library> {
   const ops = new Map<string, NativeOp>();
   const undeclared: string[] = [];
-  for (const [path, elf] of torchBinariesIn(directory)) {
-    const { id, operators } =
-      variant.abi === "torch"
-        ? openClassic(path, elf, host.libtorch, variant.backend === "cuda")
-        : openStable(path, elf);
+  for (const [path, elf] of binaries) {
+    const { id, operators } = libtorch
+      ? openClassic(path, elf, libtorch, variant.backend === "cuda")
+      : openStable(path, elf);
     operators.forEach((operator, index) => {
       const qualified = operator.name + (operator.overload && `.${operator.overload}`);
       const short = qualified.replace(/^.*::/, "");

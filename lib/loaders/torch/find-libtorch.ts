@@ -3,10 +3,10 @@ import { basename, delimiter, dirname, join, resolve } from "node:path";
 import { invalidArgument } from "../../base/arguments.js";
 import { KernelError } from "../../base/errors.js";
 import { homeFolder } from "../../base/home.js";
-import type { Version } from "../../base/version.js";
-import type { Host } from "../../hub/variants/host.js";
-
-type Libtorch = NonNullable<Host["libtorch"]>;
+import { compareVersions, type Version } from "../../base/version.js";
+import type { Host, Libtorch } from "../../hub/variants/host.js";
+import { fetchedLibtorchParts, pinnedLibtorches } from "../../toolchain/libtorch.js";
+import { OLDEST_LIBTORCH } from "./versions.js";
 
 function readText(path: string): string {
   return existsSync(path) ? readFileSync(path, "utf8") : "";
@@ -18,7 +18,7 @@ function versionIn(text: string, pattern: RegExp): Version | undefined {
 }
 
 /** `root` is the `torch` package or the unpacked archive. Its files are read as text; nothing is run. */
-function inspect(root: string): Libtorch | undefined {
+export function inspectLibtorch(root: string): Libtorch | undefined {
   if (!existsSync(join(root, "lib", "libtorch_cpu.so"))) return undefined;
   const python = readText(join(root, "version.py"));
   const archive = readText(join(root, "build-version"));
@@ -67,25 +67,44 @@ function activePythonRoots(): string[] {
 
 function firstAmong(roots: readonly string[]): Libtorch | undefined {
   for (const root of roots) {
-    const found = inspect(root);
+    const found = inspectLibtorch(root);
     if (found) return found;
   }
   return undefined;
 }
 
-/** The libtorch named by `option` or `NODE_KERNELS_LIBTORCH`, else the active Python environment's. */
-export function findLibtorch(option?: string): Libtorch | undefined {
-  const chosen = option ?? (process.env.NODE_KERNELS_LIBTORCH || undefined);
-  if (chosen === undefined) return firstAmong(activePythonRoots());
-
-  if (typeof chosen !== "string") throw invalidArgument("libtorch", "the path of a folder", chosen);
-  const path = resolve(chosen);
+function libtorchAt(path: string): Libtorch | undefined {
   const parent = basename(path) === "lib" ? [dirname(path)] : [];
-  const found = firstAmong([path, ...parent, join(path, "torch"), ...packageRoots(path)]);
-  if (found) return found;
+  return firstAmong([path, ...parent, join(path, "torch"), ...packageRoots(path)]);
+}
+
+/** The active Python's libtorch, and then any pinned one. A release that is already here saves a download. */
+function anyLibtorch(): Pick<Host, "libtorch" | "pinnedLibtorches"> {
+  const installed = firstAmong(activePythonRoots());
+  const pinned = fetchedLibtorchParts().sort(([, a], [, b]) => b.length - a.length);
+  return {
+    libtorch: installed && compareVersions(installed.version, OLDEST_LIBTORCH) >= 0 ? installed : undefined,
+    pinnedLibtorches: pinned.map(([{ version }]) => version),
+  };
+}
+
+/** The libtorches that a kernel may run on. `option`, or else `NODE_KERNELS_LIBTORCH`, limits them to one or none. */
+export function findLibtorches(option?: string): Pick<Host, "libtorch" | "pinnedLibtorches"> {
+  const chosen = option ?? (process.env.NODE_KERNELS_LIBTORCH || undefined);
+  if (chosen === undefined) return anyLibtorch();
+  if (typeof chosen !== "string")
+    throw invalidArgument("libtorch", 'a folder, a version such as "2.13", or "none"', chosen);
+
+  const libtorch = libtorchAt(resolve(chosen));
+  if (libtorch) return { libtorch };
+  if (chosen === "none") return {};
+  const versions = pinnedLibtorches().map(({ version }) => version);
+  const pinned = versions.filter((version) => version.join(".") === chosen);
+  if (pinned.length > 0) return { pinnedLibtorches: pinned };
   throw new KernelError(
     "INVALID_ARGUMENT",
     `${option === undefined ? "NODE_KERNELS_LIBTORCH" : "The libtorch option"} is "${chosen}", which holds no ` +
-      "libtorch. Name a Python environment that has torch, its torch folder, or an unpacked libtorch archive.",
+      "libtorch. Name a Python environment that has torch, its torch folder, an unpacked libtorch archive, " +
+      `a version to fetch (${versions.map((version) => version.join(".")).join(", ")}), or "none".`,
   );
 }

@@ -6,6 +6,7 @@ import {
   type ElfImport,
 } from "../elf/index.js";
 import type { KernelError } from "../../base/errors.js";
+import { absenceOf, nvidiaLibraryOf, untilLibraryIsOpen } from "./libtorch/nvidia-libraries.js";
 import { torchNative } from "./native.js";
 
 /** A function that throws when a kernel calls it. `reason` completes "The kernel called NAME, …". */
@@ -52,13 +53,14 @@ export class MissingImports {
   #replace({ name, library, isData }: ElfImport): boolean {
     // Reading a variable calls nothing that could report the failure.
     if (isData || this.functions.has(name)) return false;
-    this.functions.set(name, failingFunction(name, this.#reasonFor(name, library)));
+    const failing = failingFunction(name, this.#reasonFor(name, library));
+    this.functions.set(name, untilLibraryIsOpen(name, failing));
     return true;
   }
 
   #reasonFor(name: string, library: string | undefined): string {
-    if (!library && name.startsWith("cublas"))
-      return "which is part of cuBLAS. Only libtorch brings that library.";
+    const nvidia = nvidiaLibraryOf(name);
+    if (nvidia && (!library || this.libraries.has(library))) return `which is part of ${absenceOf(nvidia)}`;
     const absent = [...this.libraries].filter((each) => !library || each === library);
     if (absent.length > 0) {
       return (

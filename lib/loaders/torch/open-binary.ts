@@ -4,7 +4,7 @@ import { planRelink, type Elf, type ElfImport, type RelinkOptions } from "../elf
 import { KernelError, messageOf } from "../../base/errors.js";
 import { prebuildRoot } from "../../runtime/native/prebuilds.js";
 import { compareVersions } from "../../base/version.js";
-import type { Host } from "../../hub/variants/host.js";
+import type { Libtorch } from "../../hub/variants/host.js";
 import { failingFunction, MissingImports } from "./missing-imports.js";
 import { torchNative, type Operator } from "./native.js";
 import { OLDEST_LIBTORCH, TORCH_STABLE_ABI } from "./versions.js";
@@ -61,6 +61,16 @@ function openCudaRuntime({ needed }: Elf): void {
   }
 }
 
+/** The addon defines these functions only to report that it has no cuBLAS. */
+const BLAS_HANDLE = /^torch_get_current_cuda_blas_handle/;
+
+/** The first of a stable-ABI binary's imports that only the real libtorch can serve. */
+export function importBeyondAddon({ imports }: Elf): string | undefined {
+  const isFromTorch = (name: string) => STABLE_FUNCTION.test(name) || CXX_SYMBOL.test(name);
+  const isSupplied = (name: string) => torchNative().torchShimFunction(name) && !BLAS_HANDLE.test(name);
+  return imports.find(({ name, weak }) => !weak && isFromTorch(name) && !isSupplied(name))?.name;
+}
+
 /** What stands in for libtorch where a stable-ABI binary imports from it. Other imports are the loader's. */
 function stableImport(path: string, { name, weak, version, isData }: ElfImport): bigint | undefined {
   const native = torchNative();
@@ -75,7 +85,7 @@ function stableImport(path: string, { name, weak, version, isData }: ElfImport):
   if (supplied || weak) return supplied;
   const reason =
     `which only libtorch has. node-kernels supplies part of the stable ABI, up to ${TORCH_STABLE_ABI.join(".")}. ` +
-    "Use a newer node-kernels, or a classic torch build of the kernel with libtorch.";
+    "Use a newer node-kernels, or let the kernel load on libtorch (`node-kernels install libtorch`).";
   if (isData) throw new KernelError("LOAD_FAILED", `Cannot load ${path}: it needs ${name}, ${reason}`);
   return failingFunction(name, reason);
 }
@@ -87,13 +97,13 @@ export function openStable(path: string, elf: Elf): OpenBinary {
   return open(path, elf, { bind: (name) => addresses.get(name), drop: (name) => TORCH_LIBRARY.test(name) });
 }
 
-/** Loads a classic binary, and before it the user's libtorch. */
-export function openClassic(path: string, elf: Elf, libtorch: Host["libtorch"], cuda: boolean): OpenBinary {
-  if (!libtorch?.folder || compareVersions(libtorch.version, OLDEST_LIBTORCH) < 0) {
+/** Loads a binary on the real libtorch, and that libtorch before it. */
+export function openClassic(path: string, elf: Elf, libtorch: Libtorch, cuda: boolean): OpenBinary {
+  if (!libtorch.folder || compareVersions(libtorch.version, OLDEST_LIBTORCH) < 0) {
     throw new KernelError(
       "LOAD_FAILED",
       `Cannot load ${path}: classic torch builds need libtorch ${OLDEST_LIBTORCH.join(".")} or newer, and this ` +
-        `machine has ${libtorch?.version.join(".") ?? "none"}. Install a newer torch.`,
+        `machine has ${libtorch.version.join(".")}. Install a newer torch.`,
     );
   }
   const relink: RelinkOptions = {

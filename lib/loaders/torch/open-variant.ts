@@ -1,0 +1,72 @@
+// Decides what a torch variant runs on: the addon's own stable interface, an installed libtorch or a pinned one.
+import { KernelError } from "../../base/errors.js";
+import { warn } from "../../hub/failures.js";
+import type { ResolvedKernel, TransferOptions } from "../../hub/types.js";
+import type { Host } from "../../hub/variants/host.js";
+import { libtorchFor, refuseLibtorch } from "../../hub/variants/libtorch.js";
+import type { BinaryVariant } from "../../hub/variants/name.js";
+import type { Library } from "../../kernel/library.js";
+import type { Elf } from "../elf/index.js";
+import { openTorch, torchBinariesIn } from "./adapter.js";
+import { withLibtorchChoice } from "./held-libtorch.js";
+import type { Fetchable } from "./libtorch/fetch-sets.js";
+import {
+  cudaMajorOf,
+  fetchableOf,
+  librariesReachedBy,
+  supplyNvidiaLibraries,
+} from "./libtorch/nvidia-libraries.js";
+import { importBeyondAddon } from "./open-binary.js";
+import { fetchableLibtorch, preparePinned } from "./pinned-libtorch.js";
+
+/** The first thing that a stable-ABI variant needs and the addon lacks. */
+function firstGap(binaries: ReadonlyMap<string, Elf>): string | undefined {
+  return [...binaries.values()].map(importBeyondAddon).find(Boolean);
+}
+
+export async function openTorchVariant(
+  kernel: ResolvedKernel,
+  host: Host,
+  options: TransferOptions,
+): Promise<Library> {
+  const variant = kernel.variant as BinaryVariant;
+  const binaries = torchBinariesIn(kernel.directory);
+  const openOnLibtorch = async (host: Host) => {
+    const libtorch = libtorchFor(variant, host);
+    if (!libtorch) throw new KernelError("NO_VARIANT", `${variant.name}: ${refuseLibtorch(variant, host)}`);
+    return openTorch(
+      kernel,
+      binaries,
+      libtorch.pinned ? await preparePinned(libtorch, kernel, options) : libtorch,
+    );
+  };
+  if (variant.abi === "torch") return openOnLibtorch(host);
+
+  const gap = firstGap(binaries);
+  if (gap && libtorchFor(variant, host)) {
+    try {
+      return await withLibtorchChoice(host, openOnLibtorch);
+    } catch (error) {
+      if (!(error instanceof KernelError) || error.code === "ABORTED") throw error;
+      warn(
+        `${kernel.repo} is loaded without libtorch, so its ops that use ${gap} will fail: ${error.message}`,
+      );
+    }
+  }
+  await supplyNvidiaLibraries(kernel, options);
+  return openTorch(kernel, binaries);
+}
+
+/** What loading a variant of any kind on `host` may fetch. */
+export function librariesToFetch(variant: BinaryVariant, directory: string, host: Host): Fetchable[] {
+  const usesLibtorch =
+    variant.abi === "torch" || (variant.abi === "torch-stable" && firstGap(torchBinariesIn(directory)));
+  const libtorch = usesLibtorch ? libtorchFor(variant, host) : undefined;
+  // An installed libtorch has NVIDIA's libraries beside it.
+  if (libtorch && !libtorch.pinned) return [];
+  const major = cudaMajorOf({ variant });
+  return [
+    ...(libtorch ? [fetchableLibtorch(libtorch.version, variant.backend === "cuda")] : []),
+    ...(major ? librariesReachedBy(directory).map((library) => fetchableOf(library, major)) : []),
+  ];
+}
