@@ -4,13 +4,14 @@ import { basename, join, posix } from "node:path";
 import { KernelError } from "../base/errors.js";
 import { isBytecode } from "./variants/digest.js";
 import { cacheRoot, isCommit, KERNEL_REPO_TYPES } from "./cache-layout.js";
-import { TRUST_RECORD } from "./receipt.js";
+import { type DeclaredTrust, declaresTrust } from "./declared-trust.js";
+import { NEW_OWNER_RECORD, TRUST_RECORD } from "./receipt.js";
 import { RepoCache } from "./repo-cache.js";
-import { NEW_OWNER_RECORD, Repo, untrusted } from "./repo.js";
+import { Repo, untrusted } from "./repo.js";
 import type { Listing, RepoFile } from "./types.js";
 
 /** Hugging Face's own organisation. It is trusted by name, because a cache that Python filled has no trust record. */
-const ALWAYS_TRUSTED = "kernels-community/";
+const ALWAYS_TRUSTED = "kernels-community";
 
 interface PythonTree {
   format_version: number;
@@ -92,11 +93,13 @@ export class CachedRepo extends Repo {
     return files;
   }
 
-  checkTrust(): Promise<void> {
-    const trustedByName = this.name.startsWith(ALWAYS_TRUSTED) && !this.cache.has(NEW_OWNER_RECORD);
-    if (trustedByName || this.cache.has(TRUST_RECORD)) return Promise.resolve();
-    const reason = "without the Hub it cannot be shown to come from a trusted publisher";
-    return Promise.reject(untrusted(this.name, reason));
+  async checkTrust(trusted: DeclaredTrust): Promise<void> {
+    if (this.cache.has(TRUST_RECORD)) return;
+    const owners = [this.name.split("/")[0]!];
+    if (this.cache.has(NEW_OWNER_RECORD)) owners.push((await this.cache.read(NEW_OWNER_RECORD)) ?? "");
+    const owner = owners.find((each) => !declaresTrust([ALWAYS_TRUSTED, ...trusted], this.name, each));
+    if (owner === undefined) return;
+    throw untrusted(this.name, owner, "without the Hub it cannot be shown to come from a trusted publisher");
   }
 
   missing(what: string): KernelError {

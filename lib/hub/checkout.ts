@@ -7,6 +7,7 @@ import { isBytecode } from "./variants/digest.js";
 import { METADATA_FILE, parseMetadata } from "./variants/metadata.js";
 import type { OpenRepo } from "./access.js";
 import { isCommit, isRepoId, isSafePath } from "./cache-layout.js";
+import type { DeclaredTrust } from "./declared-trust.js";
 import { hasCode, ignoring, warn } from "./failures.js";
 import { applyPins, type Pin, type Target } from "./lockfile.js";
 import type { Repo } from "./repo.js";
@@ -37,6 +38,7 @@ export interface CheckoutOptions {
   pins: readonly Pin[];
   /** Skips the trust check. Callers that download no code also set this. */
   trustRemoteCode?: boolean;
+  trusted?: DeclaredTrust;
 }
 
 /** The commit of each `vN` branch, newest version first. */
@@ -75,7 +77,7 @@ async function redirectOf({
 }
 
 async function checkTrust(repo: Repo, options: CheckoutOptions): Promise<void> {
-  if (options.trustRemoteCode !== true) await repo.checkTrust();
+  if (options.trustRemoteCode !== true) await repo.checkTrust(options.trusted ?? []);
 }
 
 /** Finds the commit that is asked for and checks its publisher, before anything of the repo is fetched. */

@@ -25,7 +25,7 @@ import { hasCode, warn } from "./failures.js";
 import { applyPins, type Pin } from "./lockfile.js";
 import { hostKey, type Receipt, receiptPath, redeemReceipt } from "./receipt.js";
 import { isLfs, RepoCache } from "./repo-cache.js";
-import type { ResolvedKernel, ResolveOptions, Selector } from "./types.js";
+import type { InstallOptions, ResolvedKernel, ResolveOptions, Selector } from "./types.js";
 
 /** How many other versions are looked at for the advice in a `NO_VARIANT` error. */
 const VERSIONS_TO_SUGGEST = 4;
@@ -141,12 +141,17 @@ function accessFor(repo: string, options: ResolveOptions, pins: readonly Pin[]):
 export function installKernel(
   repo: string,
   host: Host,
-  options: ResolveOptions & Pick<Access, "fresh">,
+  options: InstallOptions & Pick<Access, "fresh">,
   pins: readonly Pin[],
 ): Promise<ResolvedKernel> {
   const access = accessFor(repo, options, pins);
   return withRepoAccess(access, async (open, cached) => {
-    const checkoutOptions = { open, pins, trustRemoteCode: options.trustRemoteCode };
+    const checkoutOptions = {
+      open,
+      pins,
+      trustRemoteCode: options.trustRemoteCode,
+      trusted: options.trusted,
+    };
     try {
       return await load(repo, options, host, checkoutOptions);
     } catch (error) {

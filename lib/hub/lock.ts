@@ -12,6 +12,7 @@ import { METADATA_FILE, parseMetadata, versionNumber } from "./variants/metadata
 import { hubOpener } from "./access.js";
 import { checkRequest } from "./cache-layout.js";
 import { type Checkout, checkOut } from "./checkout.js";
+import { projectTrust } from "./declared-trust.js";
 import { ignoring, reportingErrors } from "./failures.js";
 import { formatLockfile, LOCKFILE, type Pin } from "./lockfile.js";
 import type { ResolveOptions, Selector } from "./types.js";
@@ -71,6 +72,7 @@ export function lockProject(
       open: await hubOpener(options),
       pins: [],
       trustRemoteCode: options.trustRemoteCode,
+      trusted: projectTrust(project),
     };
     const pins = new Map<string, Pin>();
     const keyOf = ({ repo, version, revision }: Dependency) => JSON.stringify([repo, version, revision]);

@@ -8,7 +8,7 @@ import { ignoring } from "./failures.js";
 import { installKernel, installVariant } from "./install.js";
 import type { Pin } from "./lockfile.js";
 import { projectPins } from "./project-pins.js";
-import type { ResolveOptions } from "./types.js";
+import type { InstallOptions } from "./types.js";
 
 /** The variant that a machine would load, the ones named, or all. */
 export type VariantSelection = Host | readonly string[] | "all";
@@ -23,7 +23,7 @@ export interface FetchedVariant {
 export async function prefetchKernel(
   repo: string,
   selection: VariantSelection,
-  options: ResolveOptions,
+  options: InstallOptions,
   pins: readonly Pin[] = projectPins(),
 ): Promise<FetchedVariant[]> {
   checkRequest(repo, options);
@@ -36,9 +36,10 @@ export async function prefetchKernel(
     } = await installKernel(repo, selection, { ...options, fresh: true }, pins);
     return [{ repo: source, commit: revision!, variant: variant.name, directory }];
   }
+  const { trustRemoteCode, trusted } = options;
   const access = { ...options, repo, target: {}, fresh: true, remedy: "Unset it to download." };
   return withRepoAccess(access, async (open) => {
-    const checkout = await checkOut(repo, options, { open, pins, trustRemoteCode: options.trustRemoteCode });
+    const checkout = await checkOut(repo, options, { open, pins, trustRemoteCode, trusted });
     const variants = await variantsOf(checkout);
     const names = selection === "all" ? variants.names : selection;
     const unknown = names.find((name) => !variants.names.includes(name));

@@ -1,74 +1,14 @@
-// Finds the `kernels.lock` of the running program, however the program was started.
-import { existsSync, realpathSync, statSync } from "node:fs";
-import { createRequire } from "node:module";
-import { basename, dirname, isAbsolute, join, sep } from "node:path";
-import { fileURLToPath } from "node:url";
-import { packageRoot } from "../base/declaration.js";
+// Finds the `kernels.lock` of the running program.
+import { existsSync } from "node:fs";
+import { join } from "node:path";
 import { LOCKFILE, type Pin, readLockfile } from "./lockfile.js";
-
-const MAX_STACK_FRAMES = 100;
-
-const OWN_FOLDERS = ["dist", "lib"].map((name) => packageRoot + sep + name + sep);
-
-const isOurs = (path: string) => OWN_FOLDERS.some((folder) => path.startsWith(folder));
-const isInstalled = (path: string) => path.split(sep).includes("node_modules");
-
-/** A path and the folders above it, nearest first. */
-function* ancestors(path: string): Generator<string> {
-  yield path;
-  if (dirname(path) !== path) yield* ancestors(dirname(path));
-}
-
-/** The folders above a script. For an installed package's script, only the folders of that package. */
-function* foldersAbove(script: string): Generator<string> {
-  if (isOurs(script)) return;
-  for (const folder of ancestors(dirname(script))) {
-    if (basename(folder) === "node_modules") return;
-    yield folder;
-  }
-}
-
-/** The entry script of this thread: the real file, and then the path as it was given, which may be a link. */
-function entryScripts(): string[] {
-  const given = process.argv[1];
-  // With --eval or --print, argv[1] is the program's own first argument.
-  const isEval = process.execArgv.some((flag) => /^(-e|-p|-pe|--eval|--print)(=|$)/.test(flag));
-  if (!given || !isAbsolute(given) || isEval) return [];
-  try {
-    // `given` may be a folder, or lack its extension. Node then finds the script as `require` would, which is slower.
-    const isFile = statSync(given, { throwIfNoEntry: false })?.isFile();
-    return [isFile ? realpathSync.native(given) : createRequire(import.meta.url).resolve(given), given];
-  } catch {
-    return [given];
-  }
-}
-
-/** The files of the functions on the call stack, awaiting ones included, outermost first. */
-function callingFiles(): string[] {
-  const setStackOptions = (stackTraceLimit: unknown, prepareStackTrace: unknown) => {
-    // Unlike an assignment, Reflect.set does not throw under --frozen-intrinsics.
-    for (const [key, value] of Object.entries({ stackTraceLimit, prepareStackTrace }))
-      Reflect.set(Error, key, value);
-  };
-  const saved = [Error.stackTraceLimit, Reflect.get(Error, "prepareStackTrace")] as const;
-  setStackOptions(MAX_STACK_FRAMES, (_: Error, sites: NodeJS.CallSite[]) => sites);
-  const sites: unknown = new Error().stack;
-  setStackOptions(...saved);
-  return (Array.isArray(sites) ? (sites as NodeJS.CallSite[]) : [])
-    .map((site) => site.getFileName() ?? "")
-    .map((name) => (name.startsWith("file:") ? fileURLToPath(name) : name))
-    .filter((path) => isAbsolute(path))
-    .reverse();
-}
+import { ancestors, installingFolders, sourceFolders } from "./program-folders.js";
 
 /** The folders that may hold the lockfile, in order of precedence. `docs/hub.md` lists the same order. */
 function* candidateFolders(): Generator<string> {
-  for (const script of entryScripts()) yield* foldersAbove(script);
-  // Under a process manager, a test runner or --eval, the entry script is not the program's.
-  for (const file of new Set(callingFiles())) if (!isInstalled(file)) yield* foldersAbove(file);
+  yield* sourceFolders();
   yield* ancestors(process.cwd());
-  // A framework may run the program's code from a bundle or a string, which leaves no file on the stack.
-  if (isInstalled(packageRoot)) yield* ancestors(dirname(packageRoot));
+  yield* installingFolders();
 }
 
 /** The pins of the running program. Call it before any `await`, while the caller's code is on the stack. */

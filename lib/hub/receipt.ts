@@ -6,10 +6,14 @@ import { stampOf } from "../base/files.js";
 import type { Host } from "./variants/host.js";
 import { libtorchFor, needsLibtorch } from "./variants/libtorch.js";
 import { KERNEL_REPO_TYPES, RECORDS, repoFolder } from "./cache-layout.js";
-import type { ResolvedKernel } from "./types.js";
+import { declaresTrust } from "./declared-trust.js";
+import type { InstallOptions, ResolvedKernel } from "./types.js";
 
 /** This file exists if the Hub marked the repo's publisher as trusted when it was last asked. */
 export const TRUST_RECORD = `${RECORDS}/trusted`;
+
+/** This file names the owner to whom the Hub has redirected the repo, after which its name alone earns no trust. */
+export const NEW_OWNER_RECORD = `${RECORDS}/new-owner`;
 
 export interface Receipt extends Pick<ResolvedKernel, "variant" | "metadata"> {
   /** The stamp of each file and folder, by its path in the variant. A folder's stamp reveals added files. */
@@ -31,11 +35,13 @@ export function redeemReceipt(
   repo: string,
   commit: string,
   host: Host,
-  { version, trustRemoteCode }: { version?: number; trustRemoteCode?: boolean },
+  { version, trustRemoteCode, trusted = [] }: InstallOptions,
 ): ResolvedKernel | undefined {
   for (const type of KERNEL_REPO_TYPES) {
     const folder = repoFolder(type, repo);
-    if (trustRemoteCode !== true && !existsSync(join(folder, TRUST_RECORD))) continue;
+    const has = (record: string) => existsSync(join(folder, record));
+    const isDeclared = declaresTrust(trusted, repo) && !has(NEW_OWNER_RECORD);
+    if (trustRemoteCode !== true && !isDeclared && !has(TRUST_RECORD)) continue;
     try {
       const text = readFileSync(join(folder, receiptPath(commit, host)), "utf8");
       const { variant, metadata, stamps } = JSON.parse(text) as Receipt;

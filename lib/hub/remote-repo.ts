@@ -7,9 +7,10 @@ import type { HubClient } from "./client.js";
 import { downloadBlob } from "./download.js";
 import { hasCode, ignoring } from "./failures.js";
 import { httpFailureOf } from "../base/http-errors.js";
-import { TRUST_RECORD } from "./receipt.js";
+import { type DeclaredTrust, declaresTrust } from "./declared-trust.js";
+import { NEW_OWNER_RECORD, TRUST_RECORD } from "./receipt.js";
 import { RepoCache } from "./repo-cache.js";
-import { NEW_OWNER_RECORD, Repo, untrusted } from "./repo.js";
+import { Repo, untrusted } from "./repo.js";
 import type { Listing, RepoFile, RepoType } from "./types.js";
 
 const PARALLEL_DOWNLOADS = 8;
@@ -158,17 +159,19 @@ export class RemoteRepo extends Repo {
     return { files: [...files.values()], folders: [...folders] };
   }
 
-  async checkTrust(): Promise<void> {
-    for (const owner of this.#owners) {
+  async checkTrust(trusted: DeclaredTrust): Promise<void> {
+    const undeclared = [...this.#owners].filter((owner) => !declaresTrust(trusted, this.name, owner));
+    for (const owner of undeclared) {
       // A user, unlike an organisation, has no overview.
       const reply = await this.client
         .getJson(`/api/organizations/${owner}/overview`, overviewReply)
         .catch(ignoring("NOT_FOUND"));
       if (reply?.value.trustedKernelPublisher === true) continue;
       await this.cache.forget(TRUST_RECORD);
-      throw untrusted(this.name, `the Hub does not mark ${owner} as a trusted kernel publisher`);
+      throw untrusted(this.name, owner, `the Hub does not mark ${owner} as a trusted kernel publisher`);
     }
-    await this.cache.record(TRUST_RECORD, "");
+    // Other programs share the cache, so it records the Hub's word alone.
+    if (undeclared.length === this.#owners.size) await this.cache.record(TRUST_RECORD, "");
   }
 
   missing(what: string): KernelError {

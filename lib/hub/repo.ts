@@ -2,11 +2,9 @@ import { readFile } from "node:fs/promises";
 import { KernelError } from "../base/errors.js";
 import { METADATA_FILE } from "./variants/metadata.js";
 import { RECORDS } from "./cache-layout.js";
+import type { DeclaredTrust } from "./declared-trust.js";
 import type { RepoCache } from "./repo-cache.js";
 import type { Listing, RepoFile } from "./types.js";
-
-/** This file exists once the Hub has redirected the repo to another owner, after which its name earns no trust. */
-export const NEW_OWNER_RECORD = `${RECORDS}/new-owner`;
 
 /** Files that are parsed, such as `metadata.json`, are read whole. */
 const MAX_DOCUMENT_BYTES = 16 * 1024 * 1024;
@@ -24,8 +22,8 @@ export abstract class Repo {
   abstract commitOf(revision: string): Promise<string>;
   /** A folder that does not exist is empty. */
   abstract list(commit: string, folder: string, recursive: boolean): Promise<Listing>;
-  /** Throws `UNTRUSTED` unless the repo's owner is a trusted kernel publisher. */
-  abstract checkTrust(): Promise<void>;
+  /** Throws `UNTRUSTED` unless the repo's owner is a trusted kernel publisher, or is declared as trusted. */
+  abstract checkTrust(trusted: DeclaredTrust): Promise<void>;
   /** The error for a revision or file that this view of the repo lacks. */
   abstract missing(what: string): KernelError;
   /** Throws unless these files could be installed. */
@@ -61,10 +59,12 @@ export abstract class Repo {
   }
 }
 
-export function untrusted(repo: string, reason: string): KernelError {
+export function untrusted(repo: string, owner: string, reason: string): KernelError {
+  const trustEntry = `${owner}/${repo.split("/")[1]}`;
   return new KernelError(
     "UNTRUSTED",
     `${repo} holds native code that would run with your rights, and ${reason}. ` +
-      "If you trust it, pass trustRemoteCode: true (--trust-remote-code on the command line).",
+      `If you trust it, add "kernels": { "trust": ["${trustEntry}"] } to your package.json, or pass ` +
+      "trustRemoteCode: true (--trust-remote-code on the command line).",
   );
 }

@@ -4,6 +4,7 @@ import { KernelError } from "../base/errors.js";
 import type { VariantDecision } from "./variants/choose.js";
 import type { Host } from "./variants/host.js";
 import { checkRequest, isCommit } from "./cache-layout.js";
+import { applicationTrust, type DeclaredTrust } from "./declared-trust.js";
 import { applyPins } from "./lockfile.js";
 import { projectPins } from "./project-pins.js";
 import { redeemReceipt } from "./receipt.js";
@@ -45,11 +46,15 @@ export async function resolveKernel(
   // A cached commit loads without the search for the lockfile.
   let pins = isCommit(options.revision) ? undefined : projectPins();
   const { commit, version } = applyPins(repo, options, pins ?? []);
-  const known = commit && redeemReceipt(repo, commit, host, { ...options, version });
+  const redeem = (trusted?: DeclaredTrust) =>
+    commit && redeemReceipt(repo, commit, host, { ...options, version, trusted });
+  // The application's package.json is searched for only when nothing else has granted trust.
+  let trusted: DeclaredTrust | undefined;
+  const known = redeem() || (options.trustRemoteCode !== true && redeem((trusted = applicationTrust())));
   if (known) return known;
   pins ??= projectPins();
   const { inBackground } = await import("./background.js");
-  return inBackground("installKernel", [repo, host, plainOptions(options), pins], options);
+  return inBackground("installKernel", [repo, host, { ...plainOptions(options), trusted }, pins], options);
 }
 
 /** Chooses the variant that fits `host` from a project, a build folder or one variant's folder. */

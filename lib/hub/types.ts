@@ -1,3 +1,4 @@
+import type { DeclaredTrust } from "./declared-trust.js";
 import type { KernelMetadata } from "./variants/metadata.js";
 import type { Variant } from "./variants/name.js";
 
@@ -23,6 +24,11 @@ export interface Selector {
 export interface ResolveOptions extends Selector, TransferOptions {
   /** Load native code from a publisher whom the Hub does not mark as trusted. */
   trustRemoteCode?: boolean;
+}
+
+/** A caller's options, with what its package.json adds. */
+export interface InstallOptions extends ResolveOptions {
+  trusted?: DeclaredTrust;
 }
 
 export interface ResolvedKernel {

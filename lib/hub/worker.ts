@@ -6,9 +6,9 @@ import { redirectWarnings } from "./failures.js";
 import { installModel, type NextBatch } from "./install-model.js";
 import { installKernel, listHubVariants } from "./install.js";
 import type { Pin } from "./lockfile.js";
-import type { ResolveOptions, TransferOptions } from "./types.js";
+import type { InstallOptions, TransferOptions } from "./types.js";
 
-type KernelRequest = [repo: string, host: Host, options: ResolveOptions, pins: readonly Pin[]];
+type KernelRequest = [repo: string, host: Host, options: InstallOptions, pins: readonly Pin[]];
 
 function transferOptions({ signal, notify }: JobContext): TransferOptions {
   return { signal, onProgress: (progress) => notify("onProgress", progress) };

@@ -90,7 +90,7 @@ function withRun<Loaded>(promise: Promise<Kernel>): KernelPromise<Loaded> {
 }
 
 async function chooseAndLoad(
-  resolve: (host: Host) => Promise<ResolvedKernel>,
+  resolve: (host: Host, earlier?: ResolvedKernel) => Promise<ResolvedKernel>,
   options: LocalKernelOptions,
 ): Promise<Kernel> {
   const host = detectHost(options.backend, options.libtorch);
@@ -101,13 +101,27 @@ async function chooseAndLoad(
   // If the process already holds a libtorch, the variant for that one has to be taken instead.
   const { withLibtorchChoice } = await import("./torch/held-libtorch.js");
   return withLibtorchChoice(host, async (narrowed) =>
-    loadKernel(libtorchFor(variant, narrowed) ? resolved : await resolve(narrowed), narrowed, options),
+    loadKernel(
+      libtorchFor(variant, narrowed) ? resolved : await resolve(narrowed, resolved),
+      narrowed,
+      options,
+    ),
   );
 }
 
 async function fetchKernel(repo: string, options: KernelOptions): Promise<Kernel> {
   if (repo.startsWith(BUILTIN_PREFIX)) return loadBuiltin(repo, options.backend);
-  return chooseAndLoad((host) => resolveKernel(repo, host, options), options);
+  // A second choice stays with the first one's commit, which has already passed the trust check.
+  const resolve = (host: Host, earlier?: ResolvedKernel) =>
+    earlier
+      ? resolveKernel(earlier.repo, host, {
+          ...options,
+          version: undefined,
+          revision: earlier.revision,
+          trustRemoteCode: true,
+        })
+      : resolveKernel(repo, host, options);
+  return chooseAndLoad(resolve, options);
 }
 
 async function findKernel(repo: string, options: KernelOptions): Promise<Kernel> {

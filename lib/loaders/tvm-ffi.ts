@@ -1,4 +1,10 @@
-import { explainLoadFailure, missingLibraryIn, readElf, readExports, sharedLibrariesIn } from "./elf/index.js";
+import {
+  explainLoadFailure,
+  missingLibraryIn,
+  readElf,
+  readExports,
+  sharedLibrariesIn,
+} from "./elf/index.js";
 import { KernelError, messageOf } from "../base/errors.js";
 import type { ResolvedKernel, TransferOptions } from "../hub/types.js";
 import type { Host } from "../hub/variants/host.js";

@@ -27,8 +27,8 @@ async function gapsFolder({ variant = stableVariant(), flags = [] as string[], f
 }
 
 /** Libraries stay loaded for good, so each case gets a process of its own. */
-const withOps = (folder: string, body: string, backend = "cpu") => `
-  const options = { backend: "${backend}", libtorch: ${JSON.stringify(torchFolder)} };
+const withOps = (folder: string, body: string, backend = "cpu", libtorch = "none") => `
+  const options = { backend: "${backend}", libtorch: ${JSON.stringify(libtorch)} };
   const { ops } = await nk.getLocalKernel(${JSON.stringify(folder)}, options);
   ${body}`;
 
@@ -70,7 +70,8 @@ it("a missing import that is reached where nothing may throw does not end the pr
 it("a classic kernel loads without libtorch_python, and names a missing import too", async () => {
   const flags = [...LIBTORCH_PYTHON, "-ltorch_cpu"];
   const body = "return [await failure(ops.unknown), ops.scopes_unwound(), ops.selected()];";
-  expect(await evaluate(withOps(await gapsFolder({ variant: CLASSIC_VARIANT, flags }), body))).toEqual([
+  const folder = await gapsFolder({ variant: CLASSIC_VARIANT, flags });
+  expect(await evaluate(withOps(folder, body, "cpu", torchFolder))).toEqual([
     error("KERNEL_FAILED", /called nowhere/),
     1,
     1,

@@ -38,7 +38,7 @@ export const kernelFolder = (variant: string, library: string) => scratchFolder(
 export async function loadFixture(variant: string, library: string, options = {}) {
   return getLocalKernel(await kernelFolder(variant, library), {
     backend: "cpu",
-    libtorch: torchFolder,
+    libtorch: variant.includes("stable") ? "none" : torchFolder,
     ...options,
   });
 }

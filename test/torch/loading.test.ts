@@ -206,15 +206,15 @@ describe("getKernel", () => {
     vi.stubEnv("NODE_KERNELS_LIBTORCH", undefined);
     vi.stubEnv("VIRTUAL_ENV", await scratchFolder());
     hub.publish("kernels-community/old", {
-      ...variantFiles(`torch212-cxx11-cpu-${machine()}-linux`),
+      ...variantFiles(`torch28-cxx11-cpu-${machine()}-linux`),
       ...variantFiles("torch-cpu"),
     });
     const { code, message } = await getKernel("kernels-community/old", { backend: "cpu" }).catch(
       (thrown) => thrown,
     );
     expect(code).toBe("NO_VARIANT");
-    expect(message).toContain("install libtorch 2.12 for the CPU");
-    expect(message).toContain('pip install "torch==2.12.*" --index-url https://download.pytorch.org/whl/cpu');
+    expect(message).toContain("install libtorch 2.8 for the CPU");
+    expect(message).toContain('pip install "torch==2.8.*" --index-url https://download.pytorch.org/whl/cpu');
     expect(message).toContain("torch-cpu: holds only Python source");
   });
 });

@@ -5,18 +5,27 @@ import { basename, join } from "node:path";
 import { describe, expect, it } from "vitest";
 import { readElf, readExports } from "../../lib/loaders/elf/index.js";
 import { librariesReachedBy } from "../../lib/loaders/torch/libtorch/nvidia-libraries.js";
+import { needBeyondAddon } from "../../lib/loaders/torch/open-binary.js";
 import { ensurePackages } from "../../lib/toolchain/packages.js";
 import { describeGpu } from "../support/gpu.js";
 import { scratchFolder, useHub, variantFiles } from "../support/hub/index.js";
 import { buildFixture } from "../support/native.js";
 import { evaluate, runNode, runScript, stubDriver } from "../support/process.js";
-import { buildTorchFixture, CLASSIC_VARIANT, error, filesOf, kernelFolder, stableVariant } from "./helpers.js";
+import {
+  buildTorchFixture,
+  CLASSIC_VARIANT,
+  error,
+  filesOf,
+  kernelFolder,
+  stableVariant,
+} from "./helpers.js";
 
 const NO_PYTHON = { PATH: "", VIRTUAL_ENV: "", CONDA_PREFIX: "", NODE_KERNELS_LIBTORCH: "" };
 const OFFLINE = { HF_HUB_OFFLINE: "1" };
 const [CPU_216, CPU_211, CUDA_211] = ["libtorch-2.16-cpu", "libtorch-2.11-cpu", "libtorch-2.11-cuda"];
 const folders = new Map<string, string>();
-for (const set of [CPU_216, CPU_211, CUDA_211, "torchvision-0.26"]) folders.set(set, await ensurePackages(set));
+for (const set of [CPU_216, CPU_211, CUDA_211, "torchvision-0.26"])
+  folders.set(set, await ensurePackages(set));
 
 /** The environment of a machine that has fetched these sets and no others. */
 async function machineWith(...sets: string[]) {
@@ -28,7 +37,8 @@ async function machineWith(...sets: string[]) {
 
 const cli = (args: string, env) => runNode(["dist/cli/main.js", ...args.split(" ")], env);
 const classic = (minor: number, backend = "cpu") => `torch2${minor}-cxx11-${backend}-${machine()}-linux`;
-const load = (folder: string, backend = "cpu") => `nk.getLocalKernel(${JSON.stringify(folder)}, { backend: "${backend}" })`;
+const load = (folder: string, backend = "cpu") =>
+  `nk.getLocalKernel(${JSON.stringify(folder)}, { backend: "${backend}" })`;
 
 const REPO = "kernels-community/classic";
 const DOUBLE = `
@@ -48,7 +58,9 @@ describe("a classic kernel from the Hub", () => {
     const { total } = progress[0];
     expect(result).toBe(42);
     expect(total).toBeLessThan(150e6);
-    expect([progress[0], progress.at(-1)]).toEqual([0, total].map((loaded) => ({ phase: "download", repo: "libtorch 2.16", loaded, total })));
+    expect([progress[0], progress.at(-1)]).toEqual(
+      [0, total].map((loaded) => ({ phase: "download", repo: "libtorch 2.16", loaded, total })),
+    );
     expect(readdirSync(env.NODE_KERNELS_TOOLCHAIN_DIR)).toEqual([basename(folders.get(CPU_216))]);
     expect(await evaluate(DOUBLE, { ...env, ...OFFLINE })).toEqual([42, []]);
   });
@@ -56,11 +68,16 @@ describe("a classic kernel from the Hub", () => {
   it("fetches no libtorch offline, and names a command that provides it", async () => {
     const [ready, bare] = await Promise.all([machineWith(CPU_216), machineWith(), publish()]);
     await evaluate(DOUBLE, ready);
-    const { code, message } = await evaluate(`return failure(async () => { ${DOUBLE} });`, { ...bare, ...OFFLINE });
+    const { code, message } = await evaluate(`return failure(async () => { ${DOUBLE} });`, {
+      ...bare,
+      ...OFFLINE,
+    });
     expect([code, message]).toEqual(["NOT_CACHED", expect.stringMatching(/needs libtorch 2.16 \(\d+ MB\)/)]);
     expect(readdirSync(bare.NODE_KERNELS_TOOLCHAIN_DIR)).toEqual([]);
     const { stdout } = await cli(`${/`node-kernels (.*)`/.exec(message)[1]} --json`, ready);
-    expect(JSON.parse(stdout).map(({ directory }) => basename(directory))).toEqual([basename(folders.get(CPU_216))]);
+    expect(JSON.parse(stdout).map(({ directory }) => basename(directory))).toEqual([
+      basename(folders.get(CPU_216)),
+    ]);
   });
 
   it("has its libtorch fetched by `download`, unless the machine has one installed", async () => {
@@ -73,7 +90,9 @@ describe("a classic kernel from the Hub", () => {
 
 it("`doctor` lists the parts that are there, and `install` the versions that exist", async () => {
   const env = await machineWith(CPU_216, CPU_211, CUDA_211);
-  expect((await cli("doctor", env)).stdout).toMatch(/libtorch +2.16 fetched \(cpu\), 2.11 fetched \(cpu, cuda\)/);
+  expect((await cli("doctor", env)).stdout).toMatch(
+    /libtorch +2.16 fetched \(cpu\), 2.11 fetched \(cpu, cuda\)/,
+  );
   const { code, stderr } = await cli("install libtorch@2.13 --cuda 12 --cpu x86_64", env);
   expect([code, stderr]).toEqual([2, expect.stringContaining("linux-x64 and CUDA 12 are: 2.10, 2.9.")]);
 });
@@ -88,7 +107,11 @@ describe("kernels in one process", () => {
   }
 
   it("agree on the libtorch of the first", async () => {
-    const [first, second, third] = [await builtFor("beyond.cc", 11), await builtFor("gaps.cc", 11, 16), await builtFor("gaps.cc", 16)];
+    const [first, second, third] = [
+      await builtFor("beyond.cc", 11),
+      await builtFor("gaps.cc", 11, 16),
+      await builtFor("gaps.cc", 16),
+    ];
     const script = `
       const first = await ${load(first)};
       const [second, third] = await Promise.all([${load(second)}, failure(() => ${load(third)})]);
@@ -125,10 +148,24 @@ describe("a stable kernel that needs more than the addon supplies", () => {
     expect(await run(await machineWith(CPU_216))).toEqual([42, null, ""]);
   });
 
+  it("is recognised by the ATen ops that it names", async () => {
+    const root = join(await ensurePackages("torchvision-torchaudio"), "torchvision");
+    const needs = ["_C_stable.so", "image_stable.so"]
+      .map((name) => join(root, name))
+      .map((path) => needBeyondAddon(path, readElf(path)));
+    expect(needs).toEqual([undefined, "aten::from_file"]);
+  });
+
   it("keeps its other ops where libtorch cannot be had, or is not wanted", async () => {
-    const warning = expect.stringMatching(/aoti_torch_grad_mode_is_enabled will fail.*node-kernels install libtorch@2.16/);
+    const warning = expect.stringMatching(
+      /aoti_torch_grad_mode_is_enabled will fail.*node-kernels install libtorch@2.16/,
+    );
     expect(await run(await machineWith())).toEqual([42, "KERNEL_FAILED", warning]);
-    expect(await run({ ...(await machineWith(CPU_216)), NODE_KERNELS_LIBTORCH: "none" })).toEqual([42, "KERNEL_FAILED", ""]);
+    expect(await run({ ...(await machineWith(CPU_216)), NODE_KERNELS_LIBTORCH: "none" })).toEqual([
+      42,
+      "KERNEL_FAILED",
+      "",
+    ]);
   });
 });
 
@@ -141,12 +178,16 @@ it("an import from cuBLAS fails with the remedy until a later kernel brings that
     const before = await failure(ops.blas);
     (await import("./dist/runtime/native/binding.js")).native().forwardToLibrary(${JSON.stringify(cublas)});
     return [before, ops.blas()];`;
-  expect(await evaluate(script, { NODE_KERNELS_LIBTORCH: "none" })).toEqual([error("KERNEL_FAILED", /node-kernels install cublas/), 7]);
+  expect(await evaluate(script, { NODE_KERNELS_LIBTORCH: "none" })).toEqual([
+    error("KERNEL_FAILED", /node-kernels install cublas/),
+    7,
+  ]);
 });
 
 // torchvision 0.26 is a classic CUDA build for torch 2.11, made by PyTorch's own release process.
 const vision = join(folders.get("torchvision-0.26"), "torchvision/_C.so");
-const visionFolder = () => scratchFolder(variantFiles(classic(11, "cu130"), { binary: readFileSync(vision) }));
+const visionFolder = () =>
+  scratchFolder(variantFiles(classic(11, "cu130"), { binary: readFileSync(vision) }));
 
 it("torchvision's CUDA library loads with every import resolved, without NVIDIA's maths libraries", async () => {
   const folder = await visionFolder();

@@ -66,6 +66,10 @@ void define(Exports& exports) {
     return addressOf(runtime.env, system::findOwnSymbol(textOf(info[0])));
   });
 
+  exports.define("torchSuppliesAtenOp", [](Runtime& runtime, Arguments info) {
+    return Napi::Boolean::New(runtime.env, suppliesAtenOp(textOf(info[0])));
+  });
+
   exports.define("torchReplacement", [](Runtime& runtime, Arguments info) {
     return addressOf(runtime.env, replacementFor(textOf(info[0])));
   });

@@ -88,6 +88,8 @@ class Library {
 };
 
 std::unique_ptr<Library> makeStableLibrary();
+// Whether stable kernels can call some overload of an op, such as "aten::sum", without libtorch.
+bool suppliesAtenOp(std::string_view name);
 // `folder` holds libtorch's libraries.
 std::unique_ptr<Library> makeClassicLibrary(const std::string& folder, bool cuda);
 

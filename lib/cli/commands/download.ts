@@ -3,10 +3,11 @@ import { join } from "node:path";
 import { type Command, Option } from "commander";
 import { platformOf } from "../../base/declaration.js";
 import { KernelError } from "../../base/errors.js";
+import { projectTrust } from "../../hub/declared-trust.js";
 import { hasCode, warn } from "../../hub/failures.js";
 import { LOCKFILE, readLockfile } from "../../hub/lockfile.js";
 import type { FetchedVariant, VariantSelection } from "../../hub/prefetch.js";
-import type { ResolveOptions } from "../../hub/types.js";
+import type { InstallOptions, ResolveOptions } from "../../hub/types.js";
 import type { Host } from "../../hub/variants/host.js";
 import { type BinaryVariant, parseVariantName } from "../../hub/variants/name.js";
 import {
@@ -24,7 +25,7 @@ interface Flags extends OutputFlags, HostFlags, ResolveOptions {
   allVariants?: boolean;
 }
 
-async function downloadProject(project: string, selection: VariantSelection, options: ResolveOptions) {
+async function downloadProject(project: string, selection: VariantSelection, options: InstallOptions) {
   const path = join(project, LOCKFILE);
   if (!existsSync(path)) {
     throw new KernelError(
@@ -87,6 +88,7 @@ async function download(source: string, flags: Flags): Promise<void> {
     const variants = await (isProject ? downloadProject : prefetchKernel)(source, selection, {
       ...flags,
       onProgress,
+      trusted: projectTrust(isProject ? source : "."),
     });
     if (selection !== "all" && "cpu" in selection)
       await downloadLibraries(variants, selection, { onProgress });

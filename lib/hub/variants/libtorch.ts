@@ -48,8 +48,8 @@ export function refuseLibtorch(variant: BinaryVariant, host: Host): string | und
   const { libtorch } = host;
   const wanted = describe(abiVersion, cuda, cxx11Abi);
   const found = libtorch ? describe(libtorch.version, libtorch.cuda, libtorch.cxx11Abi) : "none";
-  if (pinnedFor(host).some((pinned) => serves(pinned, variant))) {
-    const chosen = libtorch ? found : (host.pinnedLibtorches?.[0]?.join(".") ?? "none");
+  if (host.pinnedLibtorches && pinnedFor(host).some((pinned) => serves(pinned, variant))) {
+    const chosen = libtorch ? found : host.pinnedLibtorches[0]?.join(".");
     return (
       `needs libtorch ${wanted}, but this process has chosen ${chosen}, and can hold only one. ` +
       `To use ${abiVersion.join(".")} for every kernel, set NODE_KERNELS_LIBTORCH=${abiVersion.join(".")}`

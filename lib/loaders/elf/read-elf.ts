@@ -123,3 +123,11 @@ export function readElf(path: string): Elf {
 export function readExports(path: string): string[] {
   return ElfFile.with(path, (file) => exportsOf(new Dynamic(file)));
 }
+
+/** The `.rodata` section, which holds a library's string literals. */
+export function readConstants(path: string): Buffer {
+  return ElfFile.with(path, (file) => {
+    const section = file.readOnlySection(".rodata");
+    return section ? file.read(section.offset, section.size) : Buffer.alloc(0);
+  });
+}

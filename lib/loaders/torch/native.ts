@@ -16,6 +16,8 @@ export interface Operator {
 interface TorchBinding extends Binding {
   /** The address of the addon's version of a function of torch's stable interface. */
   torchShimFunction(symbol: string): bigint | undefined;
+  /** Whether the addon's dispatcher has some overload of an op, such as `aten::sum`. */
+  torchSuppliesAtenOp(name: string): boolean;
   /** The address of a safe stand-in for an import such as `exit`. */
   torchReplacement(symbol: string): bigint | undefined;
   /** The address of a function that throws `KERNEL_FAILED` with this message. */

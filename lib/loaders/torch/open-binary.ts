@@ -1,6 +1,6 @@
 import { existsSync, statSync } from "node:fs";
 import { join } from "node:path";
-import { planRelink, type Elf, type ElfImport, type RelinkOptions } from "../elf/index.js";
+import { planRelink, readConstants, type Elf, type ElfImport, type RelinkOptions } from "../elf/index.js";
 import { KernelError, messageOf } from "../../base/errors.js";
 import { prebuildRoot } from "../../runtime/native/prebuilds.js";
 import { compareVersions } from "../../base/version.js";
@@ -64,11 +64,25 @@ function openCudaRuntime({ needed }: Elf): void {
 /** The addon defines these functions only to report that it has no cuBLAS. */
 const BLAS_HANDLE = /^torch_get_current_cuda_blas_handle/;
 
-/** The first of a stable-ABI binary's imports that only the real libtorch can serve. */
-export function importBeyondAddon({ imports }: Elf): string | undefined {
+/** The ATen ops that a binary calls through the dispatcher. It names each in a string literal. */
+function atenOpsOf(path: string, { imports }: Elf): string[] {
+  if (!imports.some(({ name }) => name.includes("torch_call_dispatcher"))) return [];
+  return (
+    readConstants(path)
+      .toString("latin1")
+      .match(/(?<=\0)aten::\w+(?=\0)/g) ?? []
+  );
+}
+
+/** The first function or ATen op that a stable-ABI binary uses and only the real libtorch has. */
+export function needBeyondAddon(path: string, elf: Elf): string | undefined {
+  const native = torchNative();
   const isFromTorch = (name: string) => STABLE_FUNCTION.test(name) || CXX_SYMBOL.test(name);
-  const isSupplied = (name: string) => torchNative().torchShimFunction(name) && !BLAS_HANDLE.test(name);
-  return imports.find(({ name, weak }) => !weak && isFromTorch(name) && !isSupplied(name))?.name;
+  const isSupplied = (name: string) => native.torchShimFunction(name) && !BLAS_HANDLE.test(name);
+  return (
+    elf.imports.find(({ name, weak }) => !weak && isFromTorch(name) && !isSupplied(name))?.name ??
+    atenOpsOf(path, elf).find((name) => !native.torchSuppliesAtenOp(name))
+  );
 }
 
 /** What stands in for libtorch where a stable-ABI binary imports from it. Other imports are the loader's. */

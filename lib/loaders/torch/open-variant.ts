@@ -16,12 +16,12 @@ import {
   librariesReachedBy,
   supplyNvidiaLibraries,
 } from "./libtorch/nvidia-libraries.js";
-import { importBeyondAddon } from "./open-binary.js";
+import { needBeyondAddon } from "./open-binary.js";
 import { fetchableLibtorch, preparePinned } from "./pinned-libtorch.js";
 
 /** The first thing that a stable-ABI variant needs and the addon lacks. */
 function firstGap(binaries: ReadonlyMap<string, Elf>): string | undefined {
-  return [...binaries.values()].map(importBeyondAddon).find(Boolean);
+  return [...binaries].map(([path, elf]) => needBeyondAddon(path, elf)).find(Boolean);
 }
 
 export async function openTorchVariant(

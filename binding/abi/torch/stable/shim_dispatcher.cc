@@ -226,6 +226,11 @@ const std::unordered_map<std::string_view, void (*)(StackReader, Slot*)> kOtherA
 
 }  // namespace
 
+bool suppliesAtenOp(std::string_view name) {
+  auto isOverload = [&](const auto& op) { return op.first.substr(0, op.first.find('.')) == name; };
+  return std::ranges::any_of(kAtenOps, isOverload) || std::ranges::any_of(kOtherAtenOps, isOverload);
+}
+
 NK_SHIM Status aoti_torch_call_dispatcher(const char* name, const char* overload, Slot* stack) {
   return attempt([&] {
     std::string fullName = *overload ? std::string(name) + "." + overload : name;
