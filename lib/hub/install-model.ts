@@ -1,3 +1,4 @@
+import { join } from "node:path";
 import { KernelError } from "../base/errors.js";
 import { withRepoAccess } from "./access.js";
 import { isCommit, RECORDS } from "./cache-layout.js";
@@ -10,6 +11,8 @@ import type { RepoFile, TransferOptions } from "./types.js";
 export interface ModelSnapshot {
   /** Where its files appear once they are downloaded. */
   readonly folder: string;
+  /** A folder of the cache for what the caller derives from this commit. It may not exist yet. */
+  readonly derived: string;
   /** Every file of the commit. In a cache with no saved listing, only the files that are there. */
   readonly paths: readonly string[];
   /** Whether the Hub is out of reach, so that asking for a file that the cache lacks fails the load. */
@@ -72,7 +75,8 @@ async function installBatches(
     if (!file) throw repo.missing(`file ${path}`);
     return file;
   };
-  let batch = await nextBatch({ folder, paths: [...files.keys()], isOffline });
+  const derived = join(repo.cache.folder, RECORDS, "derived", commit);
+  let batch = await nextBatch({ folder, derived, paths: [...files.keys()], isOffline });
   while (batch) {
     if ("path" in batch) {
       batch = await nextBatch(await fetchStart(repo, commit, fileAt(batch.path), batch.length));
@@ -93,8 +97,9 @@ export function installModel(
 ): Promise<string> {
   const target = { revision, commit: isCommit(revision) ? revision : undefined };
   const remedy = "Load the model once with the Hub in reach; the cache can then be copied here.";
-  // Python moves a ref as soon as it fetches any one file, so the last complete commit has its own record.
-  const lastComplete = `${RECORDS}/last/model/@${encodeURIComponent(revision)}`;
+  // Python moves a ref as soon as it fetches any one file, and so does a load of the tokenizer alone or of another
+  // GGUF file. So this record lists every commit at which a load was complete, the latest first.
+  const completed = `${RECORDS}/last/model/@${encodeURIComponent(revision)}`;
 
   return withRepoAccess(
     { ...options, repo: name, target, types: ["model"], remedy },
@@ -102,18 +107,26 @@ export function installModel(
       const repo = await open(name, revision);
       // A pinned commit is tried in the cache first, and the Hub then supplies what is missing.
       const offline = cached && (!target.commit || isOffline());
+      const earlier = ((await repo.cache.read(completed)) ?? "").split(/\s/).filter(isCommit);
       let commit: string | undefined;
       try {
         commit = await repo.commitOf(revision);
         const folder = await installBatches(repo, commit, nextBatch, offline);
         if (!target.commit) {
-          for (const path of [lastComplete, `refs/${revision}`]) await repo.cache.record(path, commit);
+          await repo.cache.record(completed, [...new Set([commit, ...earlier])].join("\n"));
+          await repo.cache.record(`refs/${revision}`, commit);
         }
         return folder;
       } catch (error) {
-        const previous = cached && !options.signal?.aborted && (await repo.cache.readCommit(lastComplete));
-        if (!previous || previous === commit) throw error;
-        return installBatches(repo, await repo.commitOf(previous), nextBatch, offline);
+        for (const previous of cached ? earlier : []) {
+          if (previous === commit || options.signal?.aborted) continue;
+          try {
+            return await installBatches(repo, await repo.commitOf(previous), nextBatch, offline);
+          } catch {
+            // The newest commit's error is the one to report.
+          }
+        }
+        throw error;
       }
     },
   );

@@ -12,10 +12,11 @@ const EXPERT_COUNT = v.pipe(SIZE, v.maxValue(1024));
 const GEMMA_27B_LAYERS = 62;
 
 /**
- * Keys that change no result: the vocabulary's size is the embedding's, and M-RoPE's sections differ only for images.
- * The last two say how the model was trained, and what a vision encoder in another file needs.
+ * Keys that change no result. The vocabulary's size is the embedding's, M-RoPE's sections differ only for images, and
+ * llama.cpp ignores the others, which earlier converters wrote.
  */
-const HARMLESS_KEYS = /^(vocab_size|rope\.dimension_sections|rope\.scaling\.finetuned|vision\..*)$/;
+const HARMLESS_KEYS =
+  /^(vocab_size|rope\.dimension_sections|rope\.scaling\.finetuned|use_parallel_residual|tensor_data_layout)$/;
 
 /** The part of a config that the tensors' layout depends on. */
 export interface Config extends Record<string, unknown> {

@@ -1,7 +1,9 @@
 /** Finds a GGUF model on disk, or fetches its files alone from the Hub. */
 import { existsSync, readdirSync } from "node:fs";
+import { mkdir, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { KernelError } from "../../base/errors.js";
+import { replaceFile } from "../../base/files.js";
 import { isRepoId } from "../../hub/cache-layout.js";
 import type { Batch, FileStart, ModelSnapshot } from "../../hub/install-model.js";
 import type { DownloadPlan } from "../../hub/model.js";
@@ -67,12 +69,41 @@ function onlyModelIn(folder: string): string {
   );
 }
 
-/** `source` is a file, a folder with one model, `owner/repo` or `owner/repo:TAG`. */
-export async function findGguf(
+/**
+ * The steps of a `DownloadPlan` that give a path for `Tokenizer.read`. Unless the model is cached, only the start of its
+ * file is fetched and kept, which is all that the tokenizer reads.
+ */
+export async function* ggufTokenizerPlan(
+  repo: string,
+  tag: string | undefined,
+  { folder, derived, paths }: ModelSnapshot,
+): AsyncGenerator<Batch, string, FileStart> {
+  const file = chooseModel(repo, paths, tag);
+  if (existsSync(join(folder, file))) {
+    yield [file];
+    return join(folder, file);
+  }
+  const path = join(derived, file);
+  if (!existsSync(path)) {
+    const { start } = yield* requestHeader(file, `${file} of ${repo}`);
+    await replaceFile(path, (temporary) => writeFile(temporary, start));
+    // The cache counts a commit as present only if its snapshot has a folder.
+    await mkdir(folder, { recursive: true });
+  }
+  return path;
+}
+
+/** Calls `open` with the first file of a model on disk, or follows `plan` for a model on the Hub. */
+async function locate<Found>(
   source: string,
   { revision, signal, onProgress }: LoadOptions,
-  beforeDownload: BeforeDownload,
-): Promise<GgufModel> {
+  open: (path: string) => Found | Promise<Found>,
+  plan: (
+    repo: string,
+    tag: string | undefined,
+    snapshot: ModelSnapshot,
+  ) => AsyncGenerator<Batch, Found, FileStart>,
+): Promise<Found> {
   const target = onHub(source);
   if (!target) {
     if (revision !== undefined)
@@ -80,13 +111,28 @@ export async function findGguf(
         "INVALID_ARGUMENT",
         `${source} is a path, which has no revision. Leave the option out.`,
       );
-    return openGguf(existsSync(source) && !isFile(source) ? onlyModelIn(source) : source);
+    if (!existsSync(source)) throw new KernelError("NOT_FOUND", `${source} does not exist.`);
+    return open(isFile(source) ? shardsOf(source)[0]! : onlyModelIn(source));
   }
   const { downloadModel } = await import("../../hub/model.js");
-  let model!: GgufModel;
-  const plan: DownloadPlan = async function* (snapshot) {
-    model = yield* ggufPlan(target.repo, target.tag, snapshot, beforeDownload);
+  let found!: Found;
+  const steps: DownloadPlan = async function* (snapshot) {
+    found = yield* plan(target.repo, target.tag, snapshot);
   };
-  await downloadModel(target.repo, plan, { revision, signal, onProgress });
-  return model;
+  await downloadModel(target.repo, steps, { revision, signal, onProgress });
+  return found;
+}
+
+/** `source` is a file, a folder with one model, `owner/repo` or `owner/repo:TAG`. */
+export function findGguf(
+  source: string,
+  options: LoadOptions,
+  beforeDownload: BeforeDownload,
+): Promise<GgufModel> {
+  return locate(source, options, openGguf, (...where) => ggufPlan(...where, beforeDownload));
+}
+
+/** A path for `Tokenizer.read`, from the same sources. */
+export function findGgufTokenizer(source: string, options: LoadOptions): Promise<string> {
+  return locate(source, options, (path) => path, ggufTokenizerPlan);
 }

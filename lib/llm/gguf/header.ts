@@ -7,10 +7,10 @@ import { asIoError } from "../../runtime/tensor/safetensors.js";
 import { invalidGguf, Metadata } from "./metadata.js";
 
 const MIB = 2 ** 20;
-/** A header does not state its length, so ever longer starts of the file are tried. Real headers have up to 16 MB. */
+/** A header does not state its length, so ever longer starts of the file are tried. The second holds any usual one. */
 const HEADER_LENGTHS = [MIB, 16 * MIB, 64 * MIB];
-/** The most that a header may hold besides its tokens and merges. Real ones have up to 3 MB. */
-const MAX_PARSED_BYTES = 8 * MIB;
+/** The most that a header may hold besides its tokens and merges. Gemma 3 has 2 MB. */
+const MAX_PARSED_BYTES = 4 * MIB;
 const MAX_TOKENS = 2 ** 21;
 const VOCABULARY_KEYS = ["tokenizer.ggml.tokens", "tokenizer.ggml.merges"];
 /** The value types "array" and "string", as they follow the key of an array of strings. */
@@ -31,6 +31,8 @@ export interface Header {
   readonly tensors: readonly TensorInfo[];
   /** Of the whole file. */
   readonly size: number;
+  /** The file's first bytes, which hold the header and may go on past it. */
+  readonly start: Uint8Array;
 }
 
 /** Finds where an array of strings ends. Each string, like the array, starts with a 64-bit length. */
@@ -75,9 +77,10 @@ function cutVocabulary(bytes: Buffer) {
   return { rest, decoders, cutBytes: bytes.length - length };
 }
 
-async function parse(bytes: Buffer, size: number, source: string): Promise<Header> {
+type Cut = ReturnType<typeof cutVocabulary>;
+
+async function parse({ rest, decoders, cutBytes }: Cut, source: string) {
   const { gguf, GGMLQuantizationType } = await import("@huggingface/gguf");
-  const { rest, decoders, cutBytes } = cutVocabulary(bytes);
   // The library reads through `fetch`, which is served from memory. It takes missing bytes for zeros, which would
   // pass for a long list of empty entries, so they are given as 0xff, which is no valid length.
   const fetch = (_: unknown, init?: RequestInit) => {
@@ -103,7 +106,7 @@ async function parse(bytes: Buffer, size: number, source: string): Promise<Heade
     position: dataStart + Number(offset),
   }));
   const values = new Map<string, unknown>([...Object.entries(parsed.metadata), ...decoders]);
-  return { metadata: new Metadata(source, values), tensors, size };
+  return { metadata: new Metadata(source, values), tensors };
 }
 
 function checkSignature(bytes: Buffer, source: string): void {
@@ -129,12 +132,14 @@ export async function* requestHeader(
     const { bytes: start, size } = yield { path, length };
     const bytes = Buffer.from(start.buffer, start.byteOffset, start.length);
     checkSignature(bytes, source);
+    let cut: Cut | undefined;
     try {
-      return await parse(bytes, size, source);
+      cut = cutVocabulary(bytes);
+      return { ...(await parse(cut, source)), size, start };
     } catch (error) {
       failure = error;
     }
-    if (length >= size) break;
+    if (length >= size || cut?.rest.length === MAX_PARSED_BYTES) break;
   }
   const detail = failure instanceof RangeError ? "an entry runs past its end" : messageOf(failure);
   throw invalidGguf(source, `its header is cut off or damaged (${detail}). Download it again`, failure);

@@ -32,8 +32,12 @@ export function readVocabulary(metadata: Metadata) {
   const isSentencePiece = kind === "llama";
   const pre = keys.get("pre", v.string());
   const rule = isSentencePiece ? undefined : PRE_TOKENIZERS.get(pre ?? "");
-  if (!isSentencePiece && !rule)
-    throw keys.unsupported(pre ? `the pre-tokenizer "${pre}"` : "no pre-tokenizer", PRE_TOKENIZERS.keys());
+  if (!isSentencePiece && !rule) {
+    const found = pre
+      ? `the pre-tokenizer "${pre}"`
+      : "no pre-tokenizer (convert the model again to add its name)";
+    throw keys.unsupported(found, PRE_TOKENIZERS.keys());
+  }
 
   const tokens = keys.require("tokens", listOf<string>("string"));
   const perToken = (key: string) => {
@@ -80,7 +84,7 @@ type Vocabulary = NonNullable<ReturnType<typeof readVocabulary>>;
 /** The tokens that are found in the text before it is split. */
 function addedTokens({ tokens, types, stopTokens, rule }: Vocabulary, metadata: Metadata) {
   // Phi-3's turn markers swallow the whitespace after them, which GGUF cannot record.
-  const isPhi3 = !rule && tokens.includes("<|assistant|>") && isNamedPhi3(metadata);
+  const isPhi3 = !rule && isNamedPhi3(metadata);
   return tokens.flatMap((content, id) => {
     const type = types?.[id];
     const special = type === TOKEN_TYPES.control || type === TOKEN_TYPES.unknown || stopTokens.has(id);
@@ -90,6 +94,7 @@ function addedTokens({ tokens, types, stopTokens, rule }: Vocabulary, metadata: 
   });
 }
 
+/** Some Phi-3 files have the architecture `llama`. */
 const isNamedPhi3 = (metadata: Metadata) =>
   metadata.get("general.architecture", v.string()) === "phi3" ||
   /phi-?3/i.test(metadata.get("general.name", v.string()) ?? "");

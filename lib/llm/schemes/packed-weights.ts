@@ -88,6 +88,8 @@ export class PackedWeights implements WeightSource {
   constructor(
     private readonly raw: WeightSource,
     packings: readonly Packing[],
+    /** The names of the model's parameters. */
+    private readonly wanted: ReadonlySet<string>,
   ) {
     this.location = raw.location;
     this.tensors = new Map(
@@ -126,12 +128,22 @@ export class PackedWeights implements WeightSource {
       throw this.#unsupported(`"${name}" of shape ${formatShape(shape)}`, messageOf(error));
     }
     this.#matrices.set(name, matrix);
+    // AutoGPTQ gave every projection a bias, of zeros where the model has none. `load` checks that.
+    if (!this.wanted.has(`${layer}.bias`)) this.tensors.delete(`${layer}.bias`);
+  }
+
+  async #checkHiddenBias(layer: Layer): Promise<void> {
+    const name = `${layer.name}.bias`;
+    if (!layer.find("bias") || this.tensors.has(name)) return;
+    if ((await layer.read<Float32Array>("bias")).some((value) => value !== 0))
+      throw this.#unsupported(`"${name}"`, "its config has no place for a bias there");
   }
 
   async load(name: string, device: DeviceName): Promise<Weight> {
     const matrix = this.#matrices.get(name);
     if (!matrix) return this.raw.load(name, device);
     const { format, shape, groupSize } = matrix;
+    await this.#checkHiddenBias(new Layer(this.raw, name.replace(/\.weight$/, "")));
     const { codes, scales, zeros, columnOrder } = await matrix.read();
     const joined = joinRows([codes, scales, zeros ?? new Uint8Array()].map(bytesOf), shape[0]);
     using bytes = Tensor.from(joined, { device });

@@ -2,6 +2,8 @@
 import * as v from "valibot";
 import { checkShape } from "../../base/document.js";
 import { KernelError } from "../../base/errors.js";
+import { describeModel } from "../families/index.js";
+import { parametersOf } from "../spec/spec.js";
 import type { WeightSource } from "../spec/weights.js";
 import { awq, compressedIntegers, fp8, gptq } from "./packings.js";
 import { PackedWeights, type Packing } from "./packed-weights.js";
@@ -148,5 +150,8 @@ export function readScheme(config: unknown, hfQuantConfig: unknown, source: stri
   }
   const subject = `The ${method} quantisation of ${source}`;
   const packings = packingsOf((schema) => checkShape(given, schema, subject, "UNSUPPORTED_MODEL"), subject);
-  return (raw) => new PackedWeights(raw, packings);
+  return (raw) => {
+    const wanted = new Set(Array.from(parametersOf(describeModel(config, source)), ({ name }) => name));
+    return new PackedWeights(raw, packings, wanted);
+  };
 }
