@@ -19,5 +19,6 @@ await runCli({
   verify: () => import("./commands/verify.js"),
   types: () => import("./commands/types.js"),
   generate: () => import("./commands/generate.js"),
+  chat: () => import("./commands/chat.js"),
   serve: () => import("./commands/serve.js"),
 });

@@ -3,7 +3,7 @@ import { createHash, timingSafeEqual } from "node:crypto";
 import { BlockList, isIP } from "node:net";
 import type { RequestHandler } from "express";
 import { KernelError } from "../base/errors.js";
-import { ApiError } from "./api-error.js";
+import { ApiError } from "./common/api-error.js";
 
 export interface Access {
   /** The address to listen on. */
@@ -57,14 +57,16 @@ export function guardAccess({ apiKey }: Access): RequestHandler {
   if (apiKey === undefined) return requireLoopbackName;
   const expected = digestOf(apiKey);
   return (request, response, next) => {
-    const [, given = ""] = /^Bearer +(\S+)$/i.exec(request.headers.authorization ?? "") ?? [];
-    if (timingSafeEqual(digestOf(given), expected)) return next();
+    // Anthropic's clients send the key as x-api-key, and some send a token of their own beside it.
+    const bearer = /^Bearer +(\S+)$/i.exec(request.headers.authorization ?? "")?.[1];
+    const given = [bearer, request.get("x-api-key")].filter((key) => key !== undefined);
+    if (given.some((key) => timingSafeEqual(digestOf(key), expected))) return next();
     response.set("WWW-Authenticate", "Bearer");
-    const problem = given ? "The API key is wrong" : "The request has no API key";
+    const problem = given.length > 0 ? "The API key is wrong" : "The request has no API key";
     throw new ApiError(
       401,
       "invalid_api_key",
-      `${problem}. Send the server's as "Authorization: Bearer KEY".`,
+      `${problem}. Send the server's as "Authorization: Bearer KEY" or "x-api-key: KEY".`,
     );
   };
 }

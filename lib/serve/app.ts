@@ -1,82 +1,106 @@
 /** The routes. */
 import express, { type Express, type NextFunction, type Request, type Response } from "express";
 import { KernelError } from "../base/errors.js";
-import type { Model } from "../llm/index.js";
 import { guardAccess, type Access } from "./access.js";
-import { sendError, sendEvents, sendWhole, unixTime } from "./answer.js";
-import { ApiError, apiErrorOf } from "./api-error.js";
-import { ENDPOINTS, type EndpointName } from "./endpoints.js";
-import type { IntakeQueue } from "./intake-queue.js";
-import { checkName } from "./intake.js";
-import { Admissions, bodyReader, defaultMaxBody, type Limits } from "./limits.js";
-import { optionsOf } from "./requests.js";
+import { ApiError, apiErrorOf, checkName } from "./common/api-error.js";
+import { unixTime } from "./common/request.js";
+import { DIALECTS, type DialectPath } from "./dialects/index.js";
+import { anthropicErrorOf } from "./dialects/messages.js";
+import type { EmbeddingService } from "./embedding-service.js";
+import type { Metrics } from "./metrics.js";
+import type { TextService } from "./text-service.js";
 
-export interface AppOptions extends Access, Limits {
-  /** What requests call the model. */
-  name: string;
+export interface AppOptions extends Access {
   /** Called with each failure that is not a client's fault. */
   onError: (error: unknown) => void;
 }
 
+export interface Services {
+  text?: TextService;
+  embeddings?: EmbeddingService;
+  metrics: Metrics;
+}
+
+type Handler = (request: Request, response: Response) => Promise<void>;
+
 /** A client that stops reading a finished answer keeps its place in the queue for this long. */
 const UNREAD_MS = 60_000;
 
-export function createApp(model: Model, intake: IntakeQueue, options: AppOptions): Express {
-  const admissions = new Admissions(options.maxQueue);
-  const readBody = bodyReader(options.maxBody ?? defaultMaxBody(model.maxContext));
-  const card = {
-    id: options.name,
+/** The POST endpoints of the models that are served, by path. */
+function endpointsOf({ text, embeddings }: Services): Map<string, Handler> {
+  const endpoints = new Map<string, Handler>();
+  if (text) {
+    for (const path of Object.keys(DIALECTS))
+      endpoints.set(path, text.answer.bind(text, path as DialectPath));
+    endpoints.set("/v1/messages/count_tokens", text.countTokens.bind(text));
+  }
+  if (embeddings) endpoints.set("/v1/embeddings", embeddings.answer.bind(embeddings));
+  return endpoints;
+}
+
+export function createApp(services: Services, options: AppOptions): Express {
+  const { metrics } = services;
+  const models = [services.text, services.embeddings].filter((service) => service !== undefined);
+  const cards = models.map(({ name, maxLength }) => ({
+    id: name,
     object: "model",
     created: unixTime(),
     owned_by: "node-kernels",
-    max_model_len: model.maxContext,
-  };
-  let lastOwner: string | undefined;
+    max_model_len: maxLength,
+  }));
+  const endpoints = endpointsOf(services);
+  const countRequests = () => models.reduce((sum, { admissions }) => sum + admissions.count, 0);
   let isBroken = false;
 
-  const complete = (endpoint: EndpointName) => async (request: Request, response: Response) => {
-    const signal = admissions.admit(request, response);
-    const bytes = await readBody(request, response);
-    const { request: body, ids, stable, maxTokens } = await intake.takeIn(endpoint, bytes, signal);
-    const answer = model.runner.generate(ids, { ...optionsOf(body), maxTokens, signal }, { stable });
-    // Prefix reuse shows in `usage` and in the timing, so it could tell one user how another's prompt began. Nothing
-    // may be awaited between here and the answer's first read, or another request could get in after the reset.
-    const owner = JSON.stringify([body.user, body.safety_identifier, body.prompt_cache_key]);
-    if (owner !== lastOwner) model.reset();
-    lastOwner = owner;
-    await (body.stream ? sendEvents : sendWhole)(response, ENDPOINTS[endpoint], body, answer);
-    response.setTimeout(UNREAD_MS);
-  };
+  const app = express()
+    .disable("x-powered-by")
+    .disable("etag")
+    .get("/health", (_request, response) => {
+      response
+        .status(isBroken ? 503 : 200)
+        .json({ status: isBroken ? "failed" : "ok", requests: countRequests() });
+    })
+    .use(guardAccess(options));
+
+  for (const [path, handle] of endpoints) {
+    app.post(path, async (request, response) => {
+      metrics.watch(path, response);
+      await handle(request, response).finally(() => response.setTimeout(UNREAD_MS));
+    });
+  }
 
   return (
-    express()
-      .disable("x-powered-by")
-      .disable("etag")
-      .get("/health", (_request, response) => {
-        response
-          .status(isBroken ? 503 : 200)
-          .json({ status: isBroken ? "failed" : "ok", requests: admissions.count });
-      })
-      .use(guardAccess(options))
-      .get("/v1/models", (_request, response) => void response.json({ object: "list", data: [card] }))
+    app
+      .get("/metrics", async (_request, response) => metrics.send(response, countRequests()))
+      .get("/v1/models", (_request, response) => void response.json({ object: "list", data: cards }))
       .get("/v1/models/*name", (request, response) => {
-        checkName(card.id, request.params.name.join("/"));
-        response.json(card);
+        const name = request.params.name.join("/");
+        checkName(
+          cards.map(({ id }) => id),
+          name,
+        );
+        response.json(cards.find(({ id }) => id === name));
       })
-      .post("/v1/chat/completions", complete("chat"))
-      .post("/v1/completions", complete("text"))
       .use(({ method, path }) => {
-        const routes = "POST /v1/chat/completions, POST /v1/completions, GET /v1/models and GET /health";
-        throw new ApiError(404, "unknown_url", `There is no ${method} ${path}. This server has ${routes}.`);
+        const routes = `POST ${[...endpoints.keys()].join(", ")}, and GET /v1/models, /metrics and /health`;
+        const hint = path === "/v1/embeddings" && !services.embeddings ? " Start it with --embedder." : "";
+        throw new ApiError(
+          404,
+          "unknown_url",
+          `There is no ${method} ${path}. This server has ${routes}.${hint}`,
+        );
       })
       // eslint-disable-next-line @typescript-eslint/no-unused-vars -- Express knows an error handler by its four parameters.
-      .use((error: unknown, _request: Request, response: Response, _next: NextFunction) => {
+      .use((error: unknown, { path }: Request, response: Response, _next: NextFunction) => {
         const code = error instanceof KernelError ? error.code : undefined;
         if (code === "ABORTED") return; // the client has gone
         if (code === "CONTEXT_LOST") isBroken = true;
         const failure = apiErrorOf(error);
         if (failure.status >= 500) options.onError(error);
-        sendError(response, failure);
+        // A stream that has started tells of its failure in an event, but /metrics still counts it by this status.
+        response.status(failure.status);
+        if (!response.headersSent)
+          response.json(path.startsWith("/v1/messages") ? anthropicErrorOf(failure) : failure);
       })
   );
 }

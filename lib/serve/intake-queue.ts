@@ -1,13 +1,13 @@
 /** Parses and tokenizes large requests on a worker thread, so the main thread keeps streaming and feeding the GPU. */
 import { KernelError } from "../base/errors.js";
 import { Thread } from "../base/thread.js";
-import { ApiError } from "./api-error.js";
-import type { EndpointName } from "./endpoints.js";
+import { ApiError } from "./common/api-error.js";
+import type { Job } from "./common/request.js";
 import type { Jobs, WorkerData } from "./intake-worker.js";
-import { takeIn, type Job, type Served } from "./intake.js";
+import { takeIn, type Served, type Submission } from "./intake.js";
 
-/** A body of up to this many bytes takes a few milliseconds at worst, so it skips the queue and the thread. */
-const SMALL_BODY = 2048;
+/** A request of up to this many bytes takes a few milliseconds at worst, so it skips the queue and the thread. */
+const SMALL_REQUEST = 2048;
 
 export class IntakeQueue {
   readonly #thread: Thread<Jobs>;
@@ -28,12 +28,13 @@ export class IntakeQueue {
     return this.#thread.close();
   }
 
-  async takeIn(endpoint: EndpointName, body: Uint8Array, signal: AbortSignal): Promise<Job> {
-    if (body.length <= SMALL_BODY) return takeIn(this.served, endpoint, body);
+  /** `size` is that of the body and of the stored items that it names. */
+  async takeIn(submission: Submission, size: number, signal: AbortSignal): Promise<Job> {
+    if (size <= SMALL_REQUEST) return takeIn(this.served, submission);
     // The thread gets one request at a time, so a queued request whose client has gone is never tokenized.
     const job = this.#last.then(async () => {
       if (signal.aborted) throw new KernelError("ABORTED", "The client has gone.");
-      const reply = await this.#thread.run("takeIn", [endpoint, body]);
+      const reply = await this.#thread.run("takeIn", [submission]);
       if ("refusal" in reply) throw new ApiError(...reply.refusal);
       return reply.job;
     });

@@ -2,9 +2,9 @@
 import { workerData } from "node:worker_threads";
 import { Tokenizer } from "../llm/text/tokenizer.js";
 import { type JobContext, serveJobs } from "../base/thread.js";
-import { apiErrorOf, type ApiError } from "./api-error.js";
-import type { EndpointName } from "./endpoints.js";
-import { takeIn, type Job, type Served } from "./intake.js";
+import { apiErrorOf, type ApiError } from "./common/api-error.js";
+import type { Job } from "./common/request.js";
+import { takeIn, type Served, type Submission } from "./intake.js";
 
 export type WorkerData = Omit<Served, "tokenizer"> & { folder: string };
 /** A fault of the client's comes back as data, because an `ApiError` would lose its fields between threads. */
@@ -16,9 +16,9 @@ if (!tokenizer) throw new Error(`${folder} no longer has the model's tokenizer.`
 const model = { ...served, tokenizer };
 
 const jobs = {
-  takeIn(_: JobContext, endpoint: EndpointName, body: Uint8Array): Reply {
+  takeIn(_: JobContext, submission: Submission): Reply {
     try {
-      return { job: takeIn(model, endpoint, body) };
+      return { job: takeIn(model, submission) };
     } catch (failure) {
       const { status, code, message, param } = apiErrorOf(failure);
       if (status >= 500) throw failure;

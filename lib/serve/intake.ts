@@ -1,36 +1,67 @@
 /** Parses, templates and tokenizes a request: all the work that grows with its size. It can run on any thread. */
+import { prepareChat } from "../llm/chat/prepare.js";
+import { checkTokens } from "../llm/sampling/options.js";
+import { withinLimit } from "../llm/text/prompt-limit.js";
 import type { Tokenizer } from "../llm/text/tokenizer.js";
-import { ApiError } from "./api-error.js";
-import { ENDPOINTS, type Endpoint, type EndpointName, type Prompt } from "./endpoints.js";
-import type { CommonRequest } from "./requests.js";
+import { checkName } from "./common/api-error.js";
+import { invalidField } from "./common/fields.js";
+import type { StoredItems } from "./common/item-store.js";
+import type { EncodedPrompt, Input, Job } from "./common/request.js";
+import { DIALECTS, type DialectPath } from "./dialects/index.js";
 
 export interface Served {
   /** The `model` that requests must name. */
   readonly name: string;
   readonly maxContext: number;
+  readonly vocabularySize: number;
   readonly tokenizer: Tokenizer;
 }
 
-export interface Job extends Prompt {
-  readonly request: CommonRequest;
+export interface Submission {
+  readonly path: DialectPath;
+  readonly body: Uint8Array;
+  readonly items: StoredItems;
+  /** Whether the prompt is only to be counted, so that it may be longer than the context. */
+  readonly countsOnly?: boolean;
 }
 
-export function checkName(served: string, asked: string): void {
-  if (asked === served) return;
-  throw new ApiError(
-    404,
-    "model_not_found",
-    `This server has the model "${served}", not "${asked}".`,
-    "model",
+/** Bounds the memory and the reply of a request with several answers: about 30 MB of JSON. */
+const MAX_LOGPROBS = 500_000;
+
+function encode(input: Input, { tokenizer, vocabularySize }: Served, limit: number): EncodedPrompt[] {
+  if ("messages" in input) {
+    const chat = prepareChat(tokenizer, input.messages, input.options, limit);
+    return [{ ids: chat.ids, chat }];
+  }
+  return input.prompts.map((prompt) => {
+    const isText = typeof prompt === "string";
+    const ids = isText ? tokenizer.encode(prompt, limit) : withinLimit(limit, prompt);
+    // The model checks these too, but by then the answers to the request's earlier prompts would be under way.
+    checkTokens("prompt", ids, vocabularySize);
+    if (ids.length === 0) throw invalidField("prompt", "is empty. It needs at least one token");
+    return { ids, echo: input.echo ? (isText ? prompt : tokenizer.decode(ids)) : undefined };
+  });
+}
+
+function checkLogprobs({ prompts, n = 1, options }: Job, maxContext: number): void {
+  const { logprobs, promptLogprobs, maxTokens = Infinity } = options;
+  if (logprobs === undefined || prompts.length * n === 1) return;
+  let tokens = 0;
+  for (const { ids } of prompts)
+    tokens += Math.min(maxTokens, maxContext - ids.length) + (promptLogprobs === undefined ? 0 : ids.length);
+  const count = tokens * n * (logprobs + 1);
+  if (count <= MAX_LOGPROBS) return;
+  const remedy = 'Lower "max_tokens", or split the request';
+  throw invalidField(
+    "logprobs",
+    `could come to ${count} values, but a request may have ${MAX_LOGPROBS}. ${remedy}`,
   );
 }
 
-export function takeIn(served: Served, name: EndpointName, body: Uint8Array): Job {
-  const endpoint: Endpoint = ENDPOINTS[name];
-  const request = endpoint.parse(body);
-  checkName(served.name, request.model);
-  const prompt = endpoint.promptOf(request, served.tokenizer, served.maxContext);
-  // The text is not needed again, and would take time to cross between threads.
-  const emptied = { messages: undefined, prompt: undefined, chat_template_kwargs: undefined };
-  return { ...prompt, request: { ...request, ...emptied } };
+export function takeIn(served: Served, { path, body, items, countsOnly }: Submission): Job {
+  const { model, input, ...settings } = DIALECTS[path].parse(body, items);
+  checkName([served.name], model);
+  const job = { ...settings, prompts: encode(input, served, countsOnly ? Infinity : served.maxContext) };
+  checkLogprobs(job, served.maxContext);
+  return job;
 }

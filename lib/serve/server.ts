@@ -1,14 +1,24 @@
-/** Serves a model over the OpenAI API. */
+/** Serves a language model, an embedding model or both, over the OpenAI and Anthropic APIs. */
 import { once } from "node:events";
-import { createServer } from "node:http";
+import { createServer, IncomingMessage, ServerResponse } from "node:http";
 import type { AddressInfo, Socket } from "node:net";
+import type { Express, Request, Response } from "express";
 import { KernelError, messageOf } from "../base/errors.js";
 import type { Model } from "../llm/index.js";
 import { checkAccess } from "./access.js";
 import { createApp, type AppOptions } from "./app.js";
-import { IntakeQueue } from "./intake-queue.js";
+import { EmbeddingService, type ServedEmbedder } from "./embedding-service.js";
+import type { Limits } from "./limits.js";
+import { Metrics } from "./metrics.js";
+import { TextService } from "./text-service.js";
 
-export interface ServeOptions extends AppOptions {
+/** Each `name` is what requests call the model. */
+export interface Models {
+  text?: { name: string; model: Model };
+  embeddings?: ServedEmbedder;
+}
+
+export interface ServeOptions extends AppOptions, Limits {
   /** 0 takes a free one. */
   port: number;
 }
@@ -25,17 +35,27 @@ const UPLOAD_MS = 60_000;
 /** Longer than clients and proxies keep an idle connection, so that none sends a request into one that is closing. */
 const KEEP_ALIVE_MS = 75_000;
 
-export async function startServer(model: Model, options: ServeOptions): Promise<Server> {
+/**
+ * Express changes the prototype of each request and response, which puts all of Node's HTTP code on V8's slow paths.
+ * Instances of these classes have Express's prototypes from the start.
+ */
+function classesFor(app: Express) {
+  class AppRequest extends IncomingMessage {}
+  class AppResponse<Incoming extends IncomingMessage> extends ServerResponse<Incoming> {}
+  app.request = Object.setPrototypeOf(AppRequest.prototype, app.request) as Request;
+  app.response = Object.setPrototypeOf(AppResponse.prototype, app.response) as Response;
+  return { IncomingMessage: AppRequest, ServerResponse: AppResponse };
+}
+
+export async function startServer(models: Models, options: ServeOptions): Promise<Server> {
   checkAccess(options);
-  const { host, port, name } = options;
-  const { tokenizer, maxContext } = model;
-  if (!tokenizer) {
-    const message = `${name} has no tokenizer.json, which serving text needs. Add the model's own.`;
-    throw new KernelError("UNSUPPORTED_MODEL", message);
-  }
-  const intake = new IntakeQueue({ name, maxContext, tokenizer });
+  const { host, port } = options;
+  const metrics = new Metrics(models.text?.model);
+  const text = models.text && new TextService(models.text.name, models.text.model, options, metrics);
+  const embeddings = models.embeddings && new EmbeddingService(models.embeddings, options, metrics);
   const timeouts = { requestTimeout: UPLOAD_MS, keepAliveTimeout: KEEP_ALIVE_MS };
-  const server = createServer(timeouts, createApp(model, intake, options));
+  const app = createApp({ text, embeddings, metrics }, options);
+  const server = createServer({ ...timeouts, ...classesFor(app) }, app);
   const sockets = new Set<Socket>();
   server.on("connection", (socket) => sockets.add(socket.once("close", () => sockets.delete(socket))));
   try {
@@ -45,7 +65,7 @@ export async function startServer(model: Model, options: ServeOptions): Promise<
     throw new KernelError("IO_ERROR", message, { cause });
   }
   server.on("error", options.onError);
-  intake.start();
+  text?.start();
   const bound = server.address() as AddressInfo;
   return {
     url: `http://${bound.family === "IPv6" ? `[${bound.address}]` : bound.address}:${bound.port}/v1`,
@@ -55,7 +75,7 @@ export async function startServer(model: Model, options: ServeOptions): Promise<
       await Promise.all(
         [...sockets].map((socket) => new Promise((resolve) => socket.destroy().once("close", resolve))),
       );
-      await intake.close();
+      await text?.close();
     },
   };
 }

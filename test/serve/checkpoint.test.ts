@@ -12,7 +12,7 @@ const MIB = 2 ** 20;
 const user = (content: string) => [{ role: "user", content }];
 
 (folder ? describeGpu : describe.skip)("serving NODE_KERNELS_TEST_MODEL", () => {
-  let server, library;
+  let server, library, temperature;
   const chat = (messages, fields = {}) =>
     server.client.chat.completions.create({ model: server.model, messages, ...fields });
 
@@ -26,7 +26,11 @@ const user = (content: string) => [{ role: "user", content }];
     // V8 would otherwise enlarge its young generation under load, which looks like a leak.
     const heap = ["--expose-gc", "--min-semi-space-size=4", "--max-semi-space-size=4"];
     const probe = [...heap, "--import", new URL("memory-probe.js", import.meta.url).href];
-    [server, library] = await Promise.all([startServerProcess(folder, probe), loadModel(folder)]);
+    [server, library] = await Promise.all([
+      startServerProcess([folder, "--sequences", "1"], probe),
+      loadModel(folder),
+    ]);
+    temperature = library.runner.defaults.temperature ?? 1;
   });
   afterAll(async () => {
     library?.dispose();
@@ -35,7 +39,7 @@ const user = (content: string) => [{ role: "user", content }];
 
   test("gives the library's text and counts, for a seed and up to a stop string", async () => {
     const messages = user("Tell me a story about a lighthouse.");
-    const expected = await reference(messages, { temperature: 1, seed: 7, maxTokens: 40 });
+    const expected = await reference(messages, { temperature, seed: 7, maxTokens: 40 });
     expect(await chat(messages, { seed: 7, max_tokens: 40, user: "whole" })).toMatchObject({
       choices: [{ message: { content: expected.text } }],
       usage: { prompt_tokens: expected.promptTokens, completion_tokens: expected.generatedTokens },
@@ -76,7 +80,7 @@ const user = (content: string) => [{ role: "user", content }];
     // A prime, so that each meets every kind of client.
     for (let seed = 0; seed < 67; seed++) {
       const messages = user(`Repeat the number ${seed * 37}.`);
-      const { text } = await reference(messages, { temperature: 1, seed, maxTokens: 5 });
+      const { text } = await reference(messages, { temperature, seed, maxTokens: 5 });
       cases.push({ body: { model: server.model, messages, seed, max_tokens: 5 }, text });
     }
     expect(new Set(cases.map(({ text }) => text)).size).toBeGreaterThan(10);

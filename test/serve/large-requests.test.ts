@@ -1,8 +1,9 @@
 import { renameSync } from "node:fs";
 import { Worker } from "node:worker_threads";
 import { afterEach, describe, expect, test, vi } from "vitest";
+import { bytes } from "../llm/scripted-executor.js";
 import { holds } from "./clients.js";
-import { bytes, NAME, serveScripted, tokenizer } from "./scripted-model.js";
+import { NAME, serveScripted, tokenizer } from "./scripted-model.js";
 
 const LARGE = { maxContext: 2_000_000 };
 const TEXT = "Ünïcode <|end|> and 漢字. ".repeat(200);
@@ -24,7 +25,7 @@ test.each([
   ["one long word", { messages: [{ role: "user", content: "a".repeat(1_000_000) }] }],
   ["many messages", { messages: turns(20_000) }],
 ])("a stream flows, and a small request is answered, while %s is taken in", async (_, large) => {
-  const { chat, engine, url } = await serveScripted(LARGE);
+  const { chat, calls, url } = await serveScripted(LARGE);
   const onMainThread = vi.spyOn(tokenizer, "encodeChat");
   const release = holdThread();
   const slow = chat("", { ...large, max_tokens: 1 });
@@ -32,7 +33,7 @@ test.each([
   let text = "";
   for await (const { choices } of await chat("flowing", { stream: true }))
     text += choices[0].delta.content ?? "";
-  expect([text, engine.calls.length]).toEqual(["flowing", 1]);
+  expect([text, calls.length]).toEqual(["flowing", 1]);
   await release();
   expect((await slow).usage.prompt_tokens).toBeGreaterThan(100_000);
   expect(onMainThread).toHaveBeenCalledOnce();
@@ -40,28 +41,30 @@ test.each([
 
 describe("a large request", () => {
   test("has the prompt, options and reusable start that the library would give it", async () => {
-    const { chat, complete, engine } = await serveScripted(LARGE);
+    const { chat, complete, calls, executor } = await serveScripted(LARGE);
     const messages = [{ role: "user", content: TEXT }];
-    const fields = { chat_template_kwargs: { enable_thinking: true }, seed: 7, user: "a" };
+    const fields = { chat_template_kwargs: { greet: true }, seed: 7, user: "a", max_tokens: 9 };
     const { choices } = await chat(TEXT, fields);
     const { ids, stable } = tokenizer.encodeChat(messages, fields.chat_template_kwargs);
-    expect(choices[0].message.content).toBe(TEXT);
-    expect(engine.calls[0]).toMatchObject({ prompt: ids, stable, sampling: { seed: 7 } });
+    expect(choices[0].message.content).toBe("Ünïcode");
+    expect(calls[0]).toMatchObject({ prompt: ids, stable, options: { seed: 7 } });
 
     const next = await chat("", { ...fields, messages: [...messages, ...turns(1)] });
-    expect(next.usage.prompt_tokens_details.cached_tokens).toBeGreaterThanOrEqual(stable);
-    expect((await chat(TEXT, { user: "b" })).usage.prompt_tokens_details.cached_tokens).toBe(0);
+    expect(next.usage.prompt_tokens_details.cached_tokens).toBeGreaterThan(stable - executor.pageSize);
+    expect((await chat(TEXT, { user: "b", max_tokens: 1 })).usage.prompt_tokens_details.cached_tokens).toBe(
+      0,
+    );
 
     await complete(TEXT);
     await complete(bytes(TEXT));
-    expect(engine.calls.slice(3).map(({ prompt }) => prompt)).toEqual([tokenizer.encode(TEXT), bytes(TEXT)]);
+    expect(calls.slice(3).map(({ prompt }) => prompt)).toEqual([tokenizer.encode(TEXT), bytes(TEXT)]);
   });
 
   test.each([
     [{ prompt: "a".repeat(60_000) }, 400, "context_length_exceeded", null],
     [{ prompt: Array(20_000).fill(1) }, 400, "context_length_exceeded", null],
     [{ prompt: Array(900).fill(1000) }, 400, "invalid_argument", null],
-    [{ prompt: TEXT, echo: true }, 400, "unsupported_parameter", "echo"],
+    [{ prompt: TEXT, best_of: 2 }, 400, "unsupported_parameter", "best_of"],
     [{ prompt: TEXT, model: "other" }, 404, "model_not_found", "model"],
   ])("is refused as a small one is: %#", async (body, status, code, param) => {
     const { client, errors } = await serveScripted();
@@ -74,7 +77,7 @@ describe("a large request", () => {
   });
 
   test("whose client has gone never runs", async () => {
-    const { chat, engine, url, errors } = await serveScripted(LARGE);
+    const { chat, executor, url, errors } = await serveScripted(LARGE);
     const leave = new AbortController();
     const release = holdThread();
     for (let i = 0; i < 3; i++) chat(TEXT, {}, { signal: leave.signal }).catch(() => undefined);
@@ -85,7 +88,7 @@ describe("a large request", () => {
     const sent = await release();
     await chat(TEXT, { max_tokens: 1 });
     // The first, held and then sent on, and the last.
-    expect([sent.mock.calls.length, engine.calls.length, errors]).toEqual([3, 1, []]);
+    expect([sent.mock.calls.length, executor.steps, errors]).toEqual([3, 1, []]);
   });
 
   test("fails alone if the thread does, and the next starts another", async () => {
@@ -95,6 +98,6 @@ describe("a large request", () => {
     const failure = await chat(TEXT).catch((error) => error);
     renameSync(`${folder}-moved`, folder);
     expect([failure.status, errors]).toMatchObject([500, [{ message: expect.stringContaining(folder) }]]);
-    expect((await chat(TEXT)).choices[0].message.content).toBe(TEXT);
+    expect((await chat(TEXT, { max_tokens: 2 })).choices[0].message.content).toBe("Ü");
   });
 });

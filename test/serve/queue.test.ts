@@ -6,9 +6,12 @@ import { describe, expect, test } from "vitest";
 import { all, crowd, health, holds } from "./clients.js";
 import { NAME, serveScripted } from "./scripted-model.js";
 
-test("a full queue gives a 429 at once, and takes requests again when it has room", async () => {
-  const { chat, engine, url } = await serveScripted({ maxQueue: 2 });
-  const release = engine.holdAt(0);
+test.each([
+  { sequences: 1, maxQueue: 2 },
+  { sequences: 3, maxQueue: 0 },
+])("a full queue gives a 429 at once, and takes requests again when it has room: %j", async (limits) => {
+  const { chat, holdAfter, url } = await serveScripted(limits);
+  const release = holdAfter(0);
   const held = ["a", "b", "c"].map((text) => chat(text).then(({ choices }) => choices[0].message.content));
   await holds(url, 3);
   const refusal = await chat("d").catch((error) => error);
@@ -23,21 +26,23 @@ test("a full queue gives a 429 at once, and takes requests again when it has roo
 });
 
 describe("a client that leaves", () => {
-  test.each([true, false])("stops its answer, with stream: %s", async (stream) => {
-    const { chat, engine, url, errors } = await serveScripted();
-    engine.holdAt(2);
+  test.each([true, false])("stops all its answers, with stream: %s", async (stream) => {
+    const { chat, holdAfter, executor, url, errors } = await serveScripted();
+    const release = holdAfter(2);
     const leave = new AbortController();
-    chat("a long answer", { stream }, { signal: leave.signal }).catch(() => undefined);
-    await expect.poll(() => engine.calls[0]?.generated, { timeout: 20_000 }).toBe(2);
+    chat("a long answer", { stream, n: 3 }, { signal: leave.signal }).catch(() => undefined);
+    await expect.poll(() => executor.steps, { timeout: 20_000 }).toBe(2);
     leave.abort();
-    expect((await chat("b")).choices[0].message.content).toBe("b");
     await holds(url, 0);
-    expect([engine.calls[0].generated, errors]).toEqual([2, []]);
+    release();
+    expect((await chat("b")).choices[0].message.content).toBe("b");
+    // The held step ends, and the second answer takes two.
+    expect([executor.steps, errors]).toEqual([5, []]);
   });
 
   test("while it waits frees its place, and never runs", async () => {
-    const { chat, engine, url } = await serveScripted();
-    const release = engine.holdAt(1);
+    const { chat, holdAfter, executor, url } = await serveScripted();
+    const release = holdAfter(1);
     const first = await chat("first", { stream: true });
     const leave = new AbortController();
     chat("second", {}, { signal: leave.signal }).catch(() => undefined);
@@ -47,12 +52,12 @@ describe("a client that leaves", () => {
     release();
     await all(first);
     await chat("third");
-    expect(engine.calls).toHaveLength(2);
+    expect(executor.steps).toBe(2 * ("first".length + 1));
   });
 
   test("frees the places of its pipelined and half-sent requests", async () => {
-    const { engine, url, errors } = await serveScripted();
-    engine.holdAt(0);
+    const { holdAfter, calls, url, errors } = await serveScripted();
+    holdAfter(0);
     const body = JSON.stringify({ model: NAME, prompt: "a" });
     const request = `POST /v1/completions HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: ${body.length}\r\n\r\n${body}`;
     const socket = connect(Number(new URL(url).port), "127.0.0.1");
@@ -60,28 +65,25 @@ describe("a client that leaves", () => {
     await holds(url, 3);
     socket.destroy();
     await holds(url, 0);
-    expect([engine.calls.map(({ signal }) => signal.aborted), errors]).toEqual([[true], []]);
+    expect([calls.map(({ options }) => options.signal.aborted), errors]).toEqual([[true, true], []]);
   });
 });
 
 describe("a failure of the model", () => {
-  const failAt = (engine, at: number, error: Error) =>
-    (engine.beforeToken = (index) => index === at && Promise.reject(error));
-
   test("is a 500 before the first text, an error event after it, and no harm to the next request", async () => {
-    const { chat, engine, errors, url } = await serveScripted();
+    const { chat, failAfter, errors, url } = await serveScripted();
     const error = new KernelError("KERNEL_FAILED", "The logits are not finite.");
-    failAt(engine, 0, error);
+    failAfter(0, error);
     await expect(chat("abc", { stream: true })).rejects.toMatchObject({ status: 500, code: "kernel_failed" });
-    failAt(engine, 2, error);
+    failAfter(2, error);
     await expect(all(await chat("abc", { stream: true }))).rejects.toThrow("not finite");
     expect((await chat("a")).choices[0].message.content).toBe("a");
     expect([errors, (await health(url)).status]).toEqual([[error, error], "ok"]);
   });
 
   test("that is unforeseen goes to the log and not to the client", async () => {
-    const { chat, engine, errors } = await serveScripted();
-    failAt(engine, 0, new TypeError("inner detail"));
+    const { chat, failAfter, errors } = await serveScripted();
+    failAfter(0, new TypeError("inner detail"));
     await expect(chat("a")).rejects.toMatchObject({
       status: 500,
       message: expect.not.stringContaining("inner"),
@@ -90,24 +92,24 @@ describe("a failure of the model", () => {
   });
 
   test("that loses the GPU shows in /health", async () => {
-    const { chat, engine, url } = await serveScripted();
-    failAt(engine, 0, new KernelError("CONTEXT_LOST", "A kernel faulted."));
+    const { chat, failAfter, url } = await serveScripted();
+    failAfter(0, new KernelError("CONTEXT_LOST", "A kernel faulted."));
     await expect(chat("a")).rejects.toMatchObject({ status: 500 });
     expect((await fetch(new URL("/health", url))).status).toBe(503);
   });
 });
 
 test("closing the server cancels its answers, and their clients see a failure", async () => {
-  const { chat, engine, close } = await serveScripted();
-  engine.holdAt(1);
+  const { chat, holdAfter, calls, close } = await serveScripted();
+  holdAfter(1);
   const reading = all(await chat("abc", { stream: true })).catch((error) => error);
   await close();
-  expect(engine.calls[0].signal.aborted).toBe(true);
+  expect(calls[0].options.signal.aborted).toBe(true);
   expect(await reading).toBeInstanceOf(Error);
 });
 
 test("64 clients, some leaving, each get their own answer, and leave nothing in memory", async () => {
-  const { client, engine, errors } = await serveScripted();
+  const { client, calls, errors } = await serveScripted({ sequences: 16 });
   await crowd(client, 400, (index) => {
     const text = `Request ${index}`;
     return {
@@ -117,7 +119,7 @@ test("64 clients, some leaving, each get their own answer, and leave nothing in 
   });
   expect(errors).toEqual([]);
 
-  const signals = engine.calls.splice(0).map(({ signal }) => new WeakRef(signal));
+  const signals = calls.splice(0).map(({ options }) => new WeakRef(options.signal));
   await holds(client.baseURL, 0);
   setFlagsFromString("--expose-gc");
   runInNewContext("gc")();

@@ -18,12 +18,12 @@ async function post(url: string, body, headers: object = JSON_TYPE) {
 
 describe("a parameter", () => {
   test.each([
-    ["n", { n: 2 }],
-    ["logprobs", { logprobs: true }],
-    ["frequency_penalty", { frequency_penalty: 0.5 }],
-    ["logit_bias", { logit_bias: { 5: 100 } }],
-    ["tools", { tools: [{ type: "function", function: { name: "f" } }] }],
-    ["response_format", { response_format: { type: "json_object" } }],
+    ["store", { store: true }],
+    ["web_search_options", { web_search_options: {} }],
+    ["verbosity", { verbosity: "low" }],
+    ["tools.0.type", { tools: [{ type: "custom", custom: { name: "f" } }] }],
+    ["tool_choice.type", { tool_choice: { type: "allowed_tools" } }],
+    ["response_format.type", { response_format: { type: "constructor" } }],
     ["temprature", { temprature: 0 }],
     ["constructor", { constructor: 0 }],
     ["stream_options.other", { stream_options: { other: true } }],
@@ -44,6 +44,11 @@ describe("a parameter", () => {
     [{ temperature: 3 }, '"temperature" must be a number from 0 to 2.'],
     [{ max_tokens: 1.5 }, '"max_tokens" must be a whole number from 0 up.'],
     [{ max_tokens: 1, max_completion_tokens: 2 }, "differ"],
+    [{ n: 129 }, '"n" must be a whole number from 1 to 128.'],
+    [{ top_logprobs: 2 }, '"top_logprobs" needs "logprobs": true.'],
+    [{ n: 128, logprobs: true, top_logprobs: 20 }, 'Lower "max_tokens"'],
+    [{ response_format: {} }, '"response_format.type" is missing.'],
+    [{ logit_bias: { 300: 1 } }, "0 to 299"],
     [{ stream: "yes" }, '"stream" must be true or false.'],
     [{ stop: "" }, '"stop" must be a string of 1 to 256'],
     [{ stop: Array(33).fill("a") }, "a list of at most 32"],
@@ -51,7 +56,7 @@ describe("a parameter", () => {
     [{ messages: [{ role: "user" }] }, '"messages.0" must have content'],
     [{ messages: [] }, '"messages" must not be empty.'],
     [{ messages: [{ role: "user", content: 1 }] }, '"messages.0.content" must be a string'],
-    [{ messages: [{ role: "user<|end|>", content: "a" }] }, '"messages.0.role" must be system,'],
+    [{ messages: [{ role: "user<|end|>", content: "a" }] }, '"messages.0.role" must be one of system,'],
     [{ chat_template_kwargs: { eos_token: "<|" } }, "must be true or false"],
   ])("with a wrong value says what it needs: %j", async (fields, message) => {
     const { chat } = await serveScripted();
@@ -61,7 +66,7 @@ describe("a parameter", () => {
     });
   });
 
-  test("that is null or turned off changes nothing", async () => {
+  test("that is null, turned off or of no effect on the answer is accepted", async () => {
     const { chat } = await serveScripted();
     const off = {
       n: 1,
@@ -71,6 +76,9 @@ describe("a parameter", () => {
       response_format: { type: "text" },
       stop: null,
       audio: null,
+      store: false,
+      metadata: { run: "1" },
+      service_tier: "auto",
     };
     expect((await chat("a", off)).choices[0].message.content).toBe("a");
   });
@@ -87,6 +95,10 @@ describe("a parameter", () => {
       "user",
       "stream_options",
       "echo",
+      "n",
+      "logprobs",
+      "logit_bias",
+      "stop_token_ids",
       "__proto__",
     );
     const property = fc.asyncProperty(names, fc.jsonValue(), async (name, value) => {
@@ -103,7 +115,9 @@ test.each([
   ["x".repeat(CONTEXT + 1), "context_length_exceeded", /1001 tokens.*holds 1000/],
   ["", "invalid_argument", /empty/],
   [[300], "invalid_argument", /token id from 0 to 299/],
-  [["a", "b"], "invalid_argument", /one string/],
+  [["a", ""], "invalid_argument", /empty/],
+  [["a", [300]], "invalid_argument", /token id from 0 to 299/],
+  [Array(129).fill("a"), "invalid_argument", /129 answers.*may have 128/],
 ])("a prompt that cannot run gets a 400, even in a stream: %#", async (prompt, code, message) => {
   const { complete } = await serveScripted();
   await expect(complete(prompt, { stream: true })).rejects.toMatchObject({
@@ -127,10 +141,11 @@ describe("a body", () => {
     [BODY.slice(0, -1), JSON_TYPE, 400, /cannot be parsed/],
     ["", JSON_TYPE, 400, /cannot be parsed/],
     [Buffer.from(BODY, "latin1"), JSON_TYPE, 400, /utf-8/],
+    [`{"metadata":${"[".repeat(20_000)}${"]".repeat(20_000)}}`, JSON_TYPE, 400, /nested more than 200/],
     ["[]", JSON_TYPE, 400, /must be an object/],
     [BODY, { "content-type": "text/plain" }, 415, /application\/json/],
     [BODY, { ...JSON_TYPE, "content-encoding": "gzip" }, 400, /header/],
-  ])("that is not a JSON object says so: %#", async (body, headers, status, message) => {
+  ])("that is not a usable JSON object says so: %#", async (body, headers, status, message) => {
     const { url } = await serveScripted();
     expect(await post(url, body, headers)).toMatchObject({
       status,

@@ -1,22 +1,24 @@
-// A server over the real Model and Tokenizer, with a script in place of the GPU. A token is a byte.
-import { setImmediate } from "node:timers/promises";
+// A server over the real Model, scheduler and Tokenizer, with a script in place of the weights. A token is a byte.
+import Anthropic from "@anthropic-ai/sdk";
 import OpenAI from "openai";
 import { onTestFinished } from "vitest";
 import { Model } from "../../lib/llm/model.js";
-import { Runner } from "../../lib/llm/runner/runner.js";
 import { Tokenizer } from "../../lib/llm/text/tokenizer.js";
-import { startServer, type ServeOptions } from "../../lib/serve/server.js";
+import { startServer } from "../../lib/serve/server.js";
 import { END, START, useFolders, writeTokenizer } from "../llm/models.js";
+import { bytes, scripted } from "../llm/scripted-executor.js";
 
 export const NAME = "acme/echo";
 export const CONTEXT = 1000;
 
 const TEMPLATE =
   "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|end|>{% endfor %}" +
-  "{% if add_generation_prompt %}<|start|>assistant\n{% if enable_thinking %}<think>{% endif %}{% endif %}";
-export const tokenizer = await Tokenizer.read(writeTokenizer(useFolders()(), { chat_template: TEMPLATE }));
+  "{% if add_generation_prompt %}<|start|>assistant\n{% if greet %}Hello. {% endif %}{% endif %}";
 
-export const bytes = (text: string) => [...Buffer.from(text)];
+const newFolder = useFolders();
+export const tokenizerWith = (chat_template: string) =>
+  Tokenizer.read(writeTokenizer(newFolder(), { chat_template }));
+export const tokenizer = await tokenizerWith(TEMPLATE);
 
 /** The last message of a chat, or all of a raw prompt. */
 function lastText(prompt: number[]) {
@@ -24,83 +26,73 @@ function lastText(prompt: number[]) {
   return end < 0 ? prompt : prompt.slice(prompt.indexOf(10, prompt.lastIndexOf(START, end)) + 1, end);
 }
 
-/** Answers with the prompt's last text and an end token, over and over. */
-class EchoEngine {
-  memory;
-  /** What it has been asked, and how far it got. */
-  calls = [];
-  /** Runs before each token, and may wait or throw. */
-  beforeToken: (index: number, signal: AbortSignal) => unknown = () => setImmediate();
-  #history: number[] = [];
-
-  constructor(context: number) {
-    const layout = { shape: { vocabulary: 300, attention: { context } }, config: { stopTokens: [] } };
-    this.memory = { plan: { layout } };
-  }
-
-  reset() {
-    this.#history = [];
-  }
-
-  speculation() {
-    return undefined;
-  }
-
-  async prepare({ prompt }) {
-    const reused = prompt.findIndex(
-      (id, index) => id !== this.#history[index] || index === prompt.length - 1,
-    );
-    this.#history = [...prompt];
-    return reused;
-  }
-
-  async decode({ prompt, stable, signal }, count, sampling, onToken) {
-    const call = { prompt: [...prompt], stable, count, sampling, signal, generated: 0 };
-    this.calls.push(call);
-    const script = [...lastText(call.prompt), END];
-    while (call.generated < count) {
-      await this.beforeToken(call.generated, signal);
-      signal.throwIfAborted();
-      const id = script[call.generated++ % script.length];
-      this.#history.push(id);
-      onToken(id);
-      if (sampling.stopTokens.includes(id)) return;
-    }
-  }
-
-  /** Makes answers wait before their token at `index`, until they are aborted or the result is called. */
-  holdAt(index: number) {
-    let release: () => void;
-    const released = new Promise<void>((resolve) => (release = resolve));
-    this.beforeToken = (at, signal) =>
-      at === index &&
-      Promise.race([released, new Promise((resolve) => signal.addEventListener("abort", resolve))]);
-    return release;
-  }
-}
-
-/** Starts a server on a free loopback port, for one test. */
+/**
+ * Starts a server on a free loopback port, for one test. Its model repeats `reply(prompt)` and an end token, over and
+ * over. By default the reply is the prompt's last text.
+ */
 export async function serveScripted({
+  reply = undefined as ((prompt: string) => string) | undefined,
   maxContext = CONTEXT,
+  sequences = 1,
+  defaults = undefined,
+  template = undefined,
   ...options
-}: Partial<ServeOptions> & { maxContext?: number } = {}) {
-  const engine = new EchoEngine(maxContext);
-  const errors = [];
-  const server = await startServer(new Model(Runner.ofEngine(engine, tokenizer)), {
-    host: "127.0.0.1",
-    port: 0,
-    name: NAME,
-    maxQueue: 128,
-    onError: (error) => errors.push(error),
-    ...options,
+} = {}) {
+  /** What the model has been asked. In `text`, the start and end tokens are square brackets. */
+  const calls = [];
+  const script = (tokens: number[]) => {
+    const call = calls.findLast(({ prompt }) => prompt.every((id, at) => id === tokens[at]));
+    return call ? call.answer[(tokens.length - call.prompt.length) % call.answer.length] : 0;
+  };
+  const { runner, executor } = scripted(script, {
+    tokenizer: template ? await tokenizerWith(template) : tokenizer,
+    sequences,
+    defaults,
+    maxContext,
+    stepTokens: maxContext,
   });
+  const generate = runner.generate.bind(runner);
+  runner.generate = (prompt: number[], asked, guidance) => {
+    const text = Buffer.from(prompt.map((id) => ({ [START]: 91, [END]: 93 })[id] ?? id)).toString();
+    calls.push({
+      prompt,
+      text,
+      answer: [...(reply ? bytes(reply(text)) : lastText(prompt)), END],
+      options: asked,
+      ...guidance,
+    });
+    // With no speculation, each step gives one token.
+    return generate(prompt, { ...asked, speculate: false }, guidance);
+  };
+  const model = new Model(runner);
+  const errors = [];
+  const server = await startServer(
+    { text: { name: NAME, model } },
+    { host: "127.0.0.1", port: 0, maxQueue: 128, onError: (error) => errors.push(error), ...options },
+  );
   onTestFinished(() => server.close());
-  const client = new OpenAI({ baseURL: server.url, apiKey: options.apiKey ?? "unused", maxRetries: 0 });
+
+  /** Runs `action` once, when `count` more steps have been taken. */
+  const afterSteps = (count: number, action: () => unknown) =>
+    (executor.beforeStep = () => count-- === 0 && action());
+  const settings = { apiKey: options.apiKey ?? "unused", maxRetries: 0 };
+  const client = new OpenAI({ ...settings, baseURL: server.url });
   return {
     ...server,
-    engine,
+    runner,
+    executor,
+    calls,
     errors,
     client,
+    anthropic: new Anthropic({ ...settings, baseURL: new URL(server.url).origin }),
+    /** Makes the model wait after `count` steps, until the result is called. */
+    holdAfter(count: number) {
+      let release: () => void;
+      const released = new Promise<void>((resolve) => (release = resolve));
+      afterSteps(count, () => released);
+      return release;
+    },
+    failAfter: (count: number, error: Error) => afterSteps(count, () => Promise.reject(error)),
     chat: (content, fields = {}, requestOptions = {}) =>
       client.chat.completions.create(
         { model: NAME, messages: [{ role: "user", content }], ...fields },

@@ -1,74 +1,62 @@
+import { isUtf8 } from "node:buffer";
+import { buffer } from "node:stream/consumers";
 import type { Command } from "commander";
-import { GENERATE_RULES as RULES, type GenerateOptions } from "../../llm/sampling/options.js";
-import type { LoadOptions } from "../../llm/spec/load-options.js";
-import { addLoadFlags, checkFlag, numberBy } from "../common/model-options.js";
-import { type OutputFlags, printResult, withTransferProgress } from "../common/output.js";
+import { KernelError } from "../../base/errors.js";
+import { splitOptions } from "../../llm/chat/options.js";
+import { showAnswer } from "../common/answer.js";
+import {
+  addAnswerFlags,
+  addLoadFlags,
+  loadModelAsFlagged,
+  MODEL_ARGUMENT,
+  openingOf,
+  type AnswerFlags,
+} from "../common/model-options.js";
+import { type OutputFlags, printResult } from "../common/output.js";
 
-interface Flags extends OutputFlags, GenerateOptions, LoadOptions {
+interface Flags extends OutputFlags, AnswerFlags {
   raw?: boolean;
-  system?: string;
 }
 
-async function generate(source: string, prompt: string, flags: Flags): Promise<void> {
-  const { json, raw, system, maxContext, device, revision, ...options } = flags;
-  const { loadModel } = await import("../../llm/index.js");
-  using model = await withTransferProgress((onProgress) =>
-    loadModel(source, { maxContext, device, revision, onProgress }),
-  );
-  const messages = [
-    ...(system === undefined ? [] : [{ role: "system", content: system }]),
-    { role: "user", content: prompt },
-  ];
-  const isChat = system !== undefined || (!raw && model.tokenizer?.hasChatTemplate);
-  const answer = isChat ? model.chat(messages, options) : model.generate(prompt, options);
+async function readPrompt(): Promise<string> {
+  const bytes = process.stdin.isTTY ? Buffer.alloc(0) : await buffer(process.stdin);
+  if (!isUtf8(bytes))
+    throw new KernelError(
+      "INVALID_ARGUMENT",
+      "The prompt on stdin is not UTF-8. Convert it, such as with iconv.",
+    );
+  // TextDecoder drops a byte order mark.
+  const text = new TextDecoder().decode(bytes).replaceAll("\r\n", "\n");
+  if (!text)
+    throw new KernelError(
+      "INVALID_ARGUMENT",
+      "There is no prompt. Give it as an argument, or pipe it to stdin.",
+    );
+  return text;
+}
 
-  let text = "";
-  for await (const token of answer) {
-    text += token.text;
-    if (!json) process.stdout.write(token.text);
-  }
-  const summary = answer.summary!;
-  const tokensPerSecond =
-    summary.generateMs > 0 ? ((summary.generatedTokens - 1) * 1000) / summary.generateMs : 0;
-  printResult(flags, { text, ...summary, tokensPerSecond }, "");
-  if (json) return;
-  const cutOff = { stop: "", length: ", cut off by --max-tokens", context: ", cut off by a full context" }[
-    summary.reason
-  ];
-  console.error(
-    `${summary.promptTokens} prompt tokens in ${summary.promptMs.toFixed(1)} ms; ` +
-      `${summary.generatedTokens} generated at ${tokensPerSecond.toFixed(0)} tok/s${cutOff}`,
-  );
+async function generate(source: string, given: string | undefined, flags: Flags): Promise<void> {
+  // A line that is piped in ends in a newline that is no part of the message. The shell's $(…) drops it too.
+  const prompt = given ?? (await readPrompt()).replace(/\n$/, "");
+  using model = await loadModelAsFlagged(source, flags);
+  const [promptOptions, options] = splitOptions(flags);
+  const needsChat = flags.system !== undefined || Object.keys(promptOptions).length > 0;
+  const answer =
+    needsChat || (!flags.raw && model.tokenizer?.hasChatTemplate)
+      ? model.chat([...openingOf(flags), { role: "user", content: prompt }], { ...promptOptions, ...options })
+      : model.generate(prompt, options);
+  const result = await showAnswer(answer, flags);
+  if (flags.json) printResult(flags, result, []);
 }
 
 export default (command: Command) =>
-  addLoadFlags(command)
+  addAnswerFlags(addLoadFlags(command), 1024)
     .description("run a language model on a prompt")
-    .argument("<model>", "a Hub repo as owner/name, or a folder")
-    .argument("<prompt>", "the user's message")
-    .option("--system <text>", "a system message")
+    .argument("<model>", MODEL_ARGUMENT)
+    .argument("[prompt]", "the user's message (default: all of stdin)")
     .addOption(
       command
         .createOption("--raw", "continue the prompt as it stands, with no chat template")
-        .conflicts("system"),
+        .conflicts(["system", "reasoningEffort", "thinkingBudget"]),
     )
-    .option("--max-tokens <count>", "the most tokens to generate", numberBy(RULES.maxTokens), 1024)
-    .option("--temperature <number>", "0 takes the likeliest token", numberBy(RULES.temperature))
-    .option("--top-k <count>", "draw from this many of the likeliest tokens", numberBy(RULES.topK))
-    .option(
-      "--top-p <share>",
-      "draw from the likeliest tokens that have this much probability",
-      numberBy(RULES.topP),
-    )
-    .option(
-      "--repetition-penalty <factor>",
-      "above 1, discourages tokens that have come before",
-      numberBy(RULES.repetitionPenalty),
-    )
-    .option("--seed <integer>", "makes sampling repeatable", numberBy(RULES.seed))
-    .option("--stop <text>", "end before this text; may be repeated", (text, earlier: string[] = []) => [
-      ...earlier,
-      checkFlag(RULES.stop, text),
-    ])
-    .option("--no-speculate", "turn off speculative decoding")
     .action(generate);

@@ -2,16 +2,20 @@ import { once } from "node:events";
 import { existsSync } from "node:fs";
 import { basename, resolve } from "node:path";
 import { type Command, InvalidArgumentError, Option } from "commander";
-import type { LoadOptions } from "../../llm/index.js";
+import { KernelError } from "../../base/errors.js";
+import { LOAD_RULES, type LoadOptions } from "../../llm/spec/load-options.js";
 import { type Access, checkAccess } from "../../serve/access.js";
 import type { Limits } from "../../serve/limits.js";
+import type { Models } from "../../serve/server.js";
 import { parseCount, parseWholeNumber } from "../common/hub-options.js";
-import { addLoadFlags } from "../common/model-options.js";
+import { addLoadFlags, checkFlag, loadModelAsFlagged, MODEL_ARGUMENT } from "../common/model-options.js";
 import { type OutputFlags, printResult, withTransferProgress } from "../common/output.js";
 
 interface Flags extends OutputFlags, LoadOptions, Access, Limits {
   port: number;
   name?: string;
+  embedder?: string;
+  truncateInputs?: boolean;
 }
 
 function parsePort(text: string): number {
@@ -20,35 +24,77 @@ function parsePort(text: string): number {
   return port;
 }
 
-async function serve(source: string, flags: Flags): Promise<void> {
-  const {
-    maxContext,
-    device,
-    revision,
-    name = existsSync(source) ? basename(resolve(source)) : source,
-  } = flags;
-  // Check the options before the model's weights are downloaded.
-  checkAccess(flags);
-  const { loadModel } = await import("../../llm/index.js");
-  const { startServer } = await import("../../serve/server.js");
-  using model = await withTransferProgress((onProgress) =>
-    loadModel(source, { maxContext, device, revision, onProgress }),
+const parseSequences = (text: string) =>
+  checkFlag(LOAD_RULES.sequences, text === "auto" ? text : Number(text));
+
+const nameOf = (source: string) => (existsSync(source) ? basename(resolve(source)) : source);
+
+async function loadEmbedder(source: string, { device, revision }: LoadOptions) {
+  const llm = await import("../../llm/index.js");
+  return withTransferProgress((onProgress) => llm.loadEmbedder(source, { device, revision, onProgress }));
+}
+
+function report(flags: Flags, url: string, { text, embeddings }: Models): void {
+  const { device, maxContext, runner } = text?.model ?? {};
+  const sequences = runner?.sequences;
+  const lines = [
+    text && `Serving ${text.name} at ${url}`,
+    text &&
+      `  on ${device}, ${sequences} sequence${sequences === 1 ? "" : "s"} at once, of up to ${maxContext} tokens`,
+    embeddings && `Serving ${embeddings.name} at ${url}/embeddings`,
+    embeddings && `  on ${embeddings.model.device}, for texts of up to ${embeddings.model.maxLength} tokens`,
+  ];
+  const result = { url, model: text?.name, device, sequences, maxContext, embedder: embeddings?.name };
+  printResult(
+    flags,
+    result,
+    lines.filter((line) => line !== undefined),
   );
-  const server = await startServer(model, { ...flags, name, onError: console.error });
+}
+
+async function serve(source: string | undefined, flags: Flags): Promise<void> {
+  // Check the options before any weights are downloaded.
+  if (source === undefined && flags.embedder === undefined)
+    throw new KernelError("INVALID_ARGUMENT", "Name a language model to serve, or give --embedder, or both.");
+  checkAccess(flags);
+  // --name and --revision are the language model's, unless the embedding model is served alone.
+  const { name, revision }: Partial<Flags> = source === undefined ? flags : {};
+  // The embedding model comes first, because the language model sizes itself from the memory that is left.
+  using embedder =
+    flags.embedder === undefined ? undefined : await loadEmbedder(flags.embedder, { ...flags, revision });
+  using model = source === undefined ? undefined : await loadModelAsFlagged(source, flags);
+  const models = {
+    text: model && { name: flags.name ?? nameOf(source!), model },
+    embeddings: embedder && {
+      name: name ?? nameOf(flags.embedder!),
+      model: embedder,
+      truncate: flags.truncateInputs,
+    },
+  };
+  const { startServer } = await import("../../serve/server.js");
+  const server = await startServer(models, { ...flags, onError: console.error });
   const stopped = Promise.race([once(process, "SIGINT"), once(process, "SIGTERM")]);
-  printResult(flags, { url: server.url, model: name }, `Serving ${name} at ${server.url}`);
+  report(flags, server.url, models);
   await stopped;
   await server.close();
 }
 
 export default (command: Command) =>
   addLoadFlags(command)
-    .description("serve a language model over the OpenAI API")
-    .argument("<model>", "a Hub repo as owner/name, or a folder")
+    .description("serve language and embedding models over the OpenAI and Anthropic APIs")
+    .argument("[model]", `a language model: ${MODEL_ARGUMENT}`)
+    .option(
+      "--sequences <count>",
+      "how many answers run at once; auto follows the free memory",
+      parseSequences,
+      "auto",
+    )
+    .option("--embedder <model>", "an embedding model, to serve alone or beside the language model")
+    .option("--truncate-inputs", "cut off texts that are too long to embed, instead of refusing them")
     .option("--host <address>", "where to listen; anywhere but on loopback needs an API key", "127.0.0.1")
     .option("--port <number>", "0 takes a free one", parsePort, 8000)
     .addOption(
-      new Option("--api-key <key>", "what clients must send as their bearer token")
+      new Option("--api-key <key>", "the key that clients must send")
         .env("NODE_KERNELS_API_KEY")
         // A key that was read from a file may end in a newline.
         .argParser((key) => key.trim()),

@@ -1,5 +1,5 @@
-/** Failures as the OpenAI API reports them. */
-import { KernelError, messageOf } from "../base/errors.js";
+/** Failures, with the status and fields that the OpenAI API gives them. */
+import { KernelError, messageOf } from "../../base/errors.js";
 
 export class ApiError extends Error {
   constructor(
@@ -30,4 +30,11 @@ export function apiErrorOf(error: unknown): ApiError {
   const { status = 500 } = Object(error) as { status?: number };
   if (status < 500) return new ApiError(status, "invalid_request", messageOf(error));
   return new ApiError(500, "internal_error", "The server failed. Its log has the cause.");
+}
+
+/** Refuses a request for any model but one of those that its endpoint serves. */
+export function checkName(served: readonly string[], asked: string): void {
+  if (served.includes(asked)) return;
+  const names = served.map((name) => `"${name}"`).join(" and ");
+  throw new ApiError(404, "model_not_found", `This endpoint serves ${names}, not "${asked}".`, "model");
 }
