@@ -1,11 +1,10 @@
 // GGUF models on the Hub: which file a tag names, and what is fetched.
 import { readdirSync, statSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
-import { loadModel } from "node-kernels/llm";
+import { loadModel, loadTokenizer } from "node-kernels/llm";
 import { expect, test, vi } from "vitest";
 import { chooseModel } from "../../lib/llm/gguf/files.js";
-import { findGguf, findGgufTokenizer } from "../../lib/llm/gguf/find.js";
-import { Tokenizer } from "../../lib/llm/text/tokenizer.js";
+import { findGguf } from "../../lib/llm/gguf/find.js";
 import { fails, goOffline } from "../hub/helpers.js";
 import { faults, useHub } from "../support/hub/index.js";
 import { tinyGguf, tinyShards, TYPES } from "./write.js";
@@ -75,10 +74,10 @@ test.each([
 
 test("a tokenizer needs only the start of the file, and is kept for use offline", async () => {
   const hub = await hubWith({ "m-Q4_K_M.gguf": tinyGguf({}, { "output.weight": [20_000, 32] }) });
-  const path = await findGgufTokenizer(`${REPO}:Q4_K_M`, {});
+  const path = (await loadTokenizer(`${REPO}:Q4_K_M`)).folder;
   expect([statSync(path).size, hub.cached()]).toEqual([2 ** 20, []]);
   goOffline();
-  const tokenizer = await Tokenizer.read(await findGgufTokenizer(REPO, {}));
+  const tokenizer = await loadTokenizer(REPO);
   expect(tokenizer.encode("ab ab")).toEqual([5, 6]);
 });
 

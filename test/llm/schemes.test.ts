@@ -212,3 +212,18 @@ test("hf_quant_config.json may name FP8, or quantise no weights", () => {
   expect(schemeOf(null)).toBeUndefined();
   expect(readScheme({ quantization_config: null }, undefined, "model")).toBeUndefined();
 });
+
+test("zero points or scales that would have to be guessed are refused", () => {
+  const packed = { weight_packed: tensor([[0, 0, 0, 0]], "int32"), weight_scale: tensor([[1]], "float32") };
+  const asymmetric = compressed({ type: "int", num_bits: 4, symmetric: false });
+  expect(() => open(asymmetric, packed)).toThrow(/no tensor .*weight_zero_point/);
+  // One scale for each of Q, K and V does not say where they begin.
+  const fused = {
+    weight: tensor(
+      table(6, 32, () => 1),
+      "float8_e4m3fn",
+    ),
+    weight_scale: tensor([1, 2, 3], "float32"),
+  };
+  expect(() => open({ quant_method: "fp8" }, fused)).toThrow(/weight_scale" as float32 \[3\]/);
+});

@@ -1,6 +1,6 @@
 /** How each quantisation library stores a matrix of [rows, columns], that is [outputs, inputs]. */
 import { KernelError } from "../../base/errors.js";
-import { sameShape } from "../../runtime/tensor/layout.js";
+import { countElements, sameShape } from "../../runtime/tensor/layout.js";
 import type { Tensor } from "../../runtime/tensor/tensor.js";
 import { AWQ_ORDER, codeAt, gatherColumns, rowsOfAwq, tabulate, type Bits } from "./codes.js";
 import type { Layer, Packing, Rows } from "./packed-weights.js";
@@ -24,7 +24,8 @@ function scaleGrid(layer: Layer, part: string, [rows, columns]: number[], block:
   const shape = layer.shape(
     part,
     FLOAT,
-    (shape) => shape.length <= 2 && sizesOf(shape).every(Number.isInteger),
+    (shape) =>
+      (isMatrix(shape) || [1, rows].includes(countElements(shape))) && sizesOf(shape).every(Number.isInteger),
   );
   const [blockRows, groupSize] = sizesOf(shape);
   const [, groups] = shape;
@@ -157,7 +158,7 @@ export const gptq =
 
 /** compressed-tensors: `weight_packed` is [rows, packed columns]. Its codes are signed, plus half their range. */
 export const compressedIntegers =
-  (bits: Bits, declared: Declared<number>): Packing =>
+  (bits: Bits, declared: Declared<number>, needsZeros: boolean): Packing =>
   (layer) => {
     if (!layer.find("weight_packed")) return undefined;
     const [rows, words] = layer.shape("weight_packed", WORDS, isMatrix);
@@ -173,7 +174,7 @@ export const compressedIntegers =
     const zeroPoint = layer.find("weight_zero_point");
     const packedRows = Math.ceil((rows * bits) / 32);
     const isPacked = zeroPoint?.format === "int32";
-    if (zeroPoint) {
+    if (zeroPoint || needsZeros) {
       layer.shape("weight_zero_point", /^int(8|32)$/, (shape) =>
         sameShape(shape, [isPacked ? packedRows : rows, groups]),
       );

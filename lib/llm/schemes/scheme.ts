@@ -60,6 +60,7 @@ const compressedFormat = v.nullish(
   oneOf("pack-quantized", "float-quantized", "naive-quantized", "mixed-precision"),
 );
 const compressedWeights = {
+  symmetric: v.nullish(v.boolean(), true),
   strategy: v.nullish(oneOf("tensor", "channel", "group", "block")),
   group_size: groupSize,
   block_structure: blockSize,
@@ -100,7 +101,8 @@ function compressedTensors(check: Check, source: string): Packing[] {
     );
   const block = groups.find(({ block_structure }) => block_structure)?.block_structure;
   const [first] = integers;
-  return [fp8(block), ...(first ? [compressedIntegers(first.num_bits, first.group_size)] : [])];
+  const needsZeros = integers.every(({ symmetric }) => !symmetric);
+  return [fp8(block), ...(first ? [compressedIntegers(first.num_bits, first.group_size, needsZeros)] : [])];
 }
 
 const METHODS = new Map<unknown, (check: Check, source: string) => Packing[]>([
