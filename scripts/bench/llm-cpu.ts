@@ -1,5 +1,6 @@
 // `npm run bench -- llm-cpu FILE.gguf ...`: models on the CPU through `model.generate`, beside llama.cpp on the same
-// files and cores. It runs `$LLAMA_BENCH`, or else the `llama-bench` on PATH, which conda-forge's llama.cpp has.
+// files and cores. It runs `$LLAMA_BENCH`, or else the `llama-bench` on PATH. Use one that was built for
+// this processor: conda-forge's build 9222 has no AVX code, and decodes several times more slowly.
 import { availableParallelism, cpus } from "node:os";
 import { basename } from "node:path";
 import { loadModel, type Model } from "node-kernels/llm";
@@ -20,7 +21,8 @@ async function timeOurs(model: Model, promptLength: number) {
     model.reset();
     const start = performance.now();
     const times: number[] = [];
-    for await (const _ of model.generate(prompt, options)) times.push(performance.now());
+    const tokens = model.generate(prompt, options)[Symbol.asyncIterator]();
+    while (!(await tokens.next()).done) times.push(performance.now());
     prefills.push((promptLength * 1000) / (times[0]! - start));
     decodes.push(((times.length - 1) * 1000) / (times.at(-1)! - times[0]!));
   }

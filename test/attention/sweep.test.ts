@@ -58,6 +58,8 @@ describe("attention on the default device against float64, over random scenarios
 
   test("decode", () => sweep(scenarios([1, 1, 2, 4], anyLayout), 40), 120_000);
 
+  test("one query in every sequence", () => sweep(scenarios([1], anyLayout), 120), 120_000);
+
   test("biases and per-token masks", () => {
     const varies = fc.tuple(fc.boolean(), fc.boolean(), fc.boolean(), fc.constantFrom(true, true, false));
     const terms = fc.oneof(

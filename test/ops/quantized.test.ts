@@ -35,7 +35,7 @@ beforeAll(async () => {
 afterAll(() => rmSync(folder, { recursive: true }));
 
 /** A quantised matrix, and on the CPU the float32 one that it stands for. */
-function matrices(name: string, device = "cpu" as const, columnOrder?: number[]) {
+function matrices(name: string, device: "cpu" | "cuda:0" = "cpu", columnOrder?: number[]) {
   const [format, groupSize] = name.split("/") as [ops.QuantizedFormat, string];
   const options = { format, shape: [ROWS, COLUMNS], groupSize: +groupSize || undefined, columnOrder };
   const stored = reference[`${name}/values`];
@@ -61,7 +61,7 @@ const stepping = (step: number) => Array.from({ length: COLUMNS }, (_, i) => (i 
 const randn = (shape: number[], seed: number, options = {}) =>
   Tensor.randn(shape, { seed, device: "cpu", ...options });
 
-describeEachDevice("quantised weights", (device: any) => {
+describeEachDevice("quantised weights", (device) => {
   test.each(CASES)("%s unpacks bit for bit as the reference does", (name) =>
     scope(async () => {
       const { packed, plain } = matrices(name, device);

@@ -4,9 +4,6 @@
 // into a buffer that fits L2. Weights whose rows are contiguous, as in `linear`, then go to the kernels of
 // cpu_dots.h. Any others are copied into panels, and multiplied 6 rows by two vectors at a time, in
 // registers. The order of a sum's terms depends on neither the number of rows nor the number of threads.
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
-
 #include <algorithm>
 #include <memory>
 
@@ -167,10 +164,12 @@ void add_tiles(const Problem& p, const Matrices& weight, Element element, const 
 }
 
 /// Reads the inputs of a row of `x` that multiply `count` stored columns of the weights, and pads them.
-void read_inputs(const Problem& p, const Packing& packing, const Block& block, int row, int first, int count,
-                 float* to) {
-  if (const int32_t* order = packing.column_order) {
-    const void* from = address_of(p.element, p.x, block.batch, block.row + row, 0);
+void read_inputs(const Problem& p, const WeightRows& weights, const Block& block, int row, int first,
+                 int count, float* to) {
+  const void* from = address_of(p.element, p.x, block.batch, block.row + row, 0);
+  if (weights.holds_pairs) {
+    std::memcpy(to, static_cast<const char*>(from) + first * sizeof(float), count * sizeof(float));
+  } else if (const int32_t* order = weights.packing.column_order) {
     with_widening(p.element, from, [&](const auto* source, auto widen) {
       for (int i = 0; i < count; ++i) to[i] = widen(source[order[first + i] * p.x.column]);
     });
@@ -180,20 +179,26 @@ void read_inputs(const Problem& p, const Packing& packing, const Block& block, i
   std::fill_n(to + count, -count & (kDotStep - 1), 0.f);
 }
 
-void add_dots(const Problem& p, const Matrices& weight, const Packing& packing, const Block& block,
-              Buffers& buffers, Sums sums) {
+WeightRows rows_of(const Problem& p, const Matrices& weight, const Packing& packing, const Block& block) {
   const Element element = element_of(packing);
-  const int bytes = element == Element::kNone ? 1 : element == Element::kFloat32 ? 4 : 2;
+  const int64_t pitch = weight.row * (element == Element::kNone ? 1 : element == Element::kFloat32 ? 4 : 2);
   const auto* data = static_cast<const uint8_t*>(address_of(element, weight, block.batch, block.column, 0));
-  const WeightRows weights{data, weight.row * bytes, block.columns, p.depth, packing};
-  if (block.rows == 1 && p.depth % kDotStep == 0 && p.depth <= std::ssize(buffers.x)) {
-    read_inputs(p, packing, block, 0, 0, p.depth, buffers.x);
+  const bool has_pairs =
+      element == Element::kBFloat16 && p.element == element && p.x.column == 1 && p.depth % 2 == 0;
+  if (has_pairs && multiplies_pairs())
+    return {data, pitch, block.columns, p.depth / 2, {weight_formats::kFloat32}, true};
+  return {data, pitch, block.columns, p.depth, packing, false};
+}
+
+void add_dots(const Problem& p, const WeightRows& weights, const Block& block, Buffers& buffers, Sums sums) {
+  if (block.rows == 1 && weights.depth % kDotStep == 0 && weights.depth <= std::ssize(buffers.x)) {
+    read_inputs(p, weights, block, 0, 0, weights.depth, buffers.x);
     return add_row_products(weights, buffers.x, sums[0]);
   }
-  for (int first = 0; first < p.depth; first += kDotSlice) {
-    const int count = std::min(kDotSlice, p.depth - first);
+  for (int first = 0; first < weights.depth; first += kDotSlice) {
+    const int count = std::min(kDotSlice, weights.depth - first);
     for (int row = 0; row < block.rows; ++row)
-      read_inputs(p, packing, block, row, first, count, buffers.x + row * kDotPitch);
+      read_inputs(p, weights, block, row, first, count, buffers.x + row * kDotPitch);
     add_slice_products(weights, first, buffers.x, block.rows, sums[0], kBlockColumns);
   }
 }
@@ -201,16 +206,19 @@ void add_dots(const Problem& p, const Matrices& weight, const Packing& packing, 
 void sum_block(const Problem& p, const Matrices& weight, const Packing& packing, const Block& block,
                Buffers& buffers, Sums sums) {
   std::fill_n(sums[0], block.rows * kBlockColumns, 0.f);
-  if (weight.column == 1) return add_dots(p, weight, packing, block, buffers, sums);
+  if (weight.column == 1) return add_dots(p, rows_of(p, weight, packing, block), block, buffers, sums);
   cpu::with_vectors(
       [&]<int Lanes>() { add_tiles<Lanes>(p, weight, element_of(packing), block, buffers, sums); });
 }
 
-template <typename T>
-void write_row(const Matrices& out, const Block& block, int row, const float* values) {
-  T* to = out.at<T>(block.batch, block.row + row, block.column);
-  if (out.column == 1) return void(std::copy_n(values, block.columns, to));
-  for (int i = 0; i < block.columns; ++i) to[i * out.column] = T(values[i]);
+template <typename Narrow>
+void write_row(const Matrices& out, const Block& block, int row, const float* values, Narrow narrow) {
+  auto* to = out.at<decltype(narrow(0.f))>(block.batch, block.row + row, block.column);
+  if (out.column == 1) {
+    std::transform(values, values + block.columns, to, narrow);
+  } else {
+    for (int i = 0; i < block.columns; ++i) to[i * out.column] = narrow(values[i]);
+  }
 }
 
 void finish_block(const Problem& p, const Block& block, Buffers& buffers) {
@@ -230,9 +238,11 @@ void finish_block(const Problem& p, const Block& block, Buffers& buffers) {
         activate<kRun>(o.activation, (o.gated ? gate : values) + i);
       if (o.gated) std::transform(values, values + block.columns, gate, values, std::multiplies());
       add(values, o.residual);
-      if (p.element == Element::kFloat32) write_row<float>(o.out, block, row, values);
-      if (p.element == Element::kFloat16) write_row<__half>(o.out, block, row, values);
-      if (p.element == Element::kBFloat16) write_row<__nv_bfloat16>(o.out, block, row, values);
+      if (p.element == Element::kFloat32) write_row(o.out, block, row, values, [](float x) { return x; });
+      if (p.element == Element::kFloat16)
+        write_row(o.out, block, row, values, [](float x) { return cpu::narrow_to_half(x); });
+      if (p.element == Element::kBFloat16)
+        write_row(o.out, block, row, values, [](float x) { return cpu::narrow_to_bfloat16(x); });
     }
   });
 }

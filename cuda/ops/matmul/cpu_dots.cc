@@ -17,6 +17,24 @@ using cpu::Vector;
 
 constexpr int kPanelRows = 4, kCacheLine = 64;
 
+/// How a term is added to a sum.
+struct FloatProducts {
+  template <typename Floats>
+  static Floats add(Floats sum, Floats a, Floats b) {
+    return sum + a * b;
+  }
+};
+
+#ifdef __x86_64__
+struct PairProducts {
+  template <typename Floats>
+  NK_AVX512 static Floats add(Floats sum, Floats a, Floats b) {
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+  }
+};
+#endif
+
 /// Adds the total of each vector of a tile, which is `Rows` by `kPanelRows`, to its sum.
 template <int Lanes, int Rows>
 void add_totals(Vector<float, Lanes> (&tile)[Rows * kPanelRows], float* sums, int sums_pitch) {
@@ -36,7 +54,7 @@ const uint8_t* row_of(const WeightRows& weights, int row) {
   return weights.data + std::min(row, weights.count - 1) * weights.pitch;
 }
 
-template <int Lanes, typename Format>
+template <int Lanes, typename Products, typename Format>
 void multiply_row(const Format& format, const WeightRows& weights, const float* x, float* sums) {
   constexpr int kSliceBlocks = kDotSlice / Format::kWeights, kStepBytes = kPanelRows * Format::kBytes;
   constexpr int kPrefetchBytes = 4096;
@@ -56,7 +74,8 @@ void multiply_row(const Format& format, const WeightRows& weights, const float* 
 #pragma GCC unroll 64
           for (int i = 0; i < Format::kWeights; i += Lanes) {
             cpu::load(inputs, x + block * Format::kWeights + i);
-            tile[row] += inputs * format.template values<formats::VectorLanes<Lanes>>(rows[row], block, i);
+            const auto values = format.template values<formats::VectorLanes<Lanes>>(rows[row], block, i);
+            tile[row] = Products::add(tile[row], inputs, values);
           }
         }
       }
@@ -76,7 +95,7 @@ struct Panel {
   int prefetch_step;
 };
 
-template <int Lanes, int Rows, bool Prefetches>
+template <int Lanes, typename Products, int Rows, bool Prefetches>
 void multiply_tile(const Panel& panel, const float* x, float* sums, int sums_pitch) {
   Vector<float, Lanes> tile[Rows * kPanelRows] = {}, inputs[Rows], weights;
   const uint8_t* ahead = panel.next;
@@ -88,33 +107,53 @@ void multiply_tile(const Panel& panel, const float* x, float* sums, int sums_pit
       if (Prefetches) __builtin_prefetch(ahead + column * panel.pitch);
       cpu::load(weights, panel.rows[column] + k);
 #pragma GCC unroll 6
-      for (int row = 0; row < Rows; ++row) tile[row * kPanelRows + column] += inputs[row] * weights;
+      for (int row = 0; row < Rows; ++row) {
+        auto& sum = tile[row * kPanelRows + column];
+        sum = Products::add(sum, inputs[row], weights);
+      }
     }
   }
   add_totals<Lanes, Rows>(tile, sums, sums_pitch);
 }
 
 /// A tile of `rows` rows, which is at most `Rows`.
-template <int Lanes, int Rows>
+template <int Lanes, typename Products, int Rows>
 void multiply_first_tile(int rows, const Panel& panel, const float* x, float* sums, int sums_pitch) {
-  if (rows == Rows) return multiply_tile<Lanes, Rows, true>(panel, x, sums, sums_pitch);
-  if constexpr (Rows > 1) multiply_first_tile<Lanes, Rows - 1>(rows, panel, x, sums, sums_pitch);
+  if (rows == Rows) return multiply_tile<Lanes, Products, Rows, true>(panel, x, sums, sums_pitch);
+  if constexpr (Rows > 1) multiply_first_tile<Lanes, Products, Rows - 1>(rows, panel, x, sums, sums_pitch);
 }
 
-template <int Lanes>
+template <int Lanes, typename Products>
 void multiply_panel(const Panel& panel, const float* x, int rows, float* sums, int sums_pitch) {
   constexpr int kRows = cpu::kVectorRegisters<Lanes> == 32 ? 6 : 3;
   int row = (rows - 1) % kRows + 1;
-  multiply_first_tile<Lanes, kRows>(row, panel, x, sums, sums_pitch);
+  multiply_first_tile<Lanes, Products, kRows>(row, panel, x, sums, sums_pitch);
   for (; row < rows; row += kRows)
-    multiply_tile<Lanes, kRows, false>(panel, x + row * kDotPitch, sums + row * sums_pitch, sums_pitch);
+    multiply_tile<Lanes, Products, kRows, false>(panel, x + row * kDotPitch, sums + row * sums_pitch,
+                                                 sums_pitch);
 }
 
 }  // namespace
 
+bool multiplies_pairs() {
+#ifdef __x86_64__
+  // Only on AMD's has the gain been measured: 1.5 to 2 times on Zen 5.
+  return cpu::vector_lanes() == 16 && __builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
+
 void add_row_products(const WeightRows& weights, const float* x, float* sums) {
+#ifdef __x86_64__
+  if (weights.holds_pairs) {
+    const formats::Blocks<formats::Plain<weight_formats::kFloat32>> format;
+    return cpu::with_avx512(
+        [&]<int Lanes>() { multiply_row<Lanes, PairProducts>(format, weights, x, sums); });
+  }
+#endif
   formats::with_format(weights.packing, weights.depth, [&](const auto& format) {
-    cpu::with_vectors([&]<int Lanes>() { multiply_row<Lanes>(format, weights, x, sums); });
+    cpu::with_vectors([&]<int Lanes>() { multiply_row<Lanes, FloatProducts>(format, weights, x, sums); });
   });
 }
 
@@ -134,8 +173,16 @@ void add_slice_products(const WeightRows& weights, int first, const float* x, in
       formats::unpack_on_cpu(weights.packing, weights.depth, row_of(weights, first_row + i), first, count,
                              panel.rows[i]);
     panel.next = weights.data + (first_row + kPanelRows) * weights.pitch + offset;
+    float* panel_sums = sums + first_row;
+#ifdef __x86_64__
+    if (weights.holds_pairs) {
+      cpu::with_avx512(
+          [&]<int Lanes>() { multiply_panel<Lanes, PairProducts>(panel, x, rows, panel_sums, sums_pitch); });
+      continue;
+    }
+#endif
     cpu::with_vectors(
-        [&]<int Lanes>() { multiply_panel<Lanes>(panel, x, rows, sums + first_row, sums_pitch); });
+        [&]<int Lanes>() { multiply_panel<Lanes, FloatProducts>(panel, x, rows, panel_sums, sums_pitch); });
   }
 }
 

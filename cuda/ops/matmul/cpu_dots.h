@@ -23,7 +23,13 @@ struct WeightRows {
   int64_t pitch;
   int count, depth;
   formats::Packing packing;
+  /// Whether each float32, here and in `x`, really holds two bfloat16 values. See `multiplies_pairs`.
+  bool holds_pairs;
 };
+
+/// Whether this processor multiplies pairs of bfloat16 faster than it does floats. As in PyTorch, that
+/// instruction counts subnormal numbers as zero.
+bool multiplies_pairs();
 
 /// A GEMV: adds the product of `x` and each row of weights to `sums`. The depth needs no padding.
 void add_row_products(const WeightRows& weights, const float* x, float* sums);
