@@ -16,6 +16,8 @@ export type Files = ReadonlyMap<string, Uint8Array | string>;
 /** A linked library, and the facts about it that go into the variant's metadata. */
 export interface Linked {
   readonly library: string;
+  /** Set if the id was compiled into the library. Otherwise it is made from the variant's files. */
+  readonly id?: string;
   readonly ops: readonly string[];
   readonly archs: readonly string[];
   readonly signatures: Signatures | undefined;
@@ -30,7 +32,7 @@ export async function writeFiles(directory: string, files: Files): Promise<void>
 }
 
 /** Python treats variants with equal ids as one build, so the id includes a hash of the variant's contents. */
-function idOf(
+export function idOf(
   project: Project,
   target: Target,
   description: object,
@@ -62,8 +64,9 @@ async function stage(
   };
   const library = await readFile(linked.library);
   const files = await pythonFiles(project, linked.ops);
-  const loader = (id: string) => renderTemplate("python/_ops.py", { id });
-  const id = idOf(project, target, description, [library, await loader(""), ...[...files].flat()]);
+  const loader = (id: string) => renderTemplate(`python/${project.framework}/_ops.py`, { id });
+  const id =
+    linked.id ?? idOf(project, target, description, [library, await loader(""), ...[...files].flat()]);
   await writeFiles(directory, files.set(`${id}.so`, library).set("_ops.py", await loader(id)));
   const provenance = await provenanceOf(project.directory);
   const digest = await computeDigest(directory);

@@ -15,7 +15,9 @@ function table<const Entries extends v.ObjectEntries>(entries: Entries) {
 const strings = v.array(v.string());
 const list = v.optional(strings, []);
 const natural = v.pipe(v.number(), v.safeInteger(), v.minValue(0));
-const version = v.optional(v.pipe(v.string(), v.regex(/^\d+(\.\d+)*$/, 'expected a version such as "12.8"')));
+const dotted = v.pipe(v.string(), v.regex(/^\d+(\.\d+)*$/, 'expected a version such as "12.8"'));
+const version = v.optional(dotted);
+const backend = v.picklist(["cann", "cpu", "cuda", "metal", "neuron", "rocm", "tpu", "xpu"]);
 const gitUrl = v.optional(
   v.pipe(v.string(), v.regex(/^[^\s:]+:\S+$/, "expected the URL of a git repository")),
 );
@@ -44,7 +46,7 @@ const general = table({
   license: v.string(),
   upstream: gitUrl,
   source: gitUrl,
-  backends: v.array(v.picklist(["cann", "cpu", "cuda", "metal", "neuron", "rocm", "tpu", "xpu"])),
+  backends: v.array(backend),
   "build-layout": v.optional(v.picklist(["files", "zip"])),
   ...dependencies,
   hub: v.optional(table({ "repo-id": v.optional(v.string()), branch: v.optional(v.string()) }), {}),
@@ -75,11 +77,25 @@ const kernel = v.variant("backend", [
   table({ backend: v.literal("xpu"), ...component, "sycl-flags": list }),
 ]);
 
+const torch = table({
+  ...sources,
+  src: list,
+  pyext: list,
+  minver: version,
+  maxver: version,
+  "stable-abi": v.optional(
+    v.union(
+      [dotted, v.record(backend, dotted)],
+      'expected a version such as "2.10", or one for each back end',
+    ),
+  ),
+});
+
 const schema = table({
   general,
   "tvm-ffi": v.optional(table({ ...sources, pyext: list })),
-  // node-kernels cannot build torch projects, but it can upload the variants that kernel-builder made of them.
-  torch: v.optional(v.looseObject({})),
+  torch: v.optional(torch),
+  // node-kernels cannot build Python-only projects, but it can upload the variants that kernel-builder made of them.
   "torch-noarch": v.optional(v.looseObject({})),
   kernel: v.optional(v.record(v.string(), kernel), {}),
 });

@@ -6,6 +6,8 @@ import { DEFAULT_CAPABILITIES, gencodeFlags, knownCapabilities, sortCapabilities
 import type { KernelConfig } from "./build-config.js";
 import type { BuildStep } from "./build-step.js";
 import { checkNvccArguments, type CudaCompiler, type HostCompiler } from "./compilers.js";
+import type { Framework } from "./framework.js";
+import type { Links } from "./links.js";
 import { pathMapFlags } from "./path-map.js";
 import { checkPaths, invalidProject, type Project, WORK_DIRECTORY } from "./project.js";
 import { kernelsOf, type Target } from "./targets.js";
@@ -13,17 +15,25 @@ import { kernelsOf, type Target } from "./targets.js";
 export interface Tools {
   readonly host: HostCompiler;
   readonly cuda?: CudaCompiler;
+  readonly framework: Framework;
   /** The include folders of libraries such as CUTLASS. */
   readonly dependencies: readonly string[];
+  /** The further libraries that the project links. */
+  readonly links: Links;
   readonly jobs: number;
   /** For CUDA kernels that name no capabilities of their own. */
   readonly capabilities?: readonly string[];
 }
 
+export interface CompileStep extends BuildStep {
+  /** The file that it compiles, as its arguments name it. */
+  readonly source: string;
+}
+
 export interface BuildPlan {
   /** Files that the steps need, by path relative to the project. */
   readonly files: ReadonlyMap<string, string>;
-  readonly compile: readonly BuildStep[];
+  readonly compile: readonly CompileStep[];
   readonly link: BuildStep;
   /** The compute capabilities that the library will hold code for. */
   readonly archs: readonly string[];
@@ -36,7 +46,7 @@ interface Component {
 }
 
 const CXX_EXTENSIONS = [".cc", ".cpp", ".cxx", ".c++"];
-const COMMON_FLAGS = ["-std=c++20", "-O3", "-DNDEBUG"];
+const COMMON_FLAGS = ["-O3", "-DNDEBUG"];
 // Without -fno-gnu-unique, two kernels in one process would share the static variables of inline functions.
 const HOST_FLAGS = ["-fPIC", "-fno-gnu-unique", "-fvisibility-inlines-hidden"];
 const LINK_FLAGS = [
@@ -45,6 +55,8 @@ const LINK_FLAGS = [
   "-pthread",
   "-Wl,--no-undefined,--as-needed,-Bsymbolic,--exclude-libs,ALL",
 ];
+// Before glibc 2.34, these parts of it were libraries of their own.
+const GLIBC_PARTS = ["-ldl", "-lrt"];
 
 const isCuda = (path: string) => extname(path) === ".cu";
 
@@ -59,9 +71,9 @@ function shortPath(project: Project, path: string): string {
 
 const shortHash = (text: string) => createHash("sha256").update(text).digest("hex").slice(0, 16);
 
-function componentsOf(project: Project, target: Target): Component[] {
+export function componentsOf(project: Project, target: Target): Component[] {
   const kernels = kernelsOf(project, target).map(([name, config]) => ({ key: `kernel.${name}`, config }));
-  return [{ key: "tvm-ffi", config: project.binding }, ...kernels];
+  return [{ key: project.framework, config: project.binding }, ...kernels];
 }
 
 /** Checks the paths that `build.toml` lists for a variant. This runs before any tool is downloaded. */
@@ -99,7 +111,7 @@ function capabilitiesOf(
 /** The commands that make a variant's library. They run in the project's folder. */
 export function planBuild(project: Project, target: Target, tools: Tools): BuildPlan {
   const { directory, general, moduleName } = project;
-  const { host, cuda } = tools;
+  const { host, cuda, framework, links } = tools;
   const work = join(WORK_DIRECTORY, target.name);
   const components = componentsOf(project, target);
   // The file is named after its contents, so that a change in them is a change in the commands.
@@ -109,8 +121,9 @@ export function planBuild(project: Project, target: Target, tools: Tools): Build
   const shared = [
     ...COMMON_FLAGS,
     `-D${target.backend.toUpperCase()}_KERNEL`,
-    `-DTVM_FFI_EXTENSION_NAME=_${moduleName}_${target.backend}_v${general.version}`,
-    ...host.includeFlags,
+    `-D${framework.nameMacro}=_${moduleName}_${target.backend}_v${general.version}`,
+    ...framework.flags,
+    ...links.includeFlags,
     ...tools.dependencies.map((folder) => `-I${folder}`),
   ];
 
@@ -118,21 +131,28 @@ export function planBuild(project: Project, target: Target, tools: Tools): Build
   const cudaFiles = components.flatMap(({ config }) => config.src.filter(isCuda));
   const threads = Math.max(1, Math.floor(tools.jobs / cudaFiles.length));
   const archs: string[] = [];
-  const compile = new Map<string, BuildStep>();
+  const compile = new Map<string, CompileStep>();
   for (const component of components) {
     const { src, include, "cxx-flags": cxxFlags, ...config } = component.config;
     const folders = include.map((folder) => shortPath(project, folder));
     const flags = [...shared, ...folders.map((folder) => `-I${isAbsolute(folder) ? folder : `./${folder}`}`)];
     for (const source of src.map((path) => shortPath(project, path))) {
       const output = join(work, `${shortHash(source)}.o`);
-      const step = { action: `compile ${source}`, directory, output };
-      const input = ["-c", operand(source)];
+      const step = { action: `compile ${source}`, directory, output, source: operand(source) };
+      const input = ["-c", step.source];
       if (cuda && isCuda(source)) {
         const capabilities = capabilitiesOf(project, component, tools, cuda);
         archs.push(...capabilities);
         const own = "cuda-flags" in config ? config["cuda-flags"] : [];
         const forHost = ["-ccbin", host.path, `-Xcompiler=${hostFlags.join()}`];
-        const args = [...flags, ...forHost, ...gencodeFlags(capabilities), ...own, ...input];
+        const args = [
+          ...flags,
+          ...framework.cudaFlags,
+          ...forHost,
+          ...gencodeFlags(capabilities),
+          ...own,
+          ...input,
+        ];
         checkNvccArguments([realpathSync(resolve(directory, source)), tmpdir(), ...args]);
         compile.set(source, { ...step, program: cuda.path, args, tuning: [`--threads=${threads}`] });
       } else if (CXX_EXTENSIONS.includes(extname(source))) {
@@ -150,8 +170,16 @@ export function planBuild(project: Project, target: Target, tools: Tools): Build
     action: "link",
     directory,
     program: host.path,
-    args: [...LINK_FLAGS, ...objects, ...(cuda?.libraries ?? []), ...host.libraries],
-    inputs: objects,
+    // The C++ runtime comes before libtorch, which exports its own copies of some of the runtime's functions.
+    args: [
+      ...LINK_FLAGS,
+      ...objects,
+      ...links.flags,
+      ...host.runtime,
+      ...framework.libraries,
+      ...GLIBC_PARTS,
+    ],
+    inputs: [...objects, ...links.files],
     output: join(work, "library.so"),
   };
   const files = new Map([[pathMapFile, pathMap]]);

@@ -21,6 +21,8 @@ export interface BuildStep {
   readonly output: string;
   /** The files that the step reads. If left out, they come from the compiler's `-MD` output. */
   readonly inputs?: readonly string[];
+  /** Makes the compiler only list the files that it would read (`-M`). That list is then the output. */
+  readonly listOnly?: boolean;
 }
 
 /** Saved beside an output, to tell whether it is up to date. A record of another format causes a rebuild. */
@@ -87,7 +89,7 @@ export async function runTool(
 }
 
 /** Runs a step, unless its output is up to date. */
-export async function runStep(step: BuildStep, onStart: () => void): Promise<StepResult> {
+export async function runStep(step: BuildStep, onStart?: () => void): Promise<StepResult> {
   const at = (path: string) => resolve(step.directory, path);
   const output = at(step.output);
   const recordPath = `${output}.json`;
@@ -96,11 +98,11 @@ export async function runStep(step: BuildStep, onStart: () => void): Promise<Ste
   const record = await currentRecord(recordPath, command);
   if (record) return { sources: record.sources };
 
-  onStart();
+  onStart?.();
   await mkdir(dirname(output), { recursive: true });
   // An interrupted or concurrent build must never leave half a file under the final name.
   const partial = `${step.output}.${randomUUID()}`;
-  const rule = `${partial}.d`;
+  const rule = step.listOnly ? partial : `${partial}.d`;
   try {
     const started = Date.now();
     const args = [
@@ -108,7 +110,7 @@ export async function runStep(step: BuildStep, onStart: () => void): Promise<Ste
       ...(step.tuning ?? []),
       "-o",
       partial,
-      ...(step.inputs ? [] : ["-MD", "-MF", rule]),
+      ...(step.inputs ? [] : step.listOnly ? ["-M"] : ["-MD", "-MF", rule]),
     ];
     const log = await runTool(step.action, step.program, args, step.directory);
     const read = step.inputs ? [] : parseDependencies(await readFile(at(rule), "utf8"));

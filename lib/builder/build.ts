@@ -1,9 +1,7 @@
 import { availableParallelism } from "node:os";
-import { join } from "node:path";
+import { isAbsolute, join } from "node:path";
 import pMap from "p-map";
-import { KernelError } from "../base/errors.js";
 import { warn } from "../hub/failures.js";
-import { exportedOps } from "../loaders/tvm-ffi.js";
 import { findVariants } from "../hub/variants/index.js";
 import { checkAbi, describeViolation } from "./abi-check.js";
 import { checkCapability } from "./architectures.js";
@@ -11,15 +9,21 @@ import { assembleVariant, writeFiles } from "./assemble.js";
 import { checkSources, planBuild, type Tools } from "./build-plan.js";
 import { type BuildStep, runStep } from "./build-step.js";
 import { buildCard } from "./card.js";
+import type { DescribedOps } from "./card-ops.js";
+import { writeCompileCommands } from "./compile-commands.js";
 import { cudaCompiler, hostCompiler } from "./compilers.js";
 import { dependencyFolders } from "./dependencies.js";
+import { linksOf } from "./links.js";
 import { openProject, type Project, WORK_DIRECTORY } from "./project.js";
 import { checkSignatures, readSignatures } from "./signature-file.js";
-import { hashUncompiledSources } from "./source-record.js";
+import { addSources, hashSources, hashUncompiledSources } from "./source-record.js";
 import { selectTargets, type Target } from "./targets.js";
+import { torchFramework } from "./torch-framework.js";
+import { nameTorchOps } from "./torch-namespace.js";
+import { tvmFfiFramework } from "./tvm-ffi-framework.js";
 
 export interface BuildOptions {
-  /** Names of variants or of back ends. None means all. */
+  /** Names of variants or of back ends, or parts of names such as `torch216`. None means the default ones. */
   readonly variants?: readonly string[];
   /** Compute capabilities for the CUDA kernels that name none of their own. */
   readonly capabilities?: readonly string[];
@@ -41,58 +45,70 @@ export interface BuiltVariant {
   readonly changed: boolean;
 }
 
-function opsOf(library: string, target: Target): string[] {
-  const ops = exportedOps(library);
-  if (ops.length > 0) return ops.sort();
-  throw new KernelError(
-    "INVALID_PROJECT",
-    `${target.name} exports no op. Add TVM_FFI_DLL_EXPORT_TYPED_FUNC(name, function) to one of its sources.`,
-  );
+async function toolsFor(
+  project: Project,
+  target: Target,
+  common: Pick<Tools, "host" | "dependencies">,
+  options: BuildOptions,
+): Promise<Tools> {
+  const cuda = target.cuda && (await cudaCompiler(target.cuda, options));
+  const framework = await (target.torch
+    ? torchFramework(target, target.torch, cuda, options)
+    : tvmFfiFramework(target, cuda, options));
+  const links = await linksOf(project, target, options);
+  const jobs = options.jobs ?? availableParallelism();
+  return { ...common, cuda, framework, links, jobs, capabilities: options.capabilities };
 }
 
 async function buildVariant(
   project: Project,
   target: Target,
-  tools: Pick<Tools, "host" | "dependencies">,
+  tools: Tools,
   options: BuildOptions,
-): Promise<BuiltVariant> {
-  const report = (message: string) => options.onProgress?.(`${target.name}: ${message}`);
+): Promise<{ built: BuiltVariant; described: DescribedOps }> {
   // Hashed before they are read, so that an edit during the build makes the variant count as stale.
   const sources = await hashUncompiledSources(project, target.backend);
+  addSources(
+    sources,
+    await hashSources(
+      project.directory,
+      tools.links.files.filter((path) => !isAbsolute(path)),
+    ),
+  );
   const declared = await readSignatures(project, target);
-  const jobs = options.jobs ?? availableParallelism();
-  const cuda = target.cuda && (await cudaCompiler(target.cuda, options));
-  const { files, compile, link, archs } = planBuild(project, target, {
-    ...tools,
-    jobs,
-    cuda,
-    capabilities: options.capabilities,
-  });
+  const plan = planBuild(project, target, tools);
+  const { link, archs } = plan;
+  await writeFiles(project.directory, plan.files);
+  await writeCompileCommands(project.directory, plan.compile);
 
-  await writeFiles(project.directory, files);
+  const { id, compile } = target.torch
+    ? await nameTorchOps(project, target, plan, tools, sources)
+    : { id: undefined, compile: plan.compile };
   const run = async (step: BuildStep, index: number) => {
     const { log, sources: read } = await runStep(step, () =>
-      report(`[${index + 1}/${compile.length + 1}] ${step.action}`),
+      options.onProgress?.(`${target.name}: [${index + 1}/${compile.length + 1}] ${step.action}`),
     );
-    // If two steps read different states of one header, neither hash describes the library.
-    for (const [path, hash] of Object.entries(read))
-      sources[path] = (sources[path] ?? hash) === hash ? hash : "";
+    addSources(sources, read);
     if (log) options.onProgress?.(log);
     return log !== undefined;
   };
-  const ran = await pMap(compile, run, { concurrency: jobs });
+  const ran = await pMap(compile, run, { concurrency: tools.jobs });
   await run(link, compile.length);
 
   const library = join(project.directory, link.output);
-  const ops = opsOf(library, target);
-  if (declared) checkSignatures(declared, ops, target);
+  const found = await tools.framework.readOps(library);
+  if (declared) checkSignatures(declared, found, target);
   for (const violation of checkAbi(library)) warn(`${target.name} ${describeViolation(violation)}.`);
 
+  const ops = [...found.keys()].sort();
   const directory = join(project.directory, "build", target.name);
-  const linked = { library, ops, archs, signatures: declared?.data, sources };
+  const linked = { library, id, ops, archs, signatures: declared?.data, sources };
   const { metadata, changed } = await assembleVariant(project, target, linked, directory);
   const compiled = ran.filter(Boolean).length;
-  return { variant: target.name, directory, id: metadata.id, ops, archs, compiled, changed };
+  return {
+    built: { variant: target.name, directory, id: metadata.id, ops, archs, compiled, changed },
+    described: { ops: found, signatures: declared?.data },
+  };
 }
 
 /** Loaders and `upload` take every variant that they find, and look in kernel-builder's `result/` first. */
@@ -112,7 +128,7 @@ async function warnOfOlderBuilds(project: Project, built: readonly BuiltVariant[
 export async function buildProject(path: string, options: BuildOptions = {}): Promise<BuiltVariant[]> {
   for (const capability of options.capabilities ?? []) checkCapability(capability);
   const project = await openProject(path);
-  const targets = selectTargets(project, options.variants ?? []);
+  const targets = selectTargets(project, options.variants);
   const dependencies = new Map<Target, string[]>();
   for (const target of targets) {
     checkSources(project, target);
@@ -122,10 +138,14 @@ export async function buildProject(path: string, options: BuildOptions = {}): Pr
   await writeFiles(join(project.directory, WORK_DIRECTORY), new Map([[".gitignore", "*\n"]]));
 
   const built: BuiltVariant[] = [];
+  const described: DescribedOps[] = [];
   for (const [target, folders] of dependencies) {
-    built.push(await buildVariant(project, target, { host, dependencies: folders }, options));
+    const tools = await toolsFor(project, target, { host, dependencies: folders }, options);
+    const result = await buildVariant(project, target, tools, options);
+    built.push(result.built);
+    described.push(result.described);
   }
-  await buildCard(project, [...new Set(built.flatMap(({ ops }) => ops))]);
+  await buildCard(project, described);
   await warnOfOlderBuilds(project, built);
   return built;
 }

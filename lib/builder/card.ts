@@ -3,8 +3,10 @@ import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { KernelError, messageOf } from "../base/errors.js";
 import { readProjectFile } from "./build-config.js";
+import { type DescribedOps, describeOps } from "./card-ops.js";
 import { type Project, WORK_DIRECTORY } from "./project.js";
 import { pythonDirectory } from "./python-package.js";
+import { BACKENDS } from "./targets.js";
 import { render } from "./templates.js";
 
 const CARD = "CARD.md";
@@ -26,18 +28,24 @@ async function pythonNames(project: Project): Promise<{ functions: string[]; lay
   };
 }
 
-/** The project's `CARD.md`, a Jinja template, filled in with kernel-builder's variables and with `ops`. */
-async function renderCard(project: Project, template: string, ops: readonly string[]): Promise<string> {
-  const { name, version, license, upstream, source, hub } = project.general;
+/** The project's `CARD.md`, a Jinja template, filled in with kernel-builder's variables and with those of `describeOps`. */
+async function renderCard(
+  project: Project,
+  template: string,
+  variants: readonly DescribedOps[],
+): Promise<string> {
+  const described = describeOps(variants);
+  const { name, version, license, upstream, source, hub, backends } = project.general;
   const values = {
     repo_id: hub["repo-id"] ?? name,
     version,
     license,
     upstream,
     source,
-    ops,
+    backends: BACKENDS.filter((backend) => backends.includes(backend)),
+    ...described,
     has_benchmark: existsSync(join(project.directory, "benchmarks", "benchmark.py")),
-    ...((await pythonNames(project)) ?? { functions: ops, layers: [] }),
+    ...((await pythonNames(project)) ?? { functions: described.ops, layers: [] }),
   };
   try {
     return render(template.replaceAll("\r\n", "\n"), values);
@@ -51,10 +59,10 @@ async function renderCard(project: Project, template: string, ops: readonly stri
 }
 
 /** Renders the project's card, if it has one, into `build/`. A copy of the template is kept for `isCardStale`. */
-export async function buildCard(project: Project, ops: readonly string[]): Promise<void> {
+export async function buildCard(project: Project, variants: readonly DescribedOps[]): Promise<void> {
   const template = await readProjectFile(join(project.directory, CARD));
   if (template === undefined) return;
-  await writeFile(join(project.directory, "build", CARD), await renderCard(project, template, ops));
+  await writeFile(join(project.directory, "build", CARD), await renderCard(project, template, variants));
   await writeFile(join(project.directory, WORK_DIRECTORY, CARD), template);
 }
 

@@ -3,52 +3,48 @@ import which from "which";
 import { KernelError } from "../base/errors.js";
 import type { FetchOptions } from "../toolchain/packages.js";
 import { ensurePortableCompiler } from "../toolchain/portable-compiler.js";
-import { ensureNvcc, ensureTvmFfi, installedNvccs, toolkitOf } from "../toolchain/tools.js";
+import { ensureNvcc, installedNvccs, toolkitOf } from "../toolchain/tools.js";
 import type { Version } from "../base/version.js";
 import { runTool } from "./build-step.js";
 
 export interface HostCompiler {
   readonly path: string;
-  /** The flags that find tvm-ffi's headers. */
-  readonly includeFlags: readonly string[];
-  /** tvm-ffi and the C++ runtime, which come last when linking. */
-  readonly libraries: readonly string[];
+  /** The C++ runtime's link arguments. */
+  readonly runtime: readonly string[];
 }
 
 export interface CudaCompiler {
   readonly path: string;
   /** What C++ files need in order to include CUDA's headers. */
   readonly includeFlags: readonly string[];
-  readonly libraries: readonly string[];
+  /** Holds the CUDA runtime. */
+  readonly libraryDir: string;
   /** The architectures that it knows: 90 is compute capability 9.0. */
   readonly architectures: readonly number[];
 }
 
-async function chooseCompiler(chosen: string | undefined, options: FetchOptions) {
+const installedCompiler = (path: string): HostCompiler => ({
+  path: resolve(path),
+  runtime: ["-lstdc++", "-lm"],
+});
+
+/** The `chosen` compiler, or else the pinned one, whose output passes manylinux_2_28. */
+export async function hostCompiler(chosen: string | undefined, options: FetchOptions): Promise<HostCompiler> {
   const installed = await which(chosen ?? "c++", { nothrow: true });
   if (chosen !== undefined) {
-    if (installed) return { cxx: resolve(installed), linkArguments: [] };
+    if (installed) return installedCompiler(installed);
     throw new KernelError("NO_TOOLCHAIN", `There is no C++ compiler ${JSON.stringify(chosen)}.`);
   }
   try {
-    return await ensurePortableCompiler(options);
+    const { cxx, linkArguments } = await ensurePortableCompiler(options);
+    // libgcc's helpers, such as those for _Float16, are copied in, because an old system's libgcc_s lacks them.
+    return { path: cxx, runtime: [...linkArguments, "-lgcc"] };
   } catch (error) {
     // The system's compiler also makes a working kernel. `build` warns if that needs too new a glibc.
     if (!installed || !(error instanceof KernelError) || error.code !== "NO_TOOLCHAIN") throw error;
     options.onProgress?.(`${error.message}\nUsing ${installed} instead.`);
-    return { cxx: installed, linkArguments: [] };
+    return installedCompiler(installed);
   }
-}
-
-/** The `chosen` compiler, or else the pinned one, whose output passes manylinux_2_28. */
-export async function hostCompiler(chosen: string | undefined, options: FetchOptions): Promise<HostCompiler> {
-  const { cxx, linkArguments } = await chooseCompiler(chosen, options);
-  const { includeDir, libraryDir } = await ensureTvmFfi(options);
-  return {
-    path: cxx,
-    includeFlags: ["-isystem", includeDir],
-    libraries: [join(libraryDir, "libtvm_ffi.so"), ...linkArguments],
-  };
 }
 
 /** A variant's name states its exact CUDA version, so an installed nvcc is used only if it has that version. */
@@ -62,8 +58,7 @@ export async function cudaCompiler(version: Version, options: FetchOptions): Pro
     path: nvcc.path,
     // Searched last: a distribution's toolkit is in /usr/include, whose glibc headers must not hide the sysroot's.
     includeFlags: ["-idirafter", includeDir, "-idirafter", join(includeDir, "cccl")],
-    // Linked statically, so that users need only the driver.
-    libraries: [join(libraryDir, "libcudart_static.a"), "-ldl", "-lrt"],
+    libraryDir,
     architectures: (known.match(/\d+/g) ?? []).map(Number),
   };
 }

@@ -1,6 +1,7 @@
 // Keeps the author's folders out of a built library, where `__FILE__` and `assert` would put them.
 import { existsSync, realpathSync } from "node:fs";
 import { dirname, join, sep } from "node:path";
+import { packageRoot } from "../base/declaration.js";
 import { homeFolder } from "../base/home.js";
 import { toolchainDirectory } from "../toolchain/packages.js";
 
@@ -13,6 +14,7 @@ export function pathMapFlags(project: string, dependencies: readonly string[]): 
   const names: [folder: string | undefined, name: string][] = [
     [homeFolder(), "home"],
     ...dependencies.map((folder): [string, string] => [folder, "dependency"]),
+    [packageRoot, "node-kernels"],
     [toolchainDirectory(), "toolchain"],
     [project, "."],
   ];

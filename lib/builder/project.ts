@@ -3,11 +3,13 @@ import { join, resolve } from "node:path";
 import { KernelError } from "../base/errors.js";
 import { type BuildConfig, readBuildConfig } from "./build-config.js";
 
-/** A kernel project that can be built here: one whose binding is tvm-ffi. */
+/** A kernel project that can be built here: one with C++ or CUDA sources. */
 export interface Project {
   readonly directory: string;
   readonly general: BuildConfig["general"];
-  readonly binding: NonNullable<BuildConfig["tvm-ffi"]>;
+  /** What its ops are bound to, which is also the name of the binding's table in `build.toml`. */
+  readonly framework: "tvm-ffi" | "torch";
+  readonly binding: NonNullable<BuildConfig["tvm-ffi"]> & Partial<NonNullable<BuildConfig["torch"]>>;
   readonly kernels: BuildConfig["kernel"];
   /** The name as an identifier, for the library and the Python package. */
   readonly moduleName: string;
@@ -23,18 +25,22 @@ export function invalidProject(directory: string, problem: string): KernelError 
 export async function openProject(path: string): Promise<Project> {
   const directory = resolve(path);
   const config = await readBuildConfig(directory);
-  const binding = config["tvm-ffi"];
-  if (config.torch ?? config["torch-noarch"]) {
+  if (config["torch-noarch"]) {
     throw invalidProject(
       directory,
-      "this project binds to torch, and node-kernels builds only [tvm-ffi] projects. " +
-        "Build it with kernel-builder, or give it a tvm-ffi binding like the one that `node-kernels init` writes.",
+      "a [torch-noarch] project is Python source, which Node cannot run. Package it with kernel-builder.",
     );
   }
-  if (!binding)
-    throw invalidProject(directory, "a [tvm-ffi] table is needed, with the binding's files in src.");
+  const binding = config["tvm-ffi"] ?? config.torch;
+  if (!binding || (config["tvm-ffi"] && config.torch)) {
+    throw invalidProject(
+      directory,
+      "exactly one of the tables [tvm-ffi] and [torch] is needed, with the binding's files in src.",
+    );
+  }
   const { general, kernel: kernels } = config;
-  return { directory, general, binding, kernels, moduleName: general.name.replaceAll("-", "_") };
+  const framework = config.torch ? "torch" : "tvm-ffi";
+  return { directory, general, framework, binding, kernels, moduleName: general.name.replaceAll("-", "_") };
 }
 
 /** Throws for a listed path that does not exist. A compiler would not report a missing include folder or header. */

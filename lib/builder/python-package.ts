@@ -6,7 +6,7 @@ import { renderTemplate } from "./templates.js";
 
 /** Where a project keeps Python code of its own, if it has any. */
 export function pythonDirectory(project: Project): string {
-  return join(project.directory, "tvm-ffi-ext", project.moduleName);
+  return join(project.directory, `${project.framework}-ext`, project.moduleName);
 }
 
 /** The files of the project's own Python package that go into a variant, relative to `pythonDirectory`. */
@@ -32,7 +32,9 @@ export async function pythonFiles(
   for (const name of await pythonSources(project))
     files.set(name, await readFile(join(pythonDirectory(project), name)));
   if (!files.has("__init__.py")) {
-    files.set("__init__.py", await renderTemplate("python/__init__.py", { functions: ops }));
+    // A torch op's overloads are named `op.overload`, and Python reaches them through the op.
+    const functions = [...new Set(ops.map((op) => op.split(".")[0]))];
+    files.set("__init__.py", await renderTemplate(`python/${project.framework}/__init__.py`, { functions }));
   }
   return files;
 }

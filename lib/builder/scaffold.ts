@@ -1,11 +1,11 @@
 import { existsSync } from "node:fs";
 import { readdir, readFile } from "node:fs/promises";
-import { basename, join, resolve } from "node:path";
+import { join, resolve } from "node:path";
 import { KernelError } from "../base/errors.js";
 import { checkRequest } from "../hub/cache-layout.js";
-import { packageRoot } from "../base/declaration.js";
 import { writeFiles } from "./assemble.js";
 import { KERNEL_NAME, KERNEL_NAME_RULE } from "./build-config.js";
+import { COMPILE_COMMANDS } from "./compile-commands.js";
 import { BACKENDS, type Backend } from "./targets.js";
 import { renderTemplate, templateDirectory } from "./templates.js";
 
@@ -25,9 +25,8 @@ export interface Scaffold {
   readonly files: readonly string[];
 }
 
-/** A new project starts from a float32 version of `builtin:add-one`. */
-const REFERENCE_KERNEL = join(packageRoot, "templates", "add_one");
-const REFERENCE_SOURCES: Record<Backend, string> = { cuda: "add_one.cu", cpu: "add_one.cpu.cc" };
+const HEADER = "src/arguments.h";
+const SOURCES: Record<Backend, string> = { cuda: "src/add_scalar.cu", cpu: "src/add_scalar.cpu.cc" };
 
 function checkBackends(names: readonly string[]): Backend[] {
   const unknown = names.find((name) => name !== "all" && !BACKENDS.includes(name as Backend));
@@ -60,32 +59,23 @@ async function refuseIfUsed(directory: string): Promise<void> {
   );
 }
 
-/** Writes a project that builds, and adds one to a tensor. */
+/** Writes a project that builds, and adds a number to a tensor. */
 export async function scaffoldProject(options: ScaffoldOptions): Promise<Scaffold> {
   const { repoId, license } = options;
   const name = kernelName(repoId);
   const backends = checkBackends(options.backends);
   const directory = resolve(options.directory ?? name);
-  const sources = Object.fromEntries(
-    backends.map((backend) => [backend, `src/${REFERENCE_SOURCES[backend]}`]),
-  );
-  const values = { name, repo_id: repoId, license, backends, sources };
+  const sources = Object.fromEntries(backends.map((backend) => [backend, SOURCES[backend]]));
+  const values = { name, repo_id: repoId, license, backends, sources, header: HEADER };
 
-  // The author will replace add-one with a kernel that may not be safe in place.
-  const signature = (await readFile(join(REFERENCE_KERNEL, "signature.json"), "utf8")).replace(
-    ', "inPlace": "x"',
-    "",
-  );
   const files = new Map<string, Uint8Array | string>([
+    [".gitignore", `/build\n/${COMPILE_COMMANDS}\n/node_modules\n`],
     ["build.toml", await renderTemplate("project/build.toml", values)],
-    ["signature.json", signature],
-    ["CARD.md", await readFile(join(templateDirectory, "project", "CARD.md"))],
     ["example.mjs", await renderTemplate("project/example.mjs", values)],
     ["test/kernel.test.mjs", await renderTemplate("project/kernel.test.mjs", values)],
-    [".gitignore", "/build\n/node_modules\n"],
   ]);
-  for (const path of Object.values(sources))
-    files.set(path, await readFile(join(REFERENCE_KERNEL, basename(path))));
+  for (const path of ["CARD.md", "signature.json", HEADER, ...Object.values(sources)])
+    files.set(path, await readFile(join(templateDirectory, "project", path)));
 
   if (!options.overwrite) await refuseIfUsed(directory);
   await writeFiles(directory, files);

@@ -1,9 +1,11 @@
 import { join } from "node:path";
 import * as v from "valibot";
 import { parseDocument } from "../base/document.js";
-import { KernelError } from "../base/errors.js";
+import { KernelError, messageOf } from "../base/errors.js";
+import { mergeParameters } from "../kernel/op.js";
 import { parseSignatures, type Signatures, SIGNATURES_FORMAT } from "../kernel/signature.js";
 import { readProjectFile } from "./build-config.js";
+import type { DeclaredOps } from "./framework.js";
 import type { Project } from "./project.js";
 import type { Target } from "./targets.js";
 
@@ -27,14 +29,20 @@ export async function readSignatures(project: Project, target: Target): Promise<
   return undefined;
 }
 
-export function checkSignatures({ path, data }: SignatureFile, ops: readonly string[], target: Target): void {
-  const absent = [...Object.keys(data.ops), ...(data.main ? [data.main] : [])].find(
-    (name) => !ops.includes(name),
-  );
-  if (absent === undefined) return;
-  throw new KernelError(
-    "INVALID_PROJECT",
-    `${path} names the op "${absent}", but ${target.name} exports only ${ops.join(", ")}. ` +
-      `Correct the name, or give this back end a signature.${target.backend}.json of its own.`,
-  );
+/** Refuses signatures that would make the kernel fail to load. */
+export function checkSignatures({ path, data }: SignatureFile, ops: DeclaredOps, target: Target): void {
+  const absent = [...Object.keys(data.ops), ...(data.main ? [data.main] : [])].find((name) => !ops.has(name));
+  if (absent !== undefined) {
+    throw new KernelError(
+      "INVALID_PROJECT",
+      `${path} names the op "${absent}", but ${target.name} exports only ${[...ops.keys()].join(", ")}. ` +
+        `Correct the name, or give this back end a signature.${target.backend}.json of its own.`,
+    );
+  }
+  try {
+    for (const [name, signature] of Object.entries(data.ops))
+      mergeParameters(name, ops.get(name)?.parameters, signature);
+  } catch (cause) {
+    throw new KernelError("INVALID_PROJECT", `${path}: ${messageOf(cause)}`, { cause });
+  }
 }

@@ -27,6 +27,12 @@ export function formatSourceRecord(hashes: SourceHashes): v.InferOutput<typeof s
   };
 }
 
+/** Adds what one step read. If two steps read different states of a file, neither hash describes the library. */
+export function addSources(sources: SourceHashes, read: SourceHashes): void {
+  for (const [path, hash] of Object.entries(read))
+    sources[path] = (sources[path] ?? hash) === hash ? hash : "";
+}
+
 /** Hashes those of `paths` that exist. */
 export async function hashSources(directory: string, paths: Iterable<string>): Promise<SourceHashes> {
   const entries: [string, string][] = [];

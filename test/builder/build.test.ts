@@ -4,10 +4,12 @@ import { join } from "node:path";
 import { getLocalKernel } from "node-kernels";
 import { describe, expect, test } from "vitest";
 import { checkBeforeUpload } from "../../lib/builder/upload-checks.js";
+import { readElf } from "../../lib/loaders/elf/index.js";
 import { toolchainDirectory } from "../../lib/toolchain/packages.js";
 import { useSignedInHub } from "../hub/helpers.js";
 import { scratchFolder, variantFiles } from "../support/hub/index.js";
 import { buildFixture, hasMicromamba } from "../support/native.js";
+import { projectRoot } from "../support/process.js";
 import { cli, CPU_VARIANT, cudaVariant, edit, fail, readJson, snapshot, succeed } from "./helpers.js";
 
 /** Laid out as kernel-builder's projects are. It uses tvm-ffi's C interface alone, which compiles at once. */
@@ -154,6 +156,86 @@ describe("build", () => {
     expect((await fail(folder, BUILD, { CUTLASS_SRC_DIR: "" })).message).toMatch(/Set CUTLASS_SRC_DIR/);
     await succeed(folder, BUILD, { CUTLASS_SRC_DIR: "lib" });
     expect(await answer(folder)).toBe(9);
+  });
+
+  test("links the libraries that the flags name, OpenMP among them", async () => {
+    const helper = await scratchFolder({ "helper.cc": "int helper() { return 100; }" });
+    const folder = await scratchFolder({
+      ...PROJECT,
+      "-my é/answer.cpp": `int helper();
+        int answer() {
+          int threads = 0;
+          #pragma omp parallel num_threads(3) reduction(+ : threads)
+          threads = 1;
+          return helper() + threads;
+        }`,
+    });
+    const archive = () => {
+      execFileSync("c++", ["-fPIC", "-c", "helper.cc"], { cwd: helper });
+      execFileSync("ar", ["rc", join(folder, "in clude/libhelper.a"), "helper.o"], { cwd: helper });
+    };
+    archive();
+    edit(join(folder, "build.toml"), '"-DEXTRA=2"', '"-fopenmp", "-Lin clude", "-lhelper"');
+    await build(folder);
+    expect(await answer(folder)).toBe(103);
+
+    edit(join(helper, "helper.cc"), "100", "200");
+    archive();
+    await expect(checkBeforeUpload(folder, {})).rejects.toThrow("is older than in clude/libhelper.a");
+    expect([(await build(folder)).compiled, await answer(folder)]).toEqual([0, 203]);
+  });
+
+  test("links cuBLAS", async () => {
+    const folder = await scratchFolder({
+      ...PROJECT,
+      "-my é/answer.cu": "#include <cublas_v2.h>\nint answer() { return cublasDestroy(nullptr); }",
+    });
+    edit(join(folder, "build.toml"), '"-DEXTRA=3"', '"-lineinfo", "-lcublas"');
+    edit(join(folder, "build.toml"), /cuda-capabilities = .*/, 'cuda-capabilities = ["9.0"]');
+    const [{ directory, id }] = await succeed(folder, ["build", "--variant", "cu130"]);
+    expect(readElf(join(directory, `${id}.so`)).needed).toContain("libcublas.so.13");
+  });
+
+  test("writes compile_commands.json, even when a file does not compile", async () => {
+    const folder = await scratchFolder({
+      ...PROJECT,
+      "-my é/answer.cpp": "nonsense",
+      "compile_commands.json": JSON.stringify([
+        { directory: "/", file: "/deleted.cu", arguments: [] },
+        { directory: "/", file: process.execPath, arguments: [] },
+      ]),
+    });
+    await fail(folder, BUILD);
+    const commands = readJson(folder, "compile_commands.json");
+    expect(commands.map(({ file }) => file)).toEqual([
+      process.execPath,
+      join(folder, "tvm-ffi-ext/binding.cpp"),
+      join(folder, "-my é/answer.cpp"),
+    ]);
+    // The command holds all that the file needs: its include folder and its macro.
+    writeFileSync(join(folder, "-my é/answer.cpp"), '#include "base.h"\nstatic_assert(BASE + EXTRA == 42);');
+    const [program, ...args] = commands[2].arguments;
+    execFileSync(program, args, { cwd: commands[2].directory });
+  });
+
+  test("describes the kernel's own ops in the card that init writes", async () => {
+    const parameters = [
+      { name: "sums", type: "tensor", role: "output", dtypeOf: "rows", shape: ["n"] },
+      { name: "rows", type: "tensor", shape: ["n", "d"] },
+      { name: "scale", type: "float", default: { size: "d", power: -0.5 } },
+    ];
+    const folder = await scratchFolder({
+      ...PROJECT,
+      "signature.json": JSON.stringify({ ops: { answer: { parameters } } }),
+      "CARD.md": readFileSync(join(projectRoot, "templates/project/CARD.md")),
+    });
+    await build(folder);
+    const card = readFileSync(join(folder, "build/CARD.md"), "utf8");
+    expect(card).toContain("kernel.ops.answer.run(rows, scale)");
+    expect(card).toContain("kernel.answer(sums, rows, scale)");
+    expect(card).toContain("- `sums`: output tensor, the dtype of `rows`, shape `[n]`\n");
+    expect(card).toContain("- `scale`: float, `d ** -0.5` by default\n");
+    expect(card).not.toMatch(/add.?(one|scalar)/i);
   });
 
   test("records the commit, and whether the sources differ from it", async () => {

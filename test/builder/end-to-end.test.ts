@@ -44,7 +44,7 @@ async function writeAndBuild(backend: string, variant: string): Promise<string> 
     "--backends",
     backend,
   ]);
-  const source = backend === "cpu" ? "src/add_one.cpu.cc" : "src/add_one.cu";
+  const source = backend === "cpu" ? "src/add_scalar.cpu.cc" : "src/add_scalar.cu";
   expect(files).toEqual([
     ".gitignore",
     "CARD.md",
@@ -52,6 +52,7 @@ async function writeAndBuild(backend: string, variant: string): Promise<string> 
     "example.mjs",
     "signature.json",
     source,
+    "src/arguments.h",
     "test/kernel.test.mjs",
   ]);
   expect(readFileSync(join(directory, "signature.json"), "utf8")).not.toContain("inPlace");
@@ -67,7 +68,7 @@ async function writeAndBuild(backend: string, variant: string): Promise<string> 
     [`${built.id}.so`, "__init__.py", "_ops.py", "metadata.json"].sort(),
   );
   const metadata = readJson(built.directory, "metadata.json");
-  expect(metadata).toMatchObject({ version: 1, "node-kernels": { format: 1, main: "add_one" } });
+  expect(metadata).toMatchObject({ version: 1, "node-kernels": { format: 1, main: "add_scalar" } });
   expect(metadata.backend).toEqual({ type: backend, archs });
   const library = readFileSync(join(built.directory, `${built.id}.so`));
   expect([toolchainDirectory(), directory].filter((path) => library.includes(path))).toEqual([]);
@@ -79,8 +80,9 @@ async function writeAndBuild(backend: string, variant: string): Promise<string> 
     succeed(directory, ["benchmark", ".", "--backend", backend, "--iterations", "2"]),
   ]);
   expect(example.stdout, example.stderr).toContain("[ 2, 3, 4, 5 ]");
-  expect(tests.stdout).toMatch(/# pass 1\n# fail 0/);
-  expect(timing).toMatchObject({ variant, op: "add_one" });
+  expect(example.stdout).toContain("[ 1.5, 2, 3.5, 4 ]");
+  expect(tests.stdout).toMatch(/# pass 2\n# fail 0/);
+  expect(timing).toMatchObject({ variant, op: "add_scalar" });
   return directory;
 }
 

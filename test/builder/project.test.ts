@@ -5,7 +5,9 @@ import { describe, expect, test, vi } from "vitest";
 import { readBuildConfig } from "../../lib/builder/build-config.js";
 import { parseDependencies } from "../../lib/builder/build-step.js";
 import { buildProject } from "../../lib/builder/build.js";
+import { openProject } from "../../lib/builder/project.js";
 import { scaffoldProject } from "../../lib/builder/scaffold.js";
+import { selectTargets } from "../../lib/builder/targets.js";
 import { scratchFolder, useHub } from "../support/hub/index.js";
 import { CPU_VARIANT, cudaVariant, edit, fail, snapshot, succeed } from "./helpers.js";
 
@@ -92,10 +94,13 @@ describe("build.toml", () => {
     ["version = 1", 'version = "1"', /general\.version: .*number/],
     ["version = 1", "version = ", /\n4: +version/],
     ["edition = 5", "edition = 99", /general\.edition/],
-    ["[tvm-ffi]", "[torch]", /binds to torch/],
-    ["add_one.cu", "add_two.cu", /kernel\.cuda\.src names "src\/add_two.cu", but there is no such file/],
+    ["[tvm-ffi]", "[torch-noarch]", /is Python source/],
+    ["[tvm-ffi]", "[torch]\n[tvm-ffi]", /exactly one of the tables/],
+    ["[tvm-ffi]", "[torch]\nstable-abi = 2.10", /torch\.stable-abi: expected a version such as "2\.10"/],
+    ["[tvm-ffi]", '[torch]\nstable-abi = "2.99"', /no variant fits.*with torch 2\.16/],
+    ["add_scalar.cu", "add_two.cu", /kernel\.cuda\.src names "src\/add_two.cu", but there is no such file/],
     ["src = []", 'src = []\ninclude = ["inc"]', /tvm-ffi\.include names "inc", but there is no such folder/],
-    ["src = []", 'src = ["src/add_one.cu"]', /which the cpu variant cannot use/],
+    ["src = []", 'src = ["src/add_scalar.cu"]', /which the cpu variant cannot use/],
     ["depends = []", 'depends = ["boost"]', /depends names "boost"/],
     [/backends = .*/, 'backends = ["metal"]', /no variant fits/],
   ])("with %s made %j is refused before anything is written", async (from, to, message) => {
@@ -129,6 +134,29 @@ describe("variants", () => {
     expect(await succeed(directory, ["list-variants"])).toEqual([CPU_VARIANT, cudaVariant()]);
     edit(config, "minver", "maxver");
     expect(await succeed(directory, ["list-variants"])).toEqual([CPU_VARIANT, cudaVariant("cu128")]);
+  });
+
+  test("of a torch project follow its ABI for each back end, and its bounds", async () => {
+    const { directory, config } = await newProject();
+    const select = async (...wanted: string[]) =>
+      selectTargets(await openProject(directory), wanted).map(({ name }) => name.replace(/-\w+-linux$/, ""));
+    edit(config, "[tvm-ffi]", '[torch]\nmaxver = "2.13"');
+    expect(await select()).toEqual([
+      "torch213-cxx11-cpu",
+      "torch212-cxx11-cpu",
+      "torch213-cxx11-cu130",
+      "torch212-cxx11-cu130",
+    ]);
+    expect(await select("cpu")).toEqual(["torch213-cxx11-cpu", "torch212-cxx11-cpu"]);
+    expect(await select("torch211")).toEqual(["torch211-cxx11-cpu", "torch211-cxx11-cu130"]);
+    await expect(select("torch21")).rejects.toMatchObject({ code: "NO_VARIANT" });
+
+    edit(config, "[torch]", '[torch]\nminver = "2.13"\nstable-abi.cuda = "2.9"');
+    expect(await select()).toEqual([
+      "torch213-cxx11-cpu",
+      "torch-stable-abi29-cu130",
+      "torch-stable-abi29-cu128",
+    ]);
   });
 
   test("an unknown one is answered with the known ones", async () => {

@@ -18,12 +18,12 @@ x = numpy.fromfile(input_path, numpy.float32).reshape(1024, 1024)
 def add_one(kernel):
     if backend == "cpu":
         out = numpy.zeros_like(x)
-        kernel.add_one(out, x)
+        kernel.add_scalar(out, x, 1.0, None)
     else:
         import torch
 
         on_gpu = torch.zeros(x.shape, device="cuda")
-        kernel.add_one(on_gpu, torch.from_numpy(x).cuda())
+        kernel.add_scalar(on_gpu, torch.from_numpy(x).cuda(), 1.0, None)
         out = on_gpu.cpu().numpy()
     return hashlib.sha256(out).hexdigest()
 

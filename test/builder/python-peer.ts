@@ -10,11 +10,9 @@ const PINS = ["kernels==0.19.3", "apache-tvm-ffi==0.1.16", "numpy"];
 /** Taken before any test hides the user's proxy settings, which pip may need. */
 const USER_ENVIRONMENT = { ...process.env };
 
-const python = (args: string[], options = {}) =>
-  promisify(execFile)(PYTHON, args, { env: USER_ENVIRONMENT, ...options });
-
 /** A folder with the packages that this Python lacks. */
-export async function installPythonPeer(): Promise<string | undefined> {
+export async function installPythonPeer(program = PYTHON): Promise<string | undefined> {
+  const python = (args: string[]) => promisify(execFile)(program, args, { env: USER_ENVIRONMENT });
   const probe =
     "import sys, importlib.util as u; print(sys.implementation.cache_tag, all(map(u.find_spec, sys.argv[1:])))";
   const [tag, present] = (await python(["-c", probe, "kernels", "tvm_ffi", "numpy"])).stdout
@@ -31,10 +29,17 @@ export async function installPythonPeer(): Promise<string | undefined> {
   return folder;
 }
 
-/** Runs `python-peer.py`, and gives what it prints. */
-export async function runPythonPeer(packages: string | undefined, cwd: string, args: string[], env: object) {
+/** Runs a Python program, by default `python-peer.py`, and gives the JSON that it prints last. */
+export async function runPythonPeer(
+  packages: string | undefined,
+  cwd: string,
+  args: string[],
+  env: object,
+  { program = PYTHON, script = "python-peer.py" } = {},
+) {
   const PYTHONPATH = [process.env.PYTHONPATH, packages].filter(Boolean).join(delimiter);
-  const script = fileURLToPath(new URL("python-peer.py", import.meta.url));
-  const { stdout } = await python([script, ...args], { cwd, env: { ...process.env, PYTHONPATH, ...env } });
+  const path = fileURLToPath(new URL(script, import.meta.url));
+  const options = { cwd, env: { ...process.env, PYTHONPATH, ...env } };
+  const { stdout } = await promisify(execFile)(program, [path, ...args], options);
   return JSON.parse(stdout.trimEnd().split("\n").at(-1)!);
 }

@@ -40,7 +40,7 @@ export default (command: Command) =>
     .argument("[folder]", "the kernel project", ".")
     .option(
       "--variant <names>",
-      "only these variants, or those of a back end: cpu, cuda (default: all)",
+      "only these variants, by name, back end (cpu, cuda) or part of a name (torch216) (default: those of list-variants)",
       collect,
     )
     .option(

@@ -39,7 +39,7 @@ async function init(folder: string | undefined, flags: Flags): Promise<void> {
 
 export default (command: Command) =>
   command
-    .description("start a kernel project that adds one to a tensor")
+    .description("start a kernel project that adds a number to a tensor")
     .argument("[folder]", "where to write it (default: a new folder with the kernel's name)")
     .option("--name <owner/name>", "its repo on the Hub (default: your account and the folder's name)")
     .option("--backends <names...>", "cuda, cpu or both, separated by commas or spaces", ["cuda", "cpu"])

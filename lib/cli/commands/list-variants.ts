@@ -3,8 +3,8 @@ import { type OutputFlags, printResult } from "../common/output.js";
 
 async function listVariants(folder: string, flags: OutputFlags): Promise<void> {
   const { openProject } = await import("../../builder/project.js");
-  const { targetsOf } = await import("../../builder/targets.js");
-  const names = targetsOf(await openProject(folder)).map(({ name }) => name);
+  const { selectTargets } = await import("../../builder/targets.js");
+  const names = selectTargets(await openProject(folder)).map(({ name }) => name);
   printResult(flags, names, names);
 }
 
