@@ -1,7 +1,7 @@
 import { execFile } from "node:child_process";
 import { createHash } from "node:crypto";
-import { existsSync, readFileSync, statSync } from "node:fs";
-import { mkdir, mkdtemp, readdir, rename, rm, symlink } from "node:fs/promises";
+import { existsSync, readFileSync } from "node:fs";
+import { mkdir, mkdtemp, rename, rm, symlink } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { promisify } from "node:util";
 import { withLock } from "../base/download-lock.js";
@@ -65,16 +65,9 @@ export function downloadSize(names: readonly string[], platform = hostPlatform):
 
 export const megabytes = (bytes: number) => `${Math.ceil(bytes / 1e6)} MB`;
 
-const DAY = 24 * 60 * 60 * 1000;
-
-/** Deletes what killed installs of this set left behind. A younger folder may still be in use. */
-async function removeAbandoned(folder: string): Promise<void> {
-  for (const name of await readdir(dirname(folder))) {
-    const path = join(dirname(folder), name);
-    const status = path.startsWith(`${folder}.partial-`) && statSync(path, { throwIfNoEntry: false });
-    if (status && Date.now() - status.mtimeMs > DAY) await rm(path, { recursive: true, force: true });
-  }
-}
+/** Holds a set's downloads and staged files until it is complete, including those of attempts that were killed. */
+const scratchOf = (folder: string) => `${folder}.partial`;
+const discard = (path: string) => rm(path, { recursive: true, force: true });
 
 /** Lets `fill` make the set's files, then renames them into place: a killed install leaves no half-filled set. */
 async function stage(
@@ -82,7 +75,8 @@ async function stage(
   set: PackageSet,
   fill: (staged: string) => Promise<unknown>,
 ): Promise<void> {
-  const scratch = await mkdtemp(`${folder}.partial-`);
+  await mkdir(scratchOf(folder), { recursive: true });
+  const scratch = await mkdtemp(join(scratchOf(folder), "staged-"));
   try {
     const staged = join(scratch, "files");
     await fill(staged);
@@ -90,7 +84,7 @@ async function stage(
     for (const file of set.remove ?? []) await rm(join(staged, file), { force: true });
     await rename(staged, folder);
   } finally {
-    await rm(scratch, { recursive: true, force: true });
+    await discard(scratch);
   }
 }
 
@@ -112,21 +106,12 @@ async function installWheels(folder: string, set: PackageSet, wheels: PinnedWhee
     import("./wheels/download.js"),
     import("./wheels/unpack.js"),
   ]);
-  const downloads = `${folder}.downloads`;
-  const discardDownloads = () => rm(downloads, { recursive: true, force: true });
   options.onProgress?.(`Fetching ${set.pip!.join(" ")} (${megabytes(transferSize(wheels))})`);
-  try {
-    const paths = await downloadWheels(wheels, downloads, options);
-    await stage(folder, set, async (staged) => {
-      for (const [index, wheel] of wheels.entries())
-        await unpackWheel(paths[index]!, wheel, staged, set.members, options.signal);
-    });
-  } catch (error) {
-    // What has arrived is kept for the next attempt to resume from, unless the disk may be full.
-    if (isSystemError(error)) await discardDownloads();
-    throw error;
-  }
-  await discardDownloads();
+  const paths = await downloadWheels(wheels, scratchOf(folder), options);
+  await stage(folder, set, async (staged) => {
+    for (const [index, wheel] of wheels.entries())
+      await unpackWheel(paths[index]!, wheel, staged, set.members, options.signal);
+  });
 }
 
 function adviceFor(set: PackageSet, cause: unknown): string {
@@ -148,8 +133,16 @@ export async function ensurePackages(name: string, options: FetchOptions = {}): 
   const wheels = set.pip && pinnedWheels(name, platform);
   const install = async () => {
     if (existsSync(folder)) return;
-    await removeAbandoned(folder);
-    await (wheels ? installWheels(folder, set, wheels, options) : installConda(folder, set, conda, options));
+    try {
+      await (wheels
+        ? installWheels(folder, set, wheels, options)
+        : installConda(folder, set, conda, options));
+    } catch (error) {
+      // What has arrived is kept for the next attempt to resume from, unless the disk may be full.
+      if (isSystemError(error)) await discard(scratchOf(folder));
+      throw error;
+    }
+    await discard(scratchOf(folder));
   };
   try {
     await mkdir(dirname(folder), { recursive: true });

@@ -1,6 +1,6 @@
-import { mkdirSync, mkdtempSync, readdirSync, rmSync, utimesSync, writeFileSync } from "node:fs";
+import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { basename, dirname, join } from "node:path";
+import { join } from "node:path";
 import { afterEach, beforeEach, describe, expect, it, vi } from "vitest";
 import { toolchain } from "../../lib/base/declaration.js";
 import {
@@ -17,8 +17,6 @@ let scratch: string;
 beforeEach(() => {
   scratch = mkdtempSync(join(tmpdir(), "tool chain é-"));
   vi.stubEnv("NODE_KERNELS_TOOLCHAIN_DIR", join(scratch, "tools"));
-  vi.stubEnv("PIP_NO_INDEX", "1");
-  vi.stubEnv("PIP_FIND_LINKS", scratch);
 });
 
 afterEach(() => {
@@ -39,14 +37,6 @@ describe("fetching a pinned package set", () => {
   it("names micromamba if it is missing", async () => {
     vi.stubEnv("PATH", scratch);
     await expect(ensurePackages("nvcc12")).rejects.toThrow(/needs micromamba/);
-  });
-
-  it("clears away only old leftovers", async () => {
-    const [old, young] = ["old", "young"].map((age) => `${packagesDirectory("ninja")}.partial-${age}`);
-    for (const folder of [old, young]) mkdirSync(folder, { recursive: true });
-    utimesSync(old, 0, 0);
-    await expect(ensurePackages("ninja")).rejects.toThrow(/does not list ninja-/);
-    expect(readdirSync(dirname(old))).toEqual([basename(young)]);
   });
 
   it("refuses an unknown set, platform or CUDA version", async () => {

@@ -1,3 +1,4 @@
+import { renameSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { afterEach, beforeEach, expect, it, vi } from "vitest";
 import { findLibtorches } from "../../lib/loaders/torch/find-libtorch.js";
@@ -32,6 +33,14 @@ it.each(["", "lib/python3.12/site-packages", SITE, `${SITE}/lib`])(
 it("reads the version of a libtorch archive", async () => {
   const root = await scratchFolder({ "lib/libtorch_cpu.so": "", "build-version": "2.12.1+cu126\n" });
   expect(findLibtorch(root)).toMatchObject({ version: [2, 12], cuda: [12, 6] });
+});
+
+it("takes conda's libraries from where its links lead", async () => {
+  const root = await scratchFolder({ ...wheel(SITE, "2.13.0", "None"), "conda-meta/history": "" });
+  const [link, real] = [join(root, SITE, "lib/libtorch_cpu.so"), join(root, "lib/libtorch_cpu.so")];
+  renameSync(link, real);
+  symlinkSync(real, link);
+  expect(findLibtorch(root).folder).toBe(join(root, "lib"));
 });
 
 it("prefers the option, then the variable, then the active environment, then the Python on PATH", async () => {

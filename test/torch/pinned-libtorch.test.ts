@@ -1,13 +1,14 @@
 // Kernels on a machine that has no libtorch installed.
-import { mkdirSync, readdirSync, readFileSync, symlinkSync } from "node:fs";
+import { cpSync, mkdirSync, readdirSync, readFileSync, symlinkSync } from "node:fs";
 import { machine } from "node:os";
 import { basename, join } from "node:path";
 import { describe, expect, it } from "vitest";
+import { hostPlatform } from "../../lib/base/declaration.js";
 import { readElf, readExports } from "../../lib/loaders/elf/index.js";
 import { librariesReachedBy } from "../../lib/loaders/torch/libtorch/nvidia-libraries.js";
 import { needBeyondAddon } from "../../lib/loaders/torch/open-binary.js";
-import { ensurePackages } from "../../lib/toolchain/packages.js";
-import { describeGpu } from "../support/gpu.js";
+import { ensurePackages, packagesKey } from "../../lib/toolchain/packages.js";
+import { describeGpu, hasGpu } from "../support/gpu.js";
 import { scratchFolder, useHub, variantFiles } from "../support/hub/index.js";
 import { buildFixture } from "../support/native.js";
 import { evaluate, runNode, runScript, stubDriver } from "../support/process.js";
@@ -169,9 +170,26 @@ describe("a stable kernel that needs more than the addon supplies", () => {
   });
 });
 
+const CUBLAS = "libcublas.so.13";
+const buildCublas = () =>
+  buildFixture("test/torch/fixtures/cublas.c", { name: CUBLAS, flags: [`-Wl,-soname,${CUBLAS}`] });
+
+// A machine with a GPU may have the real cuBLAS, which would come first.
+it.skipIf(hasGpu)("a tvm-ffi kernel that links to cuBLAS gets the fetched one", async () => {
+  const cublas = await buildCublas();
+  const library = await buildFixture("test/torch/fixtures/uses-cublas.c", { flags: [cublas] });
+  const folder = await kernelFolder(`tvm-ffi01-cu130-${machine()}-linux`, library);
+  const env = { ...(await machineWith()), ...OFFLINE, ...(await stubDriver()) };
+  const script = `return (await ${load(folder, "cuda")}).ops.blas();`;
+  expect((await runScript(script, env)).stderr).toMatch(
+    /node-kernels install cublas --cuda 13[^]*LOAD_FAILED/,
+  );
+  cpSync(cublas, join(env.NODE_KERNELS_TOOLCHAIN_DIR, packagesKey("cublas13", hostPlatform), "lib", CUBLAS));
+  expect(await evaluate(script, env)).toBe(7);
+});
+
 it("an import from cuBLAS fails with the remedy until a later kernel brings that library", async () => {
-  const name = "libcublas.so.13";
-  const cublas = await buildFixture("test/torch/fixtures/cublas.c", { name, flags: [`-Wl,-soname,${name}`] });
+  const cublas = await buildCublas();
   const kernel = await kernelFolder(stableVariant(), await buildFixture("test/torch/fixtures/gaps.cc"));
   const script = `
     const { ops } = await ${load(kernel)};

@@ -74,6 +74,29 @@ describe("choice", () => {
     libtorch: { version: [2, 9], cuda: [12, 6], cxx11Abi: true },
   };
 
+  test("an installed libtorch comes before a pinned one, and those come in the machine's order", async () => {
+    const pinnedLibtorches = [
+      [2, 12],
+      [2, 16],
+      [2, 13],
+      [2, 10],
+    ] as const;
+    const best = linux(
+      "torch29-cu126",
+      "torch212-cu130",
+      "torch213-cu130",
+      "torch210-cu128",
+      "torch216-cu132",
+    );
+    const refused = linux("torch211-cu130", "torch212-cu128", "torch213-cu132");
+    const accepted = async (driver) =>
+      (await decide([...refused, ...best], { ...host, pinnedLibtorches, cuda: { ...host.cuda, driver } }))
+        .filter((decision) => decision.accepted)
+        .map(({ name }) => name);
+    expect(await accepted([13, 0])).toEqual(best);
+    expect(await accepted([12, 8])).toEqual([best[0], best[3]]);
+  });
+
   test("the order of preference does not depend on the order of the listing", async () => {
     const best = linux(
       ...["tvm-ffi01-cu126", "tvm-ffi01-cu118", "tvm-ffi01-cu128", "tvm-ffi01-cu129"],

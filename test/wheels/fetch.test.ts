@@ -1,7 +1,7 @@
 // Fetches tvm-ffi's real wheel from indexes on loopback that behave well and badly.
 import { execFileSync } from "node:child_process";
 import { createHash } from "node:crypto";
-import { existsSync, mkdtempSync, readdirSync, readFileSync, rmSync, statSync } from "node:fs";
+import { existsSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, statSync } from "node:fs";
 import { createServer } from "node:http";
 import { tmpdir } from "node:os";
 import { basename, join } from "node:path";
@@ -115,6 +115,11 @@ describe("a set of wheels", () => {
     expect(outcomes.map(({ code, stderr }) => [code, stderr])).toEqual(Array(3).fill([0, ""]));
     await expectInstall();
     expect(index.sent).toBe(wheel.bytes.length);
+  });
+
+  it("clears away what a killed process left", async () => {
+    mkdirSync(`${packagesDirectory("tvm-ffi")}.partial/staged-1/files`, { recursive: true });
+    await expectInstall();
   });
 
   it("is resumed after an abort", async () => {

@@ -17,6 +17,12 @@ function versionIn(text: string, pattern: RegExp): Version | undefined {
   return match ? [Number(match[1]), Number(match[2])] : undefined;
 }
 
+/** conda's `torch/lib` holds links into the environment's `lib`, and the libraries find their dependencies only from there. */
+function librariesOf(root: string): string {
+  const target = dirname(realpathSync(join(root, "lib", "libtorch_cpu.so")));
+  return existsSync(join(target, "..", "conda-meta")) ? target : realpathSync(join(root, "lib"));
+}
+
 /** `root` is the `torch` package or the unpacked archive. Its files are read as text; nothing is run. */
 export function inspectLibtorch(root: string): Libtorch | undefined {
   if (!existsSync(join(root, "lib", "libtorch_cpu.so"))) return undefined;
@@ -25,7 +31,7 @@ export function inspectLibtorch(root: string): Libtorch | undefined {
   const version = versionIn(python, /^__version__.*?(\d+)\.(\d+)/m) ?? versionIn(archive, /(\d+)\.(\d+)/);
   if (!version) return undefined;
   return {
-    folder: realpathSync(join(root, "lib")),
+    folder: librariesOf(root),
     version,
     cuda: versionIn(python, /^cuda\b.*?(\d+)\.(\d+)/m) ?? versionIn(archive, /\+cu(\d+)(\d)\b/),
     // Every Linux release has had it since 2.7.
