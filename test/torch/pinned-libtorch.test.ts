@@ -182,7 +182,7 @@ it.skipIf(hasGpu)("a tvm-ffi kernel that links to cuBLAS gets the fetched one", 
   const env = { ...(await machineWith()), ...OFFLINE, ...(await stubDriver()) };
   const script = `return (await ${load(folder, "cuda")}).ops.blas();`;
   expect((await runScript(script, env)).stderr).toMatch(
-    /node-kernels install cublas --cuda 13[^]*LOAD_FAILED/,
+    /node-kernels install cublas --cuda 13[^]*NOT_CACHED/,
   );
   cpSync(cublas, join(env.NODE_KERNELS_TOOLCHAIN_DIR, packagesKey("cublas13", hostPlatform), "lib", CUBLAS));
   expect(await evaluate(script, env)).toBe(7);

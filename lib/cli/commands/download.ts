@@ -65,9 +65,15 @@ async function downloadLibraries(variants: readonly FetchedVariant[], host: Host
     import("../../loaders/torch/open-variant.js"),
     import("../../loaders/torch/libtorch/fetch-sets.js"),
   ]);
-  const libraries = variants.flatMap(({ variant, directory }) =>
-    librariesToFetch(parseVariantName(variant) as BinaryVariant, directory, host),
-  );
+  const libraries = variants.flatMap(({ variant, directory }) => {
+    try {
+      return librariesToFetch(parseVariantName(variant) as BinaryVariant, directory, host);
+    } catch (error) {
+      // A file that is no library is reported when the kernel is loaded.
+      if (hasCode(error, "INVALID_FILE")) return [];
+      throw error;
+    }
+  });
   const libtorches = new Set(
     libraries.map(({ title }) => title).filter((title) => title.startsWith("libtorch")),
   );

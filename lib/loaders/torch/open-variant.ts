@@ -24,6 +24,15 @@ function firstGap(binaries: ReadonlyMap<string, Elf>): string | undefined {
   return [...binaries].map(([path, elf]) => needBeyondAddon(path, elf)).find(Boolean);
 }
 
+/** For `.catch`: a torch binary loads without a library that cannot be had, and only the ops that use it fail. */
+function warnAndGoOn(consequence: string): (error: unknown) => undefined {
+  return (error) => {
+    if (!(error instanceof KernelError) || error.code === "ABORTED") throw error;
+    warn(`${consequence}: ${error.message}`);
+    return undefined;
+  };
+}
+
 export async function openTorchVariant(
   kernel: ResolvedKernel,
   host: Host,
@@ -31,29 +40,25 @@ export async function openTorchVariant(
 ): Promise<Library> {
   const variant = kernel.variant as BinaryVariant;
   const binaries = torchBinariesIn(kernel.directory);
+  const supplyNvidia = () =>
+    supplyNvidiaLibraries(kernel, options).catch(warnAndGoOn(`Some ops of ${kernel.repo} will fail`));
   const openOnLibtorch = async (host: Host) => {
     const libtorch = libtorchFor(variant, host);
     if (!libtorch) throw new KernelError("NO_VARIANT", `${variant.name}: ${refuseLibtorch(variant, host)}`);
-    return openTorch(
-      kernel,
-      binaries,
-      libtorch.pinned ? await preparePinned(libtorch, kernel, options) : libtorch,
-    );
+    if (!libtorch.pinned) return openTorch(kernel, binaries, libtorch);
+    const prepared = await preparePinned(libtorch, kernel, options);
+    await supplyNvidia();
+    return openTorch(kernel, binaries, prepared);
   };
   if (variant.abi === "torch") return openOnLibtorch(host);
 
   const gap = firstGap(binaries);
   if (gap && libtorchFor(variant, host)) {
-    try {
-      return await withLibtorchChoice(host, openOnLibtorch);
-    } catch (error) {
-      if (!(error instanceof KernelError) || error.code === "ABORTED") throw error;
-      warn(
-        `${kernel.repo} is loaded without libtorch, so its ops that use ${gap} will fail: ${error.message}`,
-      );
-    }
+    const consequence = `${kernel.repo} is loaded without libtorch, so its ops that use ${gap} will fail`;
+    const library = await withLibtorchChoice(host, openOnLibtorch).catch(warnAndGoOn(consequence));
+    if (library) return library;
   }
-  await supplyNvidiaLibraries(kernel, options);
+  await supplyNvidia();
   return openTorch(kernel, binaries);
 }
 

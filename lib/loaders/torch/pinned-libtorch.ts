@@ -17,7 +17,6 @@ import {
   NVIDIA_LIBRARIES,
   nvidiaLibraryOf,
   openIfPresent,
-  supplyNvidiaLibraries,
   untilLibraryIsOpen,
 } from "./libtorch/nvidia-libraries.js";
 import { torchNative } from "./native.js";
@@ -68,9 +67,6 @@ export async function preparePinned(
   const cuda = kernel.variant.backend === "cuda";
   await fetchForKernel(kernel.repo, fetchableLibtorch(libtorch.version, cuda), options);
   const folder = realpathSync(pinnedFolder(libtorch.version, "cpu"));
-  if (cuda) {
-    openCuda(libtorch, folder);
-    await supplyNvidiaLibraries(kernel, options);
-  }
+  if (cuda) openCuda(libtorch, folder);
   return { ...libtorch, folder };
 }

@@ -2,8 +2,7 @@
 import { existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { toolchain } from "../../../base/declaration.js";
-import { KernelError, messageOf } from "../../../base/errors.js";
-import { warn } from "../../../hub/failures.js";
+import { messageOf } from "../../../base/errors.js";
 import type { ResolvedKernel, TransferOptions } from "../../../hub/types.js";
 import { type Binding, native } from "../../../runtime/native/binding.js";
 import { packagesDirectory } from "../../../toolchain/packages.js";
@@ -131,18 +130,13 @@ export function openIfPresent({ name, abi }: NvidiaLibrary, major: number): bool
   return true;
 }
 
-/** Opens the libraries that a kernel reaches. If one cannot be fetched, only the ops that call it will fail. */
+/** Opens the libraries that a kernel reaches, fetching those that the machine lacks. */
 export async function supplyNvidiaLibraries(kernel: ResolvedKernel, options: TransferOptions): Promise<void> {
   const major = cudaMajorOf(kernel);
   if (!major) return;
-  for (const library of librariesReachedBy(kernel.directory)) {
-    try {
-      if (openIfPresent(library, major)) continue;
-      await fetchForKernel(kernel.repo, fetchableOf(library, major), options);
-      openIfPresent(library, major);
-    } catch (error) {
-      if (!(error instanceof KernelError) || error.code === "ABORTED") throw error;
-      warn(`${kernel.repo} is loaded without ${library.title}: ${error.message}`);
-    }
+  const absent = librariesReachedBy(kernel.directory).filter((library) => !openIfPresent(library, major));
+  for (const library of absent) {
+    await fetchForKernel(kernel.repo, fetchableOf(library, major), options);
+    openIfPresent(library, major);
   }
 }
