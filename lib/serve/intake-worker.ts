@@ -1,4 +1,4 @@
-/** The worker thread that parses and tokenizes large requests, with its own copy of the tokenizer. */
+/** The worker thread that parses and tokenizes costly requests, with its own copy of the tokenizer. */
 import { workerData } from "node:worker_threads";
 import { Tokenizer } from "../llm/text/tokenizer.js";
 import { type JobContext, serveJobs } from "../base/thread.js";
@@ -16,6 +16,8 @@ if (!tokenizer) throw new Error(`${folder} no longer has the model's tokenizer.`
 const model = { ...served, tokenizer };
 
 const jobs = {
+  ready: () => undefined,
+
   takeIn(_: JobContext, submission: Submission): Reply {
     try {
       return { job: takeIn(model, submission) };

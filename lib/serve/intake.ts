@@ -58,8 +58,11 @@ function checkLogprobs({ prompts, n = 1, options }: Job, maxContext: number): vo
   );
 }
 
-export function takeIn(served: Served, { path, body, items, countsOnly }: Submission): Job {
-  const { model, input, ...settings } = DIALECTS[path].parse(body, items);
+export const parse = ({ path, body, items }: Submission) => DIALECTS[path].parse(body, items);
+
+export function takeIn(served: Served, submission: Submission, request = parse(submission)): Job {
+  const { countsOnly } = submission;
+  const { model, input, ...settings } = request;
   checkName([served.name], model);
   const job = { ...settings, prompts: encode(input, served, countsOnly ? Infinity : served.maxContext) };
   checkLogprobs(job, served.maxContext);

@@ -47,7 +47,7 @@ export class TextService {
   }
 
   start(): void {
-    this.#intake.start();
+    this.#intake.addThread();
   }
 
   close(): Promise<void> {

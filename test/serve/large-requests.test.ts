@@ -11,14 +11,18 @@ const turns = (count: number) => Array.from({ length: count }, () => ({ role: "u
 
 afterEach(() => vi.restoreAllMocks());
 
-/** Keeps the next large request from reaching the thread, as if that were slow, until the result is called. */
-function holdThread() {
-  const spy = vi.spyOn(Worker.prototype, "postMessage").mockImplementationOnce(() => undefined);
-  return async () => {
-    await expect.poll(() => spy.mock.calls, { timeout: 20_000 }).toHaveLength(1);
-    spy.mock.contexts[0].postMessage(...spy.mock.calls[0]);
-    return spy;
-  };
+/** Keeps the next `count` requests from reaching a thread, as if it were slow. */
+function holdThreads(count = 1) {
+  const post = Worker.prototype.postMessage;
+  const held = [];
+  const sent = [];
+  vi.spyOn(Worker.prototype, "postMessage").mockImplementation(function (message) {
+    const send = () => post.call(this, message);
+    if (!message.a?.includes("takeIn") || sent.push(message) > count) send();
+    else held.push(send);
+  });
+  const isHolding = () => expect.poll(() => held, { timeout: 60_000 }).toHaveLength(count);
+  return { sent, isHolding, release: () => isHolding().then(() => held.forEach((send) => send())) };
 }
 
 test.each([
@@ -27,7 +31,7 @@ test.each([
 ])("a stream flows, and a small request is answered, while %s is taken in", async (_, large) => {
   const { chat, calls, url } = await serveScripted(LARGE);
   const onMainThread = vi.spyOn(tokenizer, "encodeChat");
-  const release = holdThread();
+  const { release } = holdThreads();
   const slow = chat("", { ...large, max_tokens: 1 });
   await holds(url, 1);
   let text = "";
@@ -37,6 +41,20 @@ test.each([
   await release();
   expect((await slow).usage.prompt_tokens).toBeGreaterThan(100_000);
   expect(onMainThread).toHaveBeenCalledOnce();
+});
+
+test("a short request with a slow schema holds up neither the main thread nor a large request", async () => {
+  const { chat } = await serveScripted(LARGE);
+  const { isHolding, release } = holdThreads();
+  const schema = { type: "string", pattern: "^a$" };
+  const slow = chat("a", {
+    response_format: { type: "json_schema", json_schema: { schema } },
+    max_tokens: 1,
+  });
+  await isHolding();
+  expect((await chat(TEXT, { max_tokens: 2 })).choices[0].message.content).toBe("Ü");
+  await release();
+  expect((await slow).usage.completion_tokens).toBe(1);
 });
 
 describe("a large request", () => {
@@ -76,19 +94,19 @@ describe("a large request", () => {
     expect(errors).toEqual([]);
   });
 
-  test("whose client has gone never runs", async () => {
-    const { chat, executor, url, errors } = await serveScripted(LARGE);
+  test("whose client has gone never runs, and is not tokenized if it was waiting for one of the four threads", async () => {
+    const { chat, executor, url, errors } = await serveScripted();
     const leave = new AbortController();
-    const release = holdThread();
-    for (let i = 0; i < 3; i++) chat(TEXT, {}, { signal: leave.signal }).catch(() => undefined);
-    await holds(url, 3);
-    await expect.poll(() => Worker.prototype.postMessage, { timeout: 20_000 }).toHaveBeenCalled();
+    const { sent, isHolding, release } = holdThreads(4);
+    const large = "a".padEnd(3000);
+    for (let i = 0; i < 6; i++) chat("a", { user: large }, { signal: leave.signal }).catch(() => undefined);
+    await holds(url, 6);
+    await isHolding();
     leave.abort();
     await holds(url, 0);
-    const sent = await release();
-    await chat(TEXT, { max_tokens: 1 });
-    // The first, held and then sent on, and the last.
-    expect([sent.mock.calls.length, executor.steps, errors]).toEqual([3, 1, []]);
+    await release();
+    await chat("a", { user: large, max_tokens: 1 });
+    expect([sent.length, executor.steps, errors]).toEqual([5, 1, []]);
   });
 
   test("fails alone if the thread does, and the next starts another", async () => {

@@ -35,8 +35,7 @@ async function loadEmbedder(source: string, { device, revision }: LoadOptions) {
 }
 
 function report(flags: Flags, url: string, { text, embeddings }: Models): void {
-  const { device, maxContext, runner } = text?.model ?? {};
-  const sequences = runner?.sequences;
+  const { device, sequences, maxContext } = text?.model.runner ?? {};
   const lines = [
     text && `Serving ${text.name} at ${url}`,
     text &&

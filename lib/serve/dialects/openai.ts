@@ -27,7 +27,7 @@ export const COMMON = {
   model: Text,
   stream: v.optional(Flag),
   stream_options: v.optional(fields({ include_usage: v.optional(Flag), include_obfuscation: Ignored })),
-  metadata: v.optional(v.record(v.string(), Text, "must be an object")),
+  metadata: v.optional(AnyObject),
   service_tier: Ignored,
   prompt_cache_retention: Ignored,
   prompt_cache_options: Ignored,
