@@ -63,6 +63,7 @@ const LAYERS = [
   "lib/llm/grammar",
   "lib/llm/chat/formats",
   "lib/llm/chat",
+  "lib/llm/compress",
   "lib/llm/embedder",
   "lib/llm",
   "lib/serve/common",

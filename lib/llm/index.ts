@@ -21,6 +21,7 @@ export type {
   ToolChoice,
   ToolDefinition,
 } from "./chat/options.js";
+export type { Compression, CompressOptions } from "./compress/options.js";
 export type { Logprob, Logprobs } from "./sampling/logprobs.js";
 export type { GenerateOptions } from "./sampling/options.js";
 export type { LoadOptions } from "./spec/load-options.js";

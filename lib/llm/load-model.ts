@@ -1,17 +1,19 @@
 import { checkRules, invalidArgument } from "../base/arguments.js";
+import { KernelError } from "../base/errors.js";
 import { reportingErrors } from "../hub/failures.js";
-import { deviceName, resolveDevice } from "../runtime/device/device.js";
+import { deviceName, resolveDevice, type DeviceName } from "../runtime/device/device.js";
 import { Checkpoint } from "./checkpoint/checkpoint.js";
+import { Scorer, scorerSpec } from "./compress/scorer.js";
 import { layOut } from "./engine/layout.js";
 import { engineTakes, openEngine, planEngine } from "./engine/open-engine.js";
 import { openExecutor, planExecutor } from "./executor/open-executor.js";
-import { findModel } from "./find-model.js";
+import { findModel, type FoundModel } from "./find-model.js";
 import { Model } from "./model.js";
 import { Runner } from "./runner/runner.js";
 import { checkWeights } from "./spec/check-weights.js";
 import { LOAD_RULES, type LoadOptions } from "./spec/load-options.js";
 import type { ModelSpec } from "./spec/spec.js";
-import type { OnLoad } from "./spec/weights.js";
+import type { OnLoad, WeightSource } from "./spec/weights.js";
 import { Tokenizer } from "./text/tokenizer.js";
 
 /** Loads a language model from a folder or a GGUF file, or else from the Hub repo `owner/name`. */
@@ -19,12 +21,23 @@ export async function loadModel(repoOrPath: string, options: LoadOptions = {}): 
   if (typeof repoOrPath !== "string")
     throw invalidArgument("The first argument of loadModel", "a string", repoOrPath);
   checkRules("loadModel", options, LOAD_RULES);
-  return reportingErrors(async () => new Model(await load(repoOrPath, options)), options.signal);
+  return reportingErrors(() => load(repoOrPath, options), options.signal);
 }
 
-async function load(source: string, options: LoadOptions): Promise<Runner> {
-  const { signal, onProgress, sequences = 1 } = options;
+async function load(source: string, options: LoadOptions): Promise<Model> {
   const device = deviceName(resolveDevice(options.device, "A language model"));
+  // The scorer comes first, because the model sizes its cache from the memory that is left.
+  const scorer = options.scorer === undefined ? undefined : await loadScorer(options.scorer, options, device);
+  try {
+    return new Model(await loadRunner(source, options, device), scorer);
+  } catch (error) {
+    scorer?.runner.dispose();
+    throw error;
+  }
+}
+
+async function loadRunner(source: string, options: LoadOptions, device: DeviceName): Promise<Runner> {
+  const { sequences = 1 } = options;
   // The megakernel is much the faster executor, but it runs one sequence, from plain safetensors.
   const takesFastPath = async (spec: ModelSpec, isPlain: boolean) =>
     isPlain && (sequences === 1 || sequences === "auto") && engineTakes(spec, device);
@@ -33,13 +46,8 @@ async function load(source: string, options: LoadOptions): Promise<Runner> {
       ? planEngine([layOut(spec)], device)
       : planExecutor(spec, device, sequences, { bytes: packedBytes }),
   );
-  const onLoad: OnLoad = (loaded, total) => {
-    signal?.throwIfAborted();
-    onProgress?.({ phase: "load", repo: source, loaded, total });
-  };
-
-  const weights = await found.openWeights();
-  try {
+  const onLoad = reporterFor(source, options);
+  return withWeights(found, async (weights) => {
     const spec = checkWeights(found.spec, weights);
     const tokenizer = await Tokenizer.read(found.tokenizerPath);
     const defaults = found.generation;
@@ -55,6 +63,36 @@ async function load(source: string, options: LoadOptions): Promise<Runner> {
       defaults,
       sequences: opened.sequences,
     });
+  });
+}
+
+async function loadScorer(source: string, options: LoadOptions, device: DeviceName): Promise<Scorer> {
+  const { signal, onProgress } = options;
+  const found = await findModel(source, { signal, onProgress }, (spec, bytes) =>
+    Promise.resolve(planExecutor(scorerSpec(spec, source), device, 1, { bytes })),
+  );
+  return withWeights(found, async (weights) => {
+    const spec = scorerSpec(checkWeights(found.spec, weights), source);
+    const tokenizer = await Tokenizer.read(found.tokenizerPath);
+    if (tokenizer) return Scorer.open(spec, weights, tokenizer, device, reporterFor(source, options));
+    throw new KernelError("NOT_FOUND", `${source} has no tokenizer.json, which a scorer needs. Add its own.`);
+  });
+}
+
+const reporterFor =
+  (repo: string, { signal, onProgress }: LoadOptions): OnLoad =>
+  (loaded, total) => {
+    signal?.throwIfAborted();
+    onProgress?.({ phase: "load", repo, loaded, total });
+  };
+
+async function withWeights<Result>(
+  found: Pick<FoundModel, "openWeights">,
+  use: (weights: WeightSource) => Promise<Result>,
+): Promise<Result> {
+  const weights = await found.openWeights();
+  try {
+    return await use(weights);
   } finally {
     await weights.close();
   }

@@ -1,13 +1,16 @@
-import { checkRules } from "../base/arguments.js";
+import { checkRules, invalidArgument } from "../base/arguments.js";
 import type { DeviceName } from "../runtime/device/device.js";
 import type { DType } from "../runtime/tensor/dtype.js";
 import { answerChat } from "./chat/answer.js";
 import type { ChatGeneration } from "./chat/events.js";
 import { CHAT_RULES, splitOptions, type ChatOptions } from "./chat/options.js";
 import { prepareChat } from "./chat/prepare.js";
+import { Compressor, lacksScorer } from "./compress/compressor.js";
+import { COMPRESS_RULES, type CompressOptions } from "./compress/options.js";
+import type { Scorer } from "./compress/scorer.js";
 import type { Generation } from "./runner/generation.js";
 import type { Prompt, Runner } from "./runner/runner.js";
-import type { GenerateOptions } from "./sampling/options.js";
+import { GENERATE_RULES, type GenerateOptions } from "./sampling/options.js";
 import type { Message } from "./text/chat-input.js";
 import type { Tokenizer } from "./text/tokenizer.js";
 
@@ -27,8 +30,12 @@ export class Model implements Disposable {
   readonly runner: Runner;
 
   /** @internal */
-  constructor(runner: Runner) {
+  readonly compressor: Compressor | undefined;
+
+  /** @internal */
+  constructor(runner: Runner, scorer?: Scorer) {
     this.runner = runner;
+    this.compressor = scorer && new Compressor(runner, scorer);
     this.device = runner.device;
     this.dtype = runner.dtype;
     this.vocabularySize = runner.vocabularySize;
@@ -38,14 +45,24 @@ export class Model implements Disposable {
   }
 
   /** Continues a prompt as it stands, with no chat template. */
-  generate(prompt: Prompt, options: GenerateOptions = {}): Generation {
-    return this.runner.generate(prompt, options);
+  generate(prompt: Prompt, options: GenerateOptions & CompressOptions = {}): Generation {
+    checkRules("generate", options, { ...GENERATE_RULES, ...COMPRESS_RULES });
+    const { compress, ...forSampling } = options;
+    if (!compress) return this.runner.generate(prompt, forSampling);
+    if (typeof prompt !== "string") throw invalidArgument("A prompt to compress", "text", prompt);
+    if (!this.compressor) throw lacksScorer();
+    return this.compressor.answer({ text: prompt }, compress, forSampling);
   }
 
   /** Answers as the assistant. */
-  chat(messages: readonly Message[], options: ChatOptions = {}): ChatGeneration {
-    checkRules("chat", options, CHAT_RULES);
+  chat(messages: readonly Message[], options: ChatOptions & CompressOptions = {}): ChatGeneration {
+    checkRules("chat", options, { ...CHAT_RULES, ...COMPRESS_RULES });
     const [forPrompt, forSampling] = splitOptions(options);
+    if (options.compress) {
+      if (!this.compressor) throw lacksScorer();
+      const source = { messages, options: forPrompt };
+      return this.compressor.answer(source, options.compress, forSampling) as ChatGeneration;
+    }
     const chat = prepareChat(this.runner.tokenizerFor("chat"), messages, forPrompt, this.maxContext);
     return answerChat(this.runner, chat, forSampling);
   }
@@ -58,11 +75,13 @@ export class Model implements Disposable {
   /** Drops the cached prefixes, so that the next call prefills its whole prompt. */
   reset(): void {
     this.runner.reset();
+    this.compressor?.scorer.runner.reset();
   }
 
   /** Frees the model's memory. Calls that are under way end with `DISPOSED`. */
   dispose(): void {
     this.runner.dispose();
+    this.compressor?.scorer.runner.dispose();
   }
 
   [Symbol.dispose](): void {

@@ -1,5 +1,7 @@
 /** Parses, templates and tokenizes a request: all the work that grows with its size. It can run on any thread. */
 import { prepareChat } from "../llm/chat/prepare.js";
+import { planCompression, type Source } from "../llm/compress/compress.js";
+import type { Compression } from "../llm/compress/options.js";
 import { checkTokens } from "../llm/sampling/options.js";
 import { withinLimit } from "../llm/text/prompt-limit.js";
 import type { Tokenizer } from "../llm/text/tokenizer.js";
@@ -43,6 +45,16 @@ function encode(input: Input, { tokenizer, vocabularySize }: Served, limit: numb
   });
 }
 
+function planAll(input: Input, served: Served, compression: Compression): EncodedPrompt[] {
+  const plan = (source: Source) => ({ ids: [], long: planCompression(served, source, compression) });
+  if ("messages" in input) return [plan(input)];
+  if (input.echo) throw invalidField("echo", 'cannot be used with "compress"');
+  return input.prompts.map((text) => {
+    if (typeof text === "string" && text) return plan({ text });
+    throw invalidField("prompt", "must have text, if it is to be compressed");
+  });
+}
+
 function checkLogprobs({ prompts, n = 1, options }: Job, maxContext: number): void {
   const { logprobs, promptLogprobs, maxTokens = Infinity } = options;
   if (logprobs === undefined || prompts.length * n === 1) return;
@@ -64,7 +76,11 @@ export function takeIn(served: Served, submission: Submission, request = parse(s
   const { countsOnly } = submission;
   const { model, input, ...settings } = request;
   checkName([served.name], model);
-  const job = { ...settings, prompts: encode(input, served, countsOnly ? Infinity : served.maxContext) };
+  const prompts =
+    settings.compress && !countsOnly
+      ? planAll(input, served, settings.compress)
+      : encode(input, served, countsOnly ? Infinity : served.maxContext);
+  const job = { ...settings, prompts };
   checkLogprobs(job, served.maxContext);
   return job;
 }

@@ -3,6 +3,8 @@ import type { Request, Response } from "express";
 import pMap from "p-map";
 import { KernelError } from "../base/errors.js";
 import { answerChat } from "../llm/chat/answer.js";
+import { lacksScorer } from "../llm/compress/compressor.js";
+import { MAX_CONTEXTS } from "../llm/compress/options.js";
 import type { GenerateOptions, Model } from "../llm/index.js";
 import { apiErrorOf } from "./common/api-error.js";
 import { Choice, usageOf, type EventSink } from "./common/choice.js";
@@ -40,7 +42,7 @@ export class TextService {
     }
     this.admissions = new Admissions(model.runner.sequences, limits.maxQueue);
     this.maxLength = maxContext;
-    this.#maxBody = limits.maxBody ?? defaultMaxBody(maxContext);
+    this.#maxBody = limits.maxBody ?? defaultMaxBody(maxContext * (model.compressor ? MAX_CONTEXTS : 1));
     this.#readBody = bodyReader(this.#maxBody);
     this.#intake = new IntakeQueue({ name, maxContext, vocabularySize, tokenizer });
     this.#context = { name, tokenizer, items: new ItemStore() };
@@ -79,7 +81,17 @@ export class TextService {
     const { items, size } = path === "/v1/responses" ? this.#context.items.namedIn(body) : NO_ITEMS;
     if (size > this.#maxBody) throw bodyTooLarge(this.#maxBody);
     const job = await this.#intake.takeIn({ path, body, items, countsOnly }, body.length + size, signal);
-    return { job, signal };
+    return { job: job.compress && !countsOnly ? await this.#compress(job, signal) : job, signal };
+  }
+
+  /** Each prompt is compressed once, however many answers it gets. */
+  async #compress(job: Job, signal: AbortSignal): Promise<Job> {
+    const { compressor } = this.model;
+    if (!compressor) throw lacksScorer();
+    const prompts = [];
+    for (const { long } of job.prompts)
+      prompts.push(await compressor.shorten(long!, { ...job.options, signal }));
+    return { ...job, prompts };
   }
 
   /** A request has no more answers under way than the model runs at once, so that other requests get their turn. */
@@ -88,10 +100,10 @@ export class TextService {
     const { prompts, n = 1 } = job;
     const generateChoice = async (index: number) => {
       const prompt = Math.floor(index / n);
-      const { ids, chat } = prompts[prompt]!;
+      const { ids, chat, droppedTokens } = prompts[prompt]!;
       const options = this.#optionsOf(job, index % n, signal);
       const generation = chat ? answerChat(runner, chat, options) : runner.generate(ids, options);
-      const choice = new Choice(index, prompt, generation, sink);
+      const choice = new Choice(index, prompt, generation, sink, droppedTokens);
       await choice.read(onToken);
       return choice;
     };

@@ -88,6 +88,7 @@ export default (command: Command) =>
       parseSequences,
       "auto",
     )
+    .option("--scorer <model>", "a small language model, which lets requests ask for prompt compression")
     .option("--embedder <model>", "an embedding model, to serve alone or beside the language model")
     .option("--truncate-inputs", "cut off texts that are too long to embed, instead of refusing them")
     .option("--host <address>", "where to listen; anywhere but on loopback needs an API key", "127.0.0.1")

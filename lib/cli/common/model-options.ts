@@ -24,10 +24,10 @@ export const addLoadFlags = (command: Command): Command =>
     .option("--revision <name>", "a branch, tag or commit on the Hub");
 
 export async function loadModelAsFlagged(source: string, flags: LoadOptions): Promise<Model> {
-  const { maxContext, sequences, device, revision } = flags;
+  const { maxContext, sequences, device, revision, scorer } = flags;
   const { loadModel } = await import("../../llm/index.js");
   return withTransferProgress((onProgress) =>
-    loadModel(source, { maxContext, sequences, device, revision, onProgress }),
+    loadModel(source, { maxContext, sequences, device, revision, scorer, onProgress }),
   );
 }
 

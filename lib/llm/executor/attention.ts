@@ -34,6 +34,7 @@ export function attend(
   const rows = [-1, kvHeads * headSize];
   writeRows(keyPages.reshape(rows), batch.cacheRows, keys.reshape(rows));
   writeRows(valuePages.reshape(rows), batch.cacheRows, weights.project(x, block.value));
+  batch.observer.onAttention?.(block, queries, keyPages, batch);
 
   // Given no `out`, attention would launch a second kernel, to clear any rows that belong to no sequence.
   const out = Tensor.empty(queries.shape, { dtype, device });

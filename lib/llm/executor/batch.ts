@@ -3,7 +3,7 @@ import { cos, fuse, mul, scatter, sin } from "../../ops/index.js";
 import type { DeviceName } from "../../runtime/device/device.js";
 import { keep } from "../../runtime/tensor/scope.js";
 import { Tensor } from "../../runtime/tensor/tensor.js";
-import type { Rope } from "../spec/spec.js";
+import type { Attention, Rope } from "../spec/spec.js";
 import type { Segment } from "./executor.js";
 
 /** The tokens in a page of the KV cache. */
@@ -12,6 +12,12 @@ export const PAGE_SIZE = 32;
 const [scaledCos, scaledSin] = [cos, sin].map((wave) =>
   fuse((position, frequency, scale) => mul(wave(mul(position, frequency)), scale)),
 );
+
+/** Watches a step's layers. It is called on the model's stream, and the tensors that it does not `keep` are freed. */
+export interface Observer {
+  /** `queries` are `[tokens, heads, headSize]`. They and the keys are rotated, and the step's keys are in the pages. */
+  onAttention?(block: Attention, queries: Tensor, keyPages: Tensor, batch: Batch): void;
+}
 
 /** Each tensor is made when a layer first asks for it, and lasts until the batch is disposed of. */
 export class Batch implements Disposable {
@@ -22,6 +28,7 @@ export class Batch implements Disposable {
   constructor(
     readonly segments: readonly Segment[],
     private readonly device: DeviceName,
+    readonly observer: Observer = {},
   ) {
     for (const { tokens } of segments) this.#starts.push(this.#starts.at(-1)! + tokens.length);
   }

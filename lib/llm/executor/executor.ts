@@ -38,3 +38,13 @@ export interface Executor {
   copySlot(from: number, to: number): void;
   dispose(): void;
 }
+
+/** An executor that passes on to `inner` whatever it does not do itself. */
+export const withChanges = (inner: Executor, changes: Partial<Executor>): Executor => ({
+  ...inner,
+  step: (segments) => inner.step(segments),
+  copyPage: (from, to) => inner.copyPage(from, to),
+  copySlot: (from, to) => inner.copySlot(from, to),
+  dispose: () => inner.dispose(),
+  ...changes,
+});

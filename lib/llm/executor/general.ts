@@ -8,7 +8,7 @@ import { keep, scope } from "../../runtime/tensor/scope.js";
 import { Tensor } from "../../runtime/tensor/tensor.js";
 import type { Block, Layer, Mixture, ModelSpec } from "../spec/spec.js";
 import { attend, pageShapes } from "./attention.js";
-import { Batch, PAGE_SIZE } from "./batch.js";
+import { Batch, PAGE_SIZE, type Observer } from "./batch.js";
 import type { Capacity } from "./capacity.js";
 import { mixDelta, slotShapes } from "./delta-net.js";
 import type { Executor, Segment } from "./executor.js";
@@ -49,7 +49,7 @@ export class GeneralExecutor implements Executor {
     ];
     [this.pages, this.slots, this.stepTokens] = [pages, slots, stepTokens];
     this.#stream = device === "cpu" ? undefined : new Stream({ device });
-    this.memory = this.#run(() => {
+    this.memory = this.run(() => {
       const memory = spec.layers.map(({ mixer: { body } }) =>
         body.kind === "attention"
           ? pageShapes(body).map((shape) => Tensor.empty([pages, ...shape], { dtype, device }))
@@ -59,10 +59,10 @@ export class GeneralExecutor implements Executor {
     });
   }
 
-  async step(segments: readonly Segment[]): Promise<Tensor<"float32">> {
+  async step(segments: readonly Segment[], observer?: Observer): Promise<Tensor<"float32">> {
     const { spec, weights } = this;
-    using batch = new Batch(segments, this.device);
-    using x = this.#run(() => {
+    using batch = new Batch(segments, this.device, observer);
+    using x = this.run(() => {
       const rows = weights.embed(batch.tokens, spec.embedding);
       return keep(spec.embeddingScale ? mul(rows, spec.embeddingScale) : rows);
     });
@@ -76,7 +76,7 @@ export class GeneralExecutor implements Executor {
       await setImmediate();
       sliceEnd = performance.now() + SLICE_MS;
     }
-    return this.#run(() => {
+    return this.run(() => {
       const wanted = weights.norm(indexSelect(x, 0, batch.outputRows), spec.norm).to(this.dtype);
       const logits = weights.project(wanted, { weight: spec.head }).to("float32");
       if (spec.softCap) softCapped(logits, spec.softCap, { out: logits });
@@ -99,13 +99,13 @@ export class GeneralExecutor implements Executor {
   }
 
   /** Runs `work` on the model's stream, and frees the tensors that it does not keep. */
-  #run<Result>(work: () => Result): Result {
+  run<Result>(work: () => Result): Result {
     return this.#stream ? this.#stream.run(() => scope(work)) : scope(work);
   }
 
   /** Adds a block's result to the residual stream `x`, which is float32 `[tokens, hidden]`. */
   #addBlock({ norm, normAfter }: Block<unknown>, x: Tensor, body: (input: Tensor) => Tensor): void {
-    this.#run(() => {
+    this.run(() => {
       const result = body(this.weights.norm(x, norm).to(this.dtype));
       add(x, normAfter ? this.weights.norm(result, normAfter) : result, { out: x });
     });
@@ -122,7 +122,7 @@ export class GeneralExecutor implements Executor {
 
   async #addMixture(block: Block<Mixture>, x: Tensor): Promise<void> {
     const { weights } = this;
-    const routing = this.#run(() => {
+    const routing = this.run(() => {
       const [experts, shares] = route(block.body, weights, weights.norm(x, block.norm).to(this.dtype));
       return { choices: experts.toArray(), shares: keep(shares) };
     });
@@ -133,6 +133,6 @@ export class GeneralExecutor implements Executor {
 
   #copy(kind: Layer["mixer"]["body"]["kind"], from: number, to: number): void {
     const owners = this.memory.filter((_, index) => this.spec.layers[index]!.mixer.body.kind === kind);
-    this.#run(() => owners.flat().forEach((tensor) => tensor.select(0, to).copyFrom(tensor.select(0, from))));
+    this.run(() => owners.flat().forEach((tensor) => tensor.select(0, to).copyFrom(tensor.select(0, from))));
   }
 }

@@ -16,6 +16,8 @@ export interface Summary extends DraftCounts {
   /** The stop string that ended the answer, if one did. */
   readonly stopString?: string;
   readonly promptTokens: number;
+  /** With the option `compress`: how many more tokens than `promptTokens` the prompt had before. */
+  readonly droppedTokens?: number;
   /** How many of the prompt's tokens were still in the KV cache from an earlier call, and so skipped prefill. */
   readonly reusedTokens: number;
   readonly generatedTokens: number;

@@ -32,6 +32,12 @@ export interface Guidance {
   readonly spelt?: readonly number[];
 }
 
+export interface CallOptions {
+  /** Any of them aborts the call. */
+  readonly signals?: (AbortSignal | undefined)[];
+  readonly cacheKey?: string;
+}
+
 export interface RunnerOptions {
   /** The end tokens in the model's configs. The tokenizer's is added to them. */
   readonly stopTokens: readonly number[];
@@ -148,11 +154,20 @@ export class Runner {
   async logits(prompt: Prompt): Promise<Float32Array> {
     const tokens = this.#tokensOf(prompt);
     const result = new Float32Array(this.vocabularySize);
-    const scoring = { from: tokens.length - 1, onLogits: (logits: Float32Array) => result.set(logits) };
-    await this.#call([], (signal) =>
-      this.#backend.run({ prompt: tokens, stable: Infinity, cacheKey: this.#keyOf(""), signal, scoring }),
-    );
+    await this.score(tokens, { from: tokens.length - 1, onLogits: (logits) => result.set(logits) });
     return result;
+  }
+
+  /** Reads a prompt that has been checked, and generates nothing. Later prompts may share what precedes `from`. */
+  async score(
+    prompt: Int32Array,
+    scoring: Required<Job>["scoring"],
+    options: CallOptions = {},
+  ): Promise<void> {
+    const { signals = [], cacheKey = "" } = options;
+    await this.#call(signals, (signal) =>
+      this.#backend.run({ prompt, stable: scoring.from, cacheKey: this.#keyOf(cacheKey), signal, scoring }),
+    );
   }
 
   /** Later calls reuse no prefix of an earlier one. */
@@ -264,6 +279,6 @@ const disposedError = () => new KernelError("DISPOSED", "This model has been dis
 const abortedError = ({ reason }: AbortSignal) =>
   new KernelError("ABORTED", "The call was aborted.", { cause: reason });
 
-function checkWanted(signal: AbortSignal | undefined): void {
+export function checkWanted(signal: AbortSignal | undefined): void {
   if (signal?.aborted) throw abortedError(signal);
 }

@@ -53,6 +53,8 @@ export class Choice {
     readonly prompt: number,
     private readonly generation: Generation | ChatGeneration,
     private readonly sink?: EventSink,
+    /** How many tokens compression took out of the prompt. */
+    readonly droppedTokens = 0,
   ) {}
 
   get promptLogprobs(): readonly Logprobs[] | undefined {
@@ -113,13 +115,14 @@ export class Choice {
 
 /** The token counts of a request. A prompt counts once, however many answers it has. */
 export function usageOf(choices: readonly Choice[]) {
-  const usage = { prompt: 0, cached: 0, generated: 0, reasoning: 0 };
-  for (const { index, prompt, summary } of choices) {
+  const usage = { prompt: 0, cached: 0, dropped: 0, generated: 0, reasoning: 0 };
+  for (const { index, prompt, summary, droppedTokens } of choices) {
     usage.generated += summary.generatedTokens;
     usage.reasoning += summary.reasoningTokens ?? 0;
     if (choices[index - 1]?.prompt === prompt) continue;
     usage.prompt += summary.promptTokens;
     usage.cached += summary.reusedTokens;
+    usage.dropped += droppedTokens;
   }
   return usage;
 }

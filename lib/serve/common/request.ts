@@ -1,7 +1,8 @@
 /** The one request that every dialect of the API maps onto, and what a dialect must provide. */
 import type { PromptOptions } from "../../llm/chat/options.js";
 import type { PreparedChat } from "../../llm/chat/prepare.js";
-import type { GenerateOptions, Message, Tokenizer } from "../../llm/index.js";
+import type { LongPrompt } from "../../llm/compress/compress.js";
+import type { Compression, GenerateOptions, Message, Tokenizer } from "../../llm/index.js";
 import type { AnswerEvent, Choice } from "./choice.js";
 import type { ItemStore, StoredItems } from "./item-store.js";
 
@@ -10,6 +11,7 @@ export interface SamplingRequest {
   /** These end an answer, beside the model's own stop tokens. */
   readonly stopTokens?: readonly number[];
   readonly ignoreEos?: boolean;
+  readonly compress?: Compression;
 }
 
 interface Settings<Extra> extends SamplingRequest {
@@ -35,6 +37,10 @@ export interface EncodedPrompt {
   readonly chat?: PreparedChat;
   /** The prompt's text, if the answer is to start with it. */
   readonly echo?: string;
+  /** Set in place of the ids, until the prompt has been compressed. */
+  readonly long?: LongPrompt;
+  /** How many tokens compression took out. */
+  readonly droppedTokens?: number;
 }
 
 /** A request whose input has been checked and tokenized. */

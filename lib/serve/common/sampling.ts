@@ -1,6 +1,7 @@
 /** The sampling fields, which the dialects share. Those that OpenAI's API lacks are spelt as in vLLM. */
 import * as v from "valibot";
 import { numberIn, wholeFrom } from "../../base/arguments.js";
+import { COMPRESS_RULES, type Compression } from "../../llm/compress/options.js";
 import { GENERATE_RULES as RULES, type GenerateOptions } from "../../llm/sampling/options.js";
 import { Flag, ruled } from "./fields.js";
 import type { SamplingRequest } from "./request.js";
@@ -34,6 +35,7 @@ export const SAMPLING = {
   seed: ruled([RULES.seed[0], Number.isInteger]),
   stop_token_ids: ruled<number[]>(RULES.stopTokens),
   ignore_eos: v.optional(Flag),
+  compress: ruled<Compression>(COMPRESS_RULES.compress),
 };
 
 type SamplingFields = v.InferOutput<v.StrictObjectSchema<typeof SAMPLING, undefined>>;
@@ -53,7 +55,7 @@ export function samplingOf(body: SamplingFields, others: GenerateOptions): Sampl
     seed: seed && seed % Number.MAX_SAFE_INTEGER,
     ...others,
   };
-  return { options, stopTokens: body.stop_token_ids, ignoreEos: body.ignore_eos };
+  return { options, stopTokens: body.stop_token_ids, ignoreEos: body.ignore_eos, compress: body.compress };
 }
 
 /**

@@ -44,10 +44,11 @@ function stopOf({ summary: { reason, stopString, endedInToolCalls } }: Choice) {
 }
 
 /** This API does not count cached tokens among `input_tokens`. */
-const tokensOf = ({ prompt = 0, cached = 0, generated = 0 }) => ({
+const tokensOf = ({ prompt = 0, cached = 0, dropped = 0, generated = 0 }) => ({
   input_tokens: prompt - cached,
   cache_read_input_tokens: cached,
   cache_creation_input_tokens: 0,
+  dropped_tokens: dropped || undefined,
   output_tokens: generated,
 });
 
@@ -59,7 +60,7 @@ export const messages: Dialect<undefined> = {
     const events = (event: AnswerEvent): string => {
       switch (event.type) {
         case "begin": {
-          const usage = tokensOf({ prompt: prompts[0]!.ids.length });
+          const usage = tokensOf({ prompt: prompts[0]!.ids.length, dropped: prompts[0]!.droppedTokens });
           return namedEvent("message_start", {
             message: { ...head, content: [], stop_reason: null, stop_sequence: null, usage },
           });

@@ -71,12 +71,12 @@ export function finishReasonOf({ summary }: Choice) {
 }
 
 function completionUsageOf(choices: readonly Choice[]) {
-  const { prompt, cached, generated, reasoning } = usageOf(choices);
+  const { prompt, cached, dropped, generated, reasoning } = usageOf(choices);
   return {
     prompt_tokens: prompt,
     completion_tokens: generated,
     total_tokens: prompt + generated,
-    prompt_tokens_details: { cached_tokens: cached },
+    prompt_tokens_details: { cached_tokens: cached, dropped_tokens: dropped || undefined },
     completion_tokens_details: { reasoning_tokens: reasoning },
   };
 }

@@ -41,14 +41,14 @@ class ResponseWriter implements Reply {
     const isCut = choice.summary.reason !== "stop";
     const output = choice.parts.map((part) => this.#finishedItem(choice, part));
     if (this.extra.repeated.store) for (const item of output) this.context.items.keep(item);
-    const { prompt, cached, generated, reasoning } = usageOf(choices);
+    const { prompt, cached, dropped, generated, reasoning } = usageOf(choices);
     return this.#response({
       status: isCut ? "incomplete" : "completed",
       incomplete_details: isCut ? { reason: "max_output_tokens" } : null,
       output,
       usage: {
         input_tokens: prompt,
-        input_tokens_details: { cached_tokens: cached },
+        input_tokens_details: { cached_tokens: cached, dropped_tokens: dropped || undefined },
         output_tokens: generated,
         output_tokens_details: { reasoning_tokens: reasoning },
         total_tokens: prompt + generated,

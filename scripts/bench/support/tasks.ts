@@ -1,6 +1,6 @@
 // Prompts for a trained chat model.
 
-const NOTICE =
+export const NOTICE =
   "The harbour office opens at seven on weekdays and at nine on Saturdays. Boats longer than twelve metres " +
   "must call ahead on channel nine, and wait outside the breakwater until a berth has been given to them. Fresh " +
   "water is free at every pontoon, but electricity is metered and is paid for on leaving. The fuel dock closes " +
@@ -8,7 +8,7 @@ const NOTICE =
   "drum beside them. Dogs must be kept on a lead. Visitors who stay for more than three nights get the fourth " +
   "night at half price, and may borrow a bicycle from the office to ride into the village.";
 
-const CODE = `function summarize(orders) {
+export const CODE = `function summarize(orders) {
   let total = 0;
   let largest = null;
   const byCountry = new Map();
@@ -22,7 +22,7 @@ const CODE = `function summarize(orders) {
   return { total, largest, countries: [...byCountry.keys()].sort() };
 }`;
 
-const RECIPE =
+export const RECIPE =
   "Heat the oven to 180 degrees. Rub the butter into the flour until it looks like breadcrumbs, then stir in the " +
   "sugar and a pinch of salt. Peel six apples, cut them into thick slices and lay them in a shallow dish with two " +
   "spoons of water. Scatter the mixture over the fruit without pressing it down. Bake for forty minutes, until the " +

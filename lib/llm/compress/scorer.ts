@@ -1,0 +1,110 @@
+/**
+ * Ranks the chunks of a text by the attention that a small model pays to them while it reads the question.
+ *
+ * A model attends to some tokens whatever it is asked, such as the first and the latest. So the weights under an empty
+ * question are subtracted, as in in-context re-ranking (Chen et al., arXiv 2410.02642).
+ */
+import type { DeviceName } from "../../runtime/device/device.js";
+import { openExecutor } from "../executor/open-executor.js";
+import { unsupportedModel } from "../families/config.js";
+import { Runner, type CallOptions } from "../runner/runner.js";
+import type { ModelSpec } from "../spec/spec.js";
+import type { OnLoad, WeightSource } from "../spec/weights.js";
+import type { Tokenizer } from "../text/tokenizer.js";
+import { attentionReader, seesAll } from "./attention-reader.js";
+
+/** The text is read in windows of this many tokens, question included. Time is then linear, and memory constant. */
+const WINDOW = 2048;
+/** The KV cache holds this many tokens, so that a further question on a text that fits costs only its own. */
+const CACHED_TOKENS = 4 * WINDOW;
+/** Of a longer question, only the end is read. */
+const QUESTION_TOKENS = 128;
+const QUESTION_CHARACTERS = 8 * QUESTION_TOKENS;
+const EMPTY_QUESTION = "N/A";
+/** How much of its neighbours' scores a chunk gets. A sentence often needs the one beside it to be understood. */
+const NEIGHBOUR_SHARE = 0.5;
+
+/** The spec that a scorer runs with. Throws if the model cannot be one. */
+export function scorerSpec(spec: ModelSpec, source: string): ModelSpec {
+  const attends = spec.layers.some(
+    ({ mixer: { body } }) => body.kind === "attention" && seesAll(body, WINDOW),
+  );
+  if (attends && spec.context >= WINDOW) return { ...spec, context: Math.min(spec.context, CACHED_TOKENS) };
+  throw unsupportedModel(source, `no layer that attends to ${WINDOW} tokens`, "scorers that have one");
+}
+
+export class Scorer {
+  static async open(
+    spec: ModelSpec,
+    weights: WeightSource,
+    tokenizer: Tokenizer,
+    device: DeviceName,
+    onLoad: OnLoad,
+  ): Promise<Scorer> {
+    const { executor } = await openExecutor(spec, weights, device, 1, onLoad);
+    const reader = attentionReader(executor, WINDOW);
+    return new Scorer(Runner.ofExecutor(reader, tokenizer, { stopTokens: [] }), tokenizer, spec.vocabulary);
+  }
+
+  private constructor(
+    readonly runner: Runner,
+    private readonly tokenizer: Tokenizer,
+    private readonly vocabulary: number,
+  ) {}
+
+  async rank(chunks: readonly string[], question: string, options: CallOptions = {}): Promise<number[]> {
+    const [opening, lead] = [this.tokenizer.encode("Text:"), this.#encode("\n\nQuestion:")];
+    const ask = (text: string) =>
+      this.#encode(` ${text.trim().slice(-QUESTION_CHARACTERS)}\nAnswer:`).slice(-QUESTION_TOKENS);
+    const [asked, empty] = [ask(question), ask(EMPTY_QUESTION)];
+    const room = WINDOW - opening.length - lead.length - QUESTION_TOKENS;
+
+    const scores: number[] = [];
+    for (const window of this.#windows(chunks, room)) {
+      const text = [...opening, ...window.flat(), ...lead];
+      const weights = await this.#meanWeights(text, asked, options);
+      const usual = await this.#meanWeights(text, empty, options);
+      let position = opening.length;
+      for (const { length } of window) {
+        let gain = 0;
+        for (const end = position + length; position < end; position++)
+          gain += weights[position]! - usual[position]!;
+        scores.push(gain / Math.max(1, length));
+      }
+    }
+    return scores.map((own, at) => own + NEIGHBOUR_SHARE * ((scores[at - 1] ?? 0) + (scores[at + 1] ?? 0)));
+  }
+
+  /** Control tokens that the text spells out are left out. */
+  #encode(text: string): number[] {
+    return this.tokenizer.encodePiece(text).filter((id) => id < this.vocabulary && this.tokenizer.isText(id));
+  }
+
+  /** The chunks' tokens, in runs of at most `room`. Each run is tokenized when it is needed, to spare the event loop. */
+  *#windows(chunks: readonly string[], room: number): Generator<number[][]> {
+    let [window, length] = [[] as number[][], 0];
+    for (const chunk of chunks) {
+      const ids = this.#encode(chunk).slice(0, room);
+      if (length + ids.length > room) {
+        yield window;
+        [window, length] = [[], 0];
+      }
+      window.push(ids);
+      length += ids.length;
+    }
+    if (window.length > 0) yield window;
+  }
+
+  /** The attention to each token of `text`, averaged over the tokens of `question`. */
+  async #meanWeights(text: number[], question: number[], options: CallOptions): Promise<Float32Array> {
+    const mean = new Float32Array(text.length);
+    const onLogits = (weights: Float32Array) =>
+      mean.forEach((sum, at) => (mean[at] = sum + weights[at]! / question.length));
+    await this.runner.score(
+      Int32Array.from([...text, ...question]),
+      { from: text.length, onLogits },
+      options,
+    );
+    return mean;
+  }
+}
