@@ -5,7 +5,7 @@ import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { z } from "zod";
 import { KernelError } from "../../lib/base/errors.js";
-import { all } from "./clients.js";
+import { all, textOf } from "./clients.js";
 import { NAME, serveScripted } from "./scripted-model.js";
 
 /** Has the tags of Qwen3's, and keeps all reasoning. */
@@ -206,6 +206,57 @@ describe("each dialect's spelling reaches the model", () => {
     await ask(server, [{ reasoning_effort: "none" }, { reasoning: { effort: "none" } }, {}]);
     expect(server.calls.map(({ text }) => text.endsWith("<think></think>"))).toEqual([true, true, true]);
   });
+});
+
+test("chat completions take the optional fields that Continue and Open WebUI send", async () => {
+  const { chat, calls } = await serve();
+  const call = {
+    index: 0,
+    id: "1",
+    type: "function",
+    function: { name: "weather", arguments: '{"city":"Oslo"}' },
+  };
+  const answer = {
+    role: "assistant",
+    content: " ",
+    reasoning: "Hm.",
+    reasoning_details: [],
+    tool_calls: [call],
+  };
+  const chunks = await chat("", {
+    messages: [QUESTION, answer, { role: "tool", tool_call_id: "1", content: "Wet in Oslo" }],
+    tools: [{ type: "function", function: { ...WEATHER, strict: null } }],
+    prediction: { type: "content", content: "Take" },
+    max_tokens: 4096,
+    stream: true,
+    stream_options: { include_usage: true },
+  });
+  expect(textOf(await all(chunks))).toBe("Take a coat.");
+  expect(calls[0].text).toContain(`<think>Hm.</think> ${callOf("Oslo")}`);
+});
+
+test("a forced call streams its arguments, and is not passed off as complete when it is cut off", async () => {
+  const { client, anthropic } = await serve(() => callOf("Oslo"));
+  const limit = callOf("Oslo").indexOf("slo");
+  const tools = [{ type: "function", ...WEATHER }];
+  const stream = client.responses.stream({
+    model: NAME,
+    input: "a",
+    tools,
+    tool_choice: "required",
+    max_output_tokens: limit,
+  });
+  expect((await stream.finalResponse()).output).toMatchObject([
+    { status: "incomplete", arguments: '{"city": "O' },
+  ]);
+  const message = await anthropic.messages.create({
+    model: NAME,
+    messages: [QUESTION],
+    tools: [{ name: "weather", input_schema: parameters }],
+    tool_choice: { type: "any" },
+    max_tokens: limit,
+  });
+  expect([message.stop_reason, message.content[0].input]).toEqual(["max_tokens", {}]);
 });
 
 describe("Responses", () => {
