@@ -22,6 +22,8 @@ export class Model implements Disposable {
   readonly vocabularySize: number;
   /** The context window, in tokens. It holds the prompt and the answer, except for the answer's last token. */
   readonly maxContext: number;
+  /** The most calls that run at once. Others wait their turn. */
+  readonly sequences: number;
   /** The token ids that end an answer by default. */
   readonly stopTokens: readonly number[];
   /** Undefined for a folder that has none. */
@@ -40,6 +42,7 @@ export class Model implements Disposable {
     this.dtype = runner.dtype;
     this.vocabularySize = runner.vocabularySize;
     this.maxContext = runner.maxContext;
+    this.sequences = runner.sequences;
     this.stopTokens = runner.stopTokens;
     this.tokenizer = runner.tokenizer;
   }
