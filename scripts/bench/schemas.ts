@@ -25,7 +25,7 @@ const account = {
   created: "2024-02-29T12:00:00Z",
   site: "https://example.com/about",
 };
-const Account = z.object({ email: z.email(), created: z.iso.datetime(), site: z.url() });
+const Account = z.object({ email: z.email().max(254), created: z.iso.datetime(), site: z.url().max(2083) });
 const tool = (index: number) => ({ name: `tool_${index}`, parameters: z.toJSONSchema(Person) });
 const json = (value: unknown) => JSON.stringify(value, null, 1).replace(/,\n */g, ", ").replace(/\n */g, "");
 

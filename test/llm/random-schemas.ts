@@ -64,10 +64,13 @@ const { schema } = fc.letrec((tie) => {
     some(bounds, { type: "number" }),
     some(lengths, { type: "string" }),
     some(
-      { pattern: fc.constantFrom(...PATTERNS), minLength: rarely(count(4)), maxLength: rarely(count(12)) },
+      { pattern: fc.constantFrom(...PATTERNS), minLength: rarely(count(4)), maxLength: rarely(count(50)) },
       { type: "string" },
     ),
-    some({ format: fc.constantFrom(...STRING_FORMATS.keys()) }, { type: "string" }),
+    some(
+      { format: fc.constantFrom(...STRING_FORMATS.keys()), maxLength: rarely(fc.constantFrom(40, 255)) },
+      { type: "string" },
+    ),
     some({ ...lengths, minimum: bound, type: fc.constantFrom(["string", "null"], ["integer", "boolean"]) }),
     some({
       enum: fc.uniqueArray(constant, { minLength: 1, selector: JSON.stringify }),

@@ -5,12 +5,15 @@ import addFormats from "ajv-formats";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { z } from "zod";
+import { answerChat } from "../../lib/llm/chat/answer.js";
 import { prepareChat } from "../../lib/llm/chat/prepare.js";
 import { GrammarPool } from "../../lib/llm/grammar/grammar-pool.js";
 import { allows as inMask } from "../../lib/llm/grammar/masks.js";
+import { sentencePieceBytes } from "../../lib/llm/text/token-bytes.js";
 import { babbling, chat, saying, start, tokenizerWith, user } from "./chat-models.js";
-import { END, failure, TEMPLATE, useFolders } from "./models.js";
+import { collect, END, failure, TEMPLATE, useFolders } from "./models.js";
 import { randomSchemas } from "./random-schemas.js";
+import { scripted } from "./scripted-executor.js";
 
 const tokenizer = await tokenizerWith(useFolders()(), TEMPLATE.replace("<think>", ""));
 const ajv = addFormats(new Ajv({ strict: false, logger: false }));
@@ -92,6 +95,16 @@ test.each([
   [{ type: "array", items: [{ type: "null" }], additionalItems: false }, "[null]", "[null, null]"],
   [{ type: "string", pattern: String.raw`^\p{Lu}\_$` }, '"É_"', '"é_"'],
   [{ type: "string", format: "date" }, '"2024-02-29"', '"2023-02-29"'],
+  [
+    { type: "string", format: "uri", maxLength: 2083 },
+    `"https://a.de/${"a".repeat(2000)}"`,
+    `"https://a.de/${"a".repeat(2071)}"`,
+  ],
+  [
+    { type: "string", format: "email", maxLength: 40 },
+    `"${"a".repeat(34)}@b.de"`,
+    `"${"a".repeat(36)}@b.de"`,
+  ],
   [{ type: "integer", nullable: true }, "null", "1.5"],
   [{ type: "object" }, '{"a": [1.5e-3, {"b": null}], "": true}', "[]"],
 ])("%j allows one answer, and not a similar one", async (schema, good, bad) => {
@@ -157,6 +170,8 @@ test.each([
   [{ type: "integer", minimum: 0.2, maximum: 0.8 }, /allows no value/],
   [{ pattern: "a[ab]{30}$" }, /too complex/],
   [{ allOf: Array.from({ length: 40 }, () => ({ anyOf: [{}, {}] })) }, /too complex/],
+  [{ allOf: Array.from({ length: 20_000 }, () => ({})) }, /too complex/],
+  [{ pattern: "\\p{L}".repeat(3000) }, /"pattern".*too complex/],
   [{ minLength: 1e9 }, /too complex/],
   [{ description: "a".repeat(600_000) }, /500000 characters/],
   [circular, /must be JSON/],
@@ -173,6 +188,25 @@ test("an answer under a schema ends even with no stop tokens", async () => {
     stopTokens: [],
   });
   expect(answer).toMatchObject({ text: "true", reason: "stop" });
+});
+
+test("batching and speculation change no answer under a schema", async () => {
+  const prepared = [3, 4, 5, 6].map((minItems) => {
+    const schema = { type: "array", items: { enum: ["information", "in formation"] }, minItems, maxItems: 9 };
+    return prepareChat(tokenizer, [user("Hi")], { schema });
+  });
+  const answers = (sequences: number, speculate: boolean) => {
+    const { runner } = scripted(babbling(tokenizer), { tokenizer, sequences, vocabularySize: tokenizer.size + 40 });
+    return Promise.all(prepared.map((one, seed) => collect(answerChat(runner, one, { temperature: 1, seed, speculate }))));
+  };
+  const [alone, together] = [await answers(1, false), await answers(4, true)];
+  expect(together.map(({ text }) => text)).toEqual(alone.map(({ text }) => text));
+  expect(together.some(({ acceptedTokens }) => acceptedTokens > 0)).toBe(true);
+});
+
+test("a SentencePiece token gives its bytes", () => {
+  const bytes = ["\u2581caf", "<0xC3>", "<0xA9>", "\u2581<0x41>"].map(sentencePieceBytes);
+  expect(String(Buffer.concat(bytes))).toBe(" café <0x41>");
 });
 
 describe("the grammar threads", () => {

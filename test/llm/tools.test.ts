@@ -132,6 +132,7 @@ describe.each(FAMILIES)("with the template of %s", async (name, format) => {
       "Mixed",
     ])
       expect(prompt).toContain(text);
+    expect(promptOf(tokenizer, messages.slice(0, 6), { tools })).toContain("First rule");
   });
 
   test("nothing in a message, call, result or description becomes a control token or a tag", () => {

@@ -67,7 +67,7 @@ function outcomeOf(form: AnswerForm): Outcome {
   const { schema, tools, mustCall, isParallel, reasoning } = form;
   const rules = new Rules();
   const readerOf = ({ name, parameters = OBJECT, strict = false }: AnswerForm["tools"][number]) =>
-    new SchemaReader(parameters, `The schema of the tool "${name}"`, strict, () => rules.step());
+    new SchemaReader(parameters, `The schema of the tool "${name}"`, strict, (count) => rules.step(count));
   // A model that is free not to call is also left to order and choose its arguments, unless the tool is strict.
   const isEnforced = ({ strict = false }: AnswerForm["tools"][number]) => strict || mustCall;
   const isConstrained = schema !== undefined || !isParallel || tools.some(isEnforced);
@@ -87,7 +87,7 @@ function outcomeOf(form: AnswerForm): Outcome {
   };
   const answers = [];
   if (schema && !mustCall) {
-    const reader = new SchemaReader(schema, "The schema", true, () => rules.step());
+    const reader = new SchemaReader(schema, "The schema", true, (count) => rules.step(count));
     answers.push(satisfiable(reader, (json) => json.value([schema])));
   }
   if (format) {

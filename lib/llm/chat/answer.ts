@@ -64,7 +64,7 @@ export function answerChat(
   if (grammar && options.stopTokens?.length === 0) options = { ...options, stopTokens: undefined };
   const stopTokens = options.stopTokens ?? runner.stopTokens;
   async function constrain(): Promise<Constraint> {
-    const inner = grammar && (await (await poolOf(tokenizer)).constrain(grammar, stopTokens));
+    const inner = grammar && (await (await poolOf(tokenizer)).constrain(grammar, stopTokens, options.signal));
     return reasoning?.budget
       ? withinBudget(reasoning, new TextStream(tokenizer, ids, [], spelt), inner)
       : inner!;

@@ -15,6 +15,8 @@ export interface Dialect {
   /** Mistral's older templates insist on ids of nine characters. */
   readonly takesAnyId: boolean;
   readonly takesSystem: boolean;
+  /** Mistral's older templates drop the system message unless the user's comes last. */
+  readonly takesSystemWithResults: boolean;
   /** Whether a system message may be other than the first. */
   readonly takesLateSystem: boolean;
   /** The values that the template takes for `reasoning_effort`. None if it does not read that. */
@@ -58,7 +60,11 @@ function probe(tokenizer: Tokenizer): Dialect {
       throw error;
     }
   }
-  function renderCalls(ids: string[], given: string | Record<string, unknown> = { key: "value" }): string {
+  function renderCalls(
+    ids: string[],
+    given: string | Record<string, unknown> = { key: "value" },
+    first: Message[] = [],
+  ): string {
     const call = { type: "function", function: { name: TOOL.name, arguments: given } } as const;
     const results = ids.map((id) => ({
       role: "tool",
@@ -70,7 +76,7 @@ function probe(tokenizer: Tokenizer): Dialect {
       USER,
       { role: "assistant", content: "", tool_calls: ids.map((id) => ({ id, ...call })) },
     ];
-    return render([...messages, ...results], { tools: [{ type: "function", function: TOOL }] });
+    return render([...first, ...messages, ...results], { tools: [{ type: "function", function: TOOL }] });
   }
 
   const sample = renderCalls(["call00001"]);
@@ -88,6 +94,7 @@ function probe(tokenizer: Tokenizer): Dialect {
     takesParallelCalls: renderCalls(["call00001", "call00002"]) !== "",
     takesAnyId: renderCalls(["call_1"]) !== "",
     takesSystem: render([SYSTEM, USER]).includes(SYSTEM.content),
+    takesSystemWithResults: renderCalls(["call00001"], undefined, [SYSTEM]).includes(SYSTEM.content),
     takesLateSystem: render([USER, { role: "assistant", content: "Hi" }, SYSTEM, USER]).includes(
       SYSTEM.content,
     ),

@@ -92,9 +92,10 @@ export function fitSystemMessages(
   messages: readonly TextMessage[],
   dialect: Dialect,
 ): readonly TextMessage[] {
-  if (dialect.takesSystem && dialect.takesLateSystem) return messages;
+  const takesSystem = messages.at(-1)!.role === "tool" ? dialect.takesSystemWithResults : dialect.takesSystem;
+  if (takesSystem && dialect.takesLateSystem) return messages;
   let leading = 0;
-  while (dialect.takesSystem && messages[leading]?.role === "system") leading++;
+  while (takesSystem && messages[leading]?.role === "system") leading++;
   const content = messages
     .slice(0, leading)
     .map((message) => message.content)

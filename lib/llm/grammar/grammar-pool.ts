@@ -14,14 +14,14 @@ import type { Vocabulary } from "./worker.js";
 
 const MAX_THREADS = 8;
 /** Quick grammars share this many threads. */
-const SHARED_THREADS = 2;
-const QUICK_MS = 200;
+const SHARED_THREADS = 4;
+const QUICK_MS = 300;
 const COMPILE_LIMIT_MS = 20_000;
 
 export class GrammarPool {
   readonly #threads: GrammarThread[] = [];
   readonly #vocabulary: Vocabulary;
-  /** The grammars that are being compiled, or that wait for a thread. */
+  /** The grammars that are being compiled. */
   readonly #pending = new Map<string, Promise<void>>();
   readonly #waiting: (() => void)[] = [];
 
@@ -40,29 +40,43 @@ export class GrammarPool {
     };
   }
 
-  async constrain(grammar: Grammar, stopTokens: readonly number[]): Promise<Constraint> {
+  /** `signal` keeps a grammar that still waits for a thread from being compiled. */
+  async constrain(
+    grammar: Grammar,
+    stopTokens: readonly number[],
+    signal?: AbortSignal,
+  ): Promise<Constraint> {
     const key = createHash("sha256").update(`${grammar.maxLengths.join()} ${grammar.ebnf}`).digest("base64");
     for (;;) {
+      signal?.throwIfAborted();
       const ready = this.#threads.filter((thread) => !thread.isCompiling && thread.has(key));
       const [busiest] = ready.sort((a, b) => b.answers - a.answers);
       if (busiest) return busiest.follow(key, stopTokens);
-      if (!this.#pending.has(key))
+      const free = this.#pending.has(key) ? undefined : this.#freeThread();
+      if (free)
         this.#pending.set(
           key,
-          this.#compile(key, grammar).finally(() => this.#pending.delete(key)),
+          this.#compile(free, key, grammar).finally(() => this.#pending.delete(key)),
         );
-      await this.#pending.get(key);
+      await (this.#pending.get(key) ?? this.#nextRelease());
     }
   }
 
-  async #compile(key: string, grammar: Grammar): Promise<void> {
-    let thread;
-    while (!(thread = this.#freeThread())) await new Promise<void>((wake) => this.#waiting.push(wake));
-    const elapsed = await thread.compile(key, grammar, this.limitMs);
-    const serving = this.#threads.filter(({ answers }) => answers > 0);
-    const [shared] = serving.filter(({ isCompiling }) => !isCompiling).sort((a, b) => a.answers - b.answers);
-    if (shared && serving.length >= SHARED_THREADS && elapsed < QUICK_MS && !shared.has(key))
-      await shared.compile(key, grammar, COMPILE_LIMIT_MS);
+  async #compile(free: GrammarThread, key: string, grammar: Grammar): Promise<void> {
+    if ((await free.compile(key, grammar, this.limitMs)) > QUICK_MS) return;
+    for (; ; await this.#nextRelease()) {
+      const serving = this.#threads.filter(({ answers }) => answers > 0);
+      if (serving.length < SHARED_THREADS || serving.some((thread) => thread.has(key))) return;
+      const [shared] = serving
+        .filter(({ isCompiling }) => !isCompiling)
+        .sort((a, b) => a.answers - b.answers);
+      if (shared) return void (await shared.compile(key, grammar, COMPILE_LIMIT_MS));
+    }
+  }
+
+  /** Resolves when a compilation or an answer has ended. */
+  #nextRelease(): Promise<void> {
+    return new Promise((wake) => this.#waiting.push(wake));
   }
 
   #freeThread(): GrammarThread | undefined {

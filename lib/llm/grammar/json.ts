@@ -5,7 +5,7 @@
  * xgrammar has a translation of its own, but at version 0.1.27 that lets invalid answers through: `0x5` for a number from
  * 0.5, 0 for `exclusiveMinimum: 0`, a bare quote for `.` in a pattern, and anything for `allOf` or `multipleOf`.
  */
-import { KernelError, messageOf } from "../../base/errors.js";
+import { messageOf } from "../../base/errors.js";
 import { numberRule } from "./numbers.js";
 import { automatonOf } from "./patterns.js";
 import { either, literal, NOTHING, type Expression, type Rules } from "./rules.js";
@@ -27,6 +27,7 @@ export interface MemberSyntax {
 const MAX_COUNT = 2 ** 30;
 const COMMA = literal(", ");
 const STRING: Schema = { type: "string" };
+export const STRING_KEYWORDS = ["pattern", "format", "minLength", "maxLength"] as const;
 const ARRAY_KEYWORDS = ["prefixItems", "items", "minItems", "maxItems"] as const;
 const OBJECT_KEYWORDS = [
   "properties",
@@ -121,7 +122,7 @@ export class JsonGrammar {
       const codes = Array.from(value, (character) => character.codePointAt(0)!);
       return this.#withStringLimits(shape, ({ patterns, minLength, maxLength }) => {
         if (codes.length < minLength || codes.length > maxLength) return false;
-        return patterns.length === 0 || automatonOf(patterns, () => this.rules.step()).test(codes);
+        return patterns.length === 0 || automatonOf(patterns, (count) => this.rules.step(count)).test(codes);
       });
     }
     const keywords = { array: ARRAY_KEYWORDS, object: OBJECT_KEYWORDS }[typeOf(value) as string] ?? [];
@@ -148,12 +149,10 @@ export class JsonGrammar {
     try {
       return use({ patterns: [...formats, ...declared], minLength, maxLength });
     } catch (error) {
-      if (error instanceof KernelError) throw error;
-      const keyword = declared.length > 0 ? "pattern" : formats.length > 0 ? "format" : "maxLength";
-      const values = JSON.stringify(
-        shape.parts.map((part) => part[keyword]).find((value) => value !== undefined),
-      );
-      this.reader.cannotEnforce(keyword, ` with the value ${values} (${messageOf(error)})`);
+      const keyword = STRING_KEYWORDS.find((name) => gather(shape, name).length > 0);
+      if (!keyword) throw error;
+      const value = JSON.stringify(gather(shape, keyword)[0]).slice(0, 200);
+      this.reader.cannotEnforce(keyword, ` with the value ${value} (${messageOf(error)})`);
       return use({ patterns: [], minLength: 0, maxLength: Infinity });
     }
   }

@@ -4,7 +4,7 @@
  *
  * Instead, the rule for a string with a limit also accepts a "probe": a made-up token that stands for that limit.
  * A mask that allows the probe shows that the answer is inside such a string. Tokens that would overrun it are then
- * taken out of the mask.
+ * taken out of the mask. At the limit the engine is given the probe, which leads to the rules that end the string.
  */
 import { maskOf } from "./masks.js";
 

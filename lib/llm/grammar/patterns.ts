@@ -5,6 +5,8 @@ import type { Concatenation, DFA, Element, NFA, NodeFactory } from "refa";
 /** It takes 40 ms to load, which only a schema that restricts its strings has to spend. */
 const refa = () => createRequire(import.meta.url)("refa") as typeof import("refa");
 
+/** A class such as `\p{L}` has hundreds of ranges. */
+const PROPERTY_STEPS = 250;
 const UNICODE = { maxCharacter: 0x10ffff };
 
 /** `^`, which refa reads as "no character comes before". */
@@ -24,15 +26,17 @@ function parse(source: string): Concatenation[] {
 }
 
 /**
- * The strings in which every one of `patterns` finds a match. `onState` is called for each state that is made, and may
- * throw to end the work. It also throws for what no automaton is built for: backreferences, lookbehind, and
+ * The strings in which every one of `patterns` finds a match. `step` is told of the work, and may throw to end
+ * it. It also throws for what no automaton is built for: backreferences, lookbehind, and
  * assertions inside a repetition.
  */
-export function automatonOf(patterns: readonly string[], onState: () => void): DFA {
+export function automatonOf(patterns: readonly string[], step: (count?: number) => void): DFA {
+  for (const source of patterns)
+    step(source.length / 4 + PROPERTY_STEPS * (source.match(/\\p/gi)?.length ?? 0));
   const { DFA, NFA } = refa();
   const counting = <Node>(factory: NodeFactory<Node>) => ({
     createNode() {
-      onState();
+      step();
       return factory.createNode();
     },
   });

@@ -60,8 +60,8 @@ export class Rules {
   #steps = 0;
   #unrolled = 0;
 
-  step(): void {
-    if (++this.#steps > MAX_STEPS) throw tooComplex();
+  step(count = 1): void {
+    if ((this.#steps += count) > MAX_STEPS) throw tooComplex();
   }
 
   /** From `least` to `most` of an item. */

@@ -1,6 +1,5 @@
 /** Reads a JSON schema as a union of shapes, with `$ref`, `allOf`, `anyOf` and `oneOf` worked out. */
 import { unescape } from "node:querystring";
-import { isDeepStrictEqual } from "node:util";
 import * as v from "valibot";
 import { isPlainObject } from "../../base/arguments.js";
 import { KernelError } from "../../base/errors.js";
@@ -80,10 +79,22 @@ export const propertySchemas = ({ parts }: Shape, name?: string): Schema[] =>
     name !== undefined && Object.hasOwn(properties, name) ? properties[name]! : additionalProperties,
   );
 
-const among = (values: readonly unknown[]) => (value: unknown) =>
-  typeof value === "object"
-    ? values.some((other) => isDeepStrictEqual(value, other))
-    : values.includes(value);
+/** Equal for equal JSON values, whatever the order of their properties. */
+const canonical = (value: unknown) =>
+  JSON.stringify(value, (_, inner: unknown) =>
+    isPlainObject(inner)
+      ? Object.fromEntries(Object.entries(inner).sort(([a], [b]) => (a < b ? -1 : 1)))
+      : inner,
+  );
+
+function among(values: readonly unknown[]) {
+  const known = new Set(values.map(canonical));
+  return (value: unknown) => known.has(canonical(value));
+}
+
+/** The steps that it takes to make a shape of these parts. */
+const costOf = (parts: readonly Keywords[]) =>
+  parts.reduce((sum, part) => sum + 0.2 + (part.enum?.length ?? 0) / 10, 1);
 
 function shapeOf(parts: readonly Keywords[]): Shape {
   const takes = ({ type = [...TYPES], nullable }: Keywords, candidate: JsonType) => {
@@ -115,7 +126,7 @@ export class SchemaReader {
     private readonly name: string,
     /** Whether what cannot be enforced is refused, or else passed over. */
     readonly isStrict: boolean,
-    private readonly step: () => void,
+    private readonly step: (count?: number) => void,
   ) {}
 
   failure(problem: string): KernelError {
@@ -139,7 +150,9 @@ export class SchemaReader {
   }
 
   #both(left: Keywords[][], right: Keywords[][]): Keywords[][] {
-    return left.flatMap((a) => right.map((b) => (this.step(), [...new Set([...a, ...b])])));
+    return left.flatMap((a) =>
+      right.map((b) => (this.step(costOf(a) + costOf(b)), [...new Set([...a, ...b])])),
+    );
   }
 
   /** A union of lists of parts. */
@@ -168,7 +181,7 @@ export class SchemaReader {
   /** True only if no value can have a shape from each list. */
   #areDisjoint(left: Shape[], right: Shape[], depth: number, looksInside = true): boolean {
     const differ = (a: Shape, b: Shape) => {
-      this.step();
+      this.step(costOf([...a.parts, ...b.parts]));
       const both = shapeOf([...a.parts, ...b.parts]);
       if (both.types.length === 0) return true;
       if (!looksInside || both.types.some((type) => type !== "object")) return false;

@@ -44,7 +44,7 @@ function freeText(rules: Rules, minLength: number, probe: Expression | undefined
     // Two escaped surrogates are one character, so they must not count towards the minimum.
     const escapes = [[String.raw`["\\/bfnrt]`], ['"u"', mayEnd ? HEX : "[0-9a-cefA-CEF]", HEX, HEX, HEX]];
     const characters = [...bytesOf(PLAIN), ...escapes.map((escape) => [literal("\\"), ...escape])];
-    const others = [...(mayEnd ? [[QUOTE]] : []), ...(probe ? [[probe]] : [])];
+    const others = [...(mayEnd ? [[QUOTE]] : []), ...(probe ? [mayEnd ? [probe, QUOTE] : [probe]] : [])];
     return `${branching([...characters.map((bytes) => [...bytes, next]), ...others])} ${FOLLOWER}`;
   };
   let rest = rules.once(`text ${probe}`, () => {
@@ -55,18 +55,63 @@ function freeText(rules: Rules, minLength: number, probe: Expression | undefined
   return rest;
 }
 
-function matchingText(rules: Rules, patterns: readonly string[]): Expression | undefined {
-  const automaton = automatonOf(patterns, () => rules.step());
-  if (automaton.isEmpty) return undefined;
-  const names = new Map<DFA.Node, string>([...automaton.nodes()].map((state) => [state, rules.reserve()]));
+/** For each state, the fewest characters that complete a match. */
+function distancesOf(automaton: DFA): Map<DFA.Node, number> {
+  const sources = new Map([...automaton.nodes()].map((state) => [state, [] as DFA.Node[]]));
+  for (const state of sources.keys()) for (const next of state.out.values()) sources.get(next)!.push(state);
+  const distances = new Map([...automaton.finals].map((state) => [state, 0]));
+  for (const [state, distance] of distances)
+    for (const source of sources.get(state)!) if (!distances.has(source)) distances.set(source, distance + 1);
+  return distances;
+}
+
+/** Writes a rule for each state, with the edges that `takes` keeps and any `extra` choice. Gives their names. */
+function stateRules(
+  rules: Rules,
+  automaton: DFA,
+  takes: (state: DFA.Node, next: DFA.Node) => boolean,
+  extra?: (state: DFA.Node) => Expression[],
+): Map<DFA.Node, string> {
+  const names = new Map([...automaton.nodes()].map((state) => [state, rules.reserve()]));
   for (const [state, name] of names) {
     const choices = [...state.out.invert(automaton.maxCharacter)].flatMap(([next, set]) =>
-      spellingsOf(set).map((spelling) => (rules.step(), [...spelling, names.get(next)!])),
+      takes(state, next) ? spellingsOf(set).map((spelling) => [...spelling, names.get(next)!]) : [],
     );
     if (automaton.finals.has(state)) choices.push([QUOTE]);
+    if (extra) choices.push(extra(state));
+    rules.step(choices.length);
     rules.define(name, `${branching(choices)} ${FOLLOWER}`);
   }
-  return names.get(automaton.initial);
+  return names;
+}
+
+function matchingText(
+  rules: Rules,
+  { patterns, minLength, maxLength }: StringLimits,
+): Expression | undefined {
+  const upTo = (most: number | "") =>
+    automatonOf([...patterns, `^[^]{${minLength},${most}}$`], (count) => rules.step(count));
+  const whole = (automaton: DFA) =>
+    automaton.isEmpty ? undefined : stateRules(rules, automaton, () => true).get(automaton.initial);
+  const automaton = upTo("");
+  if (maxLength === Infinity || automaton.isEmpty) return whole(automaton);
+  // A generous limit is counted, less the room to finish the match from any state. The probe leads to the shortest finish.
+  const distances = distancesOf(automaton);
+  const longestFinish = Math.max(...distances.values());
+  const probe =
+    maxLength >= 4 * Math.max(longestFinish, SHORTEST_PROBED) && probeFor(rules, maxLength - longestFinish);
+  if (!probe) return whole(upTo(maxLength));
+  const finishes = stateRules(
+    rules,
+    automaton,
+    (state, next) => distances.get(next)! < distances.get(state)!,
+  );
+  return stateRules(
+    rules,
+    automaton,
+    () => true,
+    (state) => [probe, finishes.get(state)!],
+  ).get(automaton.initial);
 }
 
 /** Undefined if this length is too short for a probe, or if all the probes are taken. */
@@ -76,13 +121,13 @@ function probeFor({ maxLengths }: Rules, maxLength: number): Expression | undefi
   return maxLengths.includes(maxLength) ? literal(probeText(maxLengths.indexOf(maxLength))) : undefined;
 }
 
-export function stringRule(rules: Rules, { patterns, minLength, maxLength }: StringLimits) {
+export function stringRule(rules: Rules, limits: StringLimits) {
+  const { patterns, minLength, maxLength } = limits;
   if (minLength > maxLength) return undefined;
   return rules.once(JSON.stringify([patterns, minLength, maxLength]), () => {
     const probe = patterns.length === 0 ? probeFor(rules, maxLength) : undefined;
     const isFree = patterns.length === 0 && (probe !== undefined || maxLength === Infinity);
-    const length = `^[^]{${minLength},${maxLength === Infinity ? "" : maxLength}}$`;
-    const text = isFree ? freeText(rules, minLength, probe) : matchingText(rules, [...patterns, length]);
+    const text = isFree ? freeText(rules, minLength, probe) : matchingText(rules, limits);
     return text && `${QUOTE} ${text}`;
   });
 }

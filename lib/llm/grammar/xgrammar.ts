@@ -87,7 +87,7 @@ export async function openEngine(tokens: readonly Uint8Array[]) {
     const cursor = new StringCursor();
     // No probe shows inside a character. The last limit seen then holds, or in a string just opened the shortest.
     let limit = Infinity;
-    async function next(token?: number) {
+    async function next(token?: number): Promise<Int32Array> {
       if (token !== undefined) {
         if (!matcher.acceptToken(token))
           throw new Error(`The grammar does not allow the token ${token} here.`);
@@ -100,6 +100,10 @@ export async function openEngine(tokens: readonly Uint8Array[]) {
         const probed = maxLengths.filter((_, probe) => allows(whole, firstProbe + probe));
         if (allows(whole, firstProbe + MAX_PROBES)) limit = Infinity;
         else if (!cursor.isInsideCharacter) limit = Math.min(...probed);
+        if (cursor.length >= limit && !cursor.isInsideCharacter) {
+          matcher.acceptToken(firstProbe + maxLengths.indexOf(limit));
+          return next();
+        }
         const fits = fitting.mask(Math.max(limit - cursor.length, 0), cursor.escape);
         for (let word = 0; word < words; word++) mask[word]! &= fits[word]!;
       }

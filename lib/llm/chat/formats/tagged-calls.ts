@@ -2,7 +2,7 @@
  * The format of Qwen3.5 and Qwen3-Coder: `<function=name>` around `<parameter=name>` tags. A string has no quotes, so
  * only the tool's schema tells the string "12" from the number.
  */
-import type { JsonGrammar, MemberSyntax } from "../../grammar/json.js";
+import { STRING_KEYWORDS, type JsonGrammar, type MemberSyntax } from "../../grammar/json.js";
 import { either, literal } from "../../grammar/rules.js";
 import { gather, propertySchemas, typeOf, TYPES } from "../../grammar/shapes.js";
 import type { Schema, SchemaReader, Shape } from "../../grammar/shapes.js";
@@ -11,7 +11,6 @@ import { inCallTags } from "./json-calls.js";
 import { parseJson, type Reading, type Scanner } from "./scanner.js";
 
 const END = "</parameter>";
-const STRING_LIMITS = ["pattern", "format", "minLength", "maxLength"] as const;
 const NOT_STRING = { type: TYPES.filter((type) => type !== "string") };
 /** The templates print earlier calls' values as Python does, and models copy that. */
 const PYTHON_CONSTANTS = new Map(Object.entries({ True: "true", False: "false", None: "null" }));
@@ -22,7 +21,7 @@ function syntaxOf(shapes: Shape[], isStrict: boolean, isEnforced: boolean, isInU
   const needsQuotes =
     isInUnion ||
     types.some((type) => type !== "string" && type !== "null") ||
-    shapes.some((shape) => STRING_LIMITS.some((keyword) => gather(shape, keyword).length > 0)) ||
+    shapes.some((shape) => STRING_KEYWORDS.some((keyword) => gather(shape, keyword).length > 0)) ||
     shapes.some(({ values }) => values?.some((value) => typeof value === "string" && value.includes(END)));
   return { types, isJson: isEnforced && (!types.includes("string") || (isStrict && needsQuotes)) };
 }
