@@ -2,6 +2,7 @@
 //   tsx scripts/bench/schemas.ts [MODEL]
 // A mask should take far less than a decoding step of 800 µs. The last column is what a decoding step waits for.
 import { z } from "zod";
+import { spacedJson } from "../../lib/llm/chat/generic-tools.js";
 import { prepareChat } from "../../lib/llm/chat/prepare.js";
 import type { PromptOptions } from "../../lib/llm/chat/options.js";
 import { GrammarPool } from "../../lib/llm/grammar/grammar-pool.js";
@@ -27,23 +28,22 @@ const account = {
 };
 const Account = z.object({ email: z.email().max(254), created: z.iso.datetime(), site: z.url().max(2083) });
 const tool = (index: number) => ({ name: `tool_${index}`, parameters: z.toJSONSchema(Person) });
-const json = (value: unknown) => JSON.stringify(value, null, 1).replace(/,\n */g, ", ").replace(/\n */g, "");
 
 const CASES: [string, PromptOptions, string][] = [
-  ["JSON mode", { schema: { type: "object" } }, json(person)],
-  ["Five fields", { schema: z.toJSONSchema(Person) }, json(person)],
+  ["JSON mode", { schema: { type: "object" } }, spacedJson(person)],
+  ["Five fields", { schema: z.toJSONSchema(Person) }, spacedJson(person)],
   [
     "With maxLength",
     {
       schema: z.toJSONSchema(Person.extend({ name: z.string().min(1).max(40), story: z.string().max(1000) })),
     },
-    json(person),
+    spacedJson(person),
   ],
-  ["Email, date-time, URL", { schema: z.toJSONSchema(Account) }, json(account)],
+  ["Email, date-time, URL", { schema: z.toJSONSchema(Account) }, spacedJson(account)],
   [
     "One of 20 tools",
     { tools: Array.from({ length: 20 }, (_, index) => tool(index)), toolChoice: "required" },
-    `<tool_call>\n${json({ name: "tool_7", arguments: person })}\n</tool_call>`,
+    `<tool_call>\n${spacedJson({ name: "tool_7", arguments: person })}\n</tool_call>`,
   ],
   ["Text beside tools", { tools: [tool(0)], parallelToolCalls: false }, PROSE],
 ];
@@ -66,15 +66,11 @@ const engine = await openEngine(
   ),
 );
 const pool = new GrammarPool(tokenizer, []);
-const rows: Record<string, object> = {};
-// The first round warms up the JIT.
+const rows: Record<string, Record<string, number>> = {};
+// The first round warms up the JIT. In the second, preparing finds the grammar in its cache, so the first time is kept.
 for (const [name, options, answer] of [...CASES, ...CASES]) {
-  const unique = options.schema && {
-    ...options,
-    schema: { ...options.schema, title: String(Math.random()) },
-  };
   const [{ grammar }, writing] = await timed(() =>
-    prepareChat(tokenizer, [{ role: "user", content: "Hi" }], unique ?? options),
+    prepareChat(tokenizer, [{ role: "user", content: "Hi" }], options),
   );
   const [compiled, compiling] = await timed(() => engine.compile(grammar!));
   const matcher = await engine.match(compiled, grammar!, stopTokens);
@@ -93,7 +89,7 @@ for (const [name, options, answer] of [...CASES, ...CASES]) {
   if (!allows(mask!, stopTokens[0]!)) throw new Error(`${name}: the grammar does not let the answer end.`);
   constraint.dispose();
   rows[name] = {
-    "prepare, ms": Math.round(writing / 1000),
+    "prepare, ms": rows[name]?.["prepare, ms"] ?? Math.round(writing / 1000),
     "compile, ms": Math.round(compiling / 1000),
     "median mask, µs": median(masks),
     "mean mask, µs": Math.round(masks.reduce((sum, time) => sum + time) / masks.length),

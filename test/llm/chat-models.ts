@@ -46,7 +46,17 @@ const PIECES = [
     "e9",
     "true",
   ],
-  ...["null", "ab", " the", "information", '"information', 'information"', "\n\n{"],
+  ...[
+    "null",
+    "ab",
+    "</parameter>",
+    "</function>",
+    " the",
+    "information",
+    '"information',
+    'information"',
+    "\n\n{",
+  ],
 ];
 /** As in the real vocabularies, Qwen's tags are ordinary added tokens, and Mistral's are control tokens. */
 const TAGS = ["<think>", "</think>", "<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>"];

@@ -40,7 +40,7 @@ export const [START, END] = [256, 257];
 /** As Qwen's does, it opens the assistant's turn with more than it keeps in the history. */
 export const TEMPLATE =
   "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}{{ eos_token }}{% endfor %}" +
-  "{% if add_generation_prompt %}<|start|>assistant\n{{ opening | default('<think>') }}{% endif %}";
+  "{% if add_generation_prompt %}<|start|>assistant\n{{ opening | default('<reply>') }}{% endif %}";
 
 /** Each byte is the token of its own value. */
 export function writeTokenizer(folder: string, config: object = { chat_template: TEMPLATE }) {

@@ -6,6 +6,7 @@ import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { z } from "zod";
 import { answerChat } from "../../lib/llm/chat/answer.js";
+import { spacedJson } from "../../lib/llm/chat/generic-tools.js";
 import { prepareChat } from "../../lib/llm/chat/prepare.js";
 import { GrammarPool } from "../../lib/llm/grammar/grammar-pool.js";
 import { allows as inMask } from "../../lib/llm/grammar/masks.js";
@@ -15,7 +16,7 @@ import { collect, END, failure, TEMPLATE, useFolders } from "./models.js";
 import { randomSchemas } from "./random-schemas.js";
 import { scripted } from "./scripted-executor.js";
 
-const tokenizer = await tokenizerWith(useFolders()(), TEMPLATE.replace("<think>", ""));
+const tokenizer = await tokenizerWith(useFolders()(), TEMPLATE);
 const ajv = addFormats(new Ajv({ strict: false, logger: false }));
 const babble = (schema, seed: number) =>
   chat(tokenizer, babbling(tokenizer), { schema, seed, temperature: 1, maxTokens: 400 });
@@ -143,9 +144,7 @@ describe.each(["draft-7", "draft-2020-12"])("zod's schemas in %s", (target) => {
   ];
   test.each(cases)("allow what zod does, and only that: %#", async (type, value) => {
     const schema = z.toJSONSchema(type, { target });
-    expect(
-      await allows(schema, JSON.stringify(value, null, 1).replace(/,\n */g, ", ").replace(/\n */g, "")),
-    ).toBe(true);
+    expect(await allows(schema, spacedJson(value))).toBe(true);
     const { text, reason } = await babble(schema, 1);
     if (reason === "stop") expect(type.safeParse(JSON.parse(text)).error).toBeUndefined();
   });
@@ -196,12 +195,23 @@ test("batching and speculation change no answer under a schema", async () => {
     return prepareChat(tokenizer, [user("Hi")], { schema });
   });
   const answers = (sequences: number, speculate: boolean) => {
-    const { runner } = scripted(babbling(tokenizer), { tokenizer, sequences, vocabularySize: tokenizer.size + 40 });
-    return Promise.all(prepared.map((one, seed) => collect(answerChat(runner, one, { temperature: 1, seed, speculate }))));
+    const { runner } = scripted(babbling(tokenizer), {
+      tokenizer,
+      sequences,
+      vocabularySize: tokenizer.size + 40,
+    });
+    return Promise.all(
+      prepared.map((one, seed) => collect(answerChat(runner, one, { temperature: 1, seed, speculate }))),
+    );
   };
-  const [alone, together] = [await answers(1, false), await answers(4, true)];
-  expect(together.map(({ text }) => text)).toEqual(alone.map(({ text }) => text));
-  expect(together.some(({ acceptedTokens }) => acceptedTokens > 0)).toBe(true);
+  const [alone, together, drafted] = [
+    await answers(1, false),
+    await answers(4, true),
+    await answers(1, true),
+  ];
+  for (const other of [together, drafted])
+    expect(other.map(({ text }) => text)).toEqual(alone.map(({ text }) => text));
+  expect(drafted.some(({ draftedTokens }) => draftedTokens > 0)).toBe(true);
 });
 
 test("a SentencePiece token gives its bytes", () => {

@@ -3,6 +3,7 @@ import Ajv from "ajv/dist/2020.js";
 import addFormats from "ajv-formats";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
+import { AnswerParser } from "../../lib/llm/chat/answer-parser.js";
 import { dialectOf } from "../../lib/llm/chat/dialect.js";
 import { prepareChat } from "../../lib/llm/chat/prepare.js";
 import { ensurePackages } from "../../lib/toolchain/packages.js";
@@ -187,7 +188,7 @@ describe.each(FAMILIES)("with the template of %s", async (name, format) => {
         true,
       );
     }
-    if (format !== "tagged") expect(ended).toBeGreaterThan(0);
+    expect(ended).toBeGreaterThan(0);
   });
 
   test("without parallel calls, the model may answer in words, or make one call", async () => {
@@ -297,7 +298,6 @@ describe("tools", async () => {
   });
 
   test("and reasoning come out the same however the text is cut into tokens", async () => {
-    const { AnswerParser } = await import("../../lib/llm/chat/answer-parser.js");
     const tokenizers = await Promise.all(
       ["qwen3", "qwen3_5_think", "llama3_2", "mistral_nemo", "mistral_medium_3_5"].map(open),
     );

@@ -7,12 +7,12 @@ import type { ToolDefinition } from "./options.js";
 const withoutTags = (text: string) => text.replace(/<(?=\/?(tools|tool_call|tool_response)>)/g, "\\u003c");
 
 /** JSON on one line, with the spaces that a constrained answer has. */
-const spaced = (value: unknown) =>
+export const spacedJson = (value: unknown) =>
   JSON.stringify(value, null, 1).replace(/(,?)\n */g, (_, comma) => (comma ? ", " : ""));
 
 const instructions = (tools: readonly ToolDefinition[]) => `You can call these tools:
 <tools>
-${tools.map((tool) => withoutTags(spaced(tool))).join("\n")}
+${tools.map((tool) => withoutTags(spacedJson(tool))).join("\n")}
 </tools>
 
 To call a tool, write its name and its arguments as JSON, like this:
@@ -26,7 +26,7 @@ function inWords({ tool_calls: calls, ...message }: TextMessage): TextMessage {
   const { role, content } = message as TextMessage;
   if (role === "tool") return { role, content: `<tool_response>\n${withoutTags(content)}\n</tool_response>` };
   const written = (calls ?? []).map(({ function: { name, arguments: given } }) => {
-    const json = `{"name": ${JSON.stringify(name)}, "arguments": ${typeof given === "string" ? given : spaced(given)}}`;
+    const json = `{"name": ${JSON.stringify(name)}, "arguments": ${typeof given === "string" ? given : spacedJson(given)}}`;
     // An assistant's text may spell tokens such as `<think>` and `[THINK]`, which an argument must not.
     const escaped = json.replaceAll("<", "\\u003c").replace(/\[(?=[A-Z/])/g, "\\u005b");
     return `<tool_call>\n${escaped}\n</tool_call>`;

@@ -56,8 +56,8 @@ export function prepareChat(
   const reasoning = reasoningPlan(tokenizer, dialect, prompt.ids, options);
   const isNamed = typeof toolChoice === "object";
   const mustCall = isNamed || toolChoice === "required";
-  // A model that was not trained on tools tends to repeat a forced call until it runs out of tokens.
-  const callsSeveral = dialect.format ? dialect.takesParallelCalls : false;
+  // A model that was not trained to make several calls tends to repeat a forced one until it runs out of tokens.
+  const callsSeveral = dialect.format !== undefined && dialect.takesParallelCalls;
   const form = constrainAnswer({
     reasoning: reasoning && { open: reasoning.open, close: reasoning.close, isOpen: reasoning.isOpen },
     schema,

@@ -5,6 +5,7 @@ import { KernelError, messageOf } from "../../base/errors.js";
 import { templateInput, type Message } from "./chat-input.js";
 import { ChatTemplate } from "./chat-template.js";
 import { FILES } from "../checkpoint/files.js";
+import { isFile } from "../gguf/files.js";
 import { LONG_RUN_OF_MARKS, Markers, SPLITTER } from "./markers.js";
 import { encodeWithin } from "./prompt-limit.js";
 import { byteLevelBytes, sentencePieceBytes } from "./token-bytes.js";
@@ -20,7 +21,7 @@ export class Tokenizer {
     } catch (cause) {
       throw new KernelError(
         "INVALID_FILE",
-        `${join(folder, FILES.tokenizer)} cannot be used: ${messageOf(cause)}`,
+        `${isFile(folder) ? `The tokenizer in ${folder}` : join(folder, FILES.tokenizer)} cannot be used: ${messageOf(cause)}`,
         { cause },
       );
     }
