@@ -190,8 +190,13 @@ test("an answer under a schema ends even with no stop tokens", async () => {
 });
 
 test("batching and speculation change no answer under a schema", async () => {
-  const prepared = [3, 4, 5, 6].map((minItems) => {
-    const schema = { type: "array", items: { enum: ["information", "in formation"] }, minItems, maxItems: 9 };
+  const prepared = [20, 21, 22, 23].map((minItems) => {
+    const schema = {
+      type: "array",
+      items: { enum: ["information", "in formation"] },
+      minItems,
+      maxItems: 30,
+    };
     return prepareChat(tokenizer, [user("Hi")], { schema });
   });
   const answers = (sequences: number, speculate: boolean) => {
