@@ -44,10 +44,11 @@ struct OneLane {
     return address[first / 2] >> first % 2 * 4;
   }
 
-  // Every lane gets the same value.
+  /// The float16 at `address`, in every lane.
   static NK_ANYWHERE Floats repeat_half(const uint8_t* address) {
     return from_half_bits(read<uint16_t>(address));
   }
+
   /// `value` is from -128 to 255.
   static NK_ANYWHERE float small_integer(int value) { return float(value); }
 

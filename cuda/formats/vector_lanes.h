@@ -1,6 +1,6 @@
-// The operations of lanes.h on CPU vectors, for use inside `cpu::with_vectors`. `PortableLanes` serves any
-// processor. GCC widens and permutes its generic vectors poorly, so each instruction set replaces some of
-// them.
+// The operations of lanes.h on CPU vectors, and `words` and `halves` for plain 16-bit weights, for use inside
+// `cpu::with_vectors`. `PortableLanes` serves any processor. GCC widens and permutes its generic vectors
+// poorly, so each instruction set replaces some of them.
 #pragma once
 
 #ifdef __x86_64__

@@ -194,6 +194,20 @@ describe("linear on the CPU", () => {
     }),
   );
 
+  test.each(["float32", "float16", "bfloat16"] as const)(
+    "gives a row of %s the same bits in any batch",
+    (dtype) =>
+      scope(async () => {
+        for (const depth of [7, 64, 130, 2112]) {
+          const [x, weight, gate] = [103, 37, 37].map((rows, seed) => randn([rows, depth], seed, { dtype }));
+          const options = { gate, activation: "gelu" } as const;
+          const all = linear(x, weight, options);
+          for (const rows of [1, 2, 7])
+            await expectSameValues(linear(x.slice(0, -rows), weight, options), all.slice(0, -rows));
+        }
+      }),
+  );
+
   test.each([16, 8, 4])(
     "with up to %i lanes, unpacks exactly and gives a row the same bits in any batch",
     async (lanes) => {

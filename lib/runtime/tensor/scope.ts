@@ -94,6 +94,6 @@ export function scope<Result>(body: () => Result): Result {
 /** Exempts a tensor from every scope. It lasts until it is disposed of or collected. */
 export function keep<Kept extends Owned>(tensor: Kept): Kept {
   // A quantised matrix holds several tensors.
-  for (const held of reachable(tensor)) kept.add(held as Owned);
+  for (const held of reachable(tensor)) if (isTensor(held)) kept.add(held as Owned);
   return tensor;
 }
