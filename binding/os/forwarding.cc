@@ -3,6 +3,7 @@
 #include <atomic>
 #include <map>
 #include <mutex>
+#include <set>
 
 #include "failure.h"
 #include "system.h"
@@ -37,7 +38,12 @@ namespace {
 
 // The index of each function's forwarder. Never destroyed: a worker may still be loading a kernel at exit.
 auto& indices = *new std::map<std::string, size_t>;
+auto& libraries = *new std::set<void*>;
 std::mutex indicesMutex;
+
+void forward(const std::string& name, void* library) {
+  if (void* function = findSymbol(library, name)) nk_forwarder_targets[indices[name]] = function;
+}
 
 }  // namespace
 
@@ -49,15 +55,15 @@ void* forwardingFunction(const std::string& name, void* fallback) {
       throw Failure("LOAD_FAILED", "Too many functions wait for their libraries.");
     nk_forwarder_targets[index] = fallback;
     indices[name] = index;
+    for (void* library : libraries) forward(name, library);
   }
   return nk_forwarders[indices[name]];
 }
 
 void forwardTo(void* library) {
   std::lock_guard lock(indicesMutex);
-  for (const auto& [name, index] : indices) {
-    if (void* function = findSymbol(library, name)) nk_forwarder_targets[index] = function;
-  }
+  libraries.insert(library);
+  for (const auto& entry : indices) forward(entry.first, library);
 }
 
 }  // namespace nk::system

@@ -38,14 +38,13 @@ describe.for([
 ] as const)("on %s", ([, run, possible]) => {
   it.runIf(possible)("a missing import fails only the op that reaches it, by name", async () => {
     const body = `
-      const { stable, classic, blas, blas_handle, unknown, helper } = ops;
-      const failures = await Promise.all([stable, classic, blas, blas_handle, unknown, helper].map(failure));
+      const { stable, classic, blas, unknown, helper } = ops;
+      const failures = await Promise.all([stable, classic, blas, unknown, helper].map(failure));
       return [...failures, ops.scopes_unwound()];`;
     expect(await run(withOps(await gapsFolder({ flags: LIBTORCH_PYTHON }), body))).toEqual([
       error("KERNEL_FAILED", /called torch_function_of_the_future, which only libtorch has/),
       error("KERNEL_FAILED", /called _ZN3c108internalEv, which only libtorch has/),
       error("KERNEL_FAILED", /called cublasGemmEx, which is part of cuBLAS/),
-      error("KERNEL_FAILED", /cuBLAS handle \(torch_get_current_cuda_blas_handle\)/),
       error("KERNEL_FAILED", /called nowhere, which is missing/),
       error("KERNEL_FAILED", /called helper_answer, .* needs libhelper.so, which the loader did not find/),
       4,

@@ -202,6 +202,33 @@ it("an import from cuBLAS fails with the remedy until a later kernel brings that
   ]);
 });
 
+it.skipIf(hasGpu)(
+  "a stable kernel gets one cuBLAS handle, on the current stream, with no libtorch",
+  async () => {
+    const library = await buildFixture("test/torch/fixtures/blas-handle.cc");
+    const folder = await kernelFolder(`torch-stable-abi210-cu130-${machine()}-linux`, library);
+    const env = { ...(await machineWith(CPU_216)), ...OFFLINE, ...(await stubDriver()) };
+    const opened = `const { ops } = await ${load(folder, "cuda")};`;
+    expect(await evaluate(`${opened} return failure(ops.handle);`, env)).toEqual(
+      error("KERNEL_FAILED", /cuBLAS handle.*node-kernels install cublas/),
+    );
+
+    cpSync(
+      await buildCublas(),
+      join(env.NODE_KERNELS_TOOLCHAIN_DIR, packagesKey("cublas13", hostPlatform), "lib", CUBLAS),
+    );
+    const script = `${opened}
+    const look = () => [ops.handle(), ops.handle_stream(), ops.current_stream()];
+    return [look(), new nk.Stream().run(look)];`;
+    const [first, second] = await evaluate(script, env);
+    expect([first, second]).toEqual([
+      [1, first[2], first[2]],
+      [1, second[2], second[2]],
+    ]);
+    expect(second[2]).not.toBe(first[2]);
+  },
+);
+
 // torchvision 0.26 is a classic CUDA build for torch 2.11, made by PyTorch's own release process.
 const vision = join(folders.get("torchvision-0.26"), "torchvision/_C.so");
 const visionFolder = () =>

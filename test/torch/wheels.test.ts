@@ -2,7 +2,7 @@
 import { machine } from "node:os";
 import { crc32, deflateSync } from "node:zlib";
 import { getKernel, Tensor } from "node-kernels";
-import { afterEach, describe, expect, it } from "vitest";
+import { afterEach, describe, expect, it, vi } from "vitest";
 import { valuesOf } from "../support/expect.js";
 import { evaluate, stubDriver } from "../support/process.js";
 import { evaluateOnOldestSystem, runsOnOldestSystem } from "./oldest-system.js";
@@ -15,6 +15,8 @@ const AUDIO = ["torchaudio/lib/libtorchaudio.so"];
 async function publish(paths: string[], backend = "cpu") {
   const variant = `torch-stable-abi214-${backend}-${machine()}-linux`;
   await publishWheelFiles(variant, "torchvision-torchaudio", paths);
+  // This library's `read_file` needs an ATen op that would bring in libtorch.
+  if (paths === IMAGES) vi.stubEnv("NODE_KERNELS_LIBTORCH", "none");
 }
 
 async function load(paths: string[]) {

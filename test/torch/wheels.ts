@@ -1,6 +1,5 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
-import { vi } from "vitest";
 import { ensurePackages } from "../../lib/toolchain/packages.js";
 import { useHub, variantFiles } from "../support/hub/index.js";
 
@@ -14,8 +13,6 @@ export async function publishWheelFiles(variant: string, packages: string, paths
     .flatMap((path) => (path.endsWith("/") ? readdirSync(join(root, path)).map((name) => path + name) : path))
     .map((path) => [path, readFileSync(join(root, path))]);
   const hub = await useHub();
-  // Some of these libraries have an op that would bring in libtorch. The tests are of those that need none.
-  vi.stubEnv("NODE_KERNELS_LIBTORCH", "none");
   hub.publish("wheels/ops", variantFiles(variant, { binary: null, files: Object.fromEntries(files) }));
 }
 

@@ -61,9 +61,6 @@ function openCudaRuntime({ needed }: Elf): void {
   }
 }
 
-/** The addon defines these functions only to report that it has no cuBLAS. */
-const BLAS_HANDLE = /^torch_get_current_cuda_blas_handle/;
-
 /** The ATen ops that a binary calls through the dispatcher. It names each in a string literal. */
 function atenOpsOf(path: string, { imports }: Elf): string[] {
   if (!imports.some(({ name }) => name.includes("torch_call_dispatcher"))) return [];
@@ -78,10 +75,9 @@ function atenOpsOf(path: string, { imports }: Elf): string[] {
 export function needBeyondAddon(path: string, elf: Elf): string | undefined {
   const native = torchNative();
   const isFromTorch = (name: string) => STABLE_FUNCTION.test(name) || CXX_SYMBOL.test(name);
-  const isSupplied = (name: string) => native.torchShimFunction(name) && !BLAS_HANDLE.test(name);
   return (
-    elf.imports.find(({ name, weak }) => !weak && isFromTorch(name) && !isSupplied(name))?.name ??
-    atenOpsOf(path, elf).find((name) => !native.torchSuppliesAtenOp(name))
+    elf.imports.find(({ name, weak }) => !weak && isFromTorch(name) && !native.torchShimFunction(name))
+      ?.name ?? atenOpsOf(path, elf).find((name) => !native.torchSuppliesAtenOp(name))
   );
 }
 

@@ -2,6 +2,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "abi/torch/blas.h"
 #include "shim.h"
 #include "views.h"
 
@@ -120,9 +121,11 @@ NK_SHIM Status torch_set_current_cuda_stream(void* handle, int32_t index) {
   });
 }
 
-NK_SHIM Status torch_get_current_cuda_blas_handle(void**) {
-  return attempt(
-      [] { refuse("a cuBLAS handle (torch_get_current_cuda_blas_handle), which needs libtorch"); });
+NK_SHIM Status torch_get_current_cuda_blas_handle(void** result) {
+  return attempt([&] {
+    Device& device = deviceFor(kCudaType, -1);
+    *result = blasHandle(device.ordinal, device.stream().handle);
+  });
 }
 
 NK_SHIM Status torch_get_current_cuda_blas_handle_v2(bool, void** result) {
