@@ -9,7 +9,8 @@ namespace nk::system {
 // A function of any signature that jumps to `fallback`, until `forwardTo` finds the function called `name`.
 void* forwardingFunction(const std::string& name, void* fallback);
 
-// Points each forwarding function, and each that is made later, at any namesake in `library` or its dependencies.
+// Points each forwarding function, and each that is made later, at any namesake in `library` or its
+// dependencies.
 void forwardTo(void* library);
 
 }  // namespace nk::system

@@ -73,11 +73,6 @@ export class Thread<Served extends Jobs> {
     private readonly options: ThreadOptions = {},
   ) {}
 
-  /** Starts the thread ahead of its first job. */
-  start(): void {
-    this.#connection();
-  }
-
   async close(): Promise<void> {
     const worker = this.#running?.worker;
     this.#running = undefined;

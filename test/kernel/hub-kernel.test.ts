@@ -13,7 +13,9 @@ const REPO = "kernels-community/add-one";
 
 async function addOneBinary(device) {
   return readFile(
-    await buildFixture(`templates/add_one/add_one.${device === "cpu" ? "cpu.cc" : "cu"}`, { tvmFfi: true }),
+    await buildFixture(`test/fixtures/add_one/add_one.${device === "cpu" ? "cpu.cc" : "cu"}`, {
+      tvmFfi: true,
+    }),
   );
 }
 
@@ -80,7 +82,7 @@ describe("a binary that cannot load", () => {
       name: "libabsent.so",
       flags: ["-Wl,-soname,libabsent.so.7"],
     });
-    const library = await buildFixture("templates/add_one/add_one.cpu.cc", {
+    const library = await buildFixture("test/fixtures/add_one/add_one.cpu.cc", {
       tvmFfi: true,
       flags: ["-Wl,--no-as-needed", absent],
     });

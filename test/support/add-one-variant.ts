@@ -1,4 +1,4 @@
-import signatures from "../../templates/add_one/signature.json" with { type: "json" };
+import signatures from "../../test/fixtures/add_one/signature.json" with { type: "json" };
 import type { Host } from "../../lib/hub/variants/host.js";
 import { formatVariantName } from "../../lib/hub/variants/name.js";
 import { variantFiles } from "./hub/fixtures.js";

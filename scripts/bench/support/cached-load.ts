@@ -15,7 +15,7 @@ export async function timeCachedLoad(): Promise<number> {
   const hub = await LoopbackHub.start();
   const cache = await mkdtemp(join(tmpdir(), "node-kernels-bench-"));
   try {
-    const binary = await readFile(await buildFixture("templates/add_one/add_one.cu", { tvmFfi: true }));
+    const binary = await readFile(await buildFixture("test/fixtures/add_one/add_one.cu", { tvmFfi: true }));
     const commit = hub.publish(REPO, addOneVariant(detectHost(), binary));
     const program = `
       import { getKernel, Tensor } from "node-kernels";
