@@ -51,7 +51,7 @@ async function toolsFor(
   common: Pick<Tools, "host" | "dependencies">,
   options: BuildOptions,
 ): Promise<Tools> {
-  const cuda = target.cuda && (await cudaCompiler(target.cuda, options));
+  const cuda = target.cuda && (await cudaCompiler(target.cuda, common.host, options));
   const framework = await (target.torch
     ? torchFramework(target, target.torch, cuda, options)
     : tvmFfiFramework(target, cuda, options));

@@ -1,9 +1,10 @@
+import { existsSync } from "node:fs";
 import { join, resolve } from "node:path";
 import which from "which";
 import { KernelError } from "../base/errors.js";
 import type { FetchOptions } from "../toolchain/packages.js";
 import { ensurePortableCompiler } from "../toolchain/portable-compiler.js";
-import { ensureNvcc, installedNvccs, toolkitOf } from "../toolchain/tools.js";
+import { ensureNvcc, installedNvccs, type Library, type Nvcc } from "../toolchain/tools.js";
 import type { Version } from "../base/version.js";
 import { runTool } from "./build-step.js";
 
@@ -47,12 +48,46 @@ export async function hostCompiler(chosen: string | undefined, options: FetchOpt
   }
 }
 
+/** Where a toolkit keeps its headers and `libcudart_static.a`. Layouts differ, so nvcc is asked. */
+async function toolkitOf(nvcc: Nvcc, host: HostCompiler): Promise<Library> {
+  // Even a dry run starts the host compiler, and the machine may have no `gcc` of its own.
+  const commands = await runTool("start nvcc", nvcc.path, [
+    "-ccbin",
+    host.path,
+    "--dryrun",
+    "--link",
+    "none.o",
+  ]);
+  const named = (flag: string) =>
+    [...commands.matchAll(new RegExp(`"${flag}([^"]+)"`, "g"))].map(([, path]) => path);
+  const holding = (folders: (string | undefined)[], file: string) => {
+    const folder = folders.find((candidate) => candidate && existsSync(join(candidate, file)));
+    if (folder) return resolve(folder);
+    throw new KernelError(
+      "NO_TOOLCHAIN",
+      `The CUDA toolkit of ${nvcc.path} has no ${file}. Install all of it.`,
+    );
+  };
+  return {
+    // A Linux distribution's toolkit keeps its files among the system's, and names only its stubs folder.
+    includeDir: holding([...named("-I"), "/usr/include"], "cuda_runtime.h"),
+    libraryDir: holding(
+      named("-L").flatMap((folder) => [folder, `${folder}/..`]),
+      "libcudart_static.a",
+    ),
+  };
+}
+
 /** A variant's name states its exact CUDA version, so an installed nvcc is used only if it has that version. */
-export async function cudaCompiler(version: Version, options: FetchOptions): Promise<CudaCompiler> {
+export async function cudaCompiler(
+  version: Version,
+  host: HostCompiler,
+  options: FetchOptions,
+): Promise<CudaCompiler> {
   const installed = (await installedNvccs()).find((nvcc) => nvcc.version.join() === version.join());
   const nvcc = installed ?? (await ensureNvcc(version[0], { ...options, pinned: true }));
-  checkNvccArguments([nvcc.path]);
-  const { includeDir, libraryDir } = await toolkitOf(nvcc);
+  checkNvccArguments([nvcc.path, host.path]);
+  const { includeDir, libraryDir } = await toolkitOf(nvcc, host);
   const known = await runTool("start nvcc", nvcc.path, ["--list-gpu-arch"]);
   return {
     path: nvcc.path,

@@ -6,6 +6,7 @@ import { describe, expect, test } from "vitest";
 import { checkBeforeUpload } from "../../lib/builder/upload-checks.js";
 import { readElf } from "../../lib/loaders/elf/index.js";
 import { toolchainDirectory } from "../../lib/toolchain/packages.js";
+import { ensurePortableCompiler } from "../../lib/toolchain/portable-compiler.js";
 import { useSignedInHub } from "../hub/helpers.js";
 import { scratchFolder, variantFiles } from "../support/hub/index.js";
 import { buildFixture, hasMicromamba } from "../support/native.js";
@@ -268,7 +269,9 @@ describe("build", () => {
       "signature.cuda.json": `\uFEFF${JSON.stringify(signature)}`,
     });
     const args = ["build", "--variant", cudaVariant()];
-    const [{ directory }] = await succeed(folder, args);
+    // The pinned compilers need no other program: no Python, and no gcc of the system's.
+    if (hasMicromamba) await ensurePortableCompiler();
+    const [{ directory }] = await succeed(folder, args, hasMicromamba ? { PATH: await scratchFolder() } : {});
     expect(readJson(directory, "metadata.json")).toMatchObject({
       backend: { type: "cuda", archs: ["8.0+PTX", "9.0a"] },
       "python-depends": ["einops", "nvidia-cutlass-dsl"],
