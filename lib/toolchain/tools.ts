@@ -1,9 +1,7 @@
 import { execFile } from "node:child_process";
-import { existsSync } from "node:fs";
-import { join, resolve } from "node:path";
+import { join } from "node:path";
 import { promisify } from "node:util";
 import which from "which";
-import { KernelError } from "../base/errors.js";
 import type { Version } from "../base/version.js";
 import { toolchain, type CudaRelease } from "../base/declaration.js";
 import { declared, ensurePackages, type FetchOptions } from "./packages.js";
@@ -63,29 +61,6 @@ export async function ensureNvcc(
   if (fitting) return fitting;
   const folder = await ensurePackages(`nvcc${special?.join(".") ?? version[0]}`, options);
   return { path: join(folder, release.root, "bin", "nvcc"), version };
-}
-
-/** Where a toolkit keeps its headers and `libcudart_static.a`. Layouts differ, so nvcc is asked. */
-export async function toolkitOf(nvcc: Nvcc): Promise<Library> {
-  const { stderr } = await promisify(execFile)(nvcc.path, ["--dryrun", "--link", "none.o"]);
-  const named = (flag: string) =>
-    [...stderr.matchAll(new RegExp(`"${flag}([^"]+)"`, "g"))].map(([, path]) => path);
-  const holding = (folders: (string | undefined)[], file: string) => {
-    const folder = folders.find((candidate) => candidate && existsSync(join(candidate, file)));
-    if (folder) return resolve(folder);
-    throw new KernelError(
-      "NO_TOOLCHAIN",
-      `The CUDA toolkit of ${nvcc.path} has no ${file}. Install all of it.`,
-    );
-  };
-  return {
-    // A Linux distribution's toolkit keeps its files among the system's, and names only its stubs folder.
-    includeDir: holding([...named("-I"), "/usr/include"], "cuda_runtime.h"),
-    libraryDir: holding(
-      named("-L").flatMap((folder) => [folder, `${folder}/..`]),
-      "libcudart_static.a",
-    ),
-  };
 }
 
 function libraryIn(root: string): Library {
