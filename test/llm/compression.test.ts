@@ -202,7 +202,7 @@ describeEachDevice("compression", (device: DeviceName) => {
     expect(() => model.chat(messages, { ...options, topP: 2 })).toThrow(/topP/);
     const short = await writeModel(tinyLlama({ max_position_embeddings: 512 }));
     await expect(loadModel(llama, { device, scorer: short })).rejects.toMatchObject(
-      failure("UNSUPPORTED_MODEL", "2048 tokens"),
+      failure("UNSUPPORTED_MODEL", "896 tokens"),
     );
   });
 });

@@ -13,16 +13,23 @@ import type { OnLoad, WeightSource } from "../spec/weights.js";
 import type { Tokenizer } from "../text/tokenizer.js";
 import { attentionReader, seesAll } from "./attention-reader.js";
 
-/** The text is read in windows of this many tokens, question included. Time is then linear, and memory constant. */
-const WINDOW = 2048;
+/**
+ * The text is read in windows of this many tokens, question included. Time is then linear, and memory constant. With
+ * windows of 2,048, SmolLM2-135M found the answer to about half as many of the benchmark's tuning questions.
+ */
+const WINDOW = 896;
 /** The KV cache holds this many tokens, so that a further question on a text that fits costs only its own. */
-const CACHED_TOKENS = 4 * WINDOW;
+const CACHED_TOKENS = 8192;
 /** Of a longer question, only the end is read. */
 const QUESTION_TOKENS = 128;
 const QUESTION_CHARACTERS = 8 * QUESTION_TOKENS;
 const EMPTY_QUESTION = "N/A";
 /** How much of its neighbours' scores a chunk gets. A sentence often needs the one beside it to be understood. */
 const NEIGHBOUR_SHARE = 0.5;
+
+/** The root damps the few chunks that draw much attention under any question. */
+const rootOfMean = (weights: Float32Array) =>
+  Math.sqrt(weights.reduce((sum, weight) => sum + weight, 0) / Math.max(1, weights.length));
 
 /** The spec that a scorer runs with. Throws if the model cannot be one. */
 export function scorerSpec(spec: ModelSpec, source: string): ModelSpec {
@@ -60,17 +67,16 @@ export class Scorer {
     const room = WINDOW - opening.length - lead.length - QUESTION_TOKENS;
 
     const scores: number[] = [];
-    for (const window of this.#windows(chunks, room)) {
+    for (const { window, repeated } of this.#windows(chunks, room)) {
       const text = [...opening, ...window.flat(), ...lead];
       const weights = await this.#meanWeights(text, asked, options);
       const usual = await this.#meanWeights(text, empty, options);
-      let position = opening.length;
-      for (const { length } of window) {
-        let gain = 0;
-        for (const end = position + length; position < end; position++)
-          gain += weights[position]! - usual[position]!;
-        scores.push(gain / Math.max(1, length));
-      }
+      let end = opening.length;
+      const gains = window.map(({ length }) => {
+        const start = (end += length) - length;
+        return rootOfMean(weights.subarray(start, end)) - rootOfMean(usual.subarray(start, end));
+      });
+      scores.push(...gains.slice(repeated));
     }
     return scores.map((own, at) => own + NEIGHBOUR_SHARE * ((scores[at - 1] ?? 0) + (scores[at + 1] ?? 0)));
   }
@@ -80,19 +86,23 @@ export class Scorer {
     return this.tokenizer.encodePiece(text).filter((id) => id < this.vocabulary && this.tokenizer.isText(id));
   }
 
-  /** The chunks' tokens, in runs of at most `room`. Each run is tokenized when it is needed, to spare the event loop. */
-  *#windows(chunks: readonly string[], room: number): Generator<number[][]> {
-    let [window, length] = [[] as number[][], 0];
+  /**
+   * The chunks' tokens, in runs of at most `room`. Each run is tokenized when it is needed, to spare the event loop.
+   * The tokens of a short run would each get more attention, so the last is filled up with `repeated` earlier chunks.
+   */
+  *#windows(chunks: readonly string[], room: number): Generator<{ window: number[][]; repeated: number }> {
+    let [previous, window, length] = [[] as number[][], [] as number[][], 0];
     for (const chunk of chunks) {
       const ids = this.#encode(chunk).slice(0, room);
       if (length + ids.length > room) {
-        yield window;
-        [window, length] = [[], 0];
+        yield { window, repeated: 0 };
+        [previous, window, length] = [window, [], 0];
       }
       window.push(ids);
       length += ids.length;
     }
-    if (window.length > 0) yield window;
+    const filling = previous.slice(previous.findLastIndex((ids) => (length += ids.length) > room) + 1);
+    if (window.length > 0) yield { window: [...filling, ...window], repeated: filling.length };
   }
 
   /** The attention to each token of `text`, averaged over the tokens of `question`. */
