@@ -57,6 +57,7 @@ const LAYERS = [
   "lib/llm/subword",
   "lib/llm/sampling",
   "lib/llm/executor",
+  "lib/llm/dflash",
   "lib/llm/scheduler",
   "lib/llm/engine",
   "lib/llm/runner",

@@ -4,13 +4,16 @@ import { reportingErrors } from "../hub/failures.js";
 import { deviceName, resolveDevice, type DeviceName } from "../runtime/device/device.js";
 import { Checkpoint } from "./checkpoint/checkpoint.js";
 import { Scorer, scorerSpec } from "./compress/scorer.js";
+import { withDrafter } from "./dflash/dflash.js";
+import { ownPart } from "./dflash/drafter-spec.js";
 import { layOut } from "./engine/layout.js";
 import { engineTakes, openEngine, planEngine } from "./engine/open-engine.js";
-import { openExecutor, planExecutor } from "./executor/open-executor.js";
+import { openExecutor, planExecutor, type Companion } from "./executor/open-executor.js";
+import { findDrafter } from "./find-drafter.js";
 import { findModel, type FoundModel } from "./find-model.js";
 import { Model } from "./model.js";
 import { Runner } from "./runner/runner.js";
-import { checkWeights } from "./spec/check-weights.js";
+import { checkTensors, checkWeights } from "./spec/check-weights.js";
 import { LOAD_RULES, type LoadOptions } from "./spec/load-options.js";
 import type { ModelSpec } from "./spec/spec.js";
 import type { OnLoad, WeightSource } from "./spec/weights.js";
@@ -37,10 +40,17 @@ async function load(source: string, options: LoadOptions): Promise<Model> {
 }
 
 async function loadRunner(source: string, options: LoadOptions, device: DeviceName): Promise<Runner> {
-  const { sequences = 1 } = options;
+  const { sequences = 1, drafter } = options;
   // The megakernel is much the faster executor, but it runs one sequence, from plain safetensors.
-  const takesFastPath = async (spec: ModelSpec, isPlain: boolean) =>
-    isPlain && (sequences === 1 || sequences === "auto") && engineTakes(spec, device);
+  async function takesFastPath(spec: ModelSpec, isPlain: boolean) {
+    const takes = isPlain && (sequences === 1 || sequences === "auto") && (await engineTakes(spec, device));
+    if (!takes || drafter === undefined) return takes;
+    throw new KernelError(
+      "INVALID_ARGUMENT",
+      `${source} runs on the megakernel, which takes no drafter and is faster than the general executor with one. ` +
+        "Leave the drafter out, or set sequences to 2 or more, which uses the general executor.",
+    );
+  }
   const found = await findModel(source, options, async (spec, packedBytes) =>
     (await takesFastPath(spec, packedBytes === undefined))
       ? planEngine([layOut(spec)], device)
@@ -57,12 +67,36 @@ async function loadRunner(source: string, options: LoadOptions, device: DeviceNa
         tokenizer,
         defaults,
       );
-    const opened = await openExecutor(spec, weights, device, sequences, onLoad);
+    const open = (companion?: Companion) => openExecutor(spec, weights, device, sequences, onLoad, companion);
+    const opened = await (drafter === undefined ? open() : openWithDrafter(drafter, spec, options, open));
     return Runner.ofExecutor(opened.executor, tokenizer, {
       stopTokens: spec.stopTokens,
       defaults,
       sequences: opened.sequences,
     });
+  });
+}
+
+/** `open` loads the target, once the drafter is known to fit it. */
+async function openWithDrafter(
+  source: string,
+  target: ModelSpec,
+  options: LoadOptions,
+  open: (companion: Companion) => ReturnType<typeof openExecutor>,
+) {
+  const { spec, openWeights } = await findDrafter(source, target, options);
+  return withWeights({ openWeights }, async (weights) => {
+    checkTensors(ownPart(spec), spec.family, weights, () => true);
+    const { executor, sequences } = await open({ spec: ownPart(spec), source: weights });
+    try {
+      return {
+        executor: await withDrafter(executor, spec, weights, reporterFor(source, options)),
+        sequences,
+      };
+    } catch (error) {
+      executor.dispose();
+      throw error;
+    }
   });
 }
 

@@ -36,6 +36,7 @@ function executorOf(logits: Tensor<"float32">): Executor {
           segments.reduce((sum, { outputs }) => sum + outputs, 0),
         ),
       ),
+    accept: nothing,
     copyPage: nothing,
     copySlot: nothing,
     dispose: nothing,

@@ -28,6 +28,7 @@ const machines = fc.record({
   sequences: between(1, 6),
   spareSlots: fc.option(between(0, 6), { freq: 2 }),
   stepTokens: fc.constantFrom(3, 20, 256),
+  guessing: fc.constantFrom(undefined, (tokens) => (tokens.length % 7 ? argmax(hashed(tokens)) : 0)),
 });
 
 /** Prompts start with part of one of three texts, or of an earlier call's prompt and answer. */

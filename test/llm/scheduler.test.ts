@@ -229,6 +229,33 @@ describe("speculation", () => {
     expect(executor.steps).toBeLessThan(16);
   });
 
+  describe("with a block drafter", () => {
+    // No token comes twice, so prompt lookup finds nothing.
+    const counting = (tokens: number[]) => tokens.length;
+    const options = { speculate: true, maxTokens: 241, stopTokens: [] };
+
+    test.each([0, 4])("verifies 16 tokens a step, with %i slots", async (slots) => {
+      const { executor, answer } = start({ guessing: counting, slots }, counting);
+      expect(await answer([0], options)).toMatchObject({ draftedTokens: 225, acceptedTokens: 225 });
+      expect(executor.steps).toBe(16);
+    });
+
+    test("backs off if it is always wrong", async () => {
+      const { ids, draftedTokens } = await start({ guessing: () => 0 }, counting).answer([0], options);
+      expect(ids).toEqual(ids.map((_, at) => at + 1));
+      expect(draftedTokens).toBe(3 * 15);
+    });
+
+    test("gives way to a batch, and drafts again once it is alone", async () => {
+      const { answer } = start({ guessing: counting }, counting);
+      const [short, long] = await Promise.all([
+        answer([0], { ...options, maxTokens: 81 }),
+        answer([1], options),
+      ]);
+      expect([short.draftedTokens, long.draftedTokens]).toEqual([0, 150]);
+    });
+  });
+
   test("shows a constraint no rejected draft token", async () => {
     const constraint = constraintOf((accepted) => (accepted.length % 11 === 10 ? [63] : TEXT));
     const { ids, draftedTokens, acceptedTokens } = await start({}, looping).answer(

@@ -216,7 +216,7 @@ test("batching and speculation change no answer under a schema", async () => {
   ];
   for (const other of [together, drafted])
     expect(other.map(({ text }) => text)).toEqual(alone.map(({ text }) => text));
-  expect(drafted.some(({ draftedTokens }) => draftedTokens > 0)).toBe(true);
+  expect(drafted.some(({ acceptedTokens }) => acceptedTokens > 0)).toBe(true);
 });
 
 test("a SentencePiece token gives its bytes", () => {

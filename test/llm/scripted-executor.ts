@@ -76,9 +76,13 @@ export class ScriptedExecutor {
   steps = 0;
   computedTokens = 0;
   isDisposed = false;
+  /** If set, it has a block drafter, which guesses by this script from what the pages hold. */
+  guessing: ((tokens: number[]) => number) | undefined;
+  drafter;
   #cache: Int32Array;
   #states: number[][] = [];
   #isStepping = false;
+  #last: Segment;
 
   constructor(
     public script: Script,
@@ -87,6 +91,20 @@ export class ScriptedExecutor {
     Object.assign(this, settings);
     this.pages ??= 4 * Math.ceil(this.maxContext / this.pageSize);
     this.#cache = new Int32Array(this.pages * this.pageSize).fill(-1);
+    if (this.guessing) this.drafter = { blockSize: 16, relativeCost: 0.2, guess: this.#guess.bind(this) };
+  }
+
+  /** As a real drafter does, it leaves its block in the pages. */
+  async #guess(token: number, place: Segment, count: number) {
+    this.#checkIdle();
+    const tokens = [
+      ...Array.from({ length: place.position }, (_, at) => this.#cache[this.#place(place, at)]),
+      token,
+    ];
+    assert(tokens.length + count <= this.maxContext && !tokens.includes(-1));
+    for (let at = 0; at <= count; at++) this.#cache[this.#place(place, place.position + at)] = -1;
+    for (let at = 0; at < count; at++) tokens.push(this.guessing(tokens));
+    return tokens.slice(-count);
   }
 
   async step(segments: readonly Segment[]) {
@@ -97,6 +115,8 @@ export class ScriptedExecutor {
       const count = segments.reduce((sum, { tokens }) => sum + tokens.length, 0);
       assert(count <= this.stepTokens && segments.every(({ tokens }) => tokens.length > 0));
       this.steps++;
+      this.#last = segments[0];
+      assert(segments.length === 1 || !segments.some(({ drafted }) => drafted));
       this.computedTokens += count;
       // All write before any reads, so two writers of one page show.
       for (const segment of segments)
@@ -112,6 +132,13 @@ export class ScriptedExecutor {
     } finally {
       this.#isStepping = false;
     }
+  }
+
+  accept(count: number) {
+    this.#checkIdle();
+    const { slot, position, drafted } = this.#last;
+    assert(drafted > 0 && count >= 1 && count <= drafted + 1);
+    this.#states[slot] &&= this.#states[slot].slice(0, position + count);
   }
 
   copyPage(from: number, to: number) {

@@ -21,13 +21,14 @@ export const addLoadFlags = (command: Command): Command =>
   command
     .option("--max-context <tokens>", "the most tokens of prompt and answer", numberBy(LOAD_RULES.maxContext))
     .option("--device <name>", "cpu or cuda:N (default: the first GPU, or else the CPU)")
+    .option("--drafter <model>", "a DFlash drafter for this model, as a Hub repo or a folder")
     .option("--revision <name>", "a branch, tag or commit on the Hub");
 
 export async function loadModelAsFlagged(source: string, flags: LoadOptions): Promise<Model> {
-  const { maxContext, sequences, device, revision, scorer } = flags;
+  const { maxContext, sequences, device, revision, drafter, scorer } = flags;
   const { loadModel } = await import("../../llm/index.js");
   return withTransferProgress((onProgress) =>
-    loadModel(source, { maxContext, sequences, device, revision, scorer, onProgress }),
+    loadModel(source, { maxContext, sequences, device, revision, drafter, scorer, onProgress }),
   );
 }
 

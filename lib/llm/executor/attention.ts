@@ -11,6 +11,35 @@ export const sigmoidGated = fuse((x, gate) => mul(x, sigmoid(gate)));
 export const pageShapes = ({ kvHeads, headSize }: Attention): number[][] =>
   Array<number[]>(2).fill([PAGE_SIZE, kvHeads, headSize]);
 
+/** Norms and rotates queries or keys, which are `[tokens, heads, headSize]`. */
+function position(
+  block: Attention,
+  weights: Parameters,
+  batch: Batch,
+  heads: Tensor,
+  norm?: Parameter,
+): Tensor {
+  const normed = norm ? weights.norm(heads, norm) : heads;
+  return (block.rope ? rope(normed, ...batch.angles(block.rope)) : normed).to(weights.placement.dtype);
+}
+
+/** Adds the keys and values of `x`, which is `[tokens, hidden]`, to `cache`. */
+export function cacheKeysAndValues(
+  block: Attention,
+  weights: Parameters,
+  cache: readonly Tensor[],
+  batch: Batch,
+  x: Tensor,
+): void {
+  const { kvHeads, headSize, norms } = block;
+  const [keyPages, valuePages] = cache as [Tensor, Tensor];
+  const heads = weights.project(x, block.key).reshape([-1, kvHeads, headSize]);
+  const keys = position(block, weights, batch, heads, norms?.key);
+  const rows = [-1, kvHeads * headSize];
+  writeRows(keyPages.reshape(rows), batch.cacheRows, keys.reshape(rows));
+  writeRows(valuePages.reshape(rows), batch.cacheRows, weights.project(x, block.value));
+}
+
 /** `x` is `[tokens, hidden]`. The step's keys and values are added to `cache`. */
 export function attend(
   block: Attention,
@@ -19,28 +48,22 @@ export function attend(
   batch: Batch,
   x: Tensor,
 ): Tensor {
-  const { queryHeads, kvHeads, headSize, norms, scale, window } = block;
+  const { queryHeads, headSize, norms, scale, window } = block;
   const { dtype, device } = weights.placement;
   const [keyPages, valuePages] = cache as [Tensor, Tensor];
   const tokens = x.shape[0]!;
-  const position = (heads: Tensor, norm?: Parameter) => {
-    const normed = norm ? weights.norm(heads, norm) : heads;
-    return (block.rope ? rope(normed, ...batch.angles(block.rope)) : normed).to(dtype);
-  };
 
   const projected = weights.project(x, block.query).reshape([tokens, queryHeads, -1]);
-  const queries = position(block.gated ? projected.slice(2, 0, headSize) : projected, norms?.query);
-  const keys = position(weights.project(x, block.key).reshape([tokens, kvHeads, headSize]), norms?.key);
-  const rows = [-1, kvHeads * headSize];
-  writeRows(keyPages.reshape(rows), batch.cacheRows, keys.reshape(rows));
-  writeRows(valuePages.reshape(rows), batch.cacheRows, weights.project(x, block.value));
+  const heads = block.gated ? projected.slice(2, 0, headSize) : projected;
+  const queries = position(block, weights, batch, heads, norms?.query);
+  cacheKeysAndValues(block, weights, cache, batch, x);
   batch.observer.onAttention?.(block, queries, keyPages, batch);
 
   // Given no `out`, attention would launch a second kernel, to clear any rows that belong to no sequence.
   const out = Tensor.empty(queries.shape, { dtype, device });
   const { offsets: qOffsets, kvLengths, pageTable } = batch;
   attention(queries, keyPages, valuePages, {
-    causal: true,
+    causal: !block.seesAhead,
     scale,
     window,
     qOffsets,

@@ -3,7 +3,7 @@ import { cos, fuse, mul, scatter, sin } from "../../ops/index.js";
 import type { DeviceName } from "../../runtime/device/device.js";
 import { keep } from "../../runtime/tensor/scope.js";
 import { Tensor } from "../../runtime/tensor/tensor.js";
-import type { Attention, Rope } from "../spec/spec.js";
+import type { Attention, DeltaNet, Rope } from "../spec/spec.js";
 import type { Segment } from "./executor.js";
 
 /** The tokens in a page of the KV cache. */
@@ -13,10 +13,17 @@ const [scaledCos, scaledSin] = [cos, sin].map((wave) =>
   fuse((position, frequency, scale) => mul(wave(mul(position, frequency)), scale)),
 );
 
+/** What a DeltaNet layer's recurrence takes, with a row for each token. */
+export type DeltaInputs = [projected: Tensor, decays: Tensor, betas: Tensor];
+
 /** Watches a step's layers. It is called on the model's stream, and the tensors that it does not `keep` are freed. */
 export interface Observer {
   /** `queries` are `[tokens, heads, headSize]`. They and the keys are rotated, and the step's keys are in the pages. */
   onAttention?(block: Attention, queries: Tensor, keyPages: Tensor, batch: Batch): void;
+  /** Called before a DeltaNet layer changes its state. */
+  beforeRecurrence?(block: DeltaNet, state: readonly Tensor[], inputs: DeltaInputs): void;
+  /** `x` is the residual stream, which the next layer overwrites. */
+  afterLayer?(index: number, x: Tensor, batch: Batch): void;
 }
 
 /** Each tensor is made when a layer first asks for it, and lasts until the batch is disposed of. */

@@ -68,7 +68,9 @@ export function planCapacity(
   const stepTokens = Math.max(limits.stepTokens, 2 * sequences);
 
   const cacheBytes = contextPages * sizes.page + sequences * leastSlotBytes;
-  const needed = weightBytes + cacheBytes + stepTokens * sizes.token + 4 * sequences * spec.vocabulary;
+  // Verifying a draft keeps one more copy of a recurrent state.
+  const needed =
+    weightBytes + cacheBytes + sizes.slot + stepTokens * sizes.token + 4 * sequences * spec.vocabulary;
   if (needed > free) throw doesNotFit(needed, cacheBytes, spec.context, placement.device, free);
   // One sequence keeps to the memory of one context.
   let spare = sequences === 1 ? 0 : limits.share * (free - needed);

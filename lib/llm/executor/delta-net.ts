@@ -16,7 +16,7 @@ import {
 } from "../../ops/index.js";
 import { Tensor } from "../../runtime/tensor/tensor.js";
 import type { DeltaNet, Projection } from "../spec/spec.js";
-import { writeRows, type Batch } from "./batch.js";
+import { writeRows, type Batch, type DeltaInputs } from "./batch.js";
 import type { Parameters } from "./parameters.js";
 
 /** Added to the sum of squares when queries and keys are scaled to unit length. */
@@ -39,15 +39,30 @@ export function mixDelta(
   batch: Batch,
   x: Tensor,
 ): Tensor {
-  const { keyHeads, valueHeads, keySize, valueSize } = block;
-  const [earlierInputs, matrices] = state as [Tensor, Tensor];
-  const tokens = x.shape[0]!;
   for (const { position, slot } of batch.segments) {
     if (position === 0) for (const tensor of state) tensor.select(0, slot).fill(0);
   }
   const project = (projection: Projection) => weights.project(x, projection).to("float32");
+  const decays = decayOf(project(block.step), weights.get(block.stepBias), weights.get(block.logRate));
+  const inputs: DeltaInputs = [project(block.input), decays, sigmoid(project(block.beta))];
+  batch.observer.beforeRecurrence?.(block, state, inputs);
+  const out = recur(block, weights, state, batch, inputs);
+  const gated = siluGated(weights.norm(out, block.norm).reshape([x.shape[0]!, -1]), project(block.gate));
+  return weights.project(gated.to(x.dtype), block.output);
+}
 
-  const mixed = silu(convolve(project(block.input), weights.get(block.convolution), earlierInputs, batch));
+/** The part of the block that has a state: the convolution and the delta rule. Gives `[tokens, valueHeads, valueSize]`. */
+export function recur(
+  block: DeltaNet,
+  weights: Parameters,
+  state: readonly Tensor[],
+  batch: Batch,
+  [projected, decays, betas]: DeltaInputs,
+): Tensor {
+  const { keyHeads, valueHeads, keySize, valueSize } = block;
+  const [earlierInputs, matrices] = state as [Tensor, Tensor];
+  const tokens = projected.shape[0]!;
+  const mixed = silu(convolve(projected, weights.get(block.convolution), earlierInputs, batch));
   const keyWidth = keyHeads * keySize;
   // An RMSNorm gives each head the length sqrt(keySize). Keys get length 1, and queries 1 / sqrt(keySize).
   const withLength = (start: number, factor: number) => {
@@ -59,13 +74,9 @@ export function mixDelta(
     .slice(1, 2 * keyWidth)
     .reshape([tokens, valueHeads, valueSize])
     .contiguous();
-  const decays = decayOf(project(block.step), weights.get(block.stepBias), weights.get(block.logRate));
-  const betas = sigmoid(project(block.beta));
-  const out = Tensor.empty(values.shape, { device: x.device });
+  const out = Tensor.empty(values.shape, { device: values.device });
   deltaRule(out, matrices, queries, keys, values, decays, betas, batch.offsets, batch.slots);
-
-  const gated = siluGated(weights.norm(out, block.norm).reshape([tokens, -1]), project(block.gate));
-  return weights.project(gated.to(x.dtype), block.output);
+  return out;
 }
 
 /** A causal convolution of each channel by itself. `filters` is `[channels, 1, taps]`. */

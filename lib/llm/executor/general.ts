@@ -14,11 +14,14 @@ import { mixDelta, slotShapes } from "./delta-net.js";
 import type { Executor, Segment } from "./executor.js";
 import { route, runExperts } from "./mixture.js";
 import type { Parameters } from "./parameters.js";
+import { Rollback } from "./rollback.js";
 
 /** Ops on the CPU are synchronous, so a step lets the event loop turn between layers after this long. */
 const SLICE_MS = 10;
 
 const softCapped = fuse((x, cap) => mul(tanh(div(x, cap)), cap));
+
+const streamOn = (device: DeviceName) => (device === "cpu" ? undefined : new Stream({ device }));
 
 export class GeneralExecutor implements Executor {
   readonly device: DeviceName;
@@ -29,16 +32,18 @@ export class GeneralExecutor implements Executor {
   readonly pages: number;
   readonly slots: number;
   readonly stepTokens: number;
-  /** A stream of its own keeps the program's other work from queueing behind the model's. */
-  readonly #stream: Stream | undefined;
   /** Each layer's pages or slots, along the first dimension of its tensors. */
   readonly memory: Tensor[][];
+  /** Set from a step with draft tokens until it is known how many were accepted. */
+  #rollback: Rollback | undefined;
 
   /** Takes over `weights`. */
   constructor(
-    private readonly spec: ModelSpec,
-    private readonly weights: Parameters,
-    { pages, slots, stepTokens }: Capacity,
+    readonly spec: ModelSpec,
+    readonly weights: Parameters,
+    { pages, slots, stepTokens }: Omit<Capacity, "sequences">,
+    /** A stream of its own keeps the program's other work from queueing behind the model's. */
+    readonly stream = streamOn(weights.placement.device),
   ) {
     const { device, dtype } = weights.placement;
     [this.device, this.dtype, this.vocabularySize, this.maxContext] = [
@@ -48,7 +53,6 @@ export class GeneralExecutor implements Executor {
       spec.context,
     ];
     [this.pages, this.slots, this.stepTokens] = [pages, slots, stepTokens];
-    this.#stream = device === "cpu" ? undefined : new Stream({ device });
     this.memory = this.run(() => {
       const memory = spec.layers.map(({ mixer: { body } }) =>
         body.kind === "attention"
@@ -61,7 +65,7 @@ export class GeneralExecutor implements Executor {
 
   async step(segments: readonly Segment[], observer?: Observer): Promise<Tensor<"float32">> {
     const { spec, weights } = this;
-    using batch = new Batch(segments, this.device, observer);
+    using batch = new Batch(segments, this.device, { ...observer, ...this.#prepareRollback(segments[0]!) });
     using x = this.run(() => {
       const rows = weights.embed(batch.tokens, spec.embedding);
       return keep(spec.embeddingScale ? mul(rows, spec.embeddingScale) : rows);
@@ -72,6 +76,7 @@ export class GeneralExecutor implements Executor {
       const { body } = feedForward;
       if (body.kind === "mlp") this.#addBlock(feedForward, x, (input) => weights.mlp(input, body));
       else await this.#addMixture({ ...feedForward, body }, x);
+      if (observer?.afterLayer) this.run(() => observer.afterLayer!(index, x, batch));
       if (performance.now() < sliceEnd) continue;
       await setImmediate();
       sliceEnd = performance.now() + SLICE_MS;
@@ -84,6 +89,11 @@ export class GeneralExecutor implements Executor {
     });
   }
 
+  accept(count: number): void {
+    this.run(() => this.#rollback?.rewind(this.weights, count));
+    this.#dropRollback();
+  }
+
   copyPage(from: number, to: number): void {
     this.#copy("attention", from, to);
   }
@@ -93,14 +103,27 @@ export class GeneralExecutor implements Executor {
   }
 
   dispose(): void {
+    this.#dropRollback();
     for (const tensor of this.memory.flat()) tensor.dispose();
     this.weights.dispose();
-    this.#stream?.[Symbol.dispose]();
+    this.stream?.[Symbol.dispose]();
   }
 
   /** Runs `work` on the model's stream, and frees the tensors that it does not keep. */
   run<Result>(work: () => Result): Result {
-    return this.#stream ? this.#stream.run(() => scope(work)) : scope(work);
+    return this.stream ? this.stream.run(() => scope(work)) : scope(work);
+  }
+
+  #prepareRollback(segment: Segment): Observer {
+    this.#dropRollback();
+    if (!segment.drafted || this.slots === 0) return {};
+    const rollback = (this.#rollback = new Rollback(segment));
+    return { beforeRecurrence: (...layer) => rollback.save(...layer) };
+  }
+
+  #dropRollback(): void {
+    this.#rollback?.dispose();
+    this.#rollback = undefined;
   }
 
   /** Adds a block's result to the residual stream `x`, which is float32 `[tokens, hidden]`. */

@@ -20,20 +20,28 @@ export function placementFor(spec: ModelSpec, device: DeviceName, source?: Weigh
   return { device, dtype: stored !== "float16" && hasBFloat16(probe) ? "bfloat16" : "float16" };
 }
 
+/** A drafter, whose weights and KV cache need room beside the model's. */
+export interface Companion {
+  readonly spec: Pick<ModelSpec, "layers">;
+  readonly source: WeightSource;
+}
+
 /** Throws if the model cannot run there. Without a source, `bytes` says what the weights take, if that is known. */
 export function planExecutor(
   spec: ModelSpec,
   device: DeviceName,
   sequences: number | "auto",
-  { source, bytes }: { source?: WeightSource; bytes?: number },
+  { source, bytes, companion }: { source?: WeightSource; bytes?: number; companion?: Companion },
 ) {
-  for (const { body } of spec.layers.map(({ mixer }) => mixer)) {
+  const layers = [...spec.layers, ...(companion?.spec.layers ?? [])];
+  for (const { body } of layers.map(({ mixer }) => mixer)) {
     if (body.kind === "attention" && body.headSize % 8 !== 0)
       throw unsupportedModel("The model", `heads of size ${body.headSize}`, "multiples of 8 here");
   }
   const placement = placementFor(spec, device, source);
-  const capacity = planCapacity(spec, placement, bytes ?? weightBytes(spec, placement, source), sequences);
-  return { placement, capacity };
+  bytes ??= weightBytes(spec, placement, source);
+  if (companion) bytes += weightBytes(companion.spec, placement, companion.source);
+  return { placement, capacity: planCapacity({ ...spec, layers }, placement, bytes, sequences) };
 }
 
 export async function openExecutor(
@@ -42,8 +50,9 @@ export async function openExecutor(
   device: DeviceName,
   sequences: number | "auto",
   onLoad: OnLoad,
+  companion?: Companion,
 ): Promise<{ executor: GeneralExecutor; sequences: number }> {
-  const { placement, capacity } = planExecutor(spec, device, sequences, { source });
+  const { placement, capacity } = planExecutor(spec, device, sequences, { source, companion });
   const weights = await Parameters.load(spec, source, placement, onLoad);
   try {
     return { executor: new GeneralExecutor(spec, weights, capacity), sequences: capacity.sequences };

@@ -28,7 +28,7 @@ function dtypeFor({ role }: Parameter, { device, dtype }: Placement): DType | un
 }
 
 /** Each stored tensor once, with the parameters that are parts of it. */
-function byName(spec: ModelSpec): Map<string, Parameter[]> {
+function byName(spec: object): Map<string, Parameter[]> {
   const groups = new Map<string, Parameter[]>();
   for (const parameter of requiredParameters(spec))
     groups.set(parameter.name, [...(groups.get(parameter.name) ?? []), parameter]);
@@ -36,7 +36,7 @@ function byName(spec: ModelSpec): Map<string, Parameter[]> {
 }
 
 /** What the weights will take once loaded. With no source, they are taken to be 16-bit. */
-export function weightBytes(spec: ModelSpec, placement: Placement, source?: WeightSource): number {
+export function weightBytes(spec: object, placement: Placement, source?: WeightSource): number {
   let total = 0;
   for (const [name, [parameter]] of byName(spec)) {
     const count = countElements(parameter!.shape);
@@ -49,7 +49,7 @@ export function weightBytes(spec: ModelSpec, placement: Placement, source?: Weig
 
 export class Parameters {
   static async load(
-    spec: ModelSpec,
+    spec: Pick<ModelSpec, "epsilon" | "layers">,
     source: WeightSource,
     placement: Placement,
     onLoad: OnLoad,
@@ -88,6 +88,12 @@ export class Parameters {
       }
       this.#weights.set(parameter, keep(weight));
     });
+  }
+
+  /** Shares these matrices of another model, with no copy. */
+  borrow(owner: Parameters, matrices: readonly Parameter[]): void {
+    for (const matrix of new Set(matrices))
+      this.#weights.set(matrix, keep(owner.#weights.get(matrix)!.slice(0, 0, matrix.shape[0])));
   }
 
   /** A bias or a constant. */

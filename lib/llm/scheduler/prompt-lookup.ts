@@ -22,6 +22,11 @@ export class PromptLookup implements Drafter {
   #drafted: { at: number; source: number } | undefined;
   /** Where the text last diverged from a copy, and the matching position in the copy's source. */
   #broken = { at: -Infinity, source: 0 };
+  /** How many tokens of the last draft were right. */
+  #copied = 0;
+
+  /** A draft has at most `firstLength` tokens, and two more for each that was right in the last one. */
+  constructor(private readonly firstLength = Infinity) {}
 
   hasGuess(tokens: readonly number[]): boolean {
     return this.#find(tokens) > 0;
@@ -32,8 +37,9 @@ export class PromptLookup implements Drafter {
     this.#drafted = { at: tokens.length, source };
     // If the source runs into the end of the text, the draft repeats with that period.
     const period = tokens.length - source;
+    const length = Math.min(count, this.firstLength + 2 * this.#copied);
     return {
-      guesses: Array.from({ length: count }, (_, index) => tokens[source + (index % period)]!),
+      guesses: Array.from({ length }, (_, index) => tokens[source + (index % period)]!),
       cost: 0,
     };
   }
@@ -65,6 +71,7 @@ export class PromptLookup implements Drafter {
     const { at, source } = this.#drafted;
     let copied = 0;
     while (tokens[at + copied] === tokens[source + copied]) copied++;
+    this.#copied = copied;
     if (copied >= MIN_MATCH) this.#broken = { at: at + copied, source: source + copied };
     this.#drafted = undefined;
   }

@@ -4,9 +4,9 @@
  * own, and waits to be recomputed. So the oldest always advances.
  */
 import { setImmediate } from "node:timers/promises";
-import { MEGAKERNEL } from "../../runtime/native/kernel-constants.js";
-import type { Executor, Segment } from "../executor/executor.js";
+import type { Executor, Place, Segment } from "../executor/executor.js";
 import { argmax, notFiniteError } from "../sampling/logits.js";
+import { speculationOn } from "./drafting.js";
 import type { Backend, Job, Occupancy, Outcome } from "./job.js";
 import { Pace } from "./pace.js";
 import { PagedCache } from "./paged-cache.js";
@@ -17,7 +17,7 @@ const PROMPT_LOGITS = 2 ** 22;
 /** A sequence waits for another to prefill their common prefix if that saves this many tokens. */
 const WORTH_WAITING = 16;
 
-/** A sequence's part of a step. Its last `drafted` tokens are guesses. */
+/** A sequence's part of a step. */
 interface Part extends Segment {
   readonly sequence: Sequence;
   readonly drafted: number;
@@ -33,6 +33,8 @@ export class Scheduler implements Backend {
   #logits = new Float32Array(0);
   #preemptions = 0;
   #loop: Promise<void> | undefined;
+  /** Ends the loop's wait for a mask in the middle of a draft. */
+  #onWake: (() => void) | undefined;
 
   constructor(
     private readonly executor: Executor,
@@ -64,7 +66,10 @@ export class Scheduler implements Backend {
         if (place >= 0) this.#waiting.splice(place, 1)[0]!.settle();
         this.#wake();
       };
-      const sequence = new Sequence(job, !this.#cache.isRecurrent, { wake, resolve, reject });
+      const speculation = job.answer?.sampler.settings.speculate
+        ? speculationOn(this.executor, job.prompt, (count) => this.#reserveDraft(sequence, count))
+        : undefined;
+      const sequence: Sequence = new Sequence(job, speculation, { wake, resolve, reject });
       signal.addEventListener("abort", () => {
         sequence.fail(signal.reason);
         wake();
@@ -81,6 +86,7 @@ export class Scheduler implements Backend {
   }
 
   #wake(): void {
+    this.#onWake?.();
     if (this.#running.length + this.#waiting.length > 0) this.#loop ??= this.#runSteps();
   }
 
@@ -171,11 +177,15 @@ export class Scheduler implements Backend {
   }
 
   async #partWithDraft(sequence: Sequence): Promise<Part> {
-    const room = Math.min(sequence.room, this.executor.stepTokens, MEGAKERNEL.verifyTokens);
-    const draft = await sequence.speculation!.draft(room);
-    // A lone sequence always gets its pages.
-    this.#cache.reserve(sequence.lease!, sequence.tokens.length + draft.length);
+    const draft = await sequence.speculation!.draft(sequence.room);
+    this.#reserveDraft(sequence, draft.length);
     return this.#partOf(sequence, 1, draft);
+  }
+
+  /** A lone sequence always gets its pages. */
+  #reserveDraft({ lease, tokens }: Sequence, count: number): Place {
+    this.#cache.reserve(lease!, tokens.length + count);
+    return { position: lease!.length, pages: lease!.pages };
   }
 
   #plan(): Part[] {
@@ -221,17 +231,20 @@ export class Scheduler implements Backend {
     const promptTokens = chunks.reduce((sum, { tokens }) => sum + tokens.length, 0);
     if (chunks.length < parts.length) this.#pace.record(promptTokens, performance.now() - start);
     let offset = 0;
-    for (const part of parts) this.#takeIn(part, logits.subarray(offset, (offset += part.outputs * size)));
+    for (const part of parts)
+      await this.#takeIn(part, logits.subarray(offset, (offset += part.outputs * size)));
   }
 
   /** Reads a part's logits, up to its first rejected draft token, and records what the cache now holds. */
-  #takeIn({ sequence, tokens, position, outputs, drafted }: Part, logits: Float32Array): void {
+  async #takeIn({ sequence, tokens, position, outputs, drafted }: Part, logits: Float32Array): Promise<void> {
     const { vocabularySize: size, dtype } = this.executor;
     let end = position + tokens.length - drafted;
     try {
       for (let row = 0; row < outputs && !sequence.ending; row++) {
         if (drafted > 0 && row > 0) {
-          if (sequence.tokens[end] !== tokens[row]) break;
+          // The sequence is alone, so it may wait for its mask. An abort or a new call ends the wait, and the draft.
+          if (sequence.isParked) await new Promise<void>((resolve) => (this.#onWake = resolve));
+          if (sequence.ending || sequence.tokens[end] !== tokens[row]) break;
           end++;
         }
         const values = logits.subarray(row * size, (row + 1) * size);
@@ -243,7 +256,10 @@ export class Scheduler implements Backend {
     } catch (error) {
       sequence.fail(error);
     }
-    if (drafted > 0) sequence.speculation!.record(end - position);
+    if (drafted > 0) {
+      this.executor.accept(end - position);
+      sequence.speculation!.record(end - position);
+    }
     this.#cache.commit(sequence.lease!, sequence.tokens, end);
     if (end === sequence.saveAt && sequence.isSound) this.#cache.saveState(sequence.lease!);
   }

@@ -2,8 +2,7 @@
 import type { Mask } from "../sampling/sampler.js";
 import type { Job, Outcome } from "./job.js";
 import type { Lease } from "./paged-cache.js";
-import { PromptLookup } from "./prompt-lookup.js";
-import { Speculation } from "./speculation.js";
+import type { Speculation } from "./speculation.js";
 
 interface Callbacks {
   /** Called when a parked sequence can go on, or has ended. */
@@ -19,7 +18,6 @@ export class Sequence {
   nextOutput: number;
   /** Where a recurrent state is saved for the conversation's next turn. */
   readonly saveAt: number;
-  readonly speculation: Speculation | undefined;
   /** Its share of the cache, while it runs. */
   lease: Lease | undefined;
   /** Whether it holds logits, and waits for its constraint's mask. */
@@ -30,18 +28,15 @@ export class Sequence {
   ending: { failed: boolean; error?: unknown } | undefined;
   #reusedTokens: number | undefined;
 
-  /** Speculation needs `canRollBack`: a recurrent state cannot forget a rejected draft token. */
   constructor(
     readonly job: Job,
-    canRollBack: boolean,
+    readonly speculation: Speculation | undefined,
     private readonly callbacks: Callbacks,
   ) {
-    const { prompt, scoring, stable, answer } = job;
+    const { prompt, scoring, stable } = job;
     this.tokens = Array.from(prompt);
     this.nextOutput = scoring?.from ?? prompt.length - 1;
     this.saveAt = Math.min(stable, prompt.length - 1);
-    if (canRollBack && answer?.sampler.settings.speculate)
-      this.speculation = new Speculation([new PromptLookup()], prompt);
   }
 
   /** How many of its tokens no step has taken in yet. */

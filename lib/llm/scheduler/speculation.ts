@@ -2,8 +2,6 @@
 import { MEGAKERNEL } from "../../runtime/native/kernel-constants.js";
 
 // Costs and credit are times, in units of one ordinary decode step.
-const VERIFY_COST = 1.3;
-const LAUNCH_COST = 0.5;
 const PAUSE_COST = 1;
 const FIRST_CREDIT = 2;
 const MAX_CREDIT = 8;
@@ -31,6 +29,35 @@ export interface DraftCounts {
   readonly acceptedTokens: number;
 }
 
+/** How an executor verifies a draft, and what that costs. */
+export interface Verifier {
+  readonly maxDraft: number;
+  /** The fewest tokens of a launch, the last known one included. */
+  readonly leastTokens: number;
+  /** A drafter rests for at least this many tokens for each step's time that its last draft lost. */
+  readonly restPerLoss: number;
+  /** How many of this many draft tokens it takes. */
+  trim(guesses: number): number;
+  /** The passes over the weights that gave `results` tokens from a draft, the draft tokens in them, and their time. */
+  tally(length: number, results: number): { passes: number; drafted: number; cost: number };
+}
+
+const VERIFY_COST = 1.3;
+const LAUNCH_COST = 0.5;
+const { verifyTokens: PASS_TOKENS, maxDraft } = MEGAKERNEL;
+
+/** A launch of the megakernel verifies a few tokens in each pass, until one is rejected. A draft fills whole passes. */
+const ON_MEGAKERNEL: Verifier = {
+  maxDraft,
+  leastTokens: PASS_TOKENS,
+  restPerLoss: 0,
+  trim: (guesses) => Math.max(0, Math.floor((1 + guesses) / PASS_TOKENS) * PASS_TOKENS - 1),
+  tally(_, results) {
+    const passes = Math.ceil(results / PASS_TOKENS);
+    return { passes, drafted: passes * (PASS_TOKENS - 1), cost: passes * VERIFY_COST + LAUNCH_COST };
+  },
+};
+
 /** The time that a drafter has saved lately, which it may spend on rejected drafts. */
 class Account {
   #credit = FIRST_CREDIT;
@@ -43,12 +70,12 @@ class Account {
     return tokens.length >= this.#restsUntil && this.drafter.hasGuess(tokens);
   }
 
-  book(saved: number, position: number): void {
+  book(saved: number, position: number, leastRest = 0): void {
     this.#credit = Math.min(MAX_CREDIT, this.#credit + saved);
     if (saved > 0) this.#rest = 0;
     if (this.#credit >= 0) return;
     this.#credit = 0;
-    this.#rest = Math.min(MAX_REST, Math.max(MIN_REST, 2 * this.#rest));
+    this.#rest = Math.min(MAX_REST, Math.max(MIN_REST, leastRest, 2 * this.#rest));
     this.#restsUntil = position + this.#rest;
   }
 }
@@ -60,10 +87,14 @@ export class Speculation implements DraftCounts {
   readonly #accounts: Account[];
   /** The drafter that the running launch is pausing for, and the one that made the last draft. */
   #pausing: Account | undefined;
-  #last: { account: Account; cost: number } | undefined;
+  #last: { account: Account; cost: number; length: number } | undefined;
 
   /** Earlier drafters go first. */
-  constructor(drafters: readonly Drafter[], prompt: Int32Array) {
+  constructor(
+    drafters: readonly Drafter[],
+    prompt: Int32Array,
+    private readonly verifier = ON_MEGAKERNEL,
+  ) {
     this.#accounts = drafters.map((drafter) => new Account(drafter));
     this.#tokens = [...prompt];
   }
@@ -77,33 +108,32 @@ export class Speculation implements DraftCounts {
     return (this.#pausing ??= this.#ready()) !== undefined;
   }
 
-  /**
-   * Draft tokens for a launch that may generate `room` tokens; possibly none. The draft is trimmed so that, with the
-   * last known token, it fills whole verification steps.
-   */
+  /** Draft tokens for a launch that may generate `room` tokens; possibly none. */
   async draft(room: number): Promise<readonly number[]> {
-    const account = room >= MEGAKERNEL.verifyTokens ? this.#ready() : undefined;
+    const { verifier } = this;
+    const account = room >= verifier.leastTokens ? this.#ready() : undefined;
     // The kernel generates a token or more before it pauses, and by then the match may be gone.
     if (!account) this.#pausing?.book(-PAUSE_COST, this.#tokens.length);
     this.#pausing = undefined;
     if (!account) return [];
     const { guesses, cost } = await account.drafter.propose(
       this.#tokens,
-      Math.min(MEGAKERNEL.maxDraft, room - 1),
+      Math.min(verifier.maxDraft, room - 1),
     );
-    this.#last = { account, cost };
-    const steps = Math.floor((1 + guesses.length) / MEGAKERNEL.verifyTokens);
-    if (steps === 0) this.record(0);
-    return guesses.slice(0, Math.max(0, steps * MEGAKERNEL.verifyTokens - 1));
+    const length = verifier.trim(guesses.length);
+    this.#last = { account, cost, length };
+    if (length === 0) this.record(0);
+    return guesses.slice(0, length);
   }
 
   /** Records that verifying the last draft generated `results` tokens. */
   record(results: number): void {
-    const steps = Math.ceil(results / MEGAKERNEL.verifyTokens);
-    this.draftedTokens += steps * (MEGAKERNEL.verifyTokens - 1);
-    this.acceptedTokens += results - steps;
-    const { account, cost } = this.#last!;
-    account.book(results - steps * VERIFY_COST - LAUNCH_COST - cost, this.#tokens.length);
+    const { account, cost: drafting, length } = this.#last!;
+    const { passes, drafted, cost } = this.verifier.tally(length, results);
+    this.draftedTokens += drafted;
+    this.acceptedTokens += results - passes;
+    const saved = results - cost - drafting;
+    account.book(saved, this.#tokens.length, -saved * this.verifier.restPerLoss);
   }
 
   #ready(): Account | undefined {

@@ -47,17 +47,28 @@ export function checkWeights(declared: ModelSpec, source: WeightSource): ModelSp
   const spec = source.tensors.has(LM_HEAD)
     ? { ...declared, head: { ...declared.embedding, name: LM_HEAD } }
     : declared;
+  checkTensors(spec, spec.family, source, (name) => OWN_TENSOR.test(name));
+  return spec;
+}
+
+/** Throws unless the source has all the tensors of `part`, and no other that `matters`. */
+export function checkTensors(
+  part: object,
+  family: string,
+  source: WeightSource,
+  matters: (name: string) => boolean,
+): void {
   const unread = new Set(source.tensors.keys());
-  for (const parameter of requiredParameters(spec)) {
+  for (const parameter of requiredParameters(part)) {
     const fault = faultOf(source, parameter);
     if (fault) throw fault;
     unread.delete(parameter.name);
   }
-  const ignored = [...unread].find((name) => OWN_TENSOR.test(name) && !DERIVED_TENSOR.test(name));
-  if (ignored === undefined) return spec;
+  const ignored = [...unread].find((name) => matters(name) && !DERIVED_TENSOR.test(name));
+  if (ignored === undefined) return;
   throw new KernelError(
     "UNSUPPORTED_MODEL",
-    `The checkpoint in ${source.location} has a tensor "${ignored}", for which its ${spec.family} config has no place. ` +
+    `The checkpoint in ${source.location} has a tensor "${ignored}", for which its ${family} config has no place. ` +
       "Running without it would give wrong results, so correct the config or remove the tensor.",
   );
 }

@@ -18,6 +18,8 @@ export interface LoadOptions {
   sequences?: number | "auto";
   /** By default the first GPU, or the CPU on a machine with none. */
   device?: DeviceName;
+  /** A DFlash drafter that was trained for this model, as a Hub repo or a folder. It changes the speed only. */
+  drafter?: string;
   /** A small language model, named like the main one, which ranks a prompt's text for the option `compress`. */
   scorer?: string;
   /** A branch, tag or commit on the Hub; `main` by default. */
@@ -34,6 +36,7 @@ export const LOAD_RULES: Record<keyof LoadOptions, Rule> = {
     (value) => value === "auto" || (wholeFrom(1)[1](value) && (value as number) <= MAX_SEQUENCES),
   ],
   device: ['"cpu", "cuda" or "cuda:N"', (value) => typeof value === "string"],
+  drafter: ["a Hub repo or a folder", (value) => typeof value === "string"],
   scorer: ["a Hub repo, a folder or a GGUF file", (value) => typeof value === "string"],
   revision: ["a string", (value) => typeof value === "string"],
   signal: SIGNAL,

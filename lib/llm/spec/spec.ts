@@ -51,6 +51,8 @@ export interface Attention {
   readonly scale: number;
   /** How many keys a query sees, its own included. Undefined if it sees the whole context. */
   readonly window?: number;
+  /** Whether a query also sees the later tokens of its step, as in a drafter's block. */
+  readonly seesAhead?: boolean;
 }
 
 /** Gated DeltaNet: linear attention with a recurrent state, after a short causal convolution. */
@@ -155,6 +157,6 @@ export function parametersOf(part: object, found = new Set<Parameter>()): Set<Pa
 }
 
 /** The parameters that the model's result depends on. */
-export const requiredParameters = (spec: ModelSpec): Parameter[] => [
+export const requiredParameters = (spec: object): Parameter[] => [
   ...parametersOf({ ...spec, predictor: undefined }),
 ];

@@ -1,0 +1,180 @@
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { memoryStats, Tensor, type DeviceName } from "node-kernels";
+import { loadModel } from "node-kernels/llm";
+import { argmax, mul } from "node-kernels/ops";
+import { afterEach, describe, expect, test, vi } from "vitest";
+import { DFlash } from "../../lib/llm/dflash/dflash.js";
+import { openExecutor } from "../../lib/llm/executor/open-executor.js";
+import { findModel } from "../../lib/llm/find-model.js";
+import { randomTokens, writeRandomModel } from "../../scripts/bench/support/random-model.js";
+import { describeEachDevice, describeGpu } from "../support/gpu.js";
+import { useHub } from "../support/hub/index.js";
+import { collect, failure, tinyHybrid, tinyLlama, useFolders } from "./models.js";
+
+const folder = useFolders();
+const [LINEAR, FULL] = ["linear_attention", "full_attention"];
+const LLAMA = tinyLlama({ num_hidden_layers: 4 });
+const HYBRID = tinyHybrid({ num_hidden_layers: 4, layer_types: [LINEAR, FULL, LINEAR, FULL] });
+const OWN = { mask_token_id: 290, target_layer_ids: [2, 0] };
+
+function writeDrafter(changes = {}, edit = undefined) {
+  const config = {
+    ...tinyLlama({ num_attention_heads: 4, num_key_value_heads: 2, head_dim: 16 }),
+    ...{ model_type: "qwen3", architectures: ["DFlashDraftModel"], num_target_layers: 4, dflash_config: OWN },
+    ...changes,
+  };
+  return writeRandomModel(folder(), config, {
+    edit(tensors) {
+      for (const name of Object.keys(tensors)) {
+        if (/^model\.(layers|norm)/.test(name)) tensors[name.slice("model.".length)] = tensors[name];
+        delete tensors[name];
+      }
+      const random = (shape: number[]) => Tensor.randn(shape, { seed: 2, device: "cpu" });
+      tensors["fc.weight"] = mul(random([64, 128]), 0.1);
+      tensors["hidden_norm.weight"] = random([64]);
+      edit?.(tensors);
+    },
+  });
+}
+
+const { guess } = DFlash.prototype;
+
+/** Random weights guess wrongly. This runs the drafter, notes its logits, and then guesses from `truth` instead. */
+function guessFrom(truth: number[]) {
+  const blocks = [];
+  vi.spyOn(DFlash.prototype, "guess").mockImplementation(async function (token, place, count) {
+    using logits = await this.logits(token, place, count);
+    using best = argmax(logits, 1);
+    expect(await guess.call(this, token, place, count)).toEqual(Array.from(await best.toArray(), Number));
+    const known = place.position + 1;
+    blocks.push({ tokens: truth.slice(0, known), count, logits: await logits.toArray() });
+    const right = [15, 9, 0, 15, 5, 1][blocks.length % 6];
+    return truth.slice(known, known + count).map((id, at) => (at === right ? (id + 1) % 256 : id));
+  });
+  return blocks;
+}
+afterEach(() => void vi.restoreAllMocks());
+
+describeEachDevice("a DFlash drafter", (device: DeviceName) => {
+  const load = (target: string, drafter?: string) =>
+    loadModel(target, { device, drafter, sequences: 2, maxContext: 160 });
+  const tolerance = device === "cpu" ? 2e-4 : 0.3;
+
+  describe.each([
+    ["of attention only", LLAMA],
+    ["with DeltaNet layers", HYBRID],
+  ])("for a model %s", (_, config) => {
+    test.each([0, 1])(
+      "changes no probability at temperature %i, up to the context's end",
+      async (temperature) => {
+        const target = await writeRandomModel(folder(), config);
+        const before = memoryStats(device).liveBytes;
+        const [plain, drafting] = [await load(target), await load(target, await writeDrafter())];
+        const prompt = randomTokens(70, 256);
+        async function answer(model, speculate: boolean) {
+          const generation = model.generate(prompt, {
+            stopTokens: [],
+            temperature,
+            seed: 3,
+            logprobs: 0,
+            speculate,
+          });
+          const tokens = [];
+          for await (const { logprobs } of generation) tokens.push(logprobs);
+          return { tokens, ids: tokens.map(({ id }) => id), ...generation.summary };
+        }
+        const expected = await answer(plain, false);
+        const unaided = await answer(drafting, true);
+        guessFrom([...prompt, ...expected.ids]);
+        const aided = await answer(drafting, true);
+        for (const { ids, tokens, reason } of [unaided, aided]) {
+          expect({ ids, reason }).toEqual({ ids: expected.ids, reason: "context" });
+          const errors = tokens.map(({ logprob }, at) => Math.abs(logprob - expected.tokens[at].logprob));
+          expect(Math.max(...errors)).toBeLessThan(tolerance);
+        }
+        expect(unaided.draftedTokens).toBeGreaterThanOrEqual(15);
+        expect(aided.acceptedTokens).toBeGreaterThan(30);
+        expect(aided.draftedTokens).toBeGreaterThan(aided.acceptedTokens);
+        [plain, drafting].forEach((model) => model.dispose());
+        await expect.poll(() => memoryStats(device).liveBytes).toBeLessThanOrEqual(before);
+      },
+    );
+  });
+});
+
+test("rejected draft tokens leave a DeltaNet state with the very bits that it would have had without them", async () => {
+  // Attention rounds by the size of its step, so it comes after the layers that are compared.
+  const config = tinyHybrid({ num_hidden_layers: 3, layer_types: [LINEAR, LINEAR, FULL] });
+  const found = await findModel(await writeRandomModel(folder(), config), { maxContext: 64 }, null);
+  const source = await found.openWeights();
+  const { executor } = await openExecutor(found.spec, source, "cpu", 1, () => undefined);
+  await source.close();
+  const block = randomTokens(16, 256, 2);
+  async function stateAfter(tokens: number[], accepted?: number) {
+    const place = { pages: [0, 1], slot: 1, outputs: 0 };
+    await executor.step([{ ...place, tokens: randomTokens(20, 256), position: 0 }]);
+    await executor.step([{ ...place, tokens, position: 20, drafted: accepted && 15 }]);
+    if (accepted) executor.accept(accepted);
+    return Promise.all(
+      [0, 1].flatMap((layer) => executor.memory[layer].map((all) => all.select(0, 1).toArray())),
+    );
+  }
+  for (const count of [1, 2, 7, 16])
+    expect(await stateAfter(block, count)).toEqual(await stateAfter(block.slice(0, count)));
+  executor.dispose();
+});
+
+describe("loading a drafter", () => {
+  const load = async (drafter: string) =>
+    loadModel(await writeRandomModel(folder(), LLAMA), { device: "cpu", drafter, maxContext: 64 });
+
+  test.each([
+    ["DFlash 2", { architectures: ["DFlash2DraftModel"] }, "DFlash2DraftModel"],
+    [
+      "DFlash 2 under the first's name",
+      { dflash_config: { ...OWN, conv_kernel_size: 2 } },
+      "conv_kernel_size",
+    ],
+    ["an unknown variant", { dflash_config: { ...OWN, projector_type: "other" } }, "projector_type"],
+    ["a language model", { architectures: ["Qwen3ForCausalLM"] }, "Qwen3ForCausalLM"],
+    ["one for a deeper model", { num_target_layers: 5 }, "for a model with 5 layers .* has 4 layers"],
+    ["one for a wider model", { hidden_size: 128 }, "width 128"],
+    ["one for another vocabulary", { vocab_size: 301 }, "vocabulary of 301"],
+    ["a mask outside the vocabulary", { dflash_config: { ...OWN, mask_token_id: 300 } }, "mask_token_id 300"],
+    ["a tap past the layers", { dflash_config: { ...OWN, target_layer_ids: [0, 3] } }, "target layer 3"],
+  ])("refuses %s", async (_, changes, message) => {
+    await expect(load(await writeDrafter(changes))).rejects.toMatchObject(
+      failure("UNSUPPORTED_MODEL", message),
+    );
+  });
+
+  test("refuses a tensor that it would not use, and a missing one", async () => {
+    const extra = await writeDrafter(
+      {},
+      (tensors) => void (tensors["selector.weight"] = tensors["norm.weight"]),
+    );
+    await expect(load(extra)).rejects.toMatchObject(failure("UNSUPPORTED_MODEL", "selector.weight"));
+    const lacking = await writeDrafter({}, (tensors) => void delete tensors["fc.weight"]);
+    await expect(load(lacking)).rejects.toMatchObject(failure("INVALID_FILE", "fc.weight"));
+  });
+
+  test("fetches it from the Hub", async () => {
+    const [hub, drafter] = [await useHub(), await writeDrafter()];
+    const files = ["config.json", "model.safetensors"].map((name) => [
+      name,
+      readFileSync(join(drafter, name)),
+    ]);
+    hub.publish("acme/drafter", Object.fromEntries(files), { type: "model", branch: "main" });
+    using model = await load("acme/drafter");
+    const { draftedTokens } = await collect(model.generate([1, 2, 3], { maxTokens: 20, stopTokens: [] }));
+    expect(draftedTokens).toBeGreaterThanOrEqual(15);
+  });
+});
+
+describeGpu("a model that the megakernel takes", () => {
+  test("refuses a drafter, which would make it slower", async () => {
+    const loading = loadModel(await writeRandomModel(folder(), LLAMA), { drafter: await writeDrafter() });
+    await expect(loading).rejects.toMatchObject(failure("INVALID_ARGUMENT", "runs on the megakernel"));
+  });
+});
