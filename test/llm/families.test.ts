@@ -108,6 +108,7 @@ test("the megakernel takes the dense models with no bias, window or second kind 
   expect(taken.map(({ name }) => name)).toEqual([
     "Mistral",
     "Qwen3 with all of YaRN's settings",
+    "Qwen3 with an attn_factor",
     "Qwen3.5",
     "Phi-3 past its first length",
   ]);

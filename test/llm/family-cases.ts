@@ -108,6 +108,10 @@ export const FAMILY_CASES = [
     stacked: true,
     config: of("qwen3_moe", { ...experts, decoder_sparse_step: 2 }),
   },
+  {
+    name: "Qwen3 with an attn_factor",
+    config: of("qwen3", { head_dim: 16, rope_scaling: { ...yarn, attn_factor: 0.878 } }),
+  },
   { name: "Qwen3.5", config: of("qwen3_5_text", hybrid) },
   {
     name: "Qwen3.5 with one tap and YaRN",

@@ -39,10 +39,13 @@ const ScalingSchema = v.variant("rope_type", [
 type Scaling = v.InferOutput<typeof ScalingSchema>;
 
 const TYPES: unknown[] = ScalingSchema.options.map(({ entries }) => entries.rope_type.literal);
-/** The `mrope` keys place images, and leave text as it is. */
+/**
+ * The `mrope` keys place images, and leave text as it is. `attn_factor`, which DeepSeek-R1-0528-Qwen3-8B has, is
+ * ignored, as in `transformers`.
+ */
 const KNOWN_KEYS = new Set([
   ...ScalingSchema.options.flatMap(({ entries }) => Object.keys(entries)),
-  ...["type", "finetuned", "mrope_section", "mrope_interleaved"],
+  ...["type", "finetuned", "attn_factor", "mrope_section", "mrope_interleaved"],
 ]);
 
 const object = v.nullish(v.looseObject({}));
