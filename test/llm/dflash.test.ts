@@ -1,4 +1,4 @@
-import { readFileSync } from "node:fs";
+import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { memoryStats, Tensor, type DeviceName } from "node-kernels";
 import { loadModel } from "node-kernels/llm";
@@ -7,13 +7,15 @@ import { afterEach, describe, expect, test, vi } from "vitest";
 import { DFlash } from "../../lib/llm/dflash/dflash.js";
 import { openExecutor } from "../../lib/llm/executor/open-executor.js";
 import { findModel } from "../../lib/llm/find-model.js";
+import { ensurePackages } from "../../lib/toolchain/packages.js";
 import { randomTokens, writeRandomModel } from "../../scripts/bench/support/random-model.js";
 import { describeEachDevice, describeGpu } from "../support/gpu.js";
 import { useHub } from "../support/hub/index.js";
+import { runTransformers } from "../support/python.js";
 import { collect, failure, tinyHybrid, tinyLlama, useFolders } from "./models.js";
 
 const folder = useFolders();
-const [LINEAR, FULL] = ["linear_attention", "full_attention"];
+const [LINEAR, FULL, SLIDING] = ["linear_attention", "full_attention", "sliding_attention"];
 const LLAMA = tinyLlama({ num_hidden_layers: 4 });
 const HYBRID = tinyHybrid({ num_hidden_layers: 4, layer_types: [LINEAR, FULL, LINEAR, FULL] });
 const OWN = { mask_token_id: 290, target_layer_ids: [2, 0] };
@@ -60,6 +62,53 @@ describeEachDevice("a DFlash drafter", (device: DeviceName) => {
   const load = (target: string, drafter?: string) =>
     loadModel(target, { device, drafter, sequences: 2, maxContext: 160 });
   const tolerance = device === "cpu" ? 2e-4 : 0.3;
+
+  test(
+    "has the logits of the dflash package, after drafts and reused prefixes",
+    { timeout: 300_000 },
+    async () => {
+      const windows = { layer_types: [SLIDING, FULL], use_sliding_window: true, sliding_window: 7 };
+      const pairs = [];
+      for (const [config, changes] of [
+        [LLAMA, { block_size: 16 }],
+        [HYBRID, { ...windows, dflash_config: { ...OWN, block_size: 12 } }],
+        [LLAMA, { ...windows, is_causal: false, dflash_config: { ...OWN, input_embedding_scale: 3 } }],
+      ]) {
+        const [target, drafter] = [await writeRandomModel(folder(), config), await writeDrafter(changes)];
+        using model = await load(target, drafter);
+        const options = { maxTokens: 40, stopTokens: [], temperature: 2, seed: 1 };
+        const blocks = [];
+        let prompt = randomTokens(45, 256);
+        for (const turn of [0, 1]) {
+          const { ids } = await collect(
+            model.generate(prompt, { ...options, speculate: false, cacheKey: "plain" }),
+          );
+          const own = guessFrom([...prompt, ...ids]);
+          const { reusedTokens } = await collect(model.generate(prompt, options));
+          expect(reusedTokens > 0).toBe(turn > 0);
+          blocks.push(...own);
+          // A KV cache can go on from the middle of a page, which is then copied.
+          prompt = [...prompt, ...ids.slice(0, config === LLAMA ? 5 : Infinity), 7, 8, 9];
+        }
+        pairs.push({ target, drafter, blocks });
+      }
+      const request = join(folder(), "request.json");
+      writeFileSync(
+        request,
+        JSON.stringify(pairs, (key, value) => (key === "logits" ? undefined : value)),
+      );
+      const script = new URL("dflash-reference.py", import.meta.url).pathname;
+      const env = { PYTHONPATH: await ensurePackages("dflash") };
+      const expected = JSON.parse(await runTransformers(script, [request], env));
+      for (const [pair, { blocks }] of pairs.entries()) {
+        expect(blocks.length).toBeGreaterThan(5);
+        const errors = blocks.map(({ logits }, block) =>
+          Math.max(...expected[pair][block].map((value, at) => Math.abs(value - logits[at]))),
+        );
+        expect(Math.max(...errors), `pair ${pair}`).toBeLessThan(tolerance);
+      }
+    },
+  );
 
   describe.each([
     ["of attention only", LLAMA],
