@@ -70,7 +70,7 @@ const CONTROL = [
     "[INST]",
     "[/INST]",
   ],
-  ...["[TOOL_CALLS]", "[ARGS]", "[TOOL_RESULTS]", "[/TOOL_RESULTS]", "[THINK]", "[/THINK]"],
+  ...["[TOOL_CALLS]", "[CALL_ID]", "[ARGS]", "[TOOL_RESULTS]", "[/TOOL_RESULTS]", "[THINK]", "[/THINK]"],
 ];
 
 /** It has those tags that the template mentions. Only a model can write the longer `PIECES`: no merge leads to them. */

@@ -203,6 +203,27 @@ describe.each(FAMILIES)("with the template of %s", async (name, format) => {
   });
 });
 
+test.each([...FAMILIES.map(([name]) => name), "deepseek_r1_distill", "gemma3", "phi4", "smollm3"])(
+  "the template of %s gets every message, where roles repeat",
+  async (name) => {
+    const roles = ["system", "system", "user", "user", "assistant", "system", "user", "user"];
+    const messages = roles.map((role, index) => ({ role, content: `Message ${index}` }));
+    const prompt = promptOf(await open(name), messages);
+    for (const { content } of messages) expect(prompt).toContain(content);
+  },
+);
+
+test("Mistral's calls are read with or without the id that Small 3.2's template writes", async () => {
+  const template = publishedTemplate(packages, "mistral_medium_3_5").replace(
+    "[ARGS]",
+    "[CALL_ID]a1b2c3d4e[ARGS]",
+  );
+  const tokenizer = await tokenizerWith(folder(), template);
+  const reply = "[TOOL_CALLS]now[CALL_ID]a1b2c3d4e[ARGS]{}[TOOL_CALLS]now[ARGS]{}";
+  const answer = await chat(tokenizer, saying(tokenizer, reply), { tools });
+  expect([answer.text, parsed(answer)]).toEqual(["", Array(2).fill(["now", {}])]);
+});
+
 describe("tools", async () => {
   const [qwen3, qwen35, smol] = await Promise.all(["qwen3", "qwen3_5_nothink", "smollm2"].map(open));
   const hermes = (body: string) => `<tool_call>\n${body}\n</tool_call>`;

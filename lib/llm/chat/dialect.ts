@@ -17,8 +17,10 @@ export interface Dialect {
   readonly takesSystem: boolean;
   /** Mistral's older templates drop the system message unless the user's comes last. */
   readonly takesSystemWithResults: boolean;
-  /** Whether a system message may be other than the first. */
+  /** Whether a system message may be other than the first. DeepSeek-R1's templates keep only the last. */
   readonly takesLateSystem: boolean;
+  /** Gemma's and Mistral's templates refuse two of the user's messages in a row. */
+  readonly takesRepeatedUser: boolean;
   /** The values that the template takes for `reasoning_effort`. None if it does not read that. */
   readonly efforts: readonly ReasoningEffort[];
   readonly reasoningTags: ReasoningTags | undefined;
@@ -33,6 +35,7 @@ const REASONING_TAGS: ReasoningTags[] = [
 
 const USER = { role: "user", content: "Hi" };
 const SYSTEM = { role: "system", content: "probe_system" };
+const LATE_SYSTEM = { role: "system", content: "probe_late" };
 const TOOL = {
   name: "probe_tool",
   description: "probe_description",
@@ -83,6 +86,7 @@ function probe(tokenizer: Tokenizer): Dialect {
   const showsTools = sample.includes(TOOL.description) && sample.includes("probe_result");
   const names = Object.keys(CALL_FORMATS) as FormatName[];
   const format = names.find((name) => showsTools && CALL_FORMATS[name].sample.test(sample));
+  const withLateSystem = render([SYSTEM, USER, { role: "assistant", content: "Hi" }, LATE_SYSTEM, USER]);
   const byEffort = REASONING_EFFORTS.map((reasoning_effort) => render([USER], { reasoning_effort }));
   const reasoningTags = REASONING_TAGS.find(({ open }) => tokenizer.mentions(open));
   const tags = [...CALL_FORMATS[format ?? "hermes"].tags, reasoningTags?.open, reasoningTags?.close];
@@ -95,9 +99,8 @@ function probe(tokenizer: Tokenizer): Dialect {
     takesAnyId: renderCalls(["call_1"]) !== "",
     takesSystem: render([SYSTEM, USER]).includes(SYSTEM.content),
     takesSystemWithResults: renderCalls(["call00001"], undefined, [SYSTEM]).includes(SYSTEM.content),
-    takesLateSystem: render([USER, { role: "assistant", content: "Hi" }, SYSTEM, USER]).includes(
-      SYSTEM.content,
-    ),
+    takesLateSystem: [SYSTEM, LATE_SYSTEM].every(({ content }) => withLateSystem.includes(content)),
+    takesRepeatedUser: render([USER, USER]) !== "",
     efforts: new Set(byEffort).size > 1 ? REASONING_EFFORTS.filter((_, index) => byEffort[index]) : [],
     reasoningTags,
     spelt: [...tokenizer.controlTokens].filter(([, spelling]) => tags.includes(spelling)).map(([id]) => id),

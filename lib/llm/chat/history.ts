@@ -88,10 +88,7 @@ export function withRoles(
 }
 
 /** Where a template would refuse or drop them, leading system messages are joined, and others become the user's. */
-export function fitSystemMessages(
-  messages: readonly TextMessage[],
-  dialect: Dialect,
-): readonly TextMessage[] {
+function fitSystemMessages(messages: readonly TextMessage[], dialect: Dialect): readonly TextMessage[] {
   const takesSystem = messages.at(-1)!.role === "tool" ? dialect.takesSystemWithResults : dialect.takesSystem;
   if (takesSystem && dialect.takesLateSystem) return messages;
   let leading = 0;
@@ -102,4 +99,20 @@ export function fitSystemMessages(
     .join("\n\n");
   const rest = withRoles(messages.slice(leading), ({ role }) => (role === "system" ? "user" : role));
   return leading > 0 ? [{ ...messages[0]!, content }, ...rest] : rest;
+}
+
+function joinUserTurns(messages: readonly TextMessage[]): TextMessage[] {
+  const result: TextMessage[] = [];
+  for (const message of messages) {
+    const last = result.at(-1);
+    if (last?.role === "user" && message.role === "user") last.content += `\n\n${message.content}`;
+    else result.push({ ...message });
+  }
+  return result;
+}
+
+/** Puts the messages into an order of roles that the template takes, with all their text. */
+export function fitRoles(messages: readonly TextMessage[], dialect: Dialect): readonly TextMessage[] {
+  const fitted = fitSystemMessages(messages, dialect);
+  return dialect.takesRepeatedUser ? fitted : joinUserTurns(fitted);
 }

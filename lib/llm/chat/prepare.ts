@@ -6,7 +6,7 @@ import type { Tokenizer } from "../text/tokenizer.js";
 import { constrainAnswer } from "./answer-grammar.js";
 import { dialectOf, type Dialect } from "./dialect.js";
 import { withGenericTools } from "./generic-tools.js";
-import { fitCalls, fitSystemMessages } from "./history.js";
+import { fitCalls, fitRoles } from "./history.js";
 import { PROMPT_RULES, type PromptOptions, type ToolDefinition } from "./options.js";
 import type { AnswerPlan } from "./plan.js";
 import { reasoningPlan, reasoningVariables } from "./reasoning.js";
@@ -33,9 +33,9 @@ function templateInputOf(
   if (options.templateVariables?.tools !== undefined) return [messages, variables];
   const checked = textMessages(messages, limit);
   const tools = described.map(({ name, description, parameters }) => ({ name, description, parameters }));
-  if (!dialect.format) return [fitSystemMessages(withGenericTools(checked, tools), dialect), variables];
+  if (!dialect.format) return [fitRoles(withGenericTools(checked, tools), dialect), variables];
   const wrapped = tools.length > 0 ? tools.map((tool) => ({ type: "function", function: tool })) : undefined;
-  return [fitSystemMessages(fitCalls(checked, dialect), dialect), { ...variables, tools: wrapped }];
+  return [fitRoles(fitCalls(checked, dialect), dialect), { ...variables, tools: wrapped }];
 }
 
 /** Checks a chat, applies the template and tokenizes. More than `limit` tokens is `PROMPT_TOO_LONG`. */

@@ -98,17 +98,18 @@ export const MISTRAL_LIST: CallFormat = {
   },
 };
 
-/** Mistral's later models. */
+/** Mistral's later models. Small 3.2 has an id after the name, which a call does not need. */
 export const MISTRAL: CallFormat = {
-  sample: /\[TOOL_CALLS\]probe_tool\[ARGS\]\{"key": "value"\}/,
+  sample: /\[TOOL_CALLS\]probe_tool(\[CALL_ID\]\w+)?\[ARGS\]\{"key": "value"\}/,
   opening: "[TOOL_CALLS]",
-  tags: ["[TOOL_CALLS]", "[ARGS]"],
+  tags: ["[TOOL_CALLS]", "[CALL_ID]", "[ARGS]"],
   prefix: NOTHING,
   separator: literal("[TOOL_CALLS]"),
   suffix: NOTHING,
   call: (name, json) => withArguments(`${name}[ARGS]`, json, ""),
   *read(scanner, calls) {
-    calls.open((yield* scanner.before(["[ARGS]"])).trim());
+    const [name] = (yield* scanner.before(["[ARGS]"])).split("[CALL_ID]");
+    calls.open(name!.trim());
     yield* scanner.json((text) => calls.write(text));
     calls.close();
   },
