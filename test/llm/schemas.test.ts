@@ -106,6 +106,14 @@ test.each([
     `"${"a".repeat(34)}@b.de"`,
     `"${"a".repeat(36)}@b.de"`,
   ],
+  [{ type: "string", pattern: "^.{1,5000}$" }, `"${"é".repeat(5000)}"`, `"${"é".repeat(5001)}"`],
+  [{ type: "string", pattern: "^.{1,5000}$" }, '"a"', '"a\\nb"'],
+  [{ type: "string", pattern: "^[a\\]]{2,200}$", maxLength: 3 }, '"a]a"', '"a"'],
+  [
+    { type: "string", pattern: "^a+$", minLength: 8, maxLength: 64 },
+    `"${"a".repeat(63)}"`,
+    `"${"a".repeat(65)}"`,
+  ],
   [{ type: "integer", nullable: true }, "null", "1.5"],
   [{ type: "object" }, '{"a": [1.5e-3, {"b": null}], "": true}', "[]"],
 ])("%j allows one answer, and not a similar one", async (schema, good, bad) => {
@@ -233,7 +241,7 @@ describe("the grammar threads", () => {
     const running = await limited.constrain(grammarOf({ type: "array" }), [END]);
     let failed;
     const slow = limited
-      .constrain(grammarOf({ pattern: "^[0-9a-f]{1,2000}$" }), [END])
+      .constrain(grammarOf({ pattern: "^#[0-9a-f]{1,2000}$" }), [END])
       .catch((error) => (failed = error));
     running.accept(91);
     expect(inMask(await running.allowed(), 93)).toBe(true);

@@ -12,7 +12,7 @@ import { either, literal, NOTHING, type Expression, type Rules } from "./rules.j
 import { gather, MAX_DEPTH, propertySchemas, typeOf } from "./shapes.js";
 import type { JsonType, Schema, SchemaReader, Shape } from "./shapes.js";
 import { STRING_FORMATS } from "./string-formats.js";
-import { stringRule, type StringLimits } from "./strings.js";
+import { stringRule, withCountsAsLengths, type StringLimits } from "./strings.js";
 
 /** How an object's members are written. JSON is one way, and some formats of tool calls have their own. */
 export interface MemberSyntax {
@@ -147,7 +147,7 @@ export class JsonGrammar {
     const minLength = Math.max(0, ...gather(shape, "minLength"));
     const maxLength = Math.min(...gather(shape, "maxLength"));
     try {
-      return use({ patterns: [...formats, ...declared], minLength, maxLength });
+      return use(withCountsAsLengths({ patterns: [...formats, ...declared], minLength, maxLength }));
     } catch (error) {
       const keyword = STRING_KEYWORDS.find((name) => gather(shape, name).length > 0);
       if (!keyword) throw error;

@@ -14,6 +14,21 @@ export interface StringLimits {
   readonly maxLength: number;
 }
 
+/** A whole pattern such as `^.{1,255}$`: one class of characters, repeated up to a hundred times or more. */
+const COUNTED_CLASS = /^\^(\.|\\[dsw]|\[(?:\\.|[^\\\]])*\])\{(\d+),(\d{3,})\}\$$/is;
+
+/** Moves such a pattern's counts into the limits on length, which need no rule for each character. */
+export function withCountsAsLengths({ patterns, minLength, maxLength }: StringLimits): StringLimits {
+  const uncounted = patterns.map((pattern) => {
+    const [, characters, least, most] = COUNTED_CLASS.exec(pattern) ?? [];
+    if (!characters) return pattern;
+    minLength = Math.max(minLength, Number(least));
+    maxLength = Math.min(maxLength, Number(most));
+    return `^${characters}*$`;
+  });
+  return { patterns: uncounted, minLength, maxLength };
+}
+
 const QUOTE = literal('"');
 /** Tells the engine what may follow a string, so that it can rule out most tokens that go on past the quote. */
 const FOLLOWER = String.raw`(= [,:}\]\n ])`;
@@ -89,18 +104,23 @@ function matchingText(
   rules: Rules,
   { patterns, minLength, maxLength }: StringLimits,
 ): Expression | undefined {
-  const upTo = (most: number | "") =>
-    automatonOf([...patterns, `^[^]{${minLength},${most}}$`], (count) => rules.step(count));
+  const within = (least: number, most: number | "") =>
+    automatonOf([...patterns, `^[^]{${least},${most}}$`], (count) => rules.step(count));
   const whole = (automaton: DFA) =>
     automaton.isEmpty ? undefined : stateRules(rules, automaton, () => true).get(automaton.initial);
-  const automaton = upTo("");
+  const automaton = within(minLength, "");
   if (maxLength === Infinity || automaton.isEmpty) return whole(automaton);
   // A generous limit is counted, less the room to finish the match from any state. The probe leads to the shortest finish.
   const distances = distancesOf(automaton);
-  const longestFinish = Math.max(...distances.values());
+  // By then the string has its least length, so that needs no room.
+  const lateDistances = minLength > 0 ? distancesOf(within(0, "")) : distances;
+  const longestFinish = Math.max(...lateDistances.values());
+  const counted = maxLength - longestFinish;
   const probe =
-    maxLength >= 4 * Math.max(longestFinish, SHORTEST_PROBED) && probeFor(rules, maxLength - longestFinish);
-  if (!probe) return whole(upTo(maxLength));
+    maxLength >= 4 * Math.max(longestFinish, SHORTEST_PROBED) &&
+    counted >= minLength &&
+    probeFor(rules, counted);
+  if (!probe) return whole(within(minLength, maxLength));
   const finishes = stateRules(
     rules,
     automaton,
