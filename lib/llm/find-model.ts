@@ -7,9 +7,10 @@ import type { DownloadPlan } from "../hub/model.js";
 import { countElements } from "../runtime/tensor/layout.js";
 import { Checkpoint, checkpointEntry, weightFiles } from "./checkpoint/checkpoint.js";
 import { readConfig, withGeneration, type ModelConfig } from "./checkpoint/config.js";
-import { FILES } from "./checkpoint/files.js";
+import { EXTRA_FILES, FILES } from "./checkpoint/files.js";
 import { describeModel } from "./families/index.js";
 import { findGguf, ggufPlan, holdsOnlyGguf, isGguf, type GgufModel } from "./gguf/find.js";
+import { samplingDefaultsOf } from "./sampling/defaults.js";
 import type { LoadOptions } from "./spec/load-options.js";
 import { requiredParameters, type ModelSpec } from "./spec/spec.js";
 import type { WeightSource } from "./spec/weights.js";
@@ -59,9 +60,16 @@ export async function findModel(
     return gguf.describe(await findGguf(source, options, gguf.check));
   }
   if (!isFolder(source, options)) return fetchModel(source, options, beforeDownload);
-  const config = await readConfig(source, options.maxContext);
+  const config = await checkedConfig(source, options.maxContext);
   const entry = checkpointEntry(config, (name) => existsSync(join(source, name)));
   return checkpointModel(source, config, await weightFiles(source, entry));
+}
+
+/** Bad sampling defaults are refused here, before any weights are fetched or loaded. */
+async function checkedConfig(folder: string, maxContext: number | undefined): Promise<ModelConfig> {
+  const config = await readConfig(folder, maxContext);
+  samplingDefaultsOf(config.generation);
+  return config;
 }
 
 function checkpointModel(
@@ -117,8 +125,8 @@ async function fetchModel(
       return;
     }
     const inRepo = (name: string) => paths.includes(name);
-    yield Object.values(FILES).filter(inRepo);
-    const config = await readConfig(folder, maxContext);
+    yield [...Object.values(FILES), ...(isOffline ? [] : [EXTRA_FILES.quantization])].filter(inRepo);
+    const config = await checkedConfig(folder, maxContext);
     await beforeDownload(config.spec, config.scheme && leastPackedBytes(config.spec));
     const entry = checkpointEntry(config, inRepo);
     if (!inRepo(entry)) throw lacksWeights(repo, entry);

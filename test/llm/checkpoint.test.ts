@@ -138,19 +138,28 @@ describe.each(["a folder", "the Hub"])("the weight files in %s", (place) => {
   });
 });
 
-test("special_tokens_map.json is fetched, but a cache without it still loads offline", async () => {
-  const hub = await useHub();
-  const files = {
-    "config.json": JSON.stringify(llama()),
-    "model.safetensors": "x",
-    "special_tokens_map.json": "{}",
-  };
-  hub.publish("acme/tiny", files, { type: "model", branch: "main" });
-  const find = () => findModel("acme/tiny", {}, async () => undefined);
-  const link = join((await find()).tokenizerPath, "special_tokens_map.json");
-  for (const path of [realpathSync(link), link]) rmSync(path);
-  vi.stubEnv("HF_HUB_OFFLINE", "1");
-  expect(readdirSync((await find()).tokenizerPath)).toEqual(["config.json", "model.safetensors"]);
+test.each(["special_tokens_map.json", "hf_quant_config.json"])(
+  "%s is fetched, but a cache without it still loads offline",
+  async (name) => {
+    const hub = await useHub();
+    const files = {
+      "config.json": JSON.stringify(llama()),
+      "model.safetensors": "x",
+      [name]: "{}",
+    };
+    hub.publish("acme/tiny", files, { type: "model", branch: "main" });
+    const find = () => findModel("acme/tiny", {}, async () => undefined);
+    const link = join((await find()).tokenizerPath, name);
+    for (const path of [realpathSync(link), link]) rmSync(path);
+    vi.stubEnv("HF_HUB_OFFLINE", "1");
+    expect(readdirSync((await find()).tokenizerPath)).toEqual(["config.json", "model.safetensors"]);
+  },
+);
+
+test("bad sampling defaults are refused before the weights are looked for", async () => {
+  const path = await write({}, llama());
+  writeFileSync(join(path, "generation_config.json"), '{ "top_p": 90 }');
+  await expect(loadModel(path)).rejects.toMatchObject(failure("INVALID_FILE", /top_p/));
 });
 
 test.each(["../other.safetensors", "pytorch_model.bin"])(

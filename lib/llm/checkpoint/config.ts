@@ -7,7 +7,7 @@ import { isSafePath } from "../../hub/cache-layout.js";
 import { describeModel, stopTokens } from "../families/index.js";
 import { readScheme, type Scheme } from "../schemes/scheme.js";
 import type { ModelSpec } from "../spec/spec.js";
-import { FILES, readJson } from "./files.js";
+import { EXTRA_FILES, FILES, readJson } from "./files.js";
 
 const ConfigSchema = v.looseObject({
   transformers_weights: v.nullish(
@@ -39,7 +39,7 @@ export async function readConfig(folder: string, wantedContext?: number): Promis
     );
   }
   const spec = describeModel(json, source, wantedContext);
-  const scheme = readScheme(json, await readJson(folder, FILES.quantization, v.unknown()), source);
+  const scheme = readScheme(json, await readJson(folder, EXTRA_FILES.quantization, v.unknown()), source);
   const generation = await readJson(folder, FILES.generation, v.looseObject({}));
   return {
     ...withGeneration(spec, generation, join(folder, FILES.generation)),

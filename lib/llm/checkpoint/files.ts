@@ -11,12 +11,13 @@ export const FILES = {
   tokenizer: "tokenizer.json",
   tokenizerConfig: "tokenizer_config.json",
   template: "chat_template.jinja",
-  quantization: "hf_quant_config.json",
   index: "model.safetensors.index.json",
 };
 
-/** Files that few tokenizers need. A model that is cached without them still loads offline. */
+/** Files that few models need. A model that is cached without them still loads offline. */
 export const EXTRA_FILES = {
+  /** Weights that need it are refused without it. */
+  quantization: "hf_quant_config.json",
   specialTokens: "special_tokens_map.json",
   toolTemplate: "additional_chat_templates/tool_use.jinja",
 };
