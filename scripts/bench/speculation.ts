@@ -7,7 +7,7 @@ import { MEGAKERNEL } from "../../lib/runtime/native/kernel-constants.js";
 import { median, report, requireGpu, type Row } from "./harness.js";
 import { folderOfShape } from "./support/model-folders.js";
 import { randomTokens } from "./support/random-model.js";
-import { FREE_TASKS, REPEATING_TASKS } from "./support/tasks.js";
+import { FREE_TASKS, GREEDY_OPTIONS, REPEATING_TASKS } from "./support/tasks.js";
 
 const ROUNDS = 3;
 const STEP_TOKENS = 256;
@@ -79,7 +79,8 @@ async function gains(folder: string): Promise<Row[]> {
     for (const [task, content] of Object.entries(tasks)) {
       const { generatedTokens, generateMs, plainMs, acceptedTokens, draftedTokens } = await compare(
         model,
-        (speculate) => model.chat([{ role: "user", content }], { maxTokens: 256, speculate }),
+        (speculate) =>
+          model.chat([{ role: "user", content }], { ...GREEDY_OPTIONS, maxTokens: 256, speculate }),
       );
       const rate = (ms: number) => ((generatedTokens - 1) * 1000) / ms;
       const work = `${task}: ${generatedTokens} tokens, ${acceptedTokens} of ${draftedTokens} guesses accepted`;

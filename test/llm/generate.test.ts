@@ -3,7 +3,7 @@ import { getKernel, memoryStats, scope, Stream, Tensor } from "node-kernels";
 import { loadModel } from "node-kernels/llm";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { randomTokens, writeRandomModel } from "../../scripts/bench/support/random-model.js";
-import { describeGpu } from "../support/gpu.js";
+import { describeEachDevice } from "../support/gpu.js";
 import { runNode } from "../support/process.js";
 import { relativeError } from "./cases.js";
 import { collect, END, failure, tinyHybrid, tinyLlama, useFolders, writeTokenizer } from "./models.js";
@@ -13,8 +13,11 @@ const ENDLESS = { stopTokens: [] };
 const SAMPLED = { ...ENDLESS, temperature: 1, seed: 5 };
 const argmax = (values: Float32Array) => values.indexOf(Math.max(...values));
 
-describeGpu("a model", () => {
+describeEachDevice("a model", (device) => {
   const folder = useFolders();
+  const load = (path: string, options = {}) => loadModel(path, { device, ...options });
+  // These are about the decode kernel's launches, and its races with other work.
+  const testOnGpu = device === "cpu" ? () => undefined : test;
 
   describe.each([
     ["with DeltaNet layers", tinyHybrid()],
@@ -23,11 +26,11 @@ describeGpu("a model", () => {
     let path, model;
     beforeAll(async () => {
       path = writeTokenizer(await writeRandomModel(folder(), config));
-      model = await loadModel(path, { maxContext: 100_000 });
+      model = await load(path, { maxContext: 100_000 });
     });
     afterAll(() => model.dispose());
 
-    test("decodes in long launches what it does a step at a time", async () => {
+    testOnGpu("decodes in long launches what it does a step at a time", async () => {
       model.reset();
       const { ids, ...summary } = await collect(model.generate(PROMPT, { ...SAMPLED, maxTokens: 600 }));
       expect(summary).toMatchObject({
@@ -45,7 +48,7 @@ describeGpu("a model", () => {
       expect(ids).toEqual(stepped);
     });
 
-    test("gives the same tokens while other work interrupts it", async () => {
+    testOnGpu("gives the same tokens while other work interrupts it", async () => {
       const options = { ...SAMPLED, maxTokens: 600 };
       model.reset();
       const alone = await collect(model.generate(PROMPT, options));
@@ -76,7 +79,7 @@ describeGpu("a model", () => {
       }
     });
 
-    test("gives a seed the same tokens 100 times over, and another seed others", async () => {
+    testOnGpu("gives a seed the same tokens 100 times over, and another seed others", async () => {
       const options = { ...SAMPLED, maxTokens: 64, topK: 50, topP: 0.9, repetitionPenalty: 1.1 };
       model.reset();
       const { ids } = await collect(model.generate(PROMPT, options));
@@ -143,8 +146,8 @@ describeGpu("a model", () => {
       expect((await collect(model.generate(PROMPT, { ...SAMPLED, maxTokens: 5 }))).ids).toEqual(ids);
     });
 
-    test("queues calls, beside another model and a busy stream", async () => {
-      using other = await loadModel(path, { maxContext: 400 });
+    testOnGpu("queues calls, beside another model and a busy stream", async () => {
+      using other = await load(path, { maxContext: 400 });
       const run = (on, seed: number) =>
         collect(on.generate([seed, ...PROMPT], { ...SAMPLED, seed, maxTokens: 300 })).then(({ ids }) => ids);
       const alone = [await run(model, 1), await run(model, 2), await run(model, 3)];
@@ -164,8 +167,8 @@ describeGpu("a model", () => {
     });
 
     test("fills its context and no more, and frees its memory", async () => {
-      const before = memoryStats().liveBytes;
-      const small = await scope(async () => await loadModel(path, { maxContext: 43 }));
+      const before = memoryStats(device).liveBytes;
+      const small = await scope(async () => await load(path, { maxContext: 43 }));
       expect(await collect(small.generate(PROMPT, ENDLESS))).toMatchObject({
         reason: "context",
         generatedTokens: 4,
@@ -181,12 +184,12 @@ describeGpu("a model", () => {
       small.dispose();
       await expect(pending).rejects.toMatchObject(failure("DISPOSED"));
       await expect(small.logits(PROMPT)).rejects.toMatchObject(failure("DISPOSED"));
-      await expect.poll(() => memoryStats().liveBytes).toBeLessThanOrEqual(before);
+      await expect.poll(() => memoryStats(device).liveBytes).toBeLessThanOrEqual(before);
     });
   });
 
   test("refuses bad prompts, and text with no tokenizer", async () => {
-    using model = await loadModel(await writeRandomModel(folder(), tinyLlama()));
+    using model = await load(await writeRandomModel(folder(), tinyLlama()));
     for (const [prompt, message] of [
       [[1, 300], /prompt\[1\] must be a token id from 0 to 299/],
       [[1.5], /token id/],
@@ -207,7 +210,7 @@ describeGpu("a model", () => {
       (tensors["model.embed_tokens.weight"] = tensors["model.embed_tokens.weight"].clone())
         .select(0, 7)
         .fill(NaN);
-    using model = await loadModel(await writeRandomModel(folder(), tinyLlama(), { edit }));
+    using model = await load(await writeRandomModel(folder(), tinyLlama(), { edit }));
     await expect(collect(model.generate([1, 2, 3, 7, 4]))).rejects.toMatchObject(
       failure("KERNEL_FAILED", /not finite/),
     );
@@ -219,14 +222,14 @@ describeGpu("a model", () => {
       folder(),
       tinyLlama({ max_position_embeddings: 2 ** 24, num_hidden_layers: 100 }),
     );
-    const before = memoryStats().liveBytes;
-    await expect(loadModel(path, { maxContext: 2 ** 24 })).rejects.toMatchObject(
+    const before = memoryStats(device).liveBytes;
+    await expect(load(path, { maxContext: 2 ** 24 })).rejects.toMatchObject(
       failure("OUT_OF_MEMORY", /maxContext/),
     );
     const controller = new AbortController();
     const options = { maxContext: 64, signal: controller.signal, onProgress: () => controller.abort() };
-    await expect(loadModel(path, options)).rejects.toMatchObject(failure("ABORTED"));
-    expect(memoryStats().liveBytes).toBeLessThanOrEqual(before);
+    await expect(load(path, options)).rejects.toMatchObject(failure("ABORTED"));
+    expect(memoryStats(device).liveBytes).toBeLessThanOrEqual(before);
   });
 
   test("runs from the command line", async () => {
@@ -236,6 +239,8 @@ describeGpu("a model", () => {
       "generate",
       path,
       "Hi",
+      "--device",
+      device,
       "--max-tokens",
       "20",
       "--top-k",
@@ -243,7 +248,7 @@ describeGpu("a model", () => {
       "--seed",
       "1",
     ]);
-    using model = await loadModel(path);
+    using model = await load(path);
     const { text } = await collect(
       model.chat([{ role: "user", content: "Hi" }], { maxTokens: 20, topK: 9, seed: 1 }),
     );

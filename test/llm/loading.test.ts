@@ -134,6 +134,16 @@ test("loadModel checks its arguments", async () => {
   );
 });
 
+test("bad sampling settings are refused before any weight is loaded", async () => {
+  const path = await writeRandomModel(folder(), tinyLlama());
+  writeFileSync(join(path, "generation_config.json"), JSON.stringify({ top_p: 95 }));
+  const phases = [];
+  await expect(loadModel(path, { onProgress: ({ phase }) => phases.push(phase) })).rejects.toMatchObject(
+    failure("INVALID_FILE", /top_p/),
+  );
+  expect(phases).toEqual([]);
+});
+
 describe("a model on the Hub", () => {
   test("has its weights fetched only where it can run, and nothing else", async () => {
     const hub = await useHub();

@@ -2,8 +2,8 @@
 import { randomUUID } from "node:crypto";
 import { loadModel } from "node-kernels/llm";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { REPEATING_TASKS } from "../../scripts/bench/support/tasks.js";
-import { describeGpu } from "../support/gpu.js";
+import { GREEDY_OPTIONS, REPEATING_TASKS } from "../../scripts/bench/support/tasks.js";
+import { describeEachDevice } from "../support/gpu.js";
 import { runNode } from "../support/process.js";
 import { hasTransformers, mean, referenceFor, relativeError, STEPS } from "./cases.js";
 import { collect } from "./models.js";
@@ -12,20 +12,19 @@ const folder = process.env.NODE_KERNELS_TEST_MODEL;
 const QUESTION = "What is the capital of France?";
 const user = (content: string) => ({ role: "user", content });
 
-describeGpu("a trained model", () => {
+describeEachDevice("a trained model", (device) => {
   describe.runIf(folder)("in NODE_KERNELS_TEST_MODEL (skipped if that is not set)", () => {
     let model;
     beforeAll(async () => {
-      model = await loadModel(folder, { maxContext: 2048 });
+      model = await loadModel(folder, { device, maxContext: 2048 });
     });
     afterAll(() => model.dispose());
 
     test("answers a question, ends its turn, and reuses it in the next", async () => {
-      const first = await collect(model.chat([user(QUESTION)], { maxTokens: 500 }));
+      const options = { ...GREEDY_OPTIONS, maxTokens: 500 };
+      const first = await collect(model.chat([user(QUESTION)], options));
       const history = [user(QUESTION), { role: "assistant", content: first.text }];
-      const second = await collect(
-        model.chat([...history, user("What is the capital of Italy?")], { maxTokens: 500 }),
-      );
+      const second = await collect(model.chat([...history, user("What is the capital of Italy?")], options));
       console.log(JSON.stringify([first, second].map((answer) => ({ ...answer, ids: undefined }))));
       expect(first).toMatchObject({ reason: "stop", text: expect.stringContaining("Paris") });
       expect(second.text).toContain("Rome");
@@ -35,7 +34,9 @@ describeGpu("a trained model", () => {
     test("copies a text with drafts as it does without", async () => {
       const copy = (speculate: boolean) => {
         model.reset();
-        return collect(model.chat([user(REPEATING_TASKS["Edit code"])], { maxTokens: 200, speculate }));
+        return collect(
+          model.chat([user(REPEATING_TASKS["Edit code"])], { ...GREEDY_OPTIONS, maxTokens: 200, speculate }),
+        );
       };
       const [plain, drafted] = [await copy(false), await copy(true)];
       expect(drafted.ids).toEqual(plain.ids);
@@ -43,7 +44,14 @@ describeGpu("a trained model", () => {
     });
 
     test("answers from the command line", async () => {
-      const { code, stdout, stderr } = await runNode(["dist/cli/main.js", "generate", folder, QUESTION]);
+      const { code, stdout, stderr } = await runNode([
+        "dist/cli/main.js",
+        "generate",
+        folder,
+        QUESTION,
+        "--temperature=0",
+        `--device=${device}`,
+      ]);
       console.log(stdout + stderr);
       expect({ code, stdout }).toEqual({ code: 0, stdout: expect.stringContaining("Paris") });
     });

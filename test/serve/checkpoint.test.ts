@@ -69,7 +69,7 @@ const user = (content: string) => [{ role: "user", content }];
       if (chunk) break;
     await holds(server.client.baseURL, 0);
     // Had it run on, the state would hold the whole answer, and all of this longer prompt's start would be reused.
-    const { ids } = await reference(messages, { maxTokens: 1500, stopTokens: [] });
+    const { ids } = await reference(messages, { temperature: 0, maxTokens: 1500, stopTokens: [] });
     const prompt = [...library.tokenizer.encodeChat(messages).ids, ...ids];
     const { usage } = await server.client.completions.create({ model: server.model, prompt, max_tokens: 1 });
     expect(usage.prompt_tokens_details.cached_tokens).toBeLessThan(1000);

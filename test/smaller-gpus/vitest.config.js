@@ -8,6 +8,9 @@ const include = [
   "test/smaller-gpus/limits.check.ts",
   "test/{attention,ops}/*.test.ts",
   "test/llm/{compact-head,generate,logits,memory,predictor,real-model,sampling,speculation}.test.ts",
+  // The general executor is what launches the delta rule, and multiplies by quantised weights that it has loaded.
+  "test/llm/{batching,families,schemes}.test.ts",
+  "test/gguf/families.test.ts",
   "test/embed/embedder.test.ts",
   "test/kernel/add-one.test.ts",
   "test/tensor/values.test.ts",

@@ -1,5 +1,8 @@
 // Prompts for a trained chat model.
 
+/** A trained model may bring sampling settings of its own, under which no two answers would be alike. */
+export const GREEDY_OPTIONS = { temperature: 0, repetitionPenalty: 1 };
+
 export const NOTICE =
   "The harbour office opens at seven on weekdays and at nine on Saturdays. Boats longer than twelve metres " +
   "must call ahead on channel nine, and wait outside the breakwater until a berth has been given to them. Fresh " +
