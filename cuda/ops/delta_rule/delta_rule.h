@@ -8,6 +8,7 @@
 #pragma once
 
 #include <cstring>
+#include <type_traits>
 
 #include "launch/gpu.h"
 
@@ -33,6 +34,23 @@ struct Params {
 /// A null `gpu` means the CPU.
 void run(Gpu* gpu, const Params& params);
 
+// A vector may be unaligned, so it is copied. A GPU would do that a byte at a time, so a float is assigned.
+template <typename Columns>
+NK_ANYWHERE void load(Columns& to, const float* from) {
+  if constexpr (std::is_same_v<Columns, float>)
+    to = *from;
+  else
+    memcpy(&to, from, sizeof to);
+}
+
+template <typename Columns>
+NK_ANYWHERE void store(float* to, const Columns& from) {
+  if constexpr (std::is_same_v<Columns, float>)
+    *to = from;
+  else
+    memcpy(to, &from, sizeof from);
+}
+
 /// Takes one sequence's tokens through the columns of one head's state that start at `column`. `Columns` is
 /// a float, or a vector of floats.
 template <typename Columns>
@@ -47,18 +65,18 @@ NK_ANYWHERE void advance(const Params& p, int sequence, int head, int column) {
     const float decay = p.decays[own];
     Columns row, value, recalled{}, out{};
     for (int i = 0; i < p.key_size; ++i) {
-      memcpy(&row, state + i * p.value_size, sizeof row);
+      load(row, state + i * p.value_size);
       recalled += row * key[i];
     }
-    memcpy(&value, p.values + own * p.value_size + column, sizeof value);
+    load(value, p.values + own * p.value_size + column);
     const Columns correction = (value - recalled * decay) * p.betas[own];
     for (int i = 0; i < p.key_size; ++i) {
-      memcpy(&row, state + i * p.value_size, sizeof row);
+      load(row, state + i * p.value_size);
       row = row * decay + correction * key[i];
-      memcpy(state + i * p.value_size, &row, sizeof row);
+      store(state + i * p.value_size, row);
       out += row * query[i];
     }
-    memcpy(p.out + own * p.value_size + column, &out, sizeof out);
+    store(p.out + own * p.value_size + column, out);
   }
 }
 
