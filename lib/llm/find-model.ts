@@ -94,11 +94,14 @@ function ggufReader(source: string, { maxContext }: LoadOptions, beforeDownload:
   const specOf = (config: unknown) => describeModel(config, source, maxContext);
   return {
     check: (config: unknown, bytes: number) => beforeDownload(specOf(config), bytes),
-    describe: ({ config, generationConfig, tokenizerPath, weights }: GgufModel): FoundModel => ({
-      ...withGeneration(specOf(config), generationConfig, source),
-      tokenizerPath,
-      openWeights: () => Promise.resolve(weights),
-    }),
+    describe({ config, generationConfig, tokenizerPath, weights }: GgufModel): FoundModel {
+      samplingDefaultsOf(generationConfig);
+      return {
+        ...withGeneration(specOf(config), generationConfig, source),
+        tokenizerPath,
+        openWeights: () => Promise.resolve(weights),
+      };
+    },
   };
 }
 

@@ -1,10 +1,12 @@
+import { setTimeout } from "node:timers/promises";
 import fc from "fast-check";
 import { memoryStats, type DeviceName } from "node-kernels";
 import { loadModel } from "node-kernels/llm";
-import { beforeAll, describe, expect, test } from "vitest";
+import { beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
 import { chunksOf } from "../../lib/llm/compress/chunks.js";
 import { compress, planCompression } from "../../lib/llm/compress/compress.js";
 import { outlineChat, outlineText } from "../../lib/llm/compress/outline.js";
+import { GeneralExecutor } from "../../lib/llm/executor/general.js";
 import { Tokenizer } from "../../lib/llm/text/tokenizer.js";
 import { randomTokens, writeRandomModel } from "../../scripts/bench/support/random-model.js";
 import { describeEachDevice } from "../support/gpu.js";
@@ -171,6 +173,13 @@ describeEachDevice("compression", (device: DeviceName) => {
     const before = memoryStats(device).liveBytes;
     const model = await loadModel(llama, { device, scorer: llama, maxContext: 1024 });
     const { runner } = model.compressor.scorer;
+    // A GPU could otherwise finish between two polls.
+    const { step } = GeneralExecutor.prototype;
+    const slowed = vi.spyOn(GeneralExecutor.prototype, "step").mockImplementation(async function (...given) {
+      await setTimeout(10);
+      return step.apply(this, given);
+    });
+    onTestFinished(() => slowed.mockRestore());
     async function scoring(signal?: AbortSignal) {
       const answer = model.chat(messages, { ...options, signal });
       const first = answer.next().catch((error) => error);

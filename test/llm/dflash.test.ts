@@ -50,7 +50,7 @@ function guessFrom(truth: number[]) {
     using best = argmax(logits, 1);
     expect(await guess.call(this, token, place, count)).toEqual(Array.from(await best.toArray(), Number));
     const known = place.position + 1;
-    blocks.push({ tokens: truth.slice(0, known), count, logits: await logits.toArray() });
+    blocks.push({ known, count, logits: await logits.toArray() });
     const right = [15, 9, 0, 15, 5, 1][blocks.length % 6];
     return truth.slice(known, known + count).map((id, at) => (at === right ? (id + 1) % 256 : id));
   });
@@ -80,13 +80,15 @@ describeEachDevice("a DFlash drafter", (device: DeviceName) => {
         const blocks = [];
         let prompt = randomTokens(45, 256);
         for (const turn of [0, 1]) {
-          const { ids } = await collect(
+          const plain = await collect(
             model.generate(prompt, { ...options, speculate: false, cacheKey: "plain" }),
           );
-          const own = guessFrom([...prompt, ...ids]);
-          const { reusedTokens } = await collect(model.generate(prompt, options));
+          const own = guessFrom([...prompt, ...plain.ids]);
+          const { ids, reusedTokens } = await collect(model.generate(prompt, options));
           expect(reusedTokens > 0).toBe(turn > 0);
-          blocks.push(...own);
+          // Rounding on a GPU may lead this answer away from the plain one.
+          const text = [...prompt, ...ids];
+          blocks.push(...own.map(({ known, ...block }) => ({ ...block, tokens: text.slice(0, known) })));
           // A KV cache can go on from the middle of a page, which is then copied.
           prompt = [...prompt, ...ids.slice(0, config === LLAMA ? 5 : Infinity), 7, 8, 9];
         }
@@ -137,13 +139,18 @@ describeEachDevice("a DFlash drafter", (device: DeviceName) => {
         const unaided = await answer(drafting, true);
         guessFrom([...prompt, ...expected.ids]);
         const aided = await answer(drafting, true);
+        // A GPU rounds by the size of its step. So there a near tie may fall the other way, and the answers then part.
+        const agreedLength = ({ ids }) => [...ids, -1].findIndex((id, at) => id !== expected.ids[at]);
         for (const { ids, tokens, reason } of [unaided, aided]) {
-          expect({ ids, reason }).toEqual({ ids: expected.ids, reason: "context" });
-          const errors = tokens.map(({ logprob }, at) => Math.abs(logprob - expected.tokens[at].logprob));
+          expect(reason).toBe("context");
+          if (device === "cpu") expect(ids).toEqual(expected.ids);
+          const errors = tokens
+            .slice(0, agreedLength({ ids }))
+            .map(({ logprob }, at) => Math.abs(logprob - expected.tokens[at].logprob));
           expect(Math.max(...errors)).toBeLessThan(tolerance);
         }
         expect(unaided.draftedTokens).toBeGreaterThanOrEqual(15);
-        expect(aided.acceptedTokens).toBeGreaterThan(30);
+        expect(aided.acceptedTokens).toBeGreaterThan(agreedLength(aided) / 3);
         expect(aided.draftedTokens).toBeGreaterThan(aided.acceptedTokens);
         [plain, drafting].forEach((model) => model.dispose());
         await expect.poll(() => memoryStats(device).liveBytes).toBeLessThanOrEqual(before);

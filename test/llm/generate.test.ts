@@ -114,6 +114,18 @@ describeEachDevice("a model", (device) => {
       expect(relativeError(reused, await model.logits(next))).toBeLessThan(0.03);
     });
 
+    // On the megakernel, logprobs take one launch for each token.
+    test("gives the same tokens with logprobs, and carries on rightly after them", async () => {
+      const options = { ...ENDLESS, maxTokens: 20 };
+      model.reset();
+      const { ids } = await collect(model.generate(PROMPT, options));
+      model.reset();
+      const first = await collect(model.generate(PROMPT, { ...options, maxTokens: 10, logprobs: 1 }));
+      const rest = await collect(model.generate([...PROMPT, ...first.ids], { ...options, maxTokens: 10 }));
+      expect([...first.ids, ...rest.ids]).toEqual(ids);
+      expect(rest.reusedTokens).toBe(PROMPT.length + 9);
+    });
+
     test("refuses a vast prompt or chat without tokenizing it", () => {
       const content = "word ".repeat(6_000_000);
       for (const call of [() => model.generate(content), () => model.chat([{ role: "user", content }])]) {
