@@ -42,6 +42,16 @@ test.each([
   expect(run("generate", input)).toMatchObject({ status: 2, stderr: expect.stringMatching(message) });
 });
 
+test.each(["latin1", "utf16le"])("chat refuses %s on stdin", (encoding) => {
+  const result = run("chat", Buffer.from("Café\nMore\n", encoding));
+  expect(result).toMatchObject({ status: 2, stdout: "", stderr: expect.stringMatching(/not UTF-8/) });
+});
+
+test("chat answers piped text that ends in a backslash", async () => {
+  const { text, promptTokens } = await collect(library.chat([user("Open\nC:\\")], { maxTokens: 12 }));
+  expect(JSON.parse(run("chat", "Open\\\nC:\\\n", "--json").stdout)).toMatchObject({ text, promptTokens });
+});
+
 test("chat keeps the conversation until /clear", async () => {
   const system = { role: "system", content: "Be brief." };
   const answer = (...messages) => collect(library.chat([system, ...messages], { maxTokens: 12 }));

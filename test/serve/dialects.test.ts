@@ -201,6 +201,16 @@ describe("each dialect's spelling reaches the model", () => {
     });
   });
 
+  test("for only one required call, from a model that was not trained to make several", async () => {
+    const call = `<tool_call>\n{"name": "ping", "arguments": ${OK}}\n</tool_call>`;
+    const template = "{% for m in messages %}<|start|>{{ m.content }}<|end|>{% endfor %}";
+    const answers = await ask(
+      await serve(() => `${call}\n${call}`, { template, defaults: { temperature: 0 } }),
+      withTools({ tool_choice: "required" }, { tool_choice: "required" }, { tool_choice: { type: "any" } }),
+    );
+    expect([answers.message.tool_calls, answers.output, answers.content].map((calls) => calls.length)).toEqual([1, 1, 1]);
+  });
+
   test("for no reasoning, which is the default of Messages", async () => {
     const server = await serve(() => "Yes");
     await ask(server, [{ reasoning_effort: "none" }, { reasoning: { effort: "none" } }, {}]);

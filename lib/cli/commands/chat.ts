@@ -13,6 +13,7 @@ import {
   type AnswerFlags,
 } from "../common/model-options.js";
 import type { OutputFlags } from "../common/output.js";
+import { pipedText } from "../common/stdin.js";
 
 const HELP =
   "End a line with \\ to go on in the next. /clear starts afresh, Ctrl+C stops an answer, and Ctrl+D leaves.";
@@ -49,7 +50,7 @@ async function chat(source: string, flags: OutputFlags & AnswerFlags): Promise<v
   };
 
   const lines = createInterface({
-    input: process.stdin,
+    input: isTyped ? process.stdin : pipedText(),
     output: isTyped ? process.stderr : undefined,
     crlfDelay: Infinity,
   });
@@ -72,8 +73,11 @@ async function chat(source: string, flags: OutputFlags & AnswerFlags): Promise<v
       else if (content) await respond(content);
       if (isOpen) lines.prompt();
     }
+    // Piped text may end in a backslash, as a Windows folder does. On a terminal, leaving discards the draft.
+    if (draft && !isTyped) await respond(`${draft.slice(0, -1)}\\`.trim());
   } finally {
     lines.close();
+    process.stdin.destroy();
   }
 }
 

@@ -1,5 +1,4 @@
-import { isUtf8 } from "node:buffer";
-import { buffer } from "node:stream/consumers";
+import { text as readText } from "node:stream/consumers";
 import type { Command } from "commander";
 import { KernelError } from "../../base/errors.js";
 import { splitOptions } from "../../llm/chat/options.js";
@@ -13,20 +12,14 @@ import {
   type AnswerFlags,
 } from "../common/model-options.js";
 import { type OutputFlags, printResult } from "../common/output.js";
+import { pipedText } from "../common/stdin.js";
 
 interface Flags extends OutputFlags, AnswerFlags {
   raw?: boolean;
 }
 
 async function readPrompt(): Promise<string> {
-  const bytes = process.stdin.isTTY ? Buffer.alloc(0) : await buffer(process.stdin);
-  if (!isUtf8(bytes))
-    throw new KernelError(
-      "INVALID_ARGUMENT",
-      "The prompt on stdin is not UTF-8. Convert it, such as with iconv.",
-    );
-  // TextDecoder drops a byte order mark.
-  const text = new TextDecoder().decode(bytes).replaceAll("\r\n", "\n");
+  const text = process.stdin.isTTY ? "" : (await readText(pipedText())).replaceAll("\r\n", "\n");
   if (!text)
     throw new KernelError(
       "INVALID_ARGUMENT",

@@ -125,7 +125,7 @@ function promptOptionsOf({ tools, tool_choice: choice, thinking, output_config }
     })),
     toolChoice:
       choice?.type === "tool" ? { name: choice.name } : choice?.type === "any" ? "required" : choice?.type,
-    parallelToolCalls: !choice?.disable_parallel_tool_use,
+    parallelToolCalls: choice?.disable_parallel_tool_use ? false : undefined,
     schema: output_config?.format?.schema,
     reasoningEffort: thinks ? (output_config?.effort ?? "high") : "none",
     thinkingBudget: thinking?.type === "enabled" ? thinking.budget_tokens : undefined,
