@@ -1,5 +1,6 @@
 // Answers under a JSON schema, checked by ajv.
 import { createHash } from "node:crypto";
+import { setTimeout } from "node:timers/promises";
 import Ajv from "ajv/dist/2020.js";
 import addFormats from "ajv-formats";
 import fc from "fast-check";
@@ -233,11 +234,13 @@ test("a SentencePiece token gives its bytes", () => {
 });
 
 describe("the grammar threads", () => {
+  // Each state of a counted repetition has to try all these long tokens, which takes minutes.
+  const bytesOf = (id: number) =>
+    id <= END ? tokenizer.bytesOf(id) : Buffer.from(createHash("sha512").update(`${id}`).digest("hex"));
+  const large = { size: 5000, isText: (id) => id !== END, bytesOf };
+
   test("serve other answers while a slow grammar compiles, and give that up at the limit", async () => {
-    // Each state of a counted repetition has to try all these long tokens, which takes minutes.
-    const bytesOf = (id: number) =>
-      id <= END ? tokenizer.bytesOf(id) : Buffer.from(createHash("sha512").update(`${id}`).digest("hex"));
-    const limited = new GrammarPool({ size: 5000, isText: (id) => id !== END, bytesOf }, [], 4000);
+    const limited = new GrammarPool(large, [], 4000);
     const running = await limited.constrain(grammarOf({ type: "array" }), [END]);
     let failed;
     const slow = limited
@@ -250,6 +253,23 @@ describe("the grammar threads", () => {
     expect(await slow).toMatchObject(failure("INVALID_ARGUMENT", /takes over 4 s to compile/));
     running.dispose();
     expect(await allows({ type: "boolean" }, "true", limited)).toBe(true);
+  });
+
+  test("give up a slow grammar once no answer waits for it", async () => {
+    const pool = new GrammarPool(large, [], 600_000);
+    const grammar = grammarOf({ pattern: "^#[0-9a-f]{1,2000}$" });
+    const [first, second] = [new AbortController(), new AbortController()];
+    let ended = 0;
+    const waits = [first, second].map(({ signal }) =>
+      pool.constrain(grammar, [END], signal).finally(() => ended++),
+    );
+    const outcomes = Promise.allSettled(waits);
+    first.abort();
+    await setTimeout(1500);
+    expect(ended).toBe(0);
+    second.abort();
+    expect(await outcomes).toMatchObject(Array(2).fill({ reason: { name: "AbortError" } }));
+    expect(await allows({ type: "null" }, "null", pool)).toBe(true);
   });
 
   test("follow more different schemas at once than there are threads", async () => {

@@ -208,7 +208,9 @@ describe("each dialect's spelling reaches the model", () => {
       await serve(() => `${call}\n${call}`, { template, defaults: { temperature: 0 } }),
       withTools({ tool_choice: "required" }, { tool_choice: "required" }, { tool_choice: { type: "any" } }),
     );
-    expect([answers.message.tool_calls, answers.output, answers.content].map((calls) => calls.length)).toEqual([1, 1, 1]);
+    expect(
+      [answers.message.tool_calls, answers.output, answers.content].map((calls) => calls.length),
+    ).toEqual([1, 1, 1]);
   });
 
   test("for no reasoning, which is the default of Messages", async () => {

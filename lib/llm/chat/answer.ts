@@ -63,8 +63,9 @@ export function answerChat(
   // Once a grammar is complete only a stop token can follow, so there has to be one.
   if (grammar && options.stopTokens?.length === 0) options = { ...options, stopTokens: undefined };
   const stopTokens = options.stopTokens ?? runner.stopTokens;
+  const ended = new AbortController();
   async function constrain(): Promise<Constraint> {
-    const inner = grammar && (await (await poolOf(tokenizer)).constrain(grammar, stopTokens, options.signal));
+    const inner = grammar && (await (await poolOf(tokenizer)).constrain(grammar, stopTokens, ended.signal));
     return reasoning?.budget
       ? withinBudget(reasoning, new TextStream(tokenizer, ids, [], spelt), inner)
       : inner!;
@@ -76,13 +77,17 @@ export function answerChat(
     const parser = new AnswerParser(chat);
     const message: AssistantMessage = { role: "assistant", content: "" };
     let [count, reasoningTokens, id] = [0, 0, 0];
-    for await (const token of source) {
-      ({ id } = token);
-      const mayBeReasoning = parser.phase !== "answer";
-      const isLast = ++count === options.maxTokens || stopTokens.includes(id);
-      const parts = parser.push(token.text, isLast);
-      if (mayBeReasoning && parser.hasReasoned) reasoningTokens = count;
-      for (const event of eventsOf(token, parts)) yield addTo(message, event);
+    try {
+      for await (const token of source) {
+        ({ id } = token);
+        const mayBeReasoning = parser.phase !== "answer";
+        const isLast = ++count === options.maxTokens || stopTokens.includes(id);
+        const parts = parser.push(token.text, isLast);
+        if (mayBeReasoning && parser.hasReasoned) reasoningTokens = count;
+        for (const event of eventsOf(token, parts)) yield addTo(message, event);
+      }
+    } finally {
+      ended.abort();
     }
     if (!source.summary) return;
     // A stop string or a full context ends the answer unannounced, so what was held back needs an event of its own.

@@ -18,11 +18,17 @@ const SHARED_THREADS = 4;
 const QUICK_MS = 300;
 const COMPILE_LIMIT_MS = 20_000;
 
+interface Compilation {
+  readonly done: Promise<void>;
+  /** Those of the answers that wait for it. */
+  readonly signals: (AbortSignal | undefined)[];
+}
+
 export class GrammarPool {
   readonly #threads: GrammarThread[] = [];
   readonly #vocabulary: Vocabulary;
   /** The grammars that are being compiled. */
-  readonly #pending = new Map<string, Promise<void>>();
+  readonly #pending = new Map<string, Compilation>();
   readonly #waiting: (() => void)[] = [];
 
   /** Control tokens are never allowed, except that those in `spelt` stand for their spelling. */
@@ -40,7 +46,7 @@ export class GrammarPool {
     };
   }
 
-  /** `signal` keeps a grammar that still waits for a thread from being compiled. */
+  /** A slow compilation is given up once the `signal` of every answer that waits for it has aborted. */
   async constrain(
     grammar: Grammar,
     stopTokens: readonly number[],
@@ -53,17 +59,19 @@ export class GrammarPool {
       const [busiest] = ready.sort((a, b) => b.answers - a.answers);
       if (busiest) return busiest.follow(key, stopTokens);
       const free = this.#pending.has(key) ? undefined : this.#freeThread();
-      if (free)
-        this.#pending.set(
-          key,
-          this.#compile(free, key, grammar).finally(() => this.#pending.delete(key)),
-        );
-      await (this.#pending.get(key) ?? this.#nextRelease());
+      if (free) {
+        const done = this.#compile(free, key, grammar).finally(() => this.#pending.delete(key));
+        this.#pending.set(key, { done, signals: [] });
+      }
+      const pending = this.#pending.get(key);
+      pending?.signals.push(signal);
+      await (pending?.done ?? this.#nextRelease());
     }
   }
 
   async #compile(free: GrammarThread, key: string, grammar: Grammar): Promise<void> {
-    if ((await free.compile(key, grammar, this.limitMs)) > QUICK_MS) return;
+    const isWanted = () => this.#pending.get(key)!.signals.some((signal) => !signal?.aborted);
+    if ((await free.compile(key, grammar, this.limitMs, isWanted)) > QUICK_MS) return;
     for (; ; await this.#nextRelease()) {
       const serving = this.#threads.filter(({ answers }) => answers > 0);
       if (serving.length < SHARED_THREADS || serving.some((thread) => thread.has(key))) return;

@@ -9,6 +9,8 @@ import type { Jobs, Move, Vocabulary } from "./worker.js";
 const CACHED_GRAMMARS = 64;
 /** A thread with nothing to do for this long ends, to free its memory. */
 const IDLE_MS = 10 * 60_000;
+/** How often a compilation is checked for being wanted. A quick one ends first, which spares the thread and its grammars. */
+const CHECK_MS = 500;
 
 export class GrammarThread {
   isCompiling = false;
@@ -40,19 +42,28 @@ export class GrammarThread {
     return this.#grammars.has(key);
   }
 
-  /** Gives the milliseconds that it took. The only way to stop the engine at `limitMs` is to end the thread. */
-  async compile(key: string, grammar: Grammar, limitMs: number): Promise<number> {
+  /**
+   * Gives the milliseconds that it took, or Infinity if it was given up as unwanted. The only way to stop the engine,
+   * then or at `limitMs`, is to end the thread.
+   */
+  async compile(key: string, grammar: Grammar, limitMs: number, isWanted = () => true): Promise<number> {
     this.isCompiling = true;
     let timer: NodeJS.Timeout | undefined;
-    let isLate = false;
+    let [isLate, isGivenUp] = [false, false];
     try {
       await this.#thread.run("ready", []);
-      timer = setTimeout(() => ((isLate = true), this.#close()), limitMs);
+      const deadline = performance.now() + limitMs;
+      timer = setInterval(() => {
+        isLate = performance.now() >= deadline;
+        isGivenUp ||= !isWanted();
+        if (isLate || isGivenUp) this.#close();
+      }, CHECK_MS);
       const elapsed = await this.#thread.run("compile", [key, grammar]);
       this.#grammars.set(key, true);
       return elapsed;
     } catch (cause) {
       this.#close();
+      if (isGivenUp) return Infinity;
       if (timer === undefined) throw cause;
       const problem = isLate
         ? `takes over ${limitMs / 1000} s to compile`
@@ -60,7 +71,7 @@ export class GrammarThread {
       const remedy = "Simplify it: long counted repetitions in a pattern cost the most";
       throw new KernelError("INVALID_ARGUMENT", `The schema ${problem}. ${remedy}.`, { cause });
     } finally {
-      clearTimeout(timer);
+      clearInterval(timer);
       this.isCompiling = false;
       this.#release();
     }
