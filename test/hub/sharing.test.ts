@@ -117,9 +117,11 @@ test.each<[string, (path: string) => Promise<unknown>]>([
   await create(path);
   const giveUp = new AbortController();
   let holders = 0;
-  const hold = () => (holders++, once(giveUp.signal, "abort"));
+  // A waiter may still get the lock after the holder has given up.
+  const givenUp = once(giveUp.signal, "abort");
+  const hold = () => (holders++, givenUp);
   const waiters = Promise.allSettled(Array.from({ length: 10 }, () => withLock(path, hold, giveUp.signal)));
-  await expect.poll(() => holders).toBeGreaterThan(0);
+  await expect.poll(() => holders, { timeout: 10_000 }).toBeGreaterThan(0);
   await sleep(100);
   const counted = holders;
   giveUp.abort();

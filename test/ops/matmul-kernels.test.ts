@@ -195,7 +195,7 @@ describeEachDevice("matmul and linear", (device) => {
     expect(() => linear(x, weight, { residual: zeros(3, 4) })).toThrow(/"residual".*\[2, 4\].*\[3, 4\]/);
     expect(() => linear(x, weight, { gateBias: zeros(4) })).toThrow("no gate");
     expect(() => linear(x, weight, { activation: "swish" as never })).toThrow("relu, gelu");
-    expect(() => linear(x, weight.to("float16"))).toThrow(/"weight".*float32.*float16/);
+    expect(() => linear(x.to("float16"), weight)).toThrow(/"weight".*float16.*float32/);
     expect(() => linear(x.to("int32"), weight.to("int32"))).toThrow(/float32.*int32/);
     expect(() => linear(x, weight, { path: "fast" as never })).toThrow('"auto" or "portable"');
   });
