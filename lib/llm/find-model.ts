@@ -13,7 +13,7 @@ import { findGguf, ggufPlan, holdsOnlyGguf, isGguf, type GgufModel } from "./ggu
 import { samplingDefaultsOf } from "./sampling/defaults.js";
 import type { LoadOptions } from "./spec/load-options.js";
 import { requiredParameters, type ModelSpec } from "./spec/spec.js";
-import type { WeightSource } from "./spec/weights.js";
+import type { OnLoad, WeightSource } from "./spec/weights.js";
 import { extraTokenizerFiles } from "./text/tokenizer-config.js";
 
 export interface FoundModel {
@@ -141,4 +141,23 @@ async function fetchModel(
   };
   await downloadModel(repo, plan, { revision, signal, onProgress });
   return found;
+}
+
+export const reporterFor =
+  (repo: string, { signal, onProgress }: LoadOptions): OnLoad =>
+  (loaded, total) => {
+    signal?.throwIfAborted();
+    onProgress?.({ phase: "load", repo, loaded, total });
+  };
+
+export async function withWeights<Result>(
+  found: Pick<FoundModel, "openWeights">,
+  use: (weights: WeightSource) => Promise<Result>,
+): Promise<Result> {
+  const weights = await found.openWeights();
+  try {
+    return await use(weights);
+  } finally {
+    await weights.close();
+  }
 }

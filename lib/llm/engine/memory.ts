@@ -9,7 +9,7 @@ import { keep, scope } from "../../runtime/tensor/scope.js";
 import { Tensor } from "../../runtime/tensor/tensor.js";
 import type { Layout, Matrix, Region } from "./layout.js";
 import { roundUp } from "./mixers.js";
-import { doesNotFit } from "../executor/capacity.js";
+import { doesNotFit } from "../spec/placement.js";
 import type { Ops } from "../../ops/megakernel.js";
 
 /** Prefill's activations may take this share of the weights' size, which sets how long its chunks are. */

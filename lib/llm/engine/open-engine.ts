@@ -4,7 +4,7 @@ import type { DeviceName } from "../../runtime/device/device.js";
 import { Tensor } from "../../runtime/tensor/tensor.js";
 import type { Checkpoint } from "../checkpoint/checkpoint.js";
 import { layOut, type Layout } from "./layout.js";
-import { placementFor } from "../executor/open-executor.js";
+import { placementFor } from "../spec/placement.js";
 import { hasWhole } from "../spec/check-weights.js";
 import type { ModelSpec } from "../spec/spec.js";
 import type { OnLoad } from "../spec/weights.js";

@@ -1,14 +1,13 @@
 /** Sizes the KV cache and the recurrent state from the number of sequences and the free memory. */
 import { freemem } from "node:os";
-import { KernelError } from "../../base/errors.js";
 import { DTYPES } from "../../runtime/tensor/dtype.js";
 import { countElements } from "../../runtime/tensor/layout.js";
 import { availableMemory, emptyCache } from "../../runtime/tensor/memory.js";
+import { doesNotFit, type Placement } from "../spec/placement.js";
 import type { ModelSpec } from "../spec/spec.js";
 import { pageShapes } from "./attention.js";
 import { PAGE_SIZE } from "./batch.js";
 import { slotShapes } from "./delta-net.js";
-import type { Placement } from "./parameters.js";
 
 /**
  * `share` is how much of the memory beside the weights the cache may take, once it holds one whole context. On the CPU
@@ -82,23 +81,4 @@ export function planCapacity(
   const slots = LEAST_SLOTS * sequences + take((MOST_SLOTS - LEAST_SLOTS) * sequences, sizes.slot, spare / 4);
   const pages = contextPages + take((sequences - 1) * contextPages, sizes.page, spare);
   return { sequences, pages, slots: sizes.slot && slots, stepTokens };
-}
-
-export function doesNotFit(
-  needed: number,
-  cacheBytes: number,
-  context: number,
-  device: string,
-  free: number,
-): KernelError {
-  const size = (bytes: number) => `${Math.ceil(bytes / 1e6).toLocaleString("en")} MB`;
-  const remedy =
-    needed - cacheBytes < free
-      ? "Lower maxContext or sequences, or use a smaller model."
-      : `Use a smaller or quantised model, with weights of under ${size(Math.max(0, free - cacheBytes))}.`;
-  return new KernelError(
-    "OUT_OF_MEMORY",
-    `The model needs ${size(needed)}, of which ${size(cacheBytes)} are for a context of ${context} tokens, but ` +
-      `${device === "cpu" ? "this machine" : device} has ${size(free)} free. ${remedy}`,
-  );
 }

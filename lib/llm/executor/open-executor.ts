@@ -1,24 +1,12 @@
 /** Puts a model on a device for the general executor. */
-import { builtinOp } from "../../ops/common/builtin-op.js";
 import type { DeviceName } from "../../runtime/device/device.js";
-import { Tensor } from "../../runtime/tensor/tensor.js";
 import { unsupportedModel } from "../families/config.js";
+import { placementFor } from "../spec/placement.js";
 import type { ModelSpec } from "../spec/spec.js";
 import type { OnLoad, WeightSource } from "../spec/weights.js";
 import { planCapacity } from "./capacity.js";
 import { GeneralExecutor } from "./general.js";
-import { Parameters, weightBytes, type Placement } from "./parameters.js";
-
-const hasBFloat16 = builtinOp("llm_has_bfloat16", [{ name: "on", type: "tensor" }]);
-
-/** A GPU computes in bfloat16, unless the weights are stored as float16 or it lacks that type. */
-export function placementFor(spec: ModelSpec, device: DeviceName, source?: WeightSource): Placement {
-  if (device === "cpu") return { device, dtype: "float32" };
-  const { body } = spec.layers[0]!.mixer;
-  const stored = source?.tensors.get((body.kind === "delta" ? body.input : body.query).weight.name)?.format;
-  using probe = Tensor.empty([1], { device });
-  return { device, dtype: stored !== "float16" && hasBFloat16(probe) ? "bfloat16" : "float16" };
-}
+import { Parameters, weightBytes } from "./parameters.js";
 
 /** A drafter, whose weights and KV cache need room beside the model's. */
 export interface Companion {

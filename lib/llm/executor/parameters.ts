@@ -1,11 +1,11 @@
 /** A model's weights on its device, and the two things that every layer does with them: norms and projections. */
 import { add, embedding, linear, rmsNorm, type LinearOptions } from "../../ops/index.js";
-import type { DeviceName } from "../../runtime/device/device.js";
 import { DTYPES, type DType } from "../../runtime/tensor/dtype.js";
 import { countElements } from "../../runtime/tensor/layout.js";
 import { keep, scope } from "../../runtime/tensor/scope.js";
 import { Tensor } from "../../runtime/tensor/tensor.js";
 import { inLanes } from "../spec/lanes.js";
+import type { Placement } from "../spec/placement.js";
 import {
   requiredParameters,
   type Mlp,
@@ -14,12 +14,6 @@ import {
   type Projection,
 } from "../spec/spec.js";
 import type { OnLoad, Weight, WeightSource } from "../spec/weights.js";
-
-export interface Placement {
-  readonly device: DeviceName;
-  /** Of the activations and the KV cache. The residual stream and the norms are float32 everywhere. */
-  readonly dtype: DType;
-}
 
 /** The CPU multiplies by weights of any stored dtype, so only a GPU converts its plain matrices. */
 function dtypeFor({ role }: Parameter, { device, dtype }: Placement): DType | undefined {

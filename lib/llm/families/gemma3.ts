@@ -72,6 +72,7 @@ export const gemma3: Family = {
       layers,
       norm: norm("norm", hidden, 1),
       context: global.context,
+      overflowsFloat16: true,
       embeddingScale: Math.sqrt(hidden),
       softCap: values.final_logit_softcapping ?? undefined,
     };

@@ -131,6 +131,8 @@ export interface Network {
   readonly embeddingScale?: number;
   /** The logits become `softCap * tanh(logits / softCap)`. */
   readonly softCap?: number;
+  /** Set for a family whose activations pass the range of float16. */
+  readonly overflowsFloat16?: boolean;
   /** It only adds speed, so a checkpoint may lack it. */
   readonly predictor?: PredictionHead;
 }
