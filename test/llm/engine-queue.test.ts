@@ -60,7 +60,7 @@ function start(isRecurrent: boolean) {
   const memory = {
     plan: {
       chunk: 64,
-      layout: { shape: { vocabulary: 300, attention: { context: 200 } }, config: { stopTokens: [] } },
+      layout: { shape: { vocabulary: 300, attention: { context: 200 } }, spec: { stopTokens: [] } },
     },
     stream: { run: (work) => work(), synchronize: async () => undefined },
     state: state(),

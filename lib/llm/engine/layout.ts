@@ -159,7 +159,7 @@ export function layOut(spec: ModelSpec, withPredictor = false) {
   const head = table(spec.head);
   const embedding = spec.head === spec.embedding ? head : table(spec.embedding);
   return {
-    config: spec,
+    spec,
     shape,
     shapeJson: JSON.stringify(shape),
     weights,

@@ -77,7 +77,7 @@ export class Runner {
   /** Runs one sequence at a time on the megakernel. */
   static ofEngine(engine: Engine, tokenizer: Tokenizer | undefined, defaults?: unknown): Runner {
     const { plan, dtype } = engine.memory;
-    const { shape, config } = plan.layout;
+    const { shape, spec } = plan.layout;
     const traits = {
       device: plan.device,
       dtype,
@@ -85,7 +85,7 @@ export class Runner {
       maxContext: shape.attention.context,
     };
     return new Runner(new EngineQueue(engine), traits, tokenizer, {
-      stopTokens: config.stopTokens,
+      stopTokens: spec.stopTokens,
       defaults,
     });
   }
