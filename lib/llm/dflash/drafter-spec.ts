@@ -2,7 +2,7 @@
 import * as v from "valibot";
 import { checkShape } from "../../base/document.js";
 import { KernelError } from "../../base/errors.js";
-import { Config, positive, size, unsupportedModel } from "../families/config.js";
+import { Config, flag, positive, size, unsupportedModel } from "../families/config.js";
 import { attention, decoder, mlp, norm, projection } from "../families/parts.js";
 import { lateWindows } from "../families/qwen2.js";
 import { qwen3 } from "../families/qwen3.js";
@@ -67,7 +67,7 @@ export function describeDrafter(json: unknown, source: string, target: ModelSpec
   const values = config.read({
     ...OWN,
     num_target_layers: size,
-    attention_bias: v.nullish(v.boolean(), false),
+    attention_bias: flag,
     is_causal: v.nullish(v.boolean()),
   });
   const { hidden_size: hidden, vocab_size: vocabulary, rms_norm_eps: epsilon } = config.common;

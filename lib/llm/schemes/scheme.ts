@@ -4,6 +4,7 @@ import { checkShape } from "../../base/document.js";
 import { KernelError } from "../../base/errors.js";
 import { describeModel } from "../families/index.js";
 import { parametersOf } from "../spec/spec.js";
+import { size } from "../families/config.js";
 import type { WeightSource } from "../spec/weights.js";
 import { awq, compressedIntegers, fp8, gptq } from "./packings.js";
 import { PackedWeights, type Packing } from "./packed-weights.js";
@@ -22,7 +23,6 @@ const ConfigSchema = v.object({
 });
 
 const oneOf = (...names: string[]) => v.pipe(v.string(), v.toLowerCase(), v.picklist(names));
-const size = v.pipe(v.number(), v.safeInteger(), v.minValue(1));
 const groupSize = v.nullish(
   v.pipe(
     v.number(),
