@@ -4,19 +4,7 @@ import { devices, type DeviceName } from "node-kernels";
 import { loadModel, type Model } from "node-kernels/llm";
 import { report, type Row } from "./harness.js";
 import { folderOfShape } from "./support/model-folders.js";
-import { llama, MODEL_SHAPES, type Config } from "./support/model-shapes.js";
 import { randomTokens } from "./support/random-model.js";
-
-const SHAPES: Record<string, Config> = {
-  ...MODEL_SHAPES,
-  "Llama-3.1-8B": llama({
-    hidden_size: 4096,
-    intermediate_size: 14336,
-    num_hidden_layers: 32,
-    head_dim: 128,
-    tie_word_embeddings: false,
-  }),
-};
 
 /** The sizes for each kind of device. A CPU would take hours to prefill the GPU's. */
 const GPU = {
@@ -120,7 +108,7 @@ async function interruption(model: Model, others: number[], length: number) {
 async function benchmark(name: string, device: DeviceName, sizes: typeof GPU): Promise<Row[]> {
   const { batches, mixed, others, short, long, steps } = sizes;
   const sequences = Math.max(...batches.map(([count]) => count!));
-  using model = await loadModel(await folderOfShape(name, SHAPES[name]), {
+  using model = await loadModel(await folderOfShape(name), {
     device,
     sequences,
     maxContext: long,
@@ -153,7 +141,6 @@ const device = (values.device ?? (devices().length > 0 ? "cuda" : "cpu")) as Dev
 const sizes = device === "cpu" ? CPU : GPU;
 const rows: Row[] = [];
 for (const name of positionals.length > 0 ? positionals : sizes.models) {
-  if (!(name in SHAPES)) throw new Error(`The models are ${Object.keys(SHAPES).join(", ")}.`);
   rows.push(...(await benchmark(name, device, sizes)));
 }
 report("vLLM", rows);

@@ -15,12 +15,14 @@ export interface TextConfig {
   linear_key_head_dim?: number;
   linear_value_head_dim?: number;
   linear_conv_kernel_dim?: number;
+  num_experts?: number;
+  moe_intermediate_size?: number;
   [field: string]: unknown;
 }
 
 export type Config =
   | { model_type: "qwen3_5"; text_config: TextConfig; tie_word_embeddings: boolean }
-  | (TextConfig & { model_type: "qwen3" | "llama" });
+  | (TextConfig & { model_type: "qwen3" | "qwen3_moe" | "llama" });
 
 /** Qwen3.5-0.8B, with any changes. */
 export function qwen35(changes: Partial<TextConfig> = {}): Config {
@@ -124,3 +126,42 @@ export const MODEL_SHAPES = {
     linear_num_value_heads: 32,
   }),
 };
+
+/** Benchmarks take these only by name, since they need 16 to 61 GB. */
+export const LARGE_SHAPES = {
+  "Llama-3.1-8B": llama({
+    hidden_size: 4096,
+    intermediate_size: 14336,
+    num_hidden_layers: 32,
+    head_dim: 128,
+    tie_word_embeddings: false,
+  }),
+  "Qwen3.5-27B": qwen35({
+    hidden_size: 5120,
+    intermediate_size: 17408,
+    num_hidden_layers: 64,
+    num_attention_heads: 24,
+    num_key_value_heads: 4,
+    linear_num_value_heads: 48,
+    tie_word_embeddings: false,
+  }),
+  "Qwen3-30B-A3B": qwen3({
+    model_type: "qwen3_moe",
+    hidden_size: 2048,
+    intermediate_size: 6144,
+    num_hidden_layers: 48,
+    num_attention_heads: 32,
+    num_key_value_heads: 4,
+    num_experts: 128,
+    num_experts_per_tok: 8,
+    moe_intermediate_size: 768,
+    norm_topk_prob: true,
+    tie_word_embeddings: false,
+  }),
+};
+
+export function shapeNamed(name: string): Config {
+  const shapes: Record<string, Config> = { ...MODEL_SHAPES, ...LARGE_SHAPES };
+  if (Object.hasOwn(shapes, name)) return shapes[name]!;
+  throw new Error(`The models are ${Object.keys(shapes).join(", ")}.`);
+}

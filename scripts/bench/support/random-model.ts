@@ -17,7 +17,7 @@ interface Recipe {
 function recipesOf(config: Config): Record<string, Recipe> {
   const hybrid = config.model_type === "qwen3_5";
   const text = hybrid ? config.text_config : config;
-  const { hidden_size: hidden, intermediate_size: mlp, head_dim: headSize } = text;
+  const { hidden_size: hidden, head_dim: headSize } = text;
   const matrix = (rows: number, columns = hidden) => ({ shape: [rows, columns] });
   const norm = (size: number, mean = hybrid ? 0 : 1) => ({ shape: [size], mean, deviation: 0.25 });
 
@@ -48,13 +48,20 @@ function recipesOf(config: Config): Record<string, Recipe> {
     "linear_attn.norm.weight": norm(text.linear_value_head_dim!, 1),
     "linear_attn.out_proj.weight": matrix(hidden, values),
   };
-  const common = {
+  const mlp = (module: string, width: number) => ({
+    [`${module}.gate_proj.weight`]: matrix(width),
+    [`${module}.up_proj.weight`]: matrix(width),
+    [`${module}.down_proj.weight`]: matrix(hidden, width),
+  });
+  const common: Record<string, Recipe> = {
     "input_layernorm.weight": norm(hidden),
     "post_attention_layernorm.weight": norm(hidden),
-    "mlp.gate_proj.weight": matrix(mlp),
-    "mlp.up_proj.weight": matrix(mlp),
-    "mlp.down_proj.weight": matrix(hidden, mlp),
+    ...(text.num_experts
+      ? { "mlp.gate.weight": matrix(text.num_experts) }
+      : mlp("mlp", text.intermediate_size)),
   };
+  for (let expert = 0; expert < (text.num_experts ?? 0); expert++)
+    Object.assign(common, mlp(`mlp.experts.${expert}`, text.moe_intermediate_size!));
 
   const prefix = hybrid ? "model.language_model." : "model.";
   const recipes: Record<string, Recipe> = {
@@ -126,12 +133,11 @@ export async function writeRandomModel(
     const fileOf = (index: number) =>
       shards === 1 ? "model.safetensors" : `model-${index % shards}.safetensors`;
     const entries = Object.entries(tensors);
-    for (let shard = 0; shard < shards; shard++) {
-      const own = entries.filter((_, index) => index % shards === shard);
-      await saveSafetensors(join(folder, fileOf(shard)), Object.fromEntries(own), {
-        metadata: { format: "pt" },
-      });
-    }
+    const saveShard = (shard: number) => {
+      const own = Object.fromEntries(entries.filter((_, index) => index % shards === shard));
+      return saveSafetensors(join(folder, fileOf(shard)), own, { metadata: { format: "pt" } });
+    };
+    await Promise.all(Array.from({ length: shards }, (_, shard) => saveShard(shard)));
     const index = {
       metadata: {},
       weight_map: Object.fromEntries(entries.map(([name], at) => [name, fileOf(at)])),
