@@ -4,12 +4,10 @@ import { runInNewContext } from "node:vm";
 import fc from "fast-check";
 import { memoryStats } from "node-kernels";
 import { expect, test } from "vitest";
-import { argmax } from "../../lib/llm/sampling/logits.js";
 import { logprobsOf } from "../../lib/llm/sampling/logprobs.js";
-import { settingsOf } from "../../lib/llm/sampling/options.js";
-import { Sampler } from "../../lib/llm/sampling/sampler.js";
 import { randomTokens } from "../../scripts/bench/support/random-model.js";
 import { collect } from "./models.js";
+import { plainChoice } from "./plain-sampler.js";
 import { constraintOf, hashed, scripted } from "./scripted-executor.js";
 
 const CONTEXT = 64;
@@ -22,13 +20,23 @@ async function turns(count: number) {
   while (count-- > 0) await setImmediate();
 }
 
+const guess = (tokens: number[]) => (tokens.length % 7 ? plainChoice(hashed(tokens), tokens, {}) : 0);
+
 const machines = fc.record({
   pageSize: fc.constantFrom(1, 4, 16, 64),
   sparePages: between(0, 12),
   sequences: between(1, 6),
   spareSlots: fc.option(between(0, 6), { freq: 2 }),
   stepTokens: fc.constantFrom(3, 20, 256),
-  guessing: fc.constantFrom(undefined, (tokens) => (tokens.length % 7 ? argmax(hashed(tokens)) : 0)),
+  guessing: fc.constantFrom(undefined, guess),
+  solo: fc.option(
+    fc.record({
+      maxSteps: fc.constantFrom(1, 5, 64),
+      lag: between(0, 3),
+      predicting: fc.constantFrom(undefined, guess),
+    }),
+    { freq: 2 },
+  ),
 });
 
 /** Prompts start with part of one of three texts, or of an earlier call's prompt and answer. */
@@ -37,7 +45,7 @@ const calls = fc.record({
   shared: between(1, CONTEXT),
   tail: fc.array(between(0, 2), { maxLength: 6 }),
   stable: sometimes(between(0, CONTEXT)),
-  delay: between(0, 12),
+  delay: fc.oneof(between(0, 12), between(0, 60)),
   abortAfter: sometimes(between(0, 25)),
   maskDelay: sometimes(between(0, 5)),
   options: fc.record({
@@ -45,6 +53,7 @@ const calls = fc.record({
     temperature: fc.constantFrom(0, 1),
     seed: between(0, 2),
     frequencyPenalty: sometimes(fc.constant(0.1)),
+    repetitionPenalty: sometimes(fc.constant(1.25)),
     promptLogprobs: sometimes(fc.constant(0)),
     cacheKey: fc.constantFrom("a", "a", "b"),
   }),
@@ -54,29 +63,24 @@ const EVEN = Array.from({ length: 128 }, (_, half) => 2 * half);
 
 /** The answer with no scheduler and no cache. */
 function plainAnswer(prompt: number[], options, isConstrained: boolean) {
-  const settings = settingsOf("generate", options, { vocabularySize: 300, stopTokens: [] });
-  const sampler = new Sampler(
-    settings,
-    Int32Array.from(prompt),
-    isConstrained ? constraintOf(() => EVEN) : undefined,
-  );
+  const settings = { ...options, promptLength: prompt.length, allowed: isConstrained ? EVEN : undefined };
   const tokens = [...prompt];
-  while (tokens.length < Math.min(prompt.length + options.maxTokens, CONTEXT + 1)) {
-    const logits = hashed(tokens);
-    tokens.push(sampler.choose(logits, argmax(logits), sampler.mask()).id);
-  }
+  while (tokens.length < Math.min(prompt.length + options.maxTokens, CONTEXT + 1))
+    tokens.push(plainChoice(hashed(tokens), tokens, settings));
   return tokens.slice(prompt.length);
 }
 
 test("random arrivals, aborts and evictions change no answer, and leave nothing in use", async () => {
-  const totals = { preemptions: 0, reused: 0, accepted: 0, aborted: 0 };
+  const totals = { preemptions: 0, reused: 0, accepted: 0, aborted: 0, decode: 0, verify: 0, logits: 0 };
   const property = fc.asyncProperty(
     machines,
     fc.array(calls, { minLength: 20, maxLength: 20 }),
     async (machine, calls) => {
-      const { sparePages, spareSlots, ...settings } = machine;
+      const { sparePages, spareSlots, solo, ...settings } = machine;
+      const log = [];
       const { runner, executor } = scripted(hashed, {
         ...settings,
+        solo: solo && { ...solo, log },
         maxContext: CONTEXT,
         pages: CONTEXT / machine.pageSize + sparePages,
         slots: spareSlots === null ? 0 : machine.sequences + spareSlots,
@@ -119,6 +123,7 @@ test("random arrivals, aborts and evictions change no answer, and leave nothing 
       await runner.logits(randomTokens(CONTEXT, 256));
       expect(runner.activity).toMatchObject(IDLE);
       totals.preemptions += runner.activity.preemptions;
+      for (const [kind] of log.map((line) => line.split(" "))) if (kind in totals) totals[kind]++;
     },
   );
   await fc.assert(property, { seed: 1, numRuns: 120, endOnFailure: true });

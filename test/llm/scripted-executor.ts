@@ -5,6 +5,7 @@ import type { Segment } from "../../lib/llm/executor/executor.js";
 import { Runner } from "../../lib/llm/runner/runner.js";
 import { Tensor } from "../../lib/runtime/tensor/tensor.js";
 import { END, START } from "./models.js";
+import { withSolo } from "./stand-in-solo.js";
 
 /**
  * Gives what follows `tokens`: all the logits, or token ids from the likeliest down. Those get the logits 30, 25, 20
@@ -184,14 +185,18 @@ export class ScriptedExecutor {
   }
 }
 
-/** A runner over a script. Take `tokenizer` from `writeTokenizer`. Other settings go to the executor. */
+/** A runner over a script. Take `tokenizer` from `writeTokenizer`. `solo` adds a megakernel. Other settings go to the executor. */
 export function scripted(
   script: Script,
-  { tokenizer = undefined, sequences = 4, defaults = undefined, ...settings } = {},
+  { tokenizer = undefined, sequences = 4, defaults = undefined, solo = undefined, ...settings } = {},
 ) {
   const executor = new ScriptedExecutor(script, settings);
   return {
     executor,
-    runner: Runner.ofExecutor(executor, tokenizer, { stopTokens: [END], defaults, sequences }),
+    runner: Runner.ofExecutor(solo ? withSolo(executor, solo) : executor, tokenizer, {
+      stopTokens: [END],
+      defaults,
+      sequences,
+    }),
   };
 }

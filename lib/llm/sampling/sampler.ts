@@ -69,11 +69,16 @@ export class Sampler {
     if (adjusted !== logits) best = argmax(adjusted);
     if (best < 0) throw new KernelError("INVALID_ARGUMENT", "The answer's constraint allows no token here.");
     const id = sampling.temperature === 0 ? best : draw(adjusted, best, sampling, minP, this.#position);
+    this.accept(id);
+    return logprobs === undefined ? { id } : { id, logprobs: logprobsOf(logits, id, logprobs) };
+  }
+
+  /** Takes in the answer's next token. */
+  accept(id: number): void {
     this.#position++;
     this.#mask = undefined;
     if (this.#penalises) this.#counts.set(id, (this.#counts.get(id) ?? 0) + 1);
     this.#constraint?.accept(id);
-    return logprobs === undefined ? { id } : { id, logprobs: logprobsOf(logits, id, logprobs) };
   }
 
   dispose(): void {

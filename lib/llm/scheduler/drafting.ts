@@ -1,5 +1,6 @@
-/** Speculation on the general executor, which verifies a whole draft in one step. */
-import type { Executor, Place } from "../executor/executor.js";
+/** Sets up speculation for an answer: on the megakernel, or on the general executor, which verifies a draft in one step. */
+import { MEGAKERNEL } from "../../runtime/native/kernel-constants.js";
+import type { Executor, Place, Solo, Stint } from "../executor/executor.js";
 import { PromptLookup } from "./prompt-lookup.js";
 import { Speculation, type Drafter, type Verifier } from "./speculation.js";
 
@@ -15,11 +16,29 @@ const TOKEN_COST = { cpu: 0.15, gpu: 0.03 };
 const FIRST_STAKE = 0.5;
 const REST_PER_LOSS = 16;
 
-/** `reserve` gives the sequence pages for `count` tokens beyond its own, and says where its newest token goes. */
+/** Gives the sequence pages for `count` tokens beyond its own, and says where its newest token goes. */
+type Reserve = (count: number) => Place;
+
+/** For an answer that the megakernel samples. Undefined on a GPU that cannot verify drafts. */
+export function speculationAlone(
+  { verifies, predicts }: Solo,
+  prompt: Int32Array,
+  reserve: Reserve,
+  stint: () => Stint,
+): Speculation | undefined {
+  const predictor: Drafter = {
+    hasGuess: () => true,
+    propose: (tokens) => stint().predict!(tokens, reserve(MEGAKERNEL.verifyTokens - 1).pages),
+  };
+  return verifies
+    ? new Speculation([new PromptLookup(), ...(predicts ? [predictor] : [])], prompt)
+    : undefined;
+}
+
 export function speculationOn(
   { device, drafter, stepTokens }: Executor,
   prompt: Int32Array,
-  reserve: (count: number) => Place,
+  reserve: Reserve,
 ): Speculation {
   const tokenCost = TOKEN_COST[device === "cpu" ? "cpu" : "gpu"];
   const stepCost = (drafted: number) => 1 + drafted * tokenCost;

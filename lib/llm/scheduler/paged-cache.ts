@@ -73,6 +73,11 @@ export class PagedCache {
     return this.#freePages.length + this.#idle.size;
   }
 
+  /** How many tokens fit into the pages that hold nothing. */
+  get freeTokens(): number {
+    return this.#freePages.length * this.executor.pageSize;
+  }
+
   /**
    * Gives a sequence pages for all its `tokens`, reusing the longest cached prefix of at most `limit` of them.
    * Gives nothing if that would leave fewer than `spare` pages available. There must be fewer leases than slots.
@@ -109,6 +114,12 @@ export class PagedCache {
       this.#addPage(lease);
     }
     return true;
+  }
+
+  /** Gives back the pages that were reserved for more than `length` tokens. */
+  trim({ path, pages }: Lease, length: number): void {
+    pages.length = Math.min(pages.length, Math.ceil(length / this.executor.pageSize));
+    while (path.length > pages.length) this.#evict(path.pop()!);
   }
 
   /** Records that a step has taken in the sequence's `tokens` up to `end`. */

@@ -1,16 +1,19 @@
 /**
  * Continuous batching. Each step has the newest token of every decoding sequence, and chunks of prompts in the room
  * that is left. Sequences are served in the order that they came. When the pages run out, the youngest gives up its
- * own, and waits to be recomputed. So the oldest always advances.
+ * own, and waits to be recomputed. So the oldest always advances. A sequence that runs alone goes on the megakernel,
+ * if the executor has one, until another comes.
  */
 import { setImmediate } from "node:timers/promises";
 import type { Executor, Place, Segment } from "../executor/executor.js";
 import { argmax, notFiniteError } from "../sampling/logits.js";
-import { speculationOn } from "./drafting.js";
+import { decodeAlone } from "./alone.js";
+import { speculationAlone, speculationOn } from "./drafting.js";
 import type { Backend, Job, Occupancy, Outcome } from "./job.js";
 import { Pace } from "./pace.js";
 import { PagedCache } from "./paged-cache.js";
 import { Sequence } from "./sequence.js";
+import type { Speculation } from "./speculation.js";
 
 /** The most logits that a step computes for one sequence's prompt. They are all read before the event loop turns. */
 const PROMPT_LOGITS = 2 ** 22;
@@ -31,7 +34,10 @@ export class Scheduler implements Backend {
   #cache: PagedCache;
   readonly #pace = new Pace();
   #logits = new Float32Array(0);
+  #lastChunk: Promise<void> | undefined;
   #preemptions = 0;
+  /** Whether the first waiting sequence has changed since it was last refused. */
+  #hasNewcomer = false;
   #loop: Promise<void> | undefined;
   /** Ends the loop's wait for a mask in the middle of a draft. */
   #onWake: (() => void) | undefined;
@@ -63,17 +69,17 @@ export class Scheduler implements Backend {
       const wake = () => {
         // A running sequence may be in a step, so only the loop takes those out.
         const place = sequence.ending ? this.#waiting.indexOf(sequence) : -1;
+        this.#hasNewcomer ||= place === 0;
         if (place >= 0) this.#waiting.splice(place, 1)[0]!.settle();
         this.#wake();
       };
-      const speculation = job.answer?.sampler.settings.speculate
-        ? speculationOn(this.executor, job.prompt, (count) => this.#reserveDraft(sequence, count))
-        : undefined;
+      const speculation = this.#speculationFor(job, () => sequence);
       const sequence: Sequence = new Sequence(job, speculation, { wake, resolve, reject });
       signal.addEventListener("abort", () => {
         sequence.fail(signal.reason);
         wake();
       });
+      this.#hasNewcomer ||= this.#waiting.length === 0;
       this.#waiting.push(sequence);
       this.#wake();
     });
@@ -83,6 +89,15 @@ export class Scheduler implements Backend {
     const free = () => this.executor.dispose();
     if (this.#loop) void this.#loop.then(free);
     else free();
+  }
+
+  #speculationFor({ answer, prompt }: Job, sequence: () => Sequence): Speculation | undefined {
+    if (!answer?.sampler.settings.speculate) return undefined;
+    const { solo } = this.executor;
+    const reserve = (count: number) => this.#reserveDraft(sequence(), count);
+    return solo && answer.sampler.fitsKernel
+      ? speculationAlone(solo, prompt, reserve, () => sequence().stint!)
+      : speculationOn(this.executor, prompt, reserve);
   }
 
   #wake(): void {
@@ -98,10 +113,7 @@ export class Scheduler implements Backend {
         this.#retire();
         this.#makeRoom();
         this.#admit();
-        const drafter = this.#drafter();
-        const parts = drafter ? [await this.#partWithDraft(drafter)] : this.#plan();
-        if (parts.length === 0) break;
-        await this.#step(parts);
+        if (!(await this.#advance())) break;
       } catch (error) {
         // The executor has failed, and what it left in the pages and slots is unknown.
         for (const sequence of this.#running.splice(0)) {
@@ -114,6 +126,22 @@ export class Scheduler implements Backend {
       if (this.#running.length + this.#waiting.length === 0) break;
     }
     this.#loop = undefined;
+  }
+
+  /** Runs a step, or a stint on the megakernel. Returns false if there is nothing to run. */
+  async #advance(): Promise<boolean> {
+    const [first, second] = this.#running;
+    const { solo } = this.executor;
+    const decodesAlone = first && !second && first.pending === 1;
+    if (solo && decodesAlone && first.job.answer?.sampler.fitsKernel && !first.isScoring) {
+      const hasCompany = () => this.#hasNewcomer && this.sequences > 1;
+      await decodeAlone(this.executor, this.#cache, first, hasCompany);
+      return true;
+    }
+    const drafter = this.#drafter();
+    const parts = drafter ? [await this.#partWithDraft(drafter)] : this.#plan();
+    if (parts.length > 0) await this.#step(parts);
+    return parts.length > 0;
   }
 
   #retire(): void {
@@ -140,6 +168,7 @@ export class Scheduler implements Backend {
 
   #admit(): void {
     const running = this.#running;
+    this.#hasNewcomer = false;
     while (running.length < this.sequences && this.#waiting.length > 0) {
       const sequence = this.#waiting[0]!;
       const { job, tokens, nextOutput } = sequence;
@@ -201,7 +230,9 @@ export class Scheduler implements Backend {
       const position = lease!.length;
       const pausesAt = this.#cache.isRecurrent && position < saveAt ? saveAt : Infinity;
       const scoresTo = nextOutput + Math.ceil(PROMPT_LOGITS / this.executor.vocabularySize);
-      const length = Math.min(room, pending, pausesAt - position, scoresTo - position);
+      // Alone, a prompt's last token goes to the megakernel, as it does when all the rest is cached. So both round alike.
+      const kept = this.executor.solo && this.#running.length === 1 ? 1 : 0;
+      const length = Math.min(room, pending - kept, pausesAt - position, scoresTo - position);
       const part = this.#partOf(sequence, length);
       parts.push(part);
       // One chunk with many outputs is all that a step can afford.
@@ -214,18 +245,27 @@ export class Scheduler implements Backend {
     const { length: position, pages, slot } = sequence.lease!;
     const tokens = [...sequence.tokens.slice(position, position + length), ...draft];
     const outputs = Math.max(0, position + tokens.length - sequence.nextOutput);
-    return { sequence, tokens, position, pages, slot, outputs, drafted: draft.length };
+    const next = sequence.tokens[position + length];
+    return { sequence, tokens, position, pages, slot, outputs, drafted: draft.length, next };
   }
 
   async #step(parts: readonly Part[]): Promise<void> {
     const size = this.executor.vocabularySize;
     const start = performance.now();
-    const stepping = this.executor.step(parts);
+    const { solo, stream } = this.executor;
+    const isOneToken = parts.length === 1 && parts[0]!.tokens.length === 1 && parts[0]!.outputs === 1;
+    const stepping = solo && isOneToken ? solo.step(parts[0]!) : this.executor.step(parts);
     // Constraints work while the device does.
     for (const { sequence, outputs } of parts) if (outputs > 0) void sequence.job.answer?.sampler.mask();
     using result = await stepping;
+    // Without logits to wait for, a long prompt is kept one chunk ahead of the device.
+    if (result.numel === 0) {
+      await this.#lastChunk;
+      this.#lastChunk = stream?.synchronize().catch(() => undefined);
+    }
     if (this.#logits.length < result.numel) this.#logits = new Float32Array(result.numel);
-    const logits = await result.readInto(this.#logits.subarray(0, result.numel));
+    const logits = this.#logits.subarray(0, result.numel);
+    if (result.numel > 0) await result.readInto(logits);
 
     const chunks = parts.filter(({ sequence }) => sequence.pending > 1);
     const promptTokens = chunks.reduce((sum, { tokens }) => sum + tokens.length, 0);

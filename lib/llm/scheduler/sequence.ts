@@ -1,5 +1,6 @@
 /** A job's progress through its prompt and its answer. */
-import type { Mask } from "../sampling/sampler.js";
+import type { Stint } from "../executor/executor.js";
+import type { Choice, Mask } from "../sampling/sampler.js";
 import type { Job, Outcome } from "./job.js";
 import type { Lease } from "./paged-cache.js";
 import type { Speculation } from "./speculation.js";
@@ -26,6 +27,8 @@ export class Sequence {
   isSound = true;
   /** Set once it needs no more steps. */
   ending: { failed: boolean; error?: unknown } | undefined;
+  /** Set while it is on the megakernel. */
+  stint: Stint | undefined;
   #reusedTokens: number | undefined;
 
   constructor(
@@ -42,6 +45,11 @@ export class Sequence {
   /** How many of its tokens no step has taken in yet. */
   get pending(): number {
     return this.tokens.length - this.lease!.length;
+  }
+
+  /** Whether its job still wants logits of the prompt. */
+  get isScoring(): boolean {
+    return this.job.scoring !== undefined && this.nextOutput < this.job.prompt.length - 1;
   }
 
   /** How many more tokens it may generate. */
@@ -68,12 +76,31 @@ export class Sequence {
     else this.#choose(logits, best, mask);
   }
 
+  /** Takes in a token that the megakernel has sampled. */
+  takeFromKernel(id: number): void {
+    this.nextOutput++;
+    this.job.answer!.sampler.accept(id);
+    try {
+      this.#take({ id });
+    } catch (error) {
+      this.fail(error);
+    }
+  }
+
   finish(): void {
     this.ending ??= { failed: false };
+    this.stint?.interrupt();
   }
 
   fail(error: unknown): void {
     this.ending ??= { failed: true, error };
+    this.stint?.interrupt();
+  }
+
+  /** Fails because its logits are not finite. */
+  spoil(error: unknown): void {
+    this.isSound = false;
+    this.fail(error);
   }
 
   /** Reports how it ended. */
@@ -96,10 +123,12 @@ export class Sequence {
   }
 
   #choose(logits: Float32Array, best: number, mask: Mask): void {
-    const answer = this.job.answer!;
-    const choice = answer.sampler.choose(logits, best, mask);
+    this.#take(this.job.answer!.sampler.choose(logits, best, mask));
+  }
+
+  #take(choice: Choice): void {
     this.tokens.push(choice.id);
     this.speculation?.add(choice.id);
-    if (!answer.onToken(choice)) this.finish();
+    if (!this.job.answer!.onToken(choice)) this.finish();
   }
 }
