@@ -7,9 +7,11 @@ set_property(SOURCE cuda/ops/elementwise/interpreter.cc PROPERTY COMPILE_OPTIONS
   -fno-math-errno -fno-trapping-math -fwrapv -fno-strict-aliasing --param=vect-epilogues-nomask=0)
 # They pass vectors by value, but only between functions that are inlined into one another.
 set_property(SOURCE cuda/formats/cpu.cc cuda/ops/matmul/cpu_dots.cc PROPERTY COMPILE_OPTIONS -Wno-psabi)
-# Sources under binding/abi/torch go where torch.cmake puts them, since some form libraries of their own.
-file(GLOB_RECURSE torch_sources CONFIGURE_DEPENDS binding/abi/torch/*.cc)
-list(REMOVE_ITEM core_sources ${torch_sources} "")
+# linux.cmake and windows.cmake add the sources that only one system has.
+set(linux_sources ${core_sources})
+set(linux_only "/binding/(abi/torch/|os/(dynamic_linker|forwarding|system_linux)|exports/forwarding)")
+list(FILTER linux_sources INCLUDE REGEX "${linux_only}")
+list(FILTER core_sources EXCLUDE REGEX "${linux_only}|/system_windows")
 
 # The runtimes that the package carries unchanged.
 foreach(library IN LISTS NK_CARRIED_LIBRARIES)
@@ -27,16 +29,11 @@ target_include_directories(binding_headers SYSTEM INTERFACE
 target_compile_definitions(binding_headers INTERFACE
   NAPI_VERSION=8 NAPI_CPP_EXCEPTIONS NODE_API_SWALLOW_UNTHROWABLE_EXCEPTIONS)
 
+add_library(core_addon MODULE ${core_sources})
+set_target_properties(core_addon PROPERTIES PREFIX "" OUTPUT_NAME node-kernels SUFFIX .node)
+target_link_libraries(core_addon PRIVATE binding_headers)
 add_custom_target(core DEPENDS ${carried})
-if(core_sources)
-  add_library(core_addon MODULE ${core_sources} ${CMAKE_JS_SRC})
-  set_target_properties(core_addon PROPERTIES PREFIX "" OUTPUT_NAME node-kernels SUFFIX .node)
-  target_link_libraries(core_addon PRIVATE binding_headers ${CMAKE_JS_LIB} ${CMAKE_DL_LIBS} pthread)
-  # Node unloads an addon with the last worker that used it, but other libraries keep pointers into this one.
-  target_link_options(core_addon PRIVATE LINKER:-z,nodelete)
-  add_dependencies(core core_addon)
-  file(GLOB torch_rules CONFIGURE_DEPENDS cmake/torch.cmake)
-  if(torch_rules)
-    include(cmake/torch.cmake)
-  endif()
-endif()
+add_dependencies(core core_addon)
+
+string(TOLOWER "${CMAKE_SYSTEM_NAME}" system)
+include(cmake/${system}.cmake)

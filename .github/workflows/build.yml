@@ -84,6 +84,7 @@ jobs:
           path: prebuilds
           merge-multiple: true
       - run: npm run package
+      - run: .ci/install-wine
       - run: npm run package:check -- --complete
       - uses: actions/upload-artifact@ea165f8d65b6e75b540449e92b4886f43607fa02 # v4.6.2
         with:
@@ -113,7 +114,29 @@ jobs:
         with:
           name: package
           path: build
-      - run: npm run package:check -- --complete
+      - run: npm run package:check -- --complete --no-wine
+
+  windows:
+    needs: package
+    runs-on: windows-2025
+    defaults:
+      run:
+        shell: bash
+        working-directory: test/fixtures/consumer
+    steps:
+      - uses: actions/checkout@08c6903cd8c0fde910a37f88322edcfb5dd907a8 # v5.0.0
+        with:
+          persist-credentials: false
+      - uses: actions/setup-node@49933ea5288caeca8642d1e84afbd3f7d6820020 # v4.4.0
+        with:
+          node-version: "20.20"
+      - uses: actions/download-artifact@634f93cb2916e3fdff6788551b99b062d0335ce0 # v5.0.0
+        with:
+          name: package
+          path: test/fixtures/consumer
+      - run: echo {} > package.json && npm install --ignore-scripts ./node-kernels.tgz
+      - run: node add-one.mjs && node add-one.cjs && npx node-kernels --version
+      - run: node features.mjs HuggingFaceTB/SmolLM2-135M-Instruct
 
   gpu:
     needs: [matrix, package]
@@ -134,7 +157,7 @@ jobs:
         with:
           name: package
           path: build
-      - run: npm run package:check -- --complete
+      - run: npm run package:check -- --complete --no-wine
       - run: npm run test:package
 
   smaller-gpus:

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "call/exchange.h"
+#include "module.h"
 #include "os/system.h"
 
 #define NK_TVM_FFI_FUNCTIONS(X)               \
@@ -218,6 +219,12 @@ void define(Exports& exports) {
   exports.define("openTvmFfi", [](Runtime&, Arguments info) { openRuntime(textOf(info[0])); });
 
   exports.define("openLibrary", [](Runtime&, Arguments info) { system::openLibrary(textOf(info[0])); });
+
+#ifdef _WIN32
+  exports.define("dllExports", [](Runtime& runtime, Arguments info) {
+    return arrayOf(runtime.env, system::exportsOf(textOf(info[0])));
+  });
+#endif
 
   exports.define("tvmFfiFunction", [](Runtime& runtime, Arguments info) {
     TVMFFISafeCallType function = findFunction(textOf(info[0]), textOf(info[1]));

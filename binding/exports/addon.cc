@@ -55,12 +55,14 @@ Napi::Object initialize(Napi::Env env, Napi::Object object) {
   defineTensorOps(exports);
   defineDLPack(exports);
   defineSharing(exports);
-  defineForwarding(exports);
   defineModules(exports);
   defineNvrtc(exports);
   builtin::defineAll(exports);
   tvm_ffi::define(exports);
+#ifndef _WIN32
+  defineForwarding(exports);
   torch::define(exports);
+#endif
   return object;
 }
 

@@ -1,10 +1,12 @@
-// The core addon's calls to the operating system and to the compiler's ABI library. These and the ones in
-// dynamic_linker.h are all of them: no file outside this folder includes a system header.
+// The core addon's calls to the operating system and to the compiler's ABI library. No file outside this
+// folder includes a system header. system_linux.cc and system_windows.cc have the parts that differ. The
+// folder's other files serve the torch loaders, which only Linux has.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <string>
+#include <vector>
 
 namespace nk::system {
 
@@ -18,6 +20,10 @@ void* openLibraryIfPresent(const std::string& name);
 // As openLibrary, and undoes any crash handler that the library installs: V8 needs its own.
 void* openLibraryKeepingSignals(const std::string& path);
 void* findSymbol(void* library, const std::string& name);
+#ifdef _WIN32
+// The names that a DLL exports. None of its code runs. On Linux, lib/loaders/elf reads them.
+std::vector<std::string> exportsOf(const std::string& path);
+#endif
 // The C++ declaration that a symbol stands for, or the symbol itself if it is not a mangled name.
 std::string demangle(const std::string& symbol);
 
@@ -32,6 +38,8 @@ void prepareForWriting(void* memory, size_t bytes);
 // `target` is aligned to 16 bytes.
 void copyPastCaches(char* target, const char* source, size_t bytes);
 
+// Reads from a file that Node has opened, and gives the number of bytes, which is 0 at the end of the file.
+size_t readSome(int descriptor, int64_t position, void* target, size_t bytes);
 // Reads exactly `bytes`, or throws.
 void readFile(int descriptor, int64_t position, void* target, size_t bytes);
 

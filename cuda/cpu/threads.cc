@@ -10,15 +10,10 @@
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
-#include <cstdio>
 #include <exception>
 #include <mutex>
 #include <thread>
 #include <vector>
-
-#ifdef __linux__
-#include <sched.h>
-#endif
 
 #include "primitives/arithmetic.h"
 
@@ -122,21 +117,6 @@ class alignas(128) Helper {
   bool has_thread_ = false;
   Waiter helper_, caller_;
 };
-
-int usable_cores() {
-  int cores = std::max(1u, std::thread::hardware_concurrency());
-#ifdef __linux__
-  // That also counts the cores that taskset or a container keeps from this process.
-  if (cpu_set_t allowed; sched_getaffinity(0, sizeof allowed, &allowed) == 0) cores = CPU_COUNT(&allowed);
-  // A container may instead have a quota of CPU time, which more threads would only use up sooner.
-  if (std::FILE* limit = std::fopen("/sys/fs/cgroup/cpu.max", "re")) {
-    if (long quota, period; std::fscanf(limit, "%ld %ld", &quota, &period) == 2)
-      cores = std::min<long>(cores, ceil_div(quota, period));
-    std::fclose(limit);
-  }
-#endif
-  return cores;
-}
 
 }  // namespace
 

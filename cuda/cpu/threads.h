@@ -6,6 +6,9 @@
 
 namespace nk::cpu {
 
+/// Asks the operating system, so binding/os defines it.
+int usable_cores();
+
 /// How many threads this process may run at once.
 int thread_count();
 

@@ -9,13 +9,15 @@ export interface PackageSet {
   readonly pip?: readonly string[];
   /** A regular expression for the paths to take from the wheels. By default, all of them. */
   readonly members?: string;
-  /** The platforms that have these wheels, if not all do. */
+  /** The Linux platforms that have these wheels, if not both do. */
   readonly platforms?: readonly string[];
   readonly conda?: readonly string[];
   /** Symbolic links to add, since a wheel cannot hold any. */
   readonly links?: Readonly<Record<string, string>>;
   /** Files to delete. A compiler's `specs` would write its own folder into every binary. */
   readonly remove?: readonly string[];
+  /** Keep each conda package's licence in `licenses/<package>`, because a release redistributes some of its code. */
+  readonly licenses?: boolean;
   /** The program that the set exists for, relative to its folder. */
   readonly program?: string;
 }
@@ -45,9 +47,13 @@ export interface LibtorchSeries extends Pick<PackageSet, "platforms"> {
 }
 
 export interface Platform {
+  /** The system's name in variants. */
+  readonly os: "linux" | "windows";
   /** The processor's name in wheel tags and compiler triples. */
   readonly cpu: string;
   readonly conda: string;
+  /** The only package sets that the platform has. Without this list it has all. */
+  readonly packages?: readonly string[];
 }
 
 /** The contents of `toolchain.json`. */
@@ -100,10 +106,23 @@ export function readPackageManifest(): {
   >;
 }
 
-/** The platform whose processor has this name, such as `x86_64`. */
-export function platformOf(cpu: string): string {
-  return Object.keys(toolchain.platforms).find((name) => toolchain.platforms[name]!.cpu === cpu) ?? cpu;
-}
-
 /** This machine, as prebuild folders name it: `linux-x64`. */
 export const hostPlatform = `${process.platform}-${process.arch}`;
+
+export const isWindows = process.platform === "win32";
+
+/** This machine's system, as variants name it. */
+export const hostOs = isWindows ? "windows" : process.platform;
+
+/** The platform whose processor and system have these names, such as `x86_64` and `linux`. */
+export function platformOf(cpu: string, os: string = hostOs): string {
+  const found = Object.entries(toolchain.platforms).find(([, each]) => each.cpu === cpu && each.os === os);
+  return found?.[0] ?? `${os}-${cpu}`;
+}
+
+/** The platforms for which a package set can be fetched. */
+export function platformsWith(name: string, { platforms }: Pick<PackageSet, "platforms">): string[] {
+  return Object.entries(toolchain.platforms)
+    .filter(([platform, { packages }]) => packages?.includes(name) ?? platforms?.includes(platform) ?? true)
+    .map(([platform]) => platform);
+}

@@ -48,9 +48,11 @@ export function kernelsOf(project: Project, { backend, cuda }: Target): [string,
 
 /** The variants for one back end and CUDA version: one for each torch release if they are classic, else one. */
 function targetsFor({ framework, binding }: Project, backend: Backend, cuda?: Version): Target[] {
-  const { cpu } = declared("supported platform", toolchain.platforms, hostPlatform);
+  const { os, cpu } = declared("supported platform", toolchain.platforms, hostPlatform);
+  if (os !== "linux")
+    throw new KernelError("NO_TOOLCHAIN", "Kernels can be built only on Linux or in WSL 2.");
   const target = (abi: Pick<BinaryVariant, "abi" | "abiVersion" | "cxx11Abi">): Target => ({
-    name: formatVariantName({ ...abi, backend, backendVersion: cuda, cpu, os: process.platform }),
+    name: formatVariantName({ ...abi, backend, backendVersion: cuda, cpu, os }),
     backend,
     cuda,
   });

@@ -1,5 +1,6 @@
 // Paths in the cache that we share with Python's huggingface_hub, and validation of the names that go into them.
 import { join, resolve } from "node:path";
+import { isWindows } from "../base/declaration.js";
 import { KernelError } from "../base/errors.js";
 import { requireHomeFolder } from "../base/home.js";
 import type { RepoType, Selector } from "./types.js";
@@ -10,14 +11,14 @@ export const KERNEL_REPO_TYPES: readonly RepoType[] = ["kernel", "model"];
 /** Our own records inside a repo's folder. The number is the version of their format. */
 export const RECORDS = "node-kernels/1";
 
-/** The first of these variables that is set, as an absolute path with `~` and `$VAR` expanded. */
+/** The first of these variables that is set, as an absolute path with `~`, `$VAR` and on Windows `%VAR%` expanded. */
 export function pathVariable(...names: string[]): string | undefined {
   const name = names.find((each) => process.env[each]);
   if (!name) return undefined;
-  const path = process.env[name]!.replace(/^~(?=$|\/)/, () => requireHomeFolder(name));
+  const path = process.env[name]!.replace(/^~(?=$|[/\\])/, () => requireHomeFolder(name));
   const expanded = path.replace(
-    /\$(?:(\w+)|\{(\w+)\})/g,
-    (text, a?: string, b?: string) => process.env[a ?? b!] ?? text,
+    isWindows ? /\$\w+|\$\{\w+\}|%\w+%/g : /\$\w+|\$\{\w+\}/g,
+    (text) => process.env[text.replace(/\W/g, "")] ?? text,
   );
   return resolve(expanded);
 }
@@ -48,9 +49,13 @@ export function isRepoId(repo: unknown): repo is `${string}/${string}` {
   );
 }
 
-/** Whether a `/`-separated path stays inside the folder that it is joined to. */
-export function isSafePath(path: string): boolean {
-  return !/[\\\p{Cc}\p{Cs}]/u.test(path) && path.split("/").every((part) => !/^\.{0,2}$/.test(part));
+/** Names that Windows refuses, or takes for a drive, a device, a stream of another file or another name. */
+const SPECIAL_ON_WINDOWS = /[:*?"<>|]|[. ]$|^(con|prn|aux|nul|com\d|lpt\d)(\.|$)/i;
+
+/** Whether a `/`-separated path names an ordinary file inside the folder that it is joined to. */
+export function isSafePath(path: string, windows = isWindows): boolean {
+  const isSafeName = (name: string) => !/^\.{0,2}$/.test(name) && !(windows && SPECIAL_ON_WINDOWS.test(name));
+  return !/[\\\p{Cc}\p{Cs}]/u.test(path) && path.split("/").every(isSafeName);
 }
 
 /** Refuses a repo id, version or revision that is not safe to put in a URL or a path. */

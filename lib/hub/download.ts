@@ -1,10 +1,10 @@
 // Downloads one file into `blobs/`. It gets the blob's name only once its hash is right, so a blob is never seen
 // incomplete or unchecked.
-import { rename, stat } from "node:fs/promises";
+import { rm, stat } from "node:fs/promises";
 import { join } from "node:path";
 import { withLock } from "../base/download-lock.js";
 import { type Download, downloadBeside } from "../base/download.js";
-import { formatStamp } from "../base/files.js";
+import { formatStamp, renameOver } from "../base/files.js";
 import { RECORDS } from "./cache-layout.js";
 import type { HubClient } from "./client.js";
 import { type RepoCache, startHash } from "./repo-cache.js";
@@ -23,7 +23,7 @@ async function publish(cache: RepoCache, file: RepoFile, path: string): Promise<
   const blob = cache.blob(file);
   try {
     const { ino, mtimeNs } = await stat(path, { bigint: true });
-    await rename(path, blob);
+    await renameOver(path, blob);
     // huggingface_hub checks no hash, and may have replaced the blob again already.
     const now = await stat(blob, { bigint: true });
     if (now.ino !== ino || now.mtimeNs !== mtimeNs) return await cache.holds(blob, file);
@@ -31,7 +31,10 @@ async function publish(cache: RepoCache, file: RepoFile, path: string): Promise<
     return true;
   } catch (error) {
     if ((error as NodeJS.ErrnoException).code === "ENOENT") return false;
-    throw error;
+    // On Windows, a blob that another process has finished and loaded meanwhile cannot be replaced.
+    if (!(await cache.holds(blob, file))) throw error;
+    await rm(path, { force: true });
+    return true;
   }
 }
 

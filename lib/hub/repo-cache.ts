@@ -1,6 +1,6 @@
 import { createHash, type Hash } from "node:crypto";
 import { existsSync } from "node:fs";
-import { copyFile, mkdir, readFile, rm, symlink, writeFile } from "node:fs/promises";
+import { copyFile, link, mkdir, readFile, rm, symlink, writeFile } from "node:fs/promises";
 import { dirname, join, relative } from "node:path";
 import { replaceFile, stampOf } from "../base/files.js";
 import { hashFile } from "../base/hash-file.js";
@@ -93,14 +93,21 @@ export class RepoCache {
     return undefined;
   }
 
-  /** Puts a blob into a snapshot, as a relative symlink, or as a copy where symlinks cannot be made. */
+  /**
+   * Puts a blob into a snapshot as a relative symlink. Windows allows those only in Developer Mode, so a hard link
+   * comes next, and a copy last.
+   */
   async link(commit: string, file: RepoFile): Promise<void> {
-    const path = this.snapshot(commit, file.path);
+    const [path, blob] = [this.snapshot(commit, file.path), this.blob(file)];
     if (await this.holds(path, file)) return;
-    await this.#replace(path, async (temporary) => {
-      const copy = () => copyFile(this.blob(file), temporary);
-      if (isSet("HF_HUB_DISABLE_SYMLINKS")) await copy();
-      else await symlink(relative(dirname(path), this.blob(file)), temporary).catch(copy);
+    const create = async (temporary: string) => {
+      const withoutSymlink = () => link(blob, temporary).catch(() => copyFile(blob, temporary));
+      if (isSet("HF_HUB_DISABLE_SYMLINKS")) await withoutSymlink();
+      else await symlink(relative(dirname(path), blob), temporary, "file").catch(withoutSymlink);
+    };
+    await this.#replace(path, create).catch(async (error: unknown) => {
+      // On Windows, a file that another process has put there and loaded meanwhile cannot be replaced.
+      if (!(await this.holds(path, file))) throw error;
     });
   }
 }

@@ -1,5 +1,6 @@
 // Resolves a kernel's name to a checked folder on disk. To keep start-up fast, this file statically imports only
 // what a pinned, cached kernel needs.
+import { delimiter } from "node:path";
 import { KernelError } from "../base/errors.js";
 import type { VariantDecision } from "./variants/choose.js";
 import type { Host } from "./variants/host.js";
@@ -14,10 +15,10 @@ export type { Progress, ResolvedKernel, ResolveOptions } from "./types.js";
 
 /** The folder that `LOCAL_KERNELS=repo=path:repo=path` puts in a repo's place. */
 function localOverride(repo: string): string | undefined {
-  for (const entry of process.env.LOCAL_KERNELS?.split(":").filter(Boolean) ?? []) {
+  for (const entry of process.env.LOCAL_KERNELS?.split(delimiter).filter(Boolean) ?? []) {
     const [, name, path] = /^([^=]+)=(.+)$/s.exec(entry) ?? [];
     if (!path) {
-      const message = `LOCAL_KERNELS holds "${entry}", but each entry must be owner/name=path, with ":" between entries.`;
+      const message = `LOCAL_KERNELS holds "${entry}", but each entry must be owner/name=path, with "${delimiter}" between entries.`;
       throw new KernelError("INVALID_ARGUMENT", message);
     }
     if (name === repo) return path;

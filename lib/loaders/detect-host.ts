@@ -1,6 +1,6 @@
 import { machine } from "node:os";
 import { CPU, describeGpu, resolveDevice } from "../runtime/device/device.js";
-import { toolchain } from "../base/declaration.js";
+import { hostOs, isWindows, toolchain } from "../base/declaration.js";
 import { findLibtorches } from "./torch/find-libtorch.js";
 import { TORCH_STABLE_ABI } from "./torch/versions.js";
 import type { Host } from "../hub/variants/host.js";
@@ -10,10 +10,9 @@ export function detectHost(backend?: string, libtorch?: string): Host {
   const device = resolveDevice(backend, "A CUDA kernel");
   return {
     cpu: machine(),
-    os: process.platform,
+    os: hostOs,
     tvmFfi: toolchain.tvmFfi,
-    torchStableAbi: TORCH_STABLE_ABI,
-    ...findLibtorches(libtorch),
+    ...(!isWindows && { torchStableAbi: TORCH_STABLE_ABI, ...findLibtorches(libtorch) }),
     ...(device !== CPU && { cuda: describeGpu(device) }),
   };
 }

@@ -5,6 +5,7 @@ import {
   readExports,
   sharedLibrariesIn,
 } from "./elf/index.js";
+import { isWindows } from "../base/declaration.js";
 import { KernelError, messageOf } from "../base/errors.js";
 import type { ResolvedKernel, TransferOptions } from "../hub/types.js";
 import type { Host } from "../hub/variants/host.js";
@@ -16,7 +17,9 @@ import type { Library, NativeOp } from "../kernel/library.js";
 const OP_SYMBOL = /^__tvm_ffi_(?!_)(.+)$/;
 
 export const exportedOps = (path: string): string[] =>
-  readExports(path).flatMap((symbol) => OP_SYMBOL.exec(symbol)?.[1] ?? []);
+  (isWindows ? native().dllExports(path) : readExports(path)).flatMap(
+    (symbol) => OP_SYMBOL.exec(symbol)?.[1] ?? [],
+  );
 
 /** Tensors are lent as views, which is quickest, until the function's own argument check asks for objects. */
 function bindFunction(path: string, name: string): Callable {
@@ -47,6 +50,7 @@ function failureToOpen(path: string): string | undefined {
 
 async function openBinary(path: string, kernel: ResolvedKernel, options: TransferOptions): Promise<void> {
   let failure = failureToOpen(path);
+  if (failure && isWindows) throw new KernelError("LOAD_FAILED", `Cannot load ${failure}`);
   if (failure && missingLibraryIn(failure)) {
     const { supplyNvidiaLibraries } = await import("./torch/libtorch/nvidia-libraries.js");
     await supplyNvidiaLibraries(kernel, options);
@@ -55,13 +59,23 @@ async function openBinary(path: string, kernel: ResolvedKernel, options: Transfe
   if (failure) throw explainLoadFailure(path, readElf(path), failure);
 }
 
+function openRuntime(): void {
+  try {
+    native().openTvmFfi(tvmFfiRuntimePath());
+  } catch (cause) {
+    if (!isWindows) throw cause;
+    const advice = "Kernels from the Hub need Microsoft's Visual C++ Redistributable for x64. Install it.";
+    throw new KernelError("LOAD_FAILED", `Cannot load ${messageOf(cause)}\n${advice}`, { cause });
+  }
+}
+
 export async function openTvmFfi(
   kernel: ResolvedKernel,
   _host: Host,
   options: TransferOptions,
 ): Promise<Library> {
   const { directory } = kernel;
-  native().openTvmFfi(tvmFfiRuntimePath());
+  openRuntime();
   const ops = new Map<string, NativeOp>();
   for (const path of sharedLibrariesIn(directory)) {
     const names = exportedOps(path);
@@ -75,7 +89,7 @@ export async function openTvmFfi(
   if (ops.size === 0) {
     throw new KernelError(
       "LOAD_FAILED",
-      `No .so file in ${directory} exports a tvm-ffi function. Rebuild the kernel.`,
+      `No library in ${directory} exports a tvm-ffi function. Rebuild the kernel.`,
     );
   }
   return { ops };

@@ -1,7 +1,7 @@
 // The pinned releases of libtorch, as package sets. Each is taken from PyTorch's wheel in three parts, so that a CPU
 // kernel does not wait for the CUDA libraries, nor any kernel for the headers.
 import { readdirSync } from "node:fs";
-import { hostPlatform, type PackageSet, toolchain } from "../base/declaration.js";
+import { hostPlatform, type PackageSet, platformsWith, toolchain } from "../base/declaration.js";
 import type { Version } from "../base/version.js";
 import { toolchainDirectory } from "./directory.js";
 
@@ -17,7 +17,7 @@ const versionOf = (release: string) => release.split(".", 2).map(Number) as [num
 /** Newest first. */
 export function pinnedLibtorches(platform = hostPlatform): PinnedLibtorch[] {
   return toolchain.libtorch
-    .filter(({ platforms }) => platforms?.includes(platform) ?? true)
+    .filter((series) => platformsWith("libtorch", series).includes(platform))
     .flatMap(({ torch, cuda }) => torch.map((release) => ({ version: versionOf(release), cuda })));
 }
 

@@ -1,12 +1,13 @@
 import { execFile } from "node:child_process";
 import { createHash } from "node:crypto";
 import { existsSync, readFileSync } from "node:fs";
-import { mkdir, mkdtemp, rename, rm, symlink } from "node:fs/promises";
+import { cp, mkdir, mkdtemp, readdir, readFile, rm, symlink } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { promisify } from "node:util";
 import { withLock } from "../base/download-lock.js";
 import { isSystemError, KernelError, messageOf } from "../base/errors.js";
-import { hostPlatform, packageRoot, toolchain, type PackageSet } from "../base/declaration.js";
+import { renameOver } from "../base/files.js";
+import { hostPlatform, packageRoot, platformsWith, toolchain, type PackageSet } from "../base/declaration.js";
 import { toolchainDirectory } from "./directory.js";
 import { libtorchSets } from "./libtorch.js";
 import { type PinnedWheel, transferSize } from "./wheels/pin.js";
@@ -82,22 +83,33 @@ async function stage(
     await fill(staged);
     for (const [link, to] of Object.entries(set.links ?? {})) await symlink(to, join(staged, link));
     for (const file of set.remove ?? []) await rm(join(staged, file), { force: true });
-    await rename(staged, folder);
+    await renameOver(staged, folder);
   } finally {
     await discard(scratch);
+  }
+}
+
+/** conda leaves a package's licence in its own cache, and records where that is. */
+async function keepLicenses(prefix: string): Promise<void> {
+  const records = join(prefix, "conda-meta");
+  for (const file of (await readdir(records)).filter((name) => name.endsWith(".json"))) {
+    const record = JSON.parse(await readFile(join(records, file), "utf8")) as Record<string, string>;
+    const licenses = join(record.extracted_package_dir!, "info", "licenses");
+    if (existsSync(licenses)) await cp(licenses, join(prefix, "licenses", record.name!), { recursive: true });
   }
 }
 
 async function installConda(folder: string, set: PackageSet, subdir: string, options: FetchOptions) {
   const flags = ["--yes", "--override-channels", "--channel", "conda-forge", "--platform", subdir];
   options.onProgress?.(`Fetching ${set.conda!.join(" ")}`);
-  await stage(folder, set, (staged) =>
-    promisify(execFile)("micromamba", ["create", ...flags, "--prefix", staged, ...set.conda!], {
+  await stage(folder, set, async (staged) => {
+    await promisify(execFile)("micromamba", ["create", ...flags, "--prefix", staged, ...set.conda!], {
       cwd: dirname(staged),
       signal: options.signal,
       maxBuffer: Infinity,
-    }),
-  );
+    });
+    if (set.licenses) await keepLicenses(staged);
+  });
 }
 
 async function installWheels(folder: string, set: PackageSet, wheels: PinnedWheel[], options: FetchOptions) {
@@ -130,6 +142,12 @@ export async function ensurePackages(name: string, options: FetchOptions = {}): 
 
   const set = packageSets[name]!;
   const { conda } = declared("supported platform", toolchain.platforms, platform);
+  const platforms = platformsWith(name, set);
+  if (!platforms.includes(platform))
+    throw new KernelError(
+      "NO_TOOLCHAIN",
+      `${name} can be had only for ${platforms.join(", ")}, not ${platform}.`,
+    );
   const wheels = set.pip && pinnedWheels(name, platform);
   const install = async () => {
     if (existsSync(folder)) return;

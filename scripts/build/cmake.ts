@@ -35,20 +35,27 @@ async function commonDefinitions(profile: Profile): Promise<Definitions> {
   };
 }
 
-async function coreDefinitions({ platform, output }: Profile): Promise<Definitions> {
+/** The libraries that go into a platform's prebuild unchanged, for other people's kernels. */
+async function carriedLibraries(platform: string): Promise<string[]> {
   const options = { ...reportFetches, platform };
-  const carried = [join((await ensureTvmFfi(options)).libraryDir, "libtvm_ffi.so")];
+  const tvmFfi = (await ensureTvmFfi(options)).libraryDir;
+  if (toolchain.platforms[platform]!.os === "windows") return [join(tvmFfi, "tvm_ffi.dll")];
+  const carried = [join(tvmFfi, "libtvm_ffi.so")];
   // Hub kernels link the shared CUDA runtime, which is no part of the driver.
   for (const { version } of toolchain.cuda) {
     const { libraryDir } = await ensureCudaRuntime(version[0], options);
     carried.push(join(libraryDir, `libcudart.so.${version[0]}`));
   }
-  const { includeDir } = await ensureCudaRuntime(undefined, options);
+  return carried;
+}
+
+async function coreDefinitions({ platform, output }: Profile): Promise<Definitions> {
   return {
     NK_OUTPUT_DIR: output,
     NK_KERNEL_SOURCES: kernelSourcesHash(),
-    NK_CUDA_INCLUDE_DIR: includeDir,
-    NK_CARRIED_LIBRARIES: carried.join(";"),
+    // The headers are the same for every platform.
+    NK_CUDA_INCLUDE_DIR: (await ensureCudaRuntime(undefined, reportFetches)).includeDir,
+    NK_CARRIED_LIBRARIES: (await carriedLibraries(platform)).join(";"),
   };
 }
 

@@ -2,10 +2,13 @@
 import { pathToFileURL } from "node:url";
 import { packageRoot } from "../../lib/base/declaration.js";
 import { inScratchFolder, main } from "../shell.js";
-import { checkUsable, installConsumer } from "./consumer.js";
+import { checkTypes, installConsumer } from "./consumer.js";
+import { checkMainJob } from "./exercise.js";
+import { thisSystem } from "./systems.js";
 
 await main(() =>
-  inScratchFolder((folder) =>
-    checkUsable(installConsumer(folder, `git+${pathToFileURL(packageRoot).href}`, [])),
-  ),
+  inScratchFolder((folder) => {
+    checkTypes(installConsumer(folder, `git+${pathToFileURL(packageRoot).href}`, []));
+    return checkMainJob(thisSystem(folder));
+  }),
 );

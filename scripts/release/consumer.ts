@@ -1,4 +1,4 @@
-import { cpSync, existsSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
+import { cpSync, existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { packageRoot } from "../../lib/base/declaration.js";
 import { capture, sourceFiles } from "../shell.js";
@@ -8,32 +8,16 @@ export interface Consumer {
   readonly folder: string;
   /** The installed package. */
   readonly installed: string;
-  /** Runs one of the programs of `test/fixtures/consumer` with nothing but Node on PATH. */
-  run(args: string[], env?: NodeJS.ProcessEnv): string;
 }
 
 /** Installs `source`, a tarball or git URL, into a new project. */
-export function installConsumer(
-  folder: string,
-  source: string,
-  flags: string[],
-  node = process.execPath,
-): Consumer {
+export function installConsumer(folder: string, source: string, flags: string[]): Consumer {
   cpSync(join(packageRoot, "test/fixtures/consumer"), folder, { recursive: true });
   writeFileSync(join(folder, "package.json"), "{}");
   // `npm run` passes the checkout's npm settings on in these variables. A user's install would not have them.
   const env = { ...process.env, npm_config_ignore_scripts: undefined, npm_config_local_prefix: undefined };
   capture("npm", ["install", "--no-audit", "--no-fund", ...flags, source], { cwd: folder, env });
-
-  const bin = join(folder, "bin");
-  mkdirSync(bin);
-  symlinkSync(process.execPath, join(bin, "node"));
-  return {
-    folder,
-    installed: join(folder, "node_modules", "node-kernels"),
-    run: (args, more) =>
-      capture(node, args, { cwd: folder, env: { ...process.env, PATH: bin, ...more } }).trim(),
-  };
+  return { folder, installed: join(folder, "node_modules", "node-kernels") };
 }
 
 /** Settings of TypeScript projects, each with the programs that must compile under it. */
@@ -45,11 +29,7 @@ const TYPE_CHECKS = [
   "--skipLibCheck --module commonjs --moduleResolution node10 --ignoreDeprecations 6.0 types.cts",
 ];
 
-/** Runs the main job from both module systems, runs the command, and compiles against the types. */
-export function checkUsable(consumer: Consumer): void {
-  for (const program of ["add-one.mjs", "add-one.cjs"]) console.log(`${program}: ${consumer.run([program])}`);
-  console.log(`node-kernels --version: ${consumer.run(["node_modules/.bin/node-kernels", "--version"])}`);
-
+export function checkTypes(consumer: Consumer): void {
   const tsc = join(packageRoot, "node_modules/typescript/bin/tsc");
   const nodeTypes = ["--typeRoots", join(packageRoot, "node_modules/@types"), "--types", "node"];
   const settings = ["--noEmit", "--strict", "--skipDefaultLibCheck", "--lib", "es2023", ...nodeTypes];

@@ -1,19 +1,34 @@
 // What is wrong with a package's binaries, as far as reading them shows.
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
+import { toolchain } from "../../lib/base/declaration.js";
 import { checkAbi, describeViolation } from "../../lib/builder/abi-check.js";
 import { readElf } from "../../lib/loaders/elf/index.js";
 import { PACK_INDEX, type PackIndex } from "../../lib/runtime/native/pack.js";
 import { packsOf } from "../build/cmake.js";
+import { mingwProgram } from "../build/profiles.js";
+import { capture } from "../shell.js";
 import { hashFiles, unrecordedFiles } from "./manifest.js";
 
 /** Kernels that only Hopper has, that Hopper replaces, or that need bfloat16 instructions. */
 const ARCHITECTURE_SPECIFIC = /hopper|tile_counter|(clustered|persistent)_matmul|portable_project|_bf16(_|$)/;
 
+const ADDON = "node-kernels.node";
+
 const manifestFaults = (folder: string) =>
   unrecordedFiles(folder).map((path) => `${path} is not as \`npm run prebuild\` left it`);
 
-function binaryFaults(folder: string, platform: string): string[] {
+/** What every Windows 10 has. */
+const WINDOWS_LIBRARY = /^(kernel32|api-ms-win-crt-[\w-]+)\.dll$/i;
+
+async function windowsFaults(folder: string): Promise<string[]> {
+  const headers = capture(await mingwProgram("objdump"), ["-p", join(folder, ADDON)]);
+  return [...headers.matchAll(/DLL Name: (\S+)/g)]
+    .filter(([, name]) => !WINDOWS_LIBRARY.test(name!))
+    .map(([, name]) => `${ADDON} links ${name}, which is no part of Windows`);
+}
+
+function linuxFaults(folder: string, platform: string): string[] {
   const binaries = Object.keys(hashFiles(folder)).filter((path) => /\.(node|so)(\.\d+)?$/.test(path));
   return binaries.flatMap((path) => {
     const { machine, needed } = readElf(join(folder, path));
@@ -25,12 +40,17 @@ function binaryFaults(folder: string, platform: string): string[] {
   });
 }
 
-export function platformFaults(prebuilds: string, platform: string): string[] {
+export async function platformFaults(prebuilds: string, platform: string): Promise<string[]> {
   const folder = join(prebuilds, platform);
-  if (!existsSync(join(folder, "node-kernels.node"))) return [`${platform}: the core addon is missing`];
-  return [...manifestFaults(folder), ...binaryFaults(folder, platform)].map(
-    (fault) => `${platform}: ${fault}`,
-  );
+  if (!existsSync(join(folder, ADDON))) return [`${platform}: the core addon is missing`];
+  const forLinux = toolchain.platforms[platform]?.os === "linux";
+  // MinGW's programs exist only for x64.
+  const faults = forLinux
+    ? linuxFaults(folder, platform)
+    : process.arch === "x64"
+      ? await windowsFaults(folder)
+      : [];
+  return [...manifestFaults(folder), ...faults].map((fault) => `${platform}: ${fault}`);
 }
 
 /** Each pack must have the kernels of the others, but for those that only some architectures have. */

@@ -1,6 +1,6 @@
 // `npm run pin`: brings toolchain-lock.json in line with toolchain.json. Sets that have not changed keep their pins.
 import { writeFileSync } from "node:fs";
-import { toolchain } from "../../lib/base/declaration.js";
+import { type Platform, platformsWith, toolchain } from "../../lib/base/declaration.js";
 import {
   packageSets,
   packagesKey,
@@ -18,11 +18,12 @@ const PYTHON_MINOR = 12;
 
 const client = new IndexClient();
 
-/** Whether a wheel's tags suit that Python, this processor and the oldest supported glibc. */
-function tagsFit(python: string, abi: string, platforms: string, cpu: string): boolean {
+/** Whether a wheel's tags suit that Python, this platform and, on Linux, the oldest supported glibc. */
+function tagsFit(python: string, abi: string, platforms: string, { os, cpu }: Platform): boolean {
   const fitsPython = (tag: string) =>
     tag === "py3" || tag === `cp3${PYTHON_MINOR}` || (abi === "abi3" && Number(tag.slice(3)) <= PYTHON_MINOR);
   const fitsPlatform = (tag: string) => {
+    if (os === "windows") return tag === "any" || tag === "win_amd64";
     const manylinux = new RegExp(`^manylinux(?:1|2010|2014|_2_(\\d+))_${cpu}$`).exec(tag);
     return tag === "any" || (manylinux && Number(manylinux[1] ?? 0) <= toolchain.glibc[1]);
   };
@@ -36,7 +37,7 @@ async function findWheel(requirement: string, platform: string): Promise<PinnedW
   const candidates = (await client.list(listing)).flatMap((url) => {
     const [, its, build = "0", python, abi, platforms] =
       /^[^-]+-([^-]+)(?:-(\d+)[^-]*)?-([^-]+)-([^-]+)-([^-]+)\.whl$/.exec(fileNameOf(url)) ?? [];
-    const fits = its === version && tagsFit(python!, abi!, platforms!, toolchain.platforms[platform]!.cpu);
+    const fits = its === version && tagsFit(python!, abi!, platforms!, toolchain.platforms[platform]!);
     return fits ? [{ url, build: Number(build) }] : [];
   });
   const url = candidates.sort((a, b) => b.build - a.build)[0]?.url;
@@ -69,7 +70,7 @@ await main(async () => {
   const partial = new Map<string, { wheels: PinnedWheel[]; index: number; members: string }[]>();
   for (const [name, { pip, members, platforms }] of Object.entries(packageSets)) {
     if (!pip) continue;
-    for (const platform of platforms ?? Object.keys(toolchain.platforms)) {
+    for (const platform of platformsWith(name, { platforms })) {
       const key = packagesKey(name, platform);
       const wheels = (lock[key] =
         old[key] ?? (await Promise.all(pip.map((each) => findWheel(each, platform)))));

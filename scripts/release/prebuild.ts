@@ -18,9 +18,11 @@ const prebuildify = promisify(
 
 const remove = (path: string) => rmSync(path, { recursive: true, force: true });
 
-/** The licences of the runtimes that the package carries, as their wheels give them. */
+/** The licences of the runtimes that the package carries, as their packages give them. */
 function copyLicences(platform: string, root: string): void {
-  for (const name of ["tvm-ffi", ...toolchain.cuda.map(({ version }) => `cudart${version[0]}`)]) {
+  const forWindows = toolchain.platforms[platform]!.os === "windows";
+  const cudaRuntimes = forWindows ? [] : toolchain.cuda.map(({ version }) => `cudart${version[0]}`);
+  for (const name of ["tvm-ffi", ...cudaRuntimes]) {
     const set = packagesDirectory(name, platform);
     for (const wheel of readdirSync(set).filter((entry) => /(tvm_ffi|runtime).*\.dist-info$/.test(entry))) {
       cpSync(join(set, wheel, "licenses"), join(root, "licenses", name), { recursive: true });
@@ -28,6 +30,10 @@ function copyLicences(platform: string, root: string): void {
   }
   const gcc = packagesDirectory(`gcc-for-${platform}`);
   cpSync(join(gcc, "share/licenses/gcc"), join(root, "licenses/libstdc++"), { recursive: true });
+  if (!forWindows) return;
+  // MinGW's start-up code and threads library are linked into the addon.
+  for (const name of ["mingw-w64-ucrt-x86_64-crt-git", "mingw-w64-ucrt-x86_64-winpthreads-git"])
+    cpSync(join(gcc, "licenses", name), join(root, "licenses", name), { recursive: true });
 }
 
 async function prebuildHost({ platform, trees, output }: Profile): Promise<void> {

@@ -1,7 +1,7 @@
 import { cp, lstat, readFile, readlink, realpath, rm, stat, utimes, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { describe, expect, test, vi } from "vitest";
-import { cacheRoot } from "../../lib/hub/cache-layout.js";
+import { cacheRoot, isSafePath } from "../../lib/hub/cache-layout.js";
 import { listFiles } from "../../lib/hub/variants/index.js";
 import { CPU_HOST, CPU_VARIANT, CUDA_VARIANT, H100_HOST } from "../support/hub/fixtures.js";
 import { hash } from "../support/hub/store.js";
@@ -98,11 +98,19 @@ describe("whatever loaded once", () => {
     await hubWithKernel();
     vi.stubEnv("HF_HUB_DISABLE_SYMLINKS", "1");
     const kernel = await load();
-    expect((await lstat(join(kernel.directory, "_demo.so"))).isFile()).toBe(true);
+    const binary = await lstat(join(kernel.directory, "_demo.so"));
+    expect(binary.isFile()).toBe(true);
+    // It shares its bytes with the blob, so a model does not fill the disk twice.
+    expect(binary.nlink).toBe(2);
     goOffline();
     expect(await load({ version: 1 }, REPO, { ...CPU_HOST, torchStableAbi: undefined })).toEqual(kernel);
   });
 });
+
+test.each(["C:evil", "a/b.so:stream", "a/NUL", "com1.txt", "a./b", ".. /b", "a?"])(
+  "%j is an unsafe path only on Windows",
+  (path) => expect([isSafePath(path, false), isSafePath(path, true)]).toEqual([true, false]),
+);
 
 test("a miss offline names the command that fills the cache", async () => {
   const hub = await hubWithKernel();

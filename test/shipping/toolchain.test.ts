@@ -2,7 +2,7 @@ import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { afterEach, beforeEach, describe, expect, it, vi } from "vitest";
-import { toolchain } from "../../lib/base/declaration.js";
+import { platformsWith } from "../../lib/base/declaration.js";
 import {
   ensurePackages,
   packagesDirectory,
@@ -27,9 +27,7 @@ afterEach(() => {
 it("has pins for every set of wheels and no others; `npm run pin` writes them", () => {
   const keys = Object.entries(packageSets)
     .filter(([, { pip }]) => pip)
-    .flatMap(([name, { platforms = Object.keys(toolchain.platforms) }]) =>
-      platforms.map((platform) => packagesKey(name, platform)),
-    );
+    .flatMap(([name, set]) => platformsWith(name, set).map((platform) => packagesKey(name, platform)));
   expect(Object.keys(readWheelsLockfile())).toEqual(keys);
 });
 

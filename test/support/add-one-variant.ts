@@ -7,7 +7,7 @@ import { variantFiles } from "./hub/fixtures.js";
 export function addOneVariant(
   host: Host,
   binary: Uint8Array,
-  options: { archs?: string[]; metadata?: object } = {},
+  options: { archs?: string[]; extension?: string; metadata?: object } = {},
 ) {
   const name = formatVariantName({
     abi: "tvm-ffi",

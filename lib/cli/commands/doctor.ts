@@ -1,14 +1,14 @@
 import { accessSync, constants, existsSync } from "node:fs";
 import { dirname } from "node:path";
 import type { Command } from "commander";
-import { CPU, deviceName, devices, driverVersion } from "../../runtime/device/device.js";
+import { CPU, DRIVER_LIBRARY, deviceName, devices, driverVersion } from "../../runtime/device/device.js";
 import { KernelError, messageOf } from "../../base/errors.js";
 import { cacheRoot } from "../../hub/cache-layout.js";
 import { accessToken, endpoint, isOffline } from "../../hub/settings.js";
 import { getKernel } from "../../loaders/get-kernel.js";
 import { findLibtorches } from "../../loaders/torch/find-libtorch.js";
 import { fetchableOf, NVIDIA_LIBRARIES } from "../../loaders/torch/libtorch/nvidia-libraries.js";
-import { toolchain } from "../../base/declaration.js";
+import { isWindows, toolchain } from "../../base/declaration.js";
 import { fetchedLibtorchParts } from "../../toolchain/libtorch.js";
 import { packagesDirectory, toolchainDirectory } from "../../toolchain/packages.js";
 import { native } from "../../runtime/native/binding.js";
@@ -37,7 +37,7 @@ async function tryKernel(ordinal: number): Promise<string> {
 function describeDriver(): string {
   const version = driverVersion();
   if (!version) {
-    return "none (no libcuda.so.1), so tensors are on the CPU. For a GPU, install NVIDIA's driver; start a container with --gpus all";
+    return `none (no ${DRIVER_LIBRARY}), so tensors are on the CPU. For a GPU, install NVIDIA's driver; start a container with --gpus all`;
   }
   const hint =
     devices().length > 0
@@ -105,7 +105,7 @@ async function examine(): Promise<Finding[]> {
     }
   }
   await look("Cache", describeCache);
-  await look("libtorch", describeLibtorch);
+  if (!isWindows) await look("libtorch", describeLibtorch);
   await look("Fetched libraries", describeNvidiaLibraries);
   await look("Hub", () =>
     isOffline() ? "offline" : `${endpoint()}, ${accessToken() ? "with a" : "no"} token`,

@@ -66,10 +66,6 @@ export default (command: Command) =>
     .optionsGroup("The machine to fetch for (default: this one):")
     .addOption(new Option("--backend <name>", "cpu leaves out libtorch's CUDA part").choices(["cuda", "cpu"]))
     .addOption(new Option("--cuda <major>", "its driver's CUDA version").choices(CUDA_MAJORS.map(String)))
-    .addOption(
-      new Option("--cpu <name>", "its processor").choices(
-        Object.values(toolchain.platforms).map(({ cpu }) => cpu),
-      ),
-    )
+    .addOption(new Option("--cpu <name>", "its processor").choices(["x86_64", "aarch64"]))
     .optionsGroup("Options:")
     .action(install);

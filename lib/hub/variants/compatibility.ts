@@ -25,6 +25,8 @@ export function refuseByName(variant: Variant, host: Host): string | undefined {
 }
 
 function refuseAbi(variant: BinaryVariant, host: Host): string | undefined {
+  if (host.os === "windows" && variant.abi !== "tvm-ffi")
+    return "is a torch binary, and those load only on Linux or WSL 2";
   const needed = dotted(variant.abiVersion);
   switch (variant.abi) {
     case "tvm-ffi":

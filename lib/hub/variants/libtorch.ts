@@ -23,8 +23,8 @@ function serves(
   );
 }
 
-function pinnedFor({ cpu }: Host): Libtorch[] {
-  return pinnedLibtorches(platformOf(cpu)).map((each) => ({ ...each, cxx11Abi: true, pinned: true }));
+function pinnedFor({ cpu, os }: Host): Libtorch[] {
+  return pinnedLibtorches(platformOf(cpu, os)).map((each) => ({ ...each, cxx11Abi: true, pinned: true }));
 }
 
 /** The installed libtorch if it serves the variant, or else the best pinned one that does. */

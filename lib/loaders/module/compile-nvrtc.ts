@@ -1,7 +1,7 @@
 import { existsSync, readdirSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { KernelError, messageOf } from "../../base/errors.js";
-import { toolchain } from "../../base/declaration.js";
+import { isWindows, toolchain } from "../../base/declaration.js";
 import { ensurePackages, type FetchOptions, packagesDirectory } from "../../toolchain/packages.js";
 import { compareVersions, type Version } from "../../base/version.js";
 import { moduleBinding, type NvrtcRequest, type NvrtcResult } from "./module-binding.js";
@@ -35,16 +35,32 @@ function flagsFor(version: Version, roots: readonly string[]): string[] {
   return compareVersions(version, FIRST_WITH_CACHE) < 0 ? flags : [...flags, "--no-cache"];
 }
 
-/** NVRTC opens `libnvrtc-builtins` by its bare name, so that library comes first and is already loaded by then. */
-function librariesIn(folder: string, major: number): { paths: string[]; minor: number } | undefined {
-  const nvrtc = join(folder, `libnvrtc.so.${major}`);
-  const pattern = new RegExp(`^libnvrtc-builtins\\.so\\.${major}\\.(\\d+)$`);
-  const builtins =
-    existsSync(nvrtc) &&
+/** Where a toolkit keeps NVRTC, and the names of its two libraries. The pattern captures the minor version. */
+const layoutOf = (major: number) =>
+  isWindows
+    ? {
+        folders: ["bin/x86_64", "bin/x64", "bin"],
+        nvrtc: `nvrtc64_${major}0_0.dll`,
+        builtins: new RegExp(`^nvrtc-builtins64_${major}(\\d+)\\.dll$`),
+      }
+    : {
+        folders: ["lib64", "lib"],
+        nvrtc: `libnvrtc.so.${major}`,
+        builtins: new RegExp(`^libnvrtc-builtins\\.so\\.${major}\\.(\\d+)$`),
+      };
+
+/** NVRTC opens its built-ins by their bare name, so that library comes first and is already loaded by then. */
+function librariesIn(root: string, major: number): { paths: string[]; minor: number } | undefined {
+  const { folders, nvrtc, builtins } = layoutOf(major);
+  const folder = folders.map((each) => join(root, each)).find((each) => existsSync(join(each, nvrtc)));
+  const found =
+    folder &&
     readdirSync(folder)
-      .map((name) => pattern.exec(name))
+      .map((name) => builtins.exec(name))
       .find(Boolean);
-  return builtins ? { paths: [join(folder, builtins[0]), nvrtc], minor: Number(builtins[1]) } : undefined;
+  return found
+    ? { paths: [join(folder, found[0]), join(folder, nvrtc)], minor: Number(found[1]) }
+    : undefined;
 }
 
 /** One header each from the CUDA runtime and from CCCL, which are packaged separately. */
@@ -59,9 +75,8 @@ function headerRoots(root: string): string[] {
 
 /** NVIDIA's runtime container images have NVRTC and no headers. Such a copy falls back on `pinned`. */
 function installedNvrtcs(oldest: Version, pinned: () => Nvrtc): Nvrtc[] {
-  return [process.env.CUDA_HOME, "/usr/local/cuda"].flatMap((root) => {
-    const found =
-      root && (librariesIn(join(root, "lib64"), oldest[0]) ?? librariesIn(join(root, "lib"), oldest[0]));
+  return [process.env.CUDA_HOME, isWindows ? process.env.CUDA_PATH : "/usr/local/cuda"].flatMap((root) => {
+    const found = root && librariesIn(root, oldest[0]);
     if (!found || found.minor < oldest[1]) return [];
     const roots = headerRoots(root);
     const hasHeaders = PROBED_HEADERS.every((header) =>
@@ -87,7 +102,7 @@ function pinnedNvrtc(version: Version): Nvrtc {
     flags: flagsFor(version, folders),
     async libraries(options) {
       await ensurePackages(name, options);
-      const found = librariesIn(join(folders[0] ?? root, "lib"), major);
+      const found = librariesIn(folders[0] ?? root, major);
       if (found) return found.paths;
       throw new KernelError(
         "NO_TOOLCHAIN",

@@ -48,12 +48,14 @@ export const isDeviceName = (name: string): name is DeviceName => /^(cpu|cuda(:\
 /** The GPUs that this thread has named so far. */
 export const gpusInUse = new Set<number>();
 
+export const DRIVER_LIBRARY = process.platform === "win32" ? "nvcuda.dll" : "libcuda.so.1";
+
 function useGpu(ordinal: number, user: string): number {
   const { deviceCount, version } = openDriver();
   if (ordinal >= deviceCount) {
     const hidden = process.env.CUDA_VISIBLE_DEVICES;
     const found = !version
-      ? "no NVIDIA driver is installed (libcuda.so.1 was not found)"
+      ? `no NVIDIA driver is installed (${DRIVER_LIBRARY} was not found)`
       : `the driver reports ${deviceCount} GPU${deviceCount === 1 ? "" : "s"}` +
         (hidden === undefined ? "" : ` with CUDA_VISIBLE_DEVICES="${hidden}"`);
     throw new KernelError(

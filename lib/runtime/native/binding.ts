@@ -131,6 +131,8 @@ export interface Binding {
   // binding/abi/tvm_ffi.cc
   openTvmFfi(path: string): void;
   openLibrary(path: string): void;
+  /** Only on Windows. */
+  dllExports(path: string): string[];
   tvmFfiFunction(library: string, name: string, lendTensors: boolean): Callable;
 }
 

@@ -2,7 +2,7 @@ import { existsSync, readdirSync } from "node:fs";
 import { createRequire } from "node:module";
 import { join } from "node:path";
 import { KernelError, messageOf } from "../../base/errors.js";
-import { hostPlatform, packageRoot, toolchain } from "../../base/declaration.js";
+import { hostPlatform, isWindows, packageRoot, toolchain } from "../../base/declaration.js";
 import { bestFlavour, parseFlavour, refusalOf, releasedFlavours, type CudaFlavour } from "./flavours.js";
 import type { Gpu } from "./gpu-code.js";
 
@@ -20,13 +20,13 @@ export function packRoot(): string {
 }
 
 export function tvmFfiRuntimePath(): string {
-  return join(prebuildRoot(), "libtvm_ffi.so");
+  return join(prebuildRoot(), isWindows ? "tvm_ffi.dll" : "libtvm_ffi.so");
 }
 
 function missing(what: string): KernelError {
   const fix = Object.hasOwn(toolchain.platforms, hostPlatform)
     ? REINSTALL
-    : `node-kernels runs on ${Object.keys(toolchain.platforms).join(" and ")}.`;
+    : `node-kernels runs on ${Object.keys(toolchain.platforms).join(", ")}.`;
   return new KernelError("NO_PREBUILD", `${prebuildRoot()} has no ${what}. ${fix}`);
 }
 
@@ -47,19 +47,20 @@ function findCoreAddon(): string {
   return join(prebuildRoot(), addon.file);
 }
 
+function systemNeeded(): string {
+  if (isWindows) return "Windows 10 or newer";
+  const { header } = process.report.getReport() as { header: { glibcVersionRuntime?: string } };
+  const found = header.glibcVersionRuntime ? `glibc ${header.glibcVersionRuntime}` : "no glibc";
+  return `glibc ${toolchain.glibc.join(".")} or newer, and this system has ${found}`;
+}
+
 export function loadCoreAddon(): unknown {
   const path = findCoreAddon();
   try {
     return require(path);
   } catch (cause) {
-    const { header } = process.report.getReport() as { header: { glibcVersionRuntime?: string } };
-    const found = header.glibcVersionRuntime ? `glibc ${header.glibcVersionRuntime}` : "no glibc";
-    throw new KernelError(
-      "LOAD_FAILED",
-      `Could not load ${path}: ${messageOf(cause)}\nReleased binaries need glibc ${toolchain.glibc.join(".")} ` +
-        `or newer, and this system has ${found}. If that is met, reinstall node-kernels.`,
-      { cause },
-    );
+    const advice = `Released binaries need ${systemNeeded()}. If that is met, reinstall node-kernels.`;
+    throw new KernelError("LOAD_FAILED", `Could not load ${path}: ${messageOf(cause)}\n${advice}`, { cause });
   }
 }
 

@@ -4,6 +4,7 @@ import { existsSync, readFileSync } from "node:fs";
 import { devNull } from "node:os";
 import { join } from "node:path";
 import { pathToFileURL } from "node:url";
+import { isWindows } from "../../base/declaration.js";
 import { KernelError } from "../../base/errors.js";
 import { homeFolder } from "../../base/home.js";
 
@@ -29,22 +30,27 @@ export interface PipSettings {
   readonly retries?: number;
 }
 
+const CONFIGURATION_FILE = isWindows ? "pip.ini" : "pip.conf";
+
+/** The folders of pip's configuration for the whole system and for this user. */
+function configurationFolders(): Record<"system" | "user", (string | undefined)[]> {
+  const { XDG_CONFIG_DIRS, XDG_CONFIG_HOME, ProgramData, APPDATA } = process.env;
+  const home = homeFolder();
+  const within = (parent: string | undefined, name = "pip") => parent && join(parent, name);
+  if (isWindows) return { system: [within(ProgramData)], user: [within(home), within(APPDATA)] };
+  return {
+    system: [...(XDG_CONFIG_DIRS || "/etc/xdg").split(":").map((folder) => within(folder)), "/etc"],
+    user: [within(home, ".pip"), within(XDG_CONFIG_HOME || within(home, ".config"))],
+  };
+}
+
 /** From the lowest precedence to the highest. */
 function configurationFiles(): string[] {
-  const {
-    PIP_CONFIG_FILE: chosen,
-    XDG_CONFIG_DIRS,
-    XDG_CONFIG_HOME,
-    VIRTUAL_ENV,
-    CONDA_PREFIX,
-  } = process.env;
+  const { PIP_CONFIG_FILE: chosen, VIRTUAL_ENV, CONDA_PREFIX } = process.env;
   if (chosen === devNull) return [];
-  const home = homeFolder();
-  const system = [...(XDG_CONFIG_DIRS || "/etc/xdg").split(":").map((folder) => join(folder, "pip")), "/etc"];
-  const configuration = XDG_CONFIG_HOME || (home && join(home, ".config"));
-  const user = [home && join(home, ".pip"), configuration && join(configuration, "pip")];
+  const { system, user } = configurationFolders();
   const folders = [...system, ...(chosen && existsSync(chosen) ? [] : user), VIRTUAL_ENV || CONDA_PREFIX];
-  const files = [...folders.map((folder) => folder && join(folder, "pip.conf")), chosen];
+  const files = [...folders.map((folder) => folder && join(folder, CONFIGURATION_FILE)), chosen];
   return files.filter((file): file is string => !!file && existsSync(file));
 }
 
@@ -93,7 +99,7 @@ function invalid(name: string, expected: string): KernelError {
   const variable = `PIP_${name.toUpperCase().replaceAll("-", "_")}`;
   return new KernelError(
     "INVALID_ARGUMENT",
-    `pip's ${name} (in ${variable} or pip.conf) must be ${expected}.`,
+    `pip's ${name} (in ${variable} or ${CONFIGURATION_FILE}) must be ${expected}.`,
   );
 }
 

@@ -10,6 +10,7 @@ export const CUDA_VARIANT = "tvm-ffi01-cu130-x86_64-linux";
 interface VariantOptions {
   /** By default a few bytes that are no real library. With null there is none. */
   binary?: string | Uint8Array | null;
+  extension?: string;
   archs?: string[];
   /** More files, by their path in the variant. */
   files?: Files;
@@ -20,8 +21,12 @@ interface VariantOptions {
 /** The files of a variant with a correct digest, by their path in the repo. */
 export function variantFiles(name: string, options: VariantOptions = {}): Files {
   const type = /-cu(da|\d)/.test(name) ? "cuda" : "cpu";
-  const { binary = `binary of ${name}` } = options;
-  const files = { ...(binary !== null && { "_demo.so": binary }), "__init__.py": "", ...options.files };
+  const { binary = `binary of ${name}`, extension = ".so" } = options;
+  const files = {
+    ...(binary !== null && { [`_demo${extension}`]: binary }),
+    "__init__.py": "",
+    ...options.files,
+  };
   const hashes = Object.entries(files).map(([path, bytes]) => [
     path,
     createHash("sha256").update(bytes).digest("base64"),

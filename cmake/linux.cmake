@@ -1,7 +1,11 @@
+target_link_libraries(core_addon PRIVATE ${CMAKE_DL_LIBS} pthread)
+# Node unloads an addon with the last worker that used it, but other libraries keep pointers into this one.
+target_link_options(core_addon PRIVATE LINKER:-z,nodelete)
+
 # Both torch adapters are part of the core addon. They need no torch header or library.
 set(cxx_support_source "${PROJECT_SOURCE_DIR}/binding/abi/torch/cxx_runtime/since_gcc_13.cc")
-list(REMOVE_ITEM torch_sources "${cxx_support_source}")
-target_sources(core_addon PRIVATE ${torch_sources})
+list(REMOVE_ITEM linux_sources "${cxx_support_source}")
+target_sources(core_addon PRIVATE ${linux_sources})
 
 # libtorch exports the libstdc++ functions that are newer than GCC 8, and kernels import them from it. This
 # library supplies them in libtorch's place. It holds the compiler's whole archive and exports all of it, so the
