@@ -35,6 +35,7 @@ Device::~Device() {
   if (!isCuda()) return;
   driver.cuCtxSetCurrent(context_);
   capture.reset();
+  arena.reset();
   for (auto& stream : streams) {
     driver.cuStreamSynchronize(stream->handle);
     stream->hasEnded = true;
@@ -68,7 +69,8 @@ void Device::checkContext() const {
 }
 
 std::shared_ptr<Storage> Device::allocate(size_t bytes) {
-  std::shared_ptr<Storage> storage = capture ? capture->allocate(bytes) : allocateFor(current_, bytes);
+  std::shared_ptr<Storage> storage = arena ? arena->allocate(bytes) : nullptr;
+  if (!storage) storage = capture ? capture->allocate(bytes) : allocateFor(current_, bytes);
   storage->requestedBytes = bytes;
   return storage;
 }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "allocator.h"
+#include "arena.h"
 #include "collector.h"
 #include "index_faults.h"
 #include "launch/gpu.h"
@@ -93,6 +94,8 @@ class Device {
   std::unique_ptr<Gpu> gpu;
   // The graph being captured, if any.
   std::shared_ptr<Graph> capture;
+  // While this is set, `allocate` takes from it whatever fits.
+  std::shared_ptr<Arena> arena;
 
  private:
   struct Retired {

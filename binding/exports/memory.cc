@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "addon.h"
 #include "call/call.h"
 
@@ -25,6 +27,15 @@ void defineMemory(Exports& exports) {
   });
 
   exports.define("claim", [](Runtime& runtime, Arguments) { frameTensor(runtime); });
+
+  exports.define("beginArena", [](Runtime& runtime, Arguments) {
+    const TensorView memory = frameTensor(runtime);
+    memory.storage->device.arena = std::make_shared<Arena>(memory);
+  });
+
+  exports.define("endArena", [](Runtime& runtime, Arguments info) {
+    return std::exchange(deviceOf(runtime, info[0]).arena, nullptr)->peakBytes();
+  });
 
   exports.define("sweep", [](Runtime& runtime, Arguments) { runtime.sweep(); });
 

@@ -56,7 +56,9 @@ async function loadRunner(source: string, options: LoadOptions, device: DeviceNa
   const found = await findModel(source, options, async (spec, packedBytes) =>
     (await takesFastPath(spec, packedBytes === undefined))
       ? planEngine([layOut(spec)], device)
-      : (await generalExecutor()).planExecutor(spec, device, sequences, { bytes: packedBytes }),
+      : (await generalExecutor()).planExecutor({ ...spec, predictor: undefined }, device, sequences, {
+          bytes: packedBytes,
+        }),
   );
   const onLoad = reporterFor(source, options);
   return withWeights(found, async (weights) => {
@@ -70,7 +72,8 @@ async function loadRunner(source: string, options: LoadOptions, device: DeviceNa
         defaults,
       );
     const { openExecutor } = await generalExecutor();
-    const open = (companion?: Companion) => openExecutor(spec, weights, device, sequences, onLoad, companion);
+    const open = (companion?: Companion) =>
+      openExecutor({ ...spec, predictor: undefined }, weights, device, sequences, onLoad, companion);
     const opened = await (drafter === undefined
       ? open()
       : (await companions()).openWithDrafter(drafter, spec, options, open));

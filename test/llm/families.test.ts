@@ -63,7 +63,13 @@ describe.each(cases)("$name", ({ folder, config, maxContext }) => {
     test("match in any batch, over pages and slots that held NaN", async () => {
       const found = await findModel(folder, { maxContext }, async () => undefined);
       const weights = await found.openWeights();
-      const { executor } = await openExecutor(found.spec, weights, device, 4, () => undefined);
+      const { executor } = await openExecutor(
+        { ...found.spec, predictor: undefined },
+        weights,
+        device,
+        4,
+        () => undefined,
+      );
       onTestFinished(() => (executor.dispose(), weights.close()));
       const errorOf = errorsIn(folder);
       const run = async (segments) => {

@@ -36,7 +36,8 @@ export function scorerSpec(spec: ModelSpec, source: string): ModelSpec {
   const attends = spec.layers.some(
     ({ mixer: { body } }) => body.kind === "attention" && seesAll(body, WINDOW),
   );
-  if (attends && spec.context >= WINDOW) return { ...spec, context: Math.min(spec.context, CACHED_TOKENS) };
+  if (attends && spec.context >= WINDOW)
+    return { ...spec, predictor: undefined, context: Math.min(spec.context, CACHED_TOKENS) };
   throw unsupportedModel(source, `no layer that attends to ${WINDOW} tokens`, "scorers that have one");
 }
 

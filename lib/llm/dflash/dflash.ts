@@ -5,11 +5,11 @@
  * each step of the target. They lie in pages with the same ids as the target's, so they are shared, copied and evicted
  * along with those. A block's own keys and values go after them, and the target's next step overwrites those.
  */
-import { argmax, cat } from "../../ops/index.js";
-import { keep } from "../../runtime/tensor/scope.js";
-import type { Tensor } from "../../runtime/tensor/tensor.js";
+import { argmax } from "../../ops/index.js";
+import { Tensor } from "../../runtime/tensor/tensor.js";
 import { cacheKeysAndValues } from "../executor/attention.js";
 import type { Batch } from "../executor/batch.js";
+import { workspaceFor } from "../executor/capacity.js";
 import {
   withChanges,
   type BlockDrafter,
@@ -18,7 +18,7 @@ import {
   type Segment,
 } from "../executor/executor.js";
 import { GeneralExecutor } from "../executor/general.js";
-import { Parameters } from "../executor/parameters.js";
+import { loadParameters } from "../executor/load-parameters.js";
 import type { Attention } from "../spec/spec.js";
 import type { OnLoad, WeightSource } from "../spec/weights.js";
 import { ownPart, type DrafterSpec } from "./drafter-spec.js";
@@ -49,27 +49,25 @@ export class DFlash implements BlockDrafter {
   }
 
   /** A step of the target, which also gives the drafter its keys and values for the step's tokens. */
-  async step(segments: readonly Segment[]): Promise<Tensor<"float32">> {
+  step(segments: readonly Segment[]): Promise<Tensor<"float32">> {
+    return this.target.step(segments, { afterLayer: (...state) => this.#tap(...state), replays: true });
+  }
+
+  /** Collects the hidden states that the drafter reads, side by side. */
+  #tap(layer: number, x: Tensor, batch: Batch): void {
     const { taps } = this.spec;
-    const last = Math.max(...taps);
-    const states = new Map<number, Tensor>();
-    const afterLayer = (layer: number, x: Tensor, batch: Batch) => {
-      if (taps.includes(layer)) states.set(layer, keep(x.clone()));
-      if (layer !== last) return;
-      const tapped = taps.map((tap) => states.get(tap)!);
-      this.#addContext(cat(tapped, 1), batch);
-    };
-    try {
-      return await this.target.step(segments, { afterLayer });
-    } finally {
-      for (const state of states.values()) state.dispose();
-    }
+    if (!taps.includes(layer)) return;
+    const [rows, hidden] = x.shape as [number, number];
+    const { dtype, device } = this.own;
+    const tapped = batch.once(this, () => Tensor.empty([rows, taps.length, hidden], { dtype, device }));
+    taps.forEach((tap, index) => tap === layer && tapped.select(1, index).copyFrom(x));
+    if (layer === Math.max(...taps)) this.#addContext(tapped.reshape([rows, -1]), batch);
   }
 
   #addContext(tapped: Tensor, batch: Batch): void {
     const { layers, join, joinNorm } = this.spec;
-    const { weights, memory, dtype } = this.own;
-    const context = weights.norm(weights.project(tapped.to(dtype), join), joinNorm).to(dtype);
+    const { weights, memory } = this.own;
+    const context = weights.norm(weights.project(tapped, join), joinNorm);
     for (const [index, { mixer }] of layers.entries())
       cacheKeysAndValues(mixer.body as Attention, weights, memory[index]!, batch, context);
   }
@@ -82,10 +80,13 @@ export async function withDrafter(
   source: WeightSource,
   onLoad: OnLoad,
 ): Promise<Executor> {
-  const weights = await Parameters.load(ownPart(spec), source, target.weights.placement, onLoad);
+  const weights = await loadParameters(ownPart(spec), source, target.weights.placement, onLoad);
   try {
     weights.borrow(target.weights, [spec.embedding, spec.head]);
-    const own = new GeneralExecutor(spec, weights, { ...target, slots: 0 }, target.stream);
+    const { pages, stream } = target;
+    const capacity = { sequences: 1, pages, slots: 0, stepTokens: spec.blockSize };
+    const workspaceBytes = workspaceFor(spec, weights.placement, capacity);
+    const own = new GeneralExecutor(spec, weights, { ...capacity, workspaceBytes }, stream);
     const drafter = new DFlash(spec, target, own);
     return withChanges(target, {
       drafter,

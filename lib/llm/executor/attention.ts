@@ -19,8 +19,9 @@ function position(
   heads: Tensor,
   norm?: Parameter,
 ): Tensor {
-  const normed = norm ? weights.norm(heads, norm) : heads;
-  return (block.rope ? rope(normed, ...batch.angles(block.rope)) : normed).to(weights.placement.dtype);
+  const normed = norm ? weights.norm(heads, norm, "float32") : heads;
+  const angles = block.rope && batch.angles(block.rope, weights.frequencies(block.rope));
+  return (angles ? rope(normed, ...angles) : normed).to(weights.placement.dtype);
 }
 
 /** Adds the keys and values of `x`, which is `[tokens, hidden]`, to `cache`. */
@@ -31,16 +32,26 @@ export function cacheKeysAndValues(
   batch: Batch,
   x: Tensor,
 ): void {
+  store(block, weights, cache, batch, weights.projectAll(x, [block.key, block.value]));
+}
+
+function store(
+  block: Attention,
+  weights: Parameters,
+  cache: readonly Tensor[],
+  batch: Batch,
+  [key, value]: Tensor[],
+): void {
   const { kvHeads, headSize, norms } = block;
   const [keyPages, valuePages] = cache as [Tensor, Tensor];
-  const heads = weights.project(x, block.key).reshape([-1, kvHeads, headSize]);
+  const heads = key!.reshape([-1, kvHeads, headSize]);
   const keys = position(block, weights, batch, heads, norms?.key);
   const rows = [-1, kvHeads * headSize];
   writeRows(keyPages.reshape(rows), batch.cacheRows, keys.reshape(rows));
-  writeRows(valuePages.reshape(rows), batch.cacheRows, weights.project(x, block.value));
+  writeRows(valuePages.reshape(rows), batch.cacheRows, value!);
 }
 
-/** `x` is `[tokens, hidden]`. The step's keys and values are added to `cache`. */
+/** `x` is `[tokens, hidden]`. The step's keys and values are added to `cache`. Gives the output projection's input. */
 export function attend(
   block: Attention,
   weights: Parameters,
@@ -53,10 +64,11 @@ export function attend(
   const [keyPages, valuePages] = cache as [Tensor, Tensor];
   const tokens = x.shape[0]!;
 
-  const projected = weights.project(x, block.query).reshape([tokens, queryHeads, -1]);
+  const [query, ...cached] = weights.projectAll(x, [block.query, block.key, block.value]);
+  const projected = query!.reshape([tokens, queryHeads, -1]);
   const heads = block.gated ? projected.slice(2, 0, headSize) : projected;
   const queries = position(block, weights, batch, heads, norms?.query);
-  cacheKeysAndValues(block, weights, cache, batch, x);
+  store(block, weights, cache, batch, cached);
   batch.observer.onAttention?.(block, queries, keyPages, batch);
 
   // Given no `out`, attention would launch a second kernel, to clear any rows that belong to no sequence.
@@ -72,5 +84,5 @@ export function attend(
     out,
   });
   if (block.gated) sigmoidGated(out, projected.slice(2, headSize), { out });
-  return weights.project(out.reshape([tokens, -1]), block.output);
+  return out.reshape([tokens, -1]);
 }

@@ -1,13 +1,13 @@
 /** The segments of one step, packed end to end, as the index tensors that the layers need. */
-import { cos, fuse, mul, scatter, sin } from "../../ops/index.js";
+import { cos, fuse, indexSelect, mul, scatter, sin } from "../../ops/index.js";
 import type { DeviceName } from "../../runtime/device/device.js";
 import { keep } from "../../runtime/tensor/scope.js";
 import { Tensor } from "../../runtime/tensor/tensor.js";
 import type { Attention, DeltaNet, Rope } from "../spec/spec.js";
 import type { Segment } from "./executor.js";
+import { layOut, pack, sizesOf, type Field, type Sizes } from "./metadata.js";
 
-/** The tokens in a page of the KV cache. */
-export const PAGE_SIZE = 32;
+export { PAGE_SIZE } from "./metadata.js";
 
 const [scaledCos, scaledSin] = [cos, sin].map((wave) =>
   fuse((position, frequency, scale) => mul(wave(mul(position, frequency)), scale)),
@@ -24,71 +24,89 @@ export interface Observer {
   beforeRecurrence?(block: DeltaNet, state: readonly Tensor[], inputs: DeltaInputs): void;
   /** `x` is the residual stream, which the next layer overwrites. */
   afterLayer?(index: number, x: Tensor, batch: Batch): void;
+  /** Set if it only enqueues work that follows from the batch's sizes, so that a graph can replay it. */
+  readonly replays?: boolean;
 }
 
-/** Each tensor is made when a layer first asks for it, and lasts until the batch is disposed of. */
+/**
+ * Each tensor is made when a layer first asks for it, and lasts until the batch is disposed of. Rows and sequences
+ * past the real ones are padding, which belongs to no page or slot.
+ */
 export class Batch implements Disposable {
-  /** Segment `i` has the rows from `starts[i]` up to `starts[i + 1]`. */
-  readonly #starts = [0];
-  readonly #made = new Map<unknown, Tensor[]>();
+  /** A batch with no padding, and a buffer of its own. Its tokens must be known. */
+  static of(segments: readonly Segment[], device: DeviceName): Batch {
+    const sizes = sizesOf(segments);
+    const buffer = Tensor.from(pack(segments, sizes, 0), { device });
+    const batch = new Batch(segments, sizes, buffer, 0);
+    batch.once(buffer, () => buffer);
+    return batch;
+  }
 
+  readonly #fields: ReturnType<typeof layOut>["fields"];
+  readonly #made = new Map<unknown, Tensor>();
+
+  /** `buffer` has what `pack` gave, from index `base` on. */
   constructor(
     readonly segments: readonly Segment[],
-    private readonly device: DeviceName,
+    readonly sizes: Sizes,
+    private readonly buffer: Tensor,
+    private readonly base: number,
     readonly observer: Observer = {},
   ) {
-    for (const { tokens } of segments) this.#starts.push(this.#starts.at(-1)! + tokens.length);
+    this.#fields = layOut(sizes).fields;
+  }
+
+  /** No sequence has more rows than this. */
+  get longest(): number {
+    return this.sizes.longest;
   }
 
   get tokens(): Tensor {
-    return this.#perToken("tokens", ({ tokens }, at) => tokens[at]!);
+    return this.once("tokens", () => indexSelect(this.buffer, 0, this.#field("sources")));
   }
 
+  /** The token after each row's. Where that is not known yet, the row's own stands in. */
+  get nextTokens(): Tensor {
+    return this.once("nextTokens", () => indexSelect(this.buffer, 0, this.#field("nextSources")));
+  }
+
+  get positions(): Tensor {
+    return this.#field("positions");
+  }
+
+  /** Sequence `i` has the rows from `offsets[i]` up to `offsets[i + 1]`. */
   get offsets(): Tensor {
-    return this.#indices("offsets", () => this.#starts);
+    return this.#field("offsets");
   }
 
   get slots(): Tensor {
-    return this.#indices("slots", () => this.segments.map(({ slot }) => slot));
+    return this.#field("slots");
   }
 
   /** The rows whose logits are wanted. */
   get outputRows(): Tensor {
-    return this.#indices("outputRows", () =>
-      this.segments.flatMap(({ outputs }, index) => range(outputs, this.#starts[index + 1]! - outputs)),
-    );
+    return this.#field("outputRows");
   }
 
-  /** Where each token's key and value go, counting tokens from the start of the KV cache. */
+  /** Where each token's key and value go, counting tokens from the start of the KV cache; -1 for padding. */
   get cacheRows(): Tensor {
-    return this.#perToken("cacheRows", ({ pages, position }, at) => {
-      const place = position + at;
-      return pages[Math.floor(place / PAGE_SIZE)]! * PAGE_SIZE + (place % PAGE_SIZE);
-    });
+    return this.#field("cacheRows");
   }
 
   /** How many keys each sequence has after this step. */
   get kvLengths(): Tensor {
-    return this.#indices("kvLengths", () => this.segments.map(lengthAfter));
+    return this.#field("kvLengths");
   }
 
   get pageTable(): Tensor {
-    return this.#once("pageTable", () => {
-      const used = this.segments.map((segment) => Math.ceil(lengthAfter(segment) / PAGE_SIZE));
-      const width = Math.max(...used);
-      const table = new Int32Array(used.length * width);
-      this.segments.forEach(({ pages }, index) => table.set(pages.slice(0, used[index]), index * width));
-      return [Tensor.from(table, { shape: [used.length, width], device: this.device })];
-    })[0]!;
+    return this.once("table", () => this.#field("pageTable").reshape([this.sizes.sequences, -1]));
   }
 
   /** The cosines and sines, each `[tokens, 1, pairs]`. */
-  angles(rope: Rope): [Tensor, Tensor] {
-    return this.#once(rope, () => {
-      const positions = this.#perToken("positions", ({ position }, at) => position + at).reshape([-1, 1, 1]);
-      const frequencies = Tensor.from(Float32Array.from(rope.frequencies), { device: this.device });
-      return [scaledCos!, scaledSin!].map((wave) => wave(positions, frequencies, rope.scale));
-    }) as [Tensor, Tensor];
+  angles(rope: Rope, frequencies: Tensor): [Tensor, Tensor] {
+    const wave = (key: object, scaled: typeof scaledCos) =>
+      this.once(key, () => scaled!(this.positions.reshape([-1, 1, 1]), frequencies, rope.scale));
+    return [wave(rope, scaledCos), wave(frequencies, scaledSin)];
   }
 
   /**
@@ -97,38 +115,36 @@ export class Batch implements Disposable {
    */
   convolutionRows(taps: number): { read: Tensor; kept: Tensor } {
     const earlier = taps - 1;
+    const starts = [0];
+    for (const { tokens } of this.segments) starts.push(starts.at(-1)! + tokens.length);
     const before = (index: number, end: number, count: number) =>
       range(count, end - count).map((at) =>
-        at < 0 ? (index + 1) * earlier + at : this.segments.length * earlier + this.#starts[index]! + at,
+        at < 0 ? (index + 1) * earlier + at : this.segments.length * earlier + starts[index]! + at,
       );
     const forEach = (rows: (length: number, index: number) => number[]) => () =>
       this.segments.flatMap(({ tokens }, index) => rows(tokens.length, index));
     const read = forEach((length, index) => range(length, 1).flatMap((end) => before(index, end, taps)));
     const kept = forEach((length, index) => before(index, length, earlier));
-    return { read: this.#indices(`read ${taps}`, read), kept: this.#indices(`kept ${taps}`, kept) };
+    const upload = (key: string, values: () => number[]) =>
+      this.once(key + taps, () => Tensor.from(Int32Array.from(values()), { device: this.buffer.device }));
+    return { read: upload("read", read), kept: upload("kept", kept) };
   }
 
-  [Symbol.dispose](): void {
-    for (const tensors of this.#made.values()) for (const tensor of tensors) tensor.dispose();
-  }
-
-  #once(key: unknown, make: () => Tensor[]): Tensor[] {
-    if (!this.#made.has(key)) this.#made.set(key, make().map(keep));
+  /** A tensor that the layers of this step share. */
+  once(key: unknown, make: () => Tensor): Tensor {
+    if (!this.#made.has(key)) this.#made.set(key, keep(make()));
     return this.#made.get(key)!;
   }
 
-  #indices(key: string, values: () => number[]): Tensor {
-    return this.#once(key, () => [Tensor.from(Int32Array.from(values()), { device: this.device })])[0]!;
+  [Symbol.dispose](): void {
+    for (const tensor of this.#made.values()) tensor.dispose();
   }
 
-  #perToken(key: string, valueOf: (segment: Segment, at: number) => number): Tensor {
-    return this.#indices(key, () =>
-      this.segments.flatMap((segment) => range(segment.tokens.length).map((at) => valueOf(segment, at))),
-    );
+  #field(name: Field): Tensor {
+    const [start, end] = this.#fields[name];
+    return this.once(name, () => this.buffer.slice(0, this.base + start, this.base + end));
   }
 }
-
-const lengthAfter = ({ position, tokens }: Segment) => position + tokens.length;
 
 const range = (length: number, first = 0) => Array.from({ length }, (_, index) => first + index);
 

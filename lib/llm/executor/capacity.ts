@@ -4,17 +4,25 @@ import { DTYPES } from "../../runtime/tensor/dtype.js";
 import { countElements } from "../../runtime/tensor/layout.js";
 import { availableMemory, emptyCache } from "../../runtime/tensor/memory.js";
 import { doesNotFit, type Placement } from "../spec/placement.js";
-import type { ModelSpec } from "../spec/spec.js";
+import { allLayers, type Layer, type ModelSpec } from "../spec/spec.js";
 import { pageShapes } from "./attention.js";
-import { PAGE_SIZE } from "./batch.js";
 import { slotShapes } from "./delta-net.js";
+import { MOST_GRAPH_ROWS, mostGraphOutputs } from "./graphs.js";
+import { sharedInputProjections } from "./joined.js";
+import { PAGE_SIZE } from "./metadata.js";
 
 /**
  * `share` is how much of the memory beside the weights the cache may take, once it holds one whole context. On the CPU
- * that memory is the rest of the machine's too, and short steps keep the pauses of decoding sequences short.
+ * that memory is the rest of the machine's too.
  */
-const CPU = { sequences: 16, stepTokens: 256, share: 0.25 };
-const GPU = { sequences: 64, stepTokens: 2048, share: 0.8 };
+const CPU = { sequences: 16, share: 0.25 };
+const GPU = { sequences: 64, share: 0.8 };
+/** Short steps keep the pauses of decoding sequences short. */
+const CPU_STEP_TOKENS = 256;
+/** Longer steps prefill faster. With one sequence, their activations may take `share` of the weights' size. */
+const GPU_STEP_TOKENS = { share: 0.1, least: 1024, most: 4096, multiple: 256 };
+/** For the partial results of the kernels that split a small problem over the whole GPU. */
+const SCRATCH_BYTES = 8 * 2 ** 20;
 /** Each sequence has a state of its own, and room for copies from the ends of turns. */
 const [LEAST_SLOTS, MOST_SLOTS] = [2, 4];
 
@@ -23,6 +31,8 @@ export interface Capacity {
   readonly pages: number;
   readonly slots: number;
   readonly stepTokens: number;
+  /** What the activations of a step take. A GPU allocates this once. */
+  readonly workspaceBytes: number;
 }
 
 function freeBytes({ device }: Placement): number {
@@ -33,21 +43,56 @@ function freeBytes({ device }: Placement): number {
   return availableMemory(device);
 }
 
-/** The bytes of one page and of one slot, over all layers, and about the most that one token's activations take. */
-function sizesOf({ layers, hidden }: ModelSpec, { dtype }: Placement) {
+/** The bytes of one page and of one slot, over all layers. */
+function cacheSizesOf(spec: ModelSpec, { dtype }: Placement) {
   const elements = (shapes: number[][]) => shapes.reduce((total, shape) => total + countElements(shape), 0);
-  let [page, slot, widest] = [0, 0, 0];
-  for (const { mixer, feedForward } of layers) {
-    const [body, after] = [mixer.body, feedForward.body];
+  let [page, slot] = [0, 0];
+  for (const { body } of allLayers(spec).map(({ mixer }) => mixer)) {
     if (body.kind === "attention") page += elements(pageShapes(body)) * DTYPES.get(dtype)!.bytes;
     else slot += 4 * elements(slotShapes(body));
-    const mixing =
-      body.kind === "attention"
-        ? 4 * body.query.weight.shape[0]!
-        : (body.taps + 8) * body.input.weight.shape[0]!;
-    widest = Math.max(widest, mixing, after.kind === "mlp" ? after.width : 3 * after.active * hidden);
   }
-  return { page, slot, token: 4 * (4 * hidden + widest) };
+  return { page, slot };
+}
+
+/** How many activations of one token a block holds at once, beside its input. */
+function widthOf(body: Layer[keyof Layer]["body"], hidden: number): number {
+  if (body.kind === "mlp") return body.width;
+  if (body.kind === "mixture") return body.active * (2 * hidden + body.experts[0]!.width);
+  const projected = sharedInputProjections(body).reduce((sum, { weight }) => sum + weight.shape[0]!, 0);
+  return projected + 2 * body.output.weight.shape[1]!;
+}
+
+/** About the most that one token's activations take. */
+function tokenBytes({ layers, hidden }: ModelSpec, { dtype }: Placement): number {
+  const widths = layers.flatMap(({ mixer, feedForward }) =>
+    [mixer, feedForward].map(({ body }) => widthOf(body, hidden)),
+  );
+  return 4 * hidden + DTYPES.get(dtype)!.bytes * (hidden + Math.max(...widths));
+}
+
+/** Room for the longest step, and for any step that a graph replays, with its logits. */
+export function workspaceFor(
+  spec: ModelSpec,
+  placement: Placement,
+  { sequences, stepTokens }: Pick<Capacity, "sequences" | "stepTokens">,
+): number {
+  const token = tokenBytes(spec, placement);
+  const logits = mostGraphOutputs(sequences) * (4 * spec.vocabulary + 8 * spec.hidden);
+  const replayed = Math.min(stepTokens, MOST_GRAPH_ROWS) * token + logits + SCRATCH_BYTES;
+  return Math.max(stepTokens * token, replayed);
+}
+
+function stepTokensFor(
+  spec: ModelSpec,
+  placement: Placement,
+  weightBytes: number,
+  sequences: number,
+): number {
+  if (placement.device === "cpu") return Math.max(CPU_STEP_TOKENS, 2 * sequences);
+  const { share, least, most, multiple } = GPU_STEP_TOKENS;
+  const affordable = (share * weightBytes) / tokenBytes(spec, placement);
+  const wanted = Math.min(sequences > 1 ? Infinity : Math.max(least, affordable), sequences * spec.context);
+  return Math.min(most, Math.ceil(wanted / multiple) * multiple);
 }
 
 /** Throws unless the weights and one whole context fit. More sequences than fit whole share the pages that do. */
@@ -58,18 +103,18 @@ export function planCapacity(
   wanted: number | "auto",
 ): Capacity {
   const limits = placement.device === "cpu" ? CPU : GPU;
-  const sizes = sizesOf(spec, placement);
+  const sizes = cacheSizesOf(spec, placement);
   const free = freeBytes(placement);
   const contextPages = Math.ceil(spec.context / PAGE_SIZE);
   const leastSlotBytes = LEAST_SLOTS * sizes.slot;
   const affordable = Math.floor((limits.share * (free - weightBytes)) / 2 / leastSlotBytes);
   const sequences = wanted === "auto" ? Math.max(1, Math.min(limits.sequences, affordable)) : wanted;
-  const stepTokens = Math.max(limits.stepTokens, 2 * sequences);
+  const stepTokens = stepTokensFor(spec, placement, weightBytes, sequences);
+  const workspaceBytes = workspaceFor(spec, placement, { sequences, stepTokens });
 
   const cacheBytes = contextPages * sizes.page + sequences * leastSlotBytes;
   // Verifying a draft keeps one more copy of a recurrent state.
-  const needed =
-    weightBytes + cacheBytes + sizes.slot + stepTokens * sizes.token + 4 * sequences * spec.vocabulary;
+  const needed = weightBytes + cacheBytes + sizes.slot + workspaceBytes;
   if (needed > free) throw doesNotFit(needed, cacheBytes, spec.context, placement.device, free);
   // One sequence keeps to the memory of one context.
   let spare = sequences === 1 ? 0 : limits.share * (free - needed);
@@ -80,5 +125,5 @@ export function planCapacity(
   };
   const slots = LEAST_SLOTS * sequences + take((MOST_SLOTS - LEAST_SLOTS) * sequences, sizes.slot, spare / 4);
   const pages = contextPages + take((sequences - 1) * contextPages, sizes.page, spare);
-  return { sequences, pages, slots: sizes.slot && slots, stepTokens };
+  return { sequences, pages, slots: sizes.slot && slots, stepTokens, workspaceBytes };
 }

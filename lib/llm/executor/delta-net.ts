@@ -15,7 +15,7 @@ import {
   sum,
 } from "../../ops/index.js";
 import { Tensor } from "../../runtime/tensor/tensor.js";
-import type { DeltaNet, Projection } from "../spec/spec.js";
+import type { DeltaNet } from "../spec/spec.js";
 import { writeRows, type Batch, type DeltaInputs } from "./batch.js";
 import type { Parameters } from "./parameters.js";
 
@@ -31,7 +31,7 @@ export const slotShapes = ({ input, taps, valueHeads, keySize, valueSize }: Delt
   [valueHeads, keySize, valueSize],
 ];
 
-/** `x` is `[tokens, hidden]`. Each sequence's slot in `state` is brought up to date. */
+/** `x` is `[tokens, hidden]`. Each sequence's slot in `state` is brought up to date. Gives the output projection's input. */
 export function mixDelta(
   block: DeltaNet,
   weights: Parameters,
@@ -42,13 +42,15 @@ export function mixDelta(
   for (const { position, slot } of batch.segments) {
     if (position === 0) for (const tensor of state) tensor.select(0, slot).fill(0);
   }
-  const project = (projection: Projection) => weights.project(x, projection).to("float32");
-  const decays = decayOf(project(block.step), weights.get(block.stepBias), weights.get(block.logRate));
-  const inputs: DeltaInputs = [project(block.input), decays, sigmoid(project(block.beta))];
+  const [input, gate, beta, step] = weights
+    .projectAll(x, [block.input, block.gate, block.beta, block.step])
+    .map((rows) => rows.to("float32").contiguous()) as [Tensor, Tensor, Tensor, Tensor];
+  const decays = decayOf(step, weights.get(block.stepBias), weights.get(block.logRate));
+  const inputs: DeltaInputs = [input, decays, sigmoid(beta)];
   batch.observer.beforeRecurrence?.(block, state, inputs);
   const out = recur(block, weights, state, batch, inputs);
-  const gated = siluGated(weights.norm(out, block.norm).reshape([x.shape[0]!, -1]), project(block.gate));
-  return weights.project(gated.to(x.dtype), block.output);
+  const gated = siluGated(weights.norm(out, block.norm, "float32").reshape([x.shape[0]!, -1]), gate);
+  return gated.to(x.dtype);
 }
 
 /** The part of the block that has a state: the convolution and the delta rule. Gives `[tokens, valueHeads, valueSize]`. */

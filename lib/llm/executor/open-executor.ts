@@ -6,7 +6,7 @@ import type { ModelSpec } from "../spec/spec.js";
 import type { OnLoad, WeightSource } from "../spec/weights.js";
 import { planCapacity } from "./capacity.js";
 import { GeneralExecutor } from "./general.js";
-import { Parameters, weightBytes } from "./parameters.js";
+import { loadParameters, weightBytes } from "./load-parameters.js";
 
 /** A drafter, whose weights and KV cache need room beside the model's. */
 export interface Companion {
@@ -32,6 +32,7 @@ export function planExecutor(
   return { placement, capacity: planCapacity({ ...spec, layers }, placement, bytes, sequences) };
 }
 
+/** An MTP head is loaded, and its KV cache kept up, if the spec has one. */
 export async function openExecutor(
   spec: ModelSpec,
   source: WeightSource,
@@ -41,7 +42,7 @@ export async function openExecutor(
   companion?: Companion,
 ): Promise<{ executor: GeneralExecutor; sequences: number }> {
   const { placement, capacity } = planExecutor(spec, device, sequences, { source, companion });
-  const weights = await Parameters.load(spec, source, placement, onLoad);
+  const weights = await loadParameters(spec, source, placement, onLoad);
   try {
     return { executor: new GeneralExecutor(spec, weights, capacity), sequences: capacity.sequences };
   } catch (error) {

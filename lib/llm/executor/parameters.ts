@@ -1,126 +1,152 @@
 /** A model's weights on its device, and the two things that every layer does with them: norms and projections. */
 import { add, embedding, linear, rmsNorm, type LinearOptions } from "../../ops/index.js";
-import { DTYPES, type DType } from "../../runtime/tensor/dtype.js";
-import { countElements } from "../../runtime/tensor/layout.js";
-import { keep, scope } from "../../runtime/tensor/scope.js";
+import type { DType } from "../../runtime/tensor/dtype.js";
+import { keep } from "../../runtime/tensor/scope.js";
 import { Tensor } from "../../runtime/tensor/tensor.js";
-import { inLanes } from "../spec/lanes.js";
 import type { Placement } from "../spec/placement.js";
 import {
-  requiredParameters,
+  allLayers,
   type Mlp,
   type ModelSpec,
   type Parameter,
   type Projection,
+  type Rope,
 } from "../spec/spec.js";
-import type { OnLoad, Weight, WeightSource } from "../spec/weights.js";
+import type { Weight } from "../spec/weights.js";
+import { runsOf } from "./joined.js";
 
-/** The CPU multiplies by weights of any stored dtype, so only a GPU converts its plain matrices. */
-function dtypeFor({ role }: Parameter, { device, dtype }: Placement): DType | undefined {
-  if (role === "constant") return "float32";
-  return role === "bias" || device !== "cpu" ? dtype : undefined;
-}
+/** Vector loads need rows that start at multiples of this many elements. */
+const ROW_ALIGNMENT = 8;
 
-/** Each stored tensor once, with the parameters that are parts of it. */
-function byName(spec: object): Map<string, Parameter[]> {
-  const groups = new Map<string, Parameter[]>();
-  for (const parameter of requiredParameters(spec))
-    groups.set(parameter.name, [...(groups.get(parameter.name) ?? []), parameter]);
-  return groups;
-}
-
-/** What the weights will take once loaded. With no source, they are taken to be 16-bit. */
-export function weightBytes(spec: object, placement: Placement, source?: WeightSource): number {
-  let total = 0;
-  for (const [name, [parameter]] of byName(spec)) {
-    const count = countElements(parameter!.shape);
-    const { format, bytes } = source?.tensors.get(name) ?? { format: "bfloat16", bytes: 2 * count };
-    const dtype = DTYPES.has(format as DType) && dtypeFor(parameter!, placement);
-    total += dtype ? count * DTYPES.get(dtype)!.bytes : bytes;
-  }
-  return total;
+/** A parameter: the rows of `whole` from `start` up to `end`. */
+interface Rows {
+  readonly weight: Weight;
+  readonly whole: Weight;
+  readonly start: number;
+  readonly end: number;
 }
 
 export class Parameters {
-  static async load(
-    spec: Pick<ModelSpec, "epsilon" | "layers">,
-    source: WeightSource,
-    placement: Placement,
-    onLoad: OnLoad,
-  ): Promise<Parameters> {
-    const parameters = new Parameters(placement, spec.epsilon);
-    const tasks = [...byName(spec)];
-    const bytesOf = (name: string) => source.tensors.get(name)!.bytes;
-    const total = tasks.reduce((sum, [name]) => sum + bytesOf(name), 0);
-    let loaded = 0;
-    await inLanes(
-      tasks.map(([name, parts]) => async () => {
-        using stored = await source.load(name, placement.device);
-        for (const part of parts) parameters.#add(part, stored);
-        onLoad((loaded += bytesOf(name)), total);
-      }),
-    ).catch((error) => {
-      parameters.dispose();
-      throw error;
-    });
-    return parameters;
+  readonly #rows = new Map<Parameter, Rows>();
+  readonly #frequencies = new Map<Rope, Tensor>();
+  private readonly epsilon: number;
+
+  constructor(
+    spec: Pick<ModelSpec, "epsilon" | "layers" | "predictor">,
+    readonly placement: Placement,
+  ) {
+    this.epsilon = spec.epsilon;
+    for (const { body } of allLayers(spec).map(({ mixer }) => mixer)) {
+      if (body.kind !== "attention" || !body.rope || this.#frequencies.has(body.rope)) continue;
+      const values = Float32Array.from(body.rope.frequencies);
+      this.#frequencies.set(body.rope, keep(Tensor.from(values, { device: placement.device })));
+    }
   }
 
-  readonly #weights = new Map<Parameter, Weight>();
-
-  private constructor(
-    readonly placement: Placement,
-    private readonly epsilon: number,
-  ) {}
-
-  #add(parameter: Parameter, stored: Weight): void {
-    scope(() => {
-      let weight = stored.slice(0, ...(parameter.part ?? [0, stored.shape[0]]));
-      if (weight instanceof Tensor) {
-        weight = weight.to(dtypeFor(parameter, this.placement) ?? weight.dtype);
-        if (parameter.offset) weight = add(weight, parameter.offset);
+  /** Takes over `whole`, which has stored tensors end to end. `members` lists the parameters in each of them. */
+  add(whole: Weight, members: readonly (readonly Parameter[])[]): void {
+    let first = 0;
+    for (const parameters of members) {
+      const length = parameters[0]!.shape[0]!;
+      for (const parameter of parameters) {
+        const [start, end] = (parameter.part ?? [0, length]).map((row) => first + row) as [number, number];
+        this.#rows.set(parameter, {
+          weight: keep(whole.slice(0, start, end)),
+          whole: keep(whole),
+          start,
+          end,
+        });
       }
-      this.#weights.set(parameter, keep(weight));
-    });
+      first += length;
+    }
   }
 
   /** Shares these matrices of another model, with no copy. */
   borrow(owner: Parameters, matrices: readonly Parameter[]): void {
-    for (const matrix of new Set(matrices))
-      this.#weights.set(matrix, keep(owner.#weights.get(matrix)!.slice(0, 0, matrix.shape[0])));
+    for (const matrix of new Set(matrices)) this.add(owner.matrix(matrix).slice(0), [[matrix]]);
+  }
+
+  matrix(parameter: Parameter): Weight {
+    return this.#rows.get(parameter)!.weight;
   }
 
   /** A bias or a constant. */
   get(parameter: Parameter): Tensor {
-    return this.#weights.get(parameter) as Tensor;
+    return this.matrix(parameter) as Tensor;
+  }
+
+  /** A new view of all these parameters' rows, which must be consecutive. */
+  joined(parameters: readonly Parameter[]): Weight {
+    const { whole, start } = this.#rows.get(parameters[0]!)!;
+    return whole.slice(0, start, this.#rows.get(parameters.at(-1)!)!.end);
+  }
+
+  /** float32 radians per position. */
+  frequencies(rope: Rope): Tensor {
+    return this.#frequencies.get(rope)!;
   }
 
   /** Gives float32 rows. */
   embed(ids: Tensor, table: Parameter): Tensor {
-    return embedding(ids, this.#weights.get(table)!).to("float32");
+    return embedding(ids, this.matrix(table)).to("float32");
   }
 
-  /** An RMSNorm over the last dimension, in float32. */
-  norm(x: Tensor, weight: Parameter): Tensor {
-    return rmsNorm(x.to("float32"), { weight: this.get(weight), eps: this.epsilon });
+  /** An RMSNorm over the last dimension, computed in float32. */
+  norm(x: Tensor, weight: Parameter, dtype: DType = this.placement.dtype): Tensor {
+    using normed = rmsNorm(x.to("float32"), { weight: this.get(weight), eps: this.epsilon });
+    return normed.to(dtype);
   }
 
   /** `x` has the activations' dtype, and so has the result. */
   project(x: Tensor, { weight, bias }: Projection, options?: LinearOptions): Tensor {
-    return linear(x, this.#weights.get(weight)!, { bias: bias && this.get(bias), ...options });
+    return linear(x, this.matrix(weight), { bias: bias && this.get(bias), ...options });
   }
 
-  mlp(x: Tensor, { gate, up, down, activation }: Mlp, out?: Tensor): Tensor {
-    const gating = {
-      gate: this.#weights.get(gate.weight),
-      gateBias: gate.bias && this.get(gate.bias),
-      activation,
-    };
-    using inner = this.project(x, up, gating);
-    return this.project(inner, down, { out });
+  projectToFloats(x: Tensor, projection: Projection): Tensor {
+    return this.project(x, projection).to("float32");
+  }
+
+  /** Adds the projection of `x` to the float32 `residual`. */
+  addProjection(residual: Tensor, x: Tensor, projection: Projection): void {
+    add(residual, this.project(x, projection), { out: residual });
+  }
+
+  /** Projects `x`, which is `[tokens, inputs]`, with one product for each run of joined matrices. */
+  projectAll(x: Tensor, projections: readonly Projection[]): Tensor[] {
+    const continues = (last: Projection, next: Projection) =>
+      this.#adjoin(last.weight, next.weight) && this.#adjoin(last.bias, next.bias);
+    return runsOf(projections, continues).flatMap((run) => {
+      const weight = this.joined(run.map(({ weight }) => weight));
+      const bias = run[0]!.bias && (this.joined(run.map(({ bias }) => bias!)) as Tensor);
+      const width = weight.shape[0];
+      const shape = [x.shape[0]!, Math.ceil(width / ROW_ALIGNMENT) * ROW_ALIGNMENT];
+      const out = Tensor.empty(shape, this.placement).slice(1, 0, width);
+      linear(x, weight, { bias, out });
+      let end = 0;
+      return run.map(({ weight }) => out.slice(1, end, (end += this.matrix(weight).shape[0])));
+    });
+  }
+
+  /** The input of an MLP's last projection. */
+  activate(x: Tensor, { gate, up, activation }: Mlp): Tensor {
+    const gateBias = gate.bias && this.get(gate.bias);
+    return this.project(x, up, { gate: this.matrix(gate.weight), gateBias, activation });
+  }
+
+  mlp(x: Tensor, mlp: Mlp, out?: Tensor): Tensor {
+    using inner = this.activate(x, mlp);
+    return this.project(inner, mlp.down, { out });
   }
 
   dispose(): void {
-    for (const weight of this.#weights.values()) weight.dispose();
+    for (const { weight, whole } of this.#rows.values()) for (const owned of [weight, whole]) owned.dispose();
+    for (const frequencies of this.#frequencies.values()) frequencies.dispose();
+  }
+
+  /** Whether the second's rows follow the first's, or there is neither. */
+  #adjoin(first?: Parameter, second?: Parameter): boolean {
+    if (!first || !second) return first === second;
+    const [last, next] = [this.#rows.get(first)!, this.#rows.get(second)!];
+    return last.whole === next.whole && last.end === next.start;
   }
 }

@@ -34,7 +34,7 @@ export class Rollback {
   rewind(weights: Parameters, count: number): void {
     if (count === this.segment.tokens.length) return;
     const tokens = Array.from(this.segment.tokens).slice(0, count);
-    using batch = new Batch([{ ...this.segment, tokens }], weights.placement.device);
+    using batch = Batch.of([{ ...this.segment, tokens }], weights.placement.device);
     for (const { block, state, before, inputs } of this.#layers) {
       state.forEach((tensor, index) => tensor.select(0, this.segment.slot).copyFrom(before[index]!));
       recur(block, weights, state, batch, inputs.map((rows) => rows.slice(0, 0, count)) as DeltaInputs);

@@ -149,6 +149,10 @@ export interface ModelSpec extends Network {
   readonly stopTokens: readonly number[];
 }
 
+/** The model's layers, and then that of its MTP head. */
+export const allLayers = ({ layers, predictor }: Pick<Network, "layers" | "predictor">): readonly Layer[] =>
+  predictor ? [...layers, predictor.layer] : layers;
+
 /** The parameters in any part of a spec, each once. */
 export function parametersOf(part: object, found = new Set<Parameter>()): Set<Parameter> {
   if ("role" in part) return found.add(part as Parameter);

@@ -60,6 +60,9 @@ export interface Binding {
   /** Resolves once `eventDone` would give true or throw, or after `milliseconds`. */
   watchEvent(event: Handle<"event">, milliseconds: number): Promise<void>;
   elapsedTime(start: Handle<"event">, end: Handle<"event">): number;
+  /** Until `endArena`, which gives the bytes that were used, allocations come from the frame's tensor. */
+  beginArena(): void;
+  endArena(device: number): number;
   beginCapture(device: number): void;
   endCapture(device: number): Handle<"graph">;
   abandonCapture(device: number): void;
