@@ -1,13 +1,13 @@
 /** Finds a model's files on disk, or fetches them from the Hub. */
 import { existsSync } from "node:fs";
-import { join } from "node:path";
 import { KernelError } from "../base/errors.js";
 import { isRepoId } from "../hub/cache-layout.js";
 import type { DownloadPlan } from "../hub/model.js";
 import { countElements } from "../runtime/tensor/layout.js";
-import { Checkpoint, checkpointEntry, weightFiles } from "./checkpoint/checkpoint.js";
+import { Checkpoint } from "./checkpoint/checkpoint.js";
 import { readConfig, withGeneration, type ModelConfig } from "./checkpoint/config.js";
 import { EXTRA_FILES, FILES } from "./checkpoint/files.js";
+import { planWeightFiles, weightFiles } from "./checkpoint/weight-files.js";
 import { describeModel } from "./families/index.js";
 import { findGguf, ggufPlan, holdsOnlyGguf, isGguf, type GgufModel } from "./gguf/find.js";
 import { samplingDefaultsOf } from "./sampling/defaults.js";
@@ -47,9 +47,6 @@ export function isFolder(source: string, { revision }: Pick<LoadOptions, "revisi
   );
 }
 
-export const lacksWeights = (source: string, entry: string): KernelError =>
-  new KernelError("NOT_FOUND", `${source} has no ${entry}. The weights must be in the safetensors format.`);
-
 export async function findModel(
   source: string,
   options: LoadOptions,
@@ -61,8 +58,7 @@ export async function findModel(
   }
   if (!isFolder(source, options)) return fetchModel(source, options, beforeDownload);
   const config = await checkedConfig(source, options.maxContext);
-  const entry = checkpointEntry(config, (name) => existsSync(join(source, name)));
-  return checkpointModel(source, config, await weightFiles(source, entry));
+  return checkpointModel(source, config, await weightFiles(source, config.weightsFile));
 }
 
 /** Bad sampling defaults are refused here, before any weights are fetched or loaded. */
@@ -131,10 +127,7 @@ async function fetchModel(
     yield [...Object.values(FILES), ...(isOffline ? [] : [EXTRA_FILES.quantization])].filter(inRepo);
     const config = await checkedConfig(folder, maxContext);
     await beforeDownload(config.spec, config.scheme && leastPackedBytes(config.spec));
-    const entry = checkpointEntry(config, inRepo);
-    if (!inRepo(entry)) throw lacksWeights(repo, entry);
-    if (config.weightsFile) yield [entry];
-    const files = await weightFiles(folder, entry);
+    const files = yield* planWeightFiles(repo, snapshot, config.weightsFile);
     found = checkpointModel(folder, config, files);
     const extras = isOffline ? [] : await extraTokenizerFiles(folder);
     yield [...files, ...extras.filter(inRepo)];

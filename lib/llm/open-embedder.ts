@@ -1,18 +1,17 @@
 /** Finds an embedding model's files, and reads its settings, tokenizer and weights. */
-import { existsSync } from "node:fs";
 import { join } from "node:path";
 import * as v from "valibot";
 import { invalidArgument } from "../base/arguments.js";
 import { KernelError } from "../base/errors.js";
 import type { DownloadPlan } from "../hub/model.js";
 import { CPU, deviceName, resolveDevice } from "../runtime/device/device.js";
-import { checkpointEntry, weightFiles } from "./checkpoint/checkpoint.js";
 import { FILES } from "./checkpoint/files.js";
+import { planWeightFiles, weightFiles } from "./checkpoint/weight-files.js";
 import { Embedder } from "./embedder/embedder.js";
 import type { EmbedderOptions } from "./embedder/options.js";
 import { readModules, readSettings, SETTINGS_FILES } from "./embedder/settings.js";
 import { loadWeights } from "./embedder/weights.js";
-import { isFolder, lacksWeights } from "./find-model.js";
+import { isFolder } from "./find-model.js";
 import { subwordTokenizer, type Tokenize } from "./subword/subword-tokenizer.js";
 import { readTokenizerFiles } from "./text/tokenizer-config.js";
 
@@ -33,13 +32,12 @@ export async function openEmbedder(source: string, options: EmbedderOptions): Pr
     );
   const settings = { ...declared, maxLength };
   const tokenize = await readTokenizer(folder, settings.lowersCase);
-  const entry = checkpointEntry({}, (name) => existsSync(join(folder, name)));
-  if (!existsSync(join(folder, entry))) throw lacksWeights(source, entry);
+  const files = await weightFiles(folder);
   options.signal?.throwIfAborted();
   const target = { device: deviceName(ordinal), dtype };
   return new Embedder(
     settings,
-    await loadWeights(folder, await weightFiles(folder, entry), settings, target),
+    await loadWeights(folder, files, settings, target),
     tokenize,
   );
 }
@@ -52,10 +50,7 @@ async function download(repo: string, { revision, signal, onProgress }: Embedder
     const { poolingFile } = await readModules(folder);
     if (poolingFile) yield [poolingFile];
     await readSettings(folder);
-    const entry = checkpointEntry({}, inRepo);
-    if (!inRepo(entry)) throw lacksWeights(repo, entry);
-    yield [FILES.tokenizer, entry];
-    yield await weightFiles(folder, entry);
+    yield [FILES.tokenizer, ...(yield* planWeightFiles(repo, { folder, paths }))];
   };
   const { downloadModel } = await import("../hub/model.js");
   return downloadModel(repo, plan, { revision, signal, onProgress });

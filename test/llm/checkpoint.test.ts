@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { saveSafetensors, Tensor } from "node-kernels";
 import { loadModel } from "node-kernels/llm";
 import { describe, expect, test, vi } from "vitest";
-import { checkpointEntry, weightFiles } from "../../lib/llm/checkpoint/checkpoint.js";
+import { weightFiles } from "../../lib/llm/checkpoint/weight-files.js";
 import { findModel } from "../../lib/llm/find-model.js";
 import { checkWeights } from "../../lib/llm/spec/check-weights.js";
 import { writeRandomModel } from "../../scripts/bench/support/random-model.js";
@@ -131,8 +131,7 @@ describe.each(["a folder", "the Hub"])("the weight files in %s", (place) => {
     expect(await chosen(source)).toEqual(shared(value));
     if (place === "the Hub") {
       const { tokenizerPath: folder } = await findModel(source, {}, async () => undefined);
-      const entry = checkpointEntry({ weightsFile: transformers_weights }, (name) => name in files);
-      const weights = await weightFiles(folder, entry);
+      const weights = await weightFiles(folder, transformers_weights);
       expect(readdirSync(folder).filter((name) => name.endsWith(".safetensors"))).toEqual(weights);
     }
   });

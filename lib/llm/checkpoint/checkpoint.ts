@@ -3,9 +3,7 @@ import { existsSync, read } from "node:fs";
 import { open, type FileHandle } from "node:fs/promises";
 import { join } from "node:path";
 import { promisify } from "node:util";
-import * as v from "valibot";
 import { KernelError } from "../../base/errors.js";
-import { isSafePath } from "../../hub/cache-layout.js";
 import type { DeviceName } from "../../runtime/device/device.js";
 import type { DTypeInfo } from "../../runtime/tensor/dtype.js";
 import { sameShape } from "../../runtime/tensor/layout.js";
@@ -15,7 +13,6 @@ import { Tensor } from "../../runtime/tensor/tensor.js";
 import { loadFromFile } from "../../runtime/tensor/transfer.js";
 import { EMBEDDING, LM_HEAD, type Parameter } from "../spec/spec.js";
 import type { StoredWeight, WeightSource } from "../spec/weights.js";
-import { FILES, readJson } from "./files.js";
 
 /**
  * What may stand before a tensor's name. `transformers` adds or drops `model.` as each name needs, and multimodal
@@ -26,33 +23,8 @@ const PREFIX = /^(model\.|language_model\.){0,2}/;
 const STACKED_EXPERTS = /^(.+\.experts)\.(gate_up|down)_proj$/;
 /** A stack of more is left whole, and so refused. */
 const MAX_STACKED = 1024;
-const SINGLE_FILE = "model.safetensors";
 const COMPARED_BYTES = 1024 * 1024;
 const CONCURRENT_COMPARISONS = 2;
-
-const IndexSchema = v.object({
-  weight_map: v.record(
-    v.string(),
-    v.pipe(v.string(), v.check(isSafePath, "Expected a path inside the folder")),
-  ),
-});
-
-/**
- * The file that `transformers` starts from: the one that the config names, else the single file, else the shard
- * index. `exists` says whether the folder, or the repo on the Hub, has a file.
- */
-export function checkpointEntry(
-  { weightsFile }: { weightsFile?: string },
-  exists: (name: string) => boolean,
-): string {
-  return weightsFile ?? [SINGLE_FILE, FILES.index].find(exists) ?? SINGLE_FILE;
-}
-
-/** The files that hold the weights, relative to the folder. Where two have the same tensor, the later one wins. */
-export async function weightFiles(folder: string, entry: string): Promise<string[]> {
-  const index = entry.endsWith(".json") && (await readJson(folder, entry, IndexSchema));
-  return index ? [...new Set(Object.values(index.weight_map))].sort() : [entry];
-}
 
 export interface StoredTensor extends SafetensorsEntry, StoredWeight {
   readonly descriptor: number;

@@ -10,7 +10,7 @@ import { carve, type DeviceMemory } from "./memory.js";
 import type { ConstantSource, IndexMap, MatrixSource } from "./mixers.js";
 import type { Parameter } from "../spec/spec.js";
 import type { Ops } from "../../ops/megakernel.js";
-import { inLanes, LANES } from "../spec/lanes.js";
+import { inLanes, LANES } from "../../base/lanes.js";
 import type { OnLoad } from "../spec/weights.js";
 
 export function sourcesOf({ weights, constants }: Layout): Parameter[] {

@@ -1,5 +1,5 @@
 /** Reads a model's weights onto its device. */
-import { inLanes } from "../spec/lanes.js";
+import { inLanes } from "../../base/lanes.js";
 import { add } from "../../ops/index.js";
 import { DTYPES, type DType } from "../../runtime/tensor/dtype.js";
 import { countElements } from "../../runtime/tensor/layout.js";

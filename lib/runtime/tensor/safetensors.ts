@@ -3,6 +3,7 @@ import { open, type FileHandle } from "node:fs/promises";
 import { checkOptions, invalidArgument, isPlainObject } from "../../base/arguments.js";
 import { resolveDevice, type DeviceName } from "../device/device.js";
 import { KernelError, messageOf } from "../../base/errors.js";
+import { inLanes } from "../../base/lanes.js";
 import { DTYPES, type DTypeInfo } from "./dtype.js";
 import { countElements, formatShape, Layout, MAX_DIMENSIONS, type Shape } from "./layout.js";
 import { allocate } from "./internals.js";
@@ -12,7 +13,6 @@ import { loadFromFile } from "./transfer.js";
 /** The format's own limit. */
 export const MAX_HEADER_BYTES = 100_000_000;
 export const METADATA = "__metadata__";
-const CONCURRENT_LOADS = 3;
 /** The bits per element of the format's dtypes that no `Tensor` can have. */
 const OTHER_DTYPES = { F4: 4, F6_E2M3: 6, F6_E3M2: 6, F8_E8M0: 8, F8_E4M3FNUZ: 8, F8_E5M2FNUZ: 8, C64: 64 };
 
@@ -135,28 +135,16 @@ export async function loadSafetensors(
   try {
     const { fd } = (file = await open(path));
     const { entries } = await readSafetensorsHeader(file, path);
-    const queue = [...entries]
+    const wanted = [...entries]
       .filter(([name]) => filter(name))
-      .map(([name, entry]) => ({ name, layout: layoutOf(name, entry, device), position: entry.position }))
-      .reverse();
-    const work = async () => {
-      for (let next; (next = queue.pop());) {
-        const { name, layout, position } = next;
+      .map(([name, entry]) => ({ name, layout: layoutOf(name, entry, device), position: entry.position }));
+    await inLanes(
+      wanted.map(({ name, layout, position }) => async () => {
         const tensor = allocate(layout);
         tensors.push([name, tensor]);
         await loadFromFile(tensor, fd, position);
-      }
-    };
-    // All must have stopped before the file is closed.
-    const stop = (error: unknown) => {
-      queue.length = 0;
-      throw error;
-    };
-    for (const outcome of await Promise.allSettled(
-      Array.from({ length: CONCURRENT_LOADS }, () => work().catch(stop)),
-    )) {
-      if (outcome.status === "rejected") throw outcome.reason;
-    }
+      }),
+    );
     return Object.fromEntries(tensors);
   } catch (error) {
     for (const [, tensor] of tensors) tensor.dispose();
