@@ -35,11 +35,7 @@ export async function openEmbedder(source: string, options: EmbedderOptions): Pr
   const files = await weightFiles(folder);
   options.signal?.throwIfAborted();
   const target = { device: deviceName(ordinal), dtype };
-  return new Embedder(
-    settings,
-    await loadWeights(folder, files, settings, target),
-    tokenize,
-  );
+  return new Embedder(settings, await loadWeights(folder, files, settings, target), tokenize);
 }
 
 /** The small files come first, so that a model that cannot run is refused before its weights are fetched. */

@@ -19,7 +19,10 @@ const IndexSchema = v.object({
 function entryOf(source: string, named: string | undefined, exists: (name: string) => boolean): string {
   const entry = named ?? [SINGLE_FILE, FILES.index].find(exists) ?? SINGLE_FILE;
   if (exists(entry)) return entry;
-  throw new KernelError("NOT_FOUND", `${source} has no ${entry}. The weights must be in the safetensors format.`);
+  throw new KernelError(
+    "NOT_FOUND",
+    `${source} has no ${entry}. The weights must be in the safetensors format.`,
+  );
 }
 
 const isIndex = (entry: string) => entry.endsWith(".json");
@@ -31,7 +34,10 @@ async function filesFrom(folder: string, entry: string): Promise<string[]> {
 
 /** Relative to the folder. Where two have the same tensor, the later one wins. `named` is the config's choice. */
 export async function weightFiles(folder: string, named?: string): Promise<string[]> {
-  return filesFrom(folder, entryOf(folder, named, (name) => existsSync(join(folder, name))));
+  return filesFrom(
+    folder,
+    entryOf(folder, named, (name) => existsSync(join(folder, name))),
+  );
 }
 
 /** The same, as part of a download's plan: it fetches any shard index, and gives the files that are still to fetch. */

@@ -14,6 +14,11 @@ export interface Model {
   readonly weights: Parameters;
   /** Each layer's pages or slots, along the first dimension of its tensors. An MTP head's come last. */
   readonly memory: readonly (readonly Tensor[])[];
+  /**
+   * For tensor parallelism: sums a block's partial result over all ranks, in place, before the residual is added.
+   * `partial` is float32 `[tokens, hidden]`. It only enqueues work on the current stream, which a graph may capture.
+   */
+  readonly allReduce?: ((partial: Tensor) => void) | undefined;
 }
 
 /** Yields between layers, so that the CPU can let the event loop turn. What it yields must be awaited. */
@@ -25,7 +30,8 @@ const softCapped = fuse((x, cap) => mul(tanh(div(x, cap)), cap));
 export function* forward(model: Model, batch: Batch): Pass {
   const { spec, weights, memory } = model;
   const { observer, sizes } = batch;
-  const needsResult = sizes.outputs > 0 || spec.predictor || "afterLayer" in observer || "onAttention" in observer;
+  const needsResult =
+    sizes.outputs > 0 || spec.predictor || "afterLayer" in observer || "onAttention" in observer;
   // The residual stream: float32 `[tokens, hidden]`.
   using x = keep(scope(() => embed(model, batch.tokens)));
   for (const [index, { mixer, feedForward }] of spec.layers.entries()) {
@@ -33,13 +39,13 @@ export function* forward(model: Model, batch: Batch): Pass {
       remember(weights, mixer, memory[index]!, batch, x);
       break;
     }
-    addBlock(weights, mixer, x, mixer.body.output, (input) =>
+    addBlock(model, mixer, x, mixer.body.output, (input) =>
       mix(weights, mixer, memory[index]!, batch, input),
     );
     const { body } = feedForward;
     if (body.kind === "mlp")
-      addBlock(weights, feedForward, x, body.down, (input) => weights.activate(input, body));
-    else yield* addMixture(weights, { ...feedForward, body }, x);
+      addBlock(model, feedForward, x, body.down, (input) => weights.activate(input, body));
+    else yield* addMixture(model, { ...feedForward, body }, x);
     if (observer.afterLayer) scope(() => observer.afterLayer!(index, x, batch));
     yield;
   }
@@ -54,7 +60,7 @@ function embed({ spec, weights }: Model, ids: Tensor): Tensor {
 
 /** Adds a block's result to the residual stream `x`. `inner` is all of the block before its `output` projection. */
 function addBlock(
-  weights: Parameters,
+  { weights, allReduce }: Model,
   { norm, normAfter }: Block<unknown>,
   x: Tensor,
   output: Projection,
@@ -62,9 +68,10 @@ function addBlock(
 ): void {
   scope(() => {
     const hidden = inner(weights.norm(x, norm));
-    if (normAfter)
-      add(x, weights.norm(weights.projectToFloats(hidden, output), normAfter, "float32"), { out: x });
-    else weights.addProjection(x, hidden, output);
+    if (!normAfter && !allReduce) return weights.addProjection(x, hidden, output);
+    const result = weights.projectToFloats(hidden, output);
+    allReduce?.(result);
+    add(x, normAfter ? weights.norm(result, normAfter, "float32") : result, { out: x });
   });
 }
 
@@ -93,13 +100,15 @@ function remember(
   else mix(weights, mixer, memory, batch, input);
 }
 
-function* addMixture(weights: Parameters, { norm, body }: Block<Mixture>, x: Tensor) {
+function* addMixture({ weights, allReduce }: Model, { norm, body }: Block<Mixture>, x: Tensor) {
   using input = keep(weights.norm(x, norm));
   const [experts, routed] = route(body, weights, input);
   using shares = keep(routed);
   const choices = new Int32Array(experts.numel);
   yield experts.readInto(choices);
-  add(x, runExperts(body, weights, input, choices, shares), { out: x });
+  const result = runExperts(body, weights, input, choices, shares).to("float32");
+  allReduce?.(result);
+  add(x, result, { out: x });
 }
 
 /**

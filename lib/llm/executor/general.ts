@@ -12,7 +12,7 @@ import { Batch, type Observer } from "./batch.js";
 import type { Capacity } from "./capacity.js";
 import { slotShapes } from "./delta-net.js";
 import type { Executor, Segment } from "./executor.js";
-import { fillPredictor, forward, type Pass } from "./forward.js";
+import { fillPredictor, forward, type Model, type Pass } from "./forward.js";
 import { bucketOf, Graphs, mostGraphOutputs } from "./graphs.js";
 import { FIELD_ALIGNMENT, layOut, pack, PAGE_SIZE, sizesOf, type Sizes } from "./metadata.js";
 import type { Parameters } from "./parameters.js";
@@ -37,6 +37,8 @@ export class GeneralExecutor implements Executor {
   readonly memory: Tensor[][];
   /** Holds the activations of every step on a GPU. */
   readonly workspace: Workspace | undefined;
+  /** Set before the first step, on each rank of a model that is split over several devices. */
+  allReduce: Model["allReduce"];
   readonly #graphs: Graphs | undefined;
   /** `chosen`, and then the metadata of the latest step. Graphs read it at a fixed address. */
   readonly #buffer: Tensor;
