@@ -91,7 +91,7 @@ void multiply(const std::array<const TensorView*, kRoles>& tensors, const Axes& 
               across.strides[role], inner.strides[role], outer.strides[role]};
     };
     run(target.storage->device,
-        {.element = elementOf(target.dtype),
+        {.element = elementOf(tensors[kX]->dtype),
          .x = matrices(kX, rows, depth),
          .weight = matrices(kWeight, columns, depth),
          .gate = matrices(kGate, columns, depth),
@@ -102,9 +102,11 @@ void multiply(const std::array<const TensorView*, kRoles>& tensors, const Axes& 
                     .rows = extentOf(rows.size),
                     .columns = extentOf(columns.size),
                     .activation = terms.activation,
-                    .gated = tensors[kGate] != nullptr},
+                    .gated = tensors[kGate] != nullptr,
+                    .widened = target.dtype.bits > tensors[kX]->dtype.bits},
          .depth = extentOf(depth.size),
-         .batches = {extentOf(inner.size), extentOf(outer.size)}},
+         .batches = {extentOf(inner.size), extentOf(outer.size)},
+         .has_constant_weights = matmul::promises_constant_weights(request)},
         packingOf(tensors[kWeight], terms.weightPacking), packingOf(tensors[kGate], terms.gatePacking),
         request);
   }

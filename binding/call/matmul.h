@@ -26,6 +26,7 @@ Element elementOf(DLDataType dtype);
 void matrixProduct(const TensorView& target, const TensorView& left, const TensorView& right,
                    int64_t request = 0);
 // `x` is [..., depth], and `weight` is [columns, depth]. On the CPU, its dtype may differ from the others'.
+// The target and the residual have the dtype of `x`, or are both float32.
 void linear(const TensorView& target, const TensorView& x, const TensorView& weight, const LinearTerms& terms,
             int64_t request = 0);
 

@@ -16,7 +16,7 @@ namespace nk::lines {
 /// The first size of a kernel's variant. All integers and bool share one kind, which computes in int64.
 enum Kind { kFloat16 = 1, kBFloat16 = 2, kFloat32 = 3, kFloat64 = 4, kInteger = 5 };
 
-inline Kind kind_of(DLDataType dtype) {
+NK_ANYWHERE Kind kind_of(DLDataType dtype) {
   if (dtype.code == kDLBfloat) return kBFloat16;
   if (dtype.code != kDLFloat) return kInteger;
   return dtype.bits == 16 ? kFloat16 : dtype.bits == 32 ? kFloat32 : kFloat64;

@@ -46,6 +46,18 @@ __device__ __forceinline__ Packed<Kind, Count> pack(const Values<Kind, Count>& v
   return packed;
 }
 
+/// Calls `use.operator()<Kind>()` for a tensor that is computed in the same type as those of kind `Like`.
+template <int Like, typename Use>
+__device__ __forceinline__ auto with_kind(DLDataType dtype, Use use) {
+  if constexpr (Like > kFloat32) {
+    return use.template operator()<Like>();
+  } else {
+    if (dtype.bits == 32) return use.template operator()<kFloat32>();
+    if (dtype.code == kDLBfloat) return use.template operator()<kBFloat16>();
+    return use.template operator()<kFloat16>();
+  }
+}
+
 /// Part of a line. Only the positions from `begin` up to `end` exist, and a run starts at a multiple of
 /// `Count`.
 template <int Kind, int Count = kWidth<Kind>>

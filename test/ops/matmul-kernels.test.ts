@@ -62,6 +62,7 @@ function caseFor(tiling: Tiling, index: number, random: Random) {
     ? random.pick([8, 1024, 2504])
     : Math.max(64 * tiling.splits, random.pick([64, 400, 904, 1400])) - random.pick([0, 0, 8, 27]);
   const isLayer = index % 8 >= 4;
+  const outType = isLayer ? random.pick([dtype, "float32"] as const) : dtype;
   const activation = random.pick([undefined, "relu", "gelu", "silu"] as const);
   const terms = ["bias", "residual", ...([64, 192].includes(tiling.columns) ? [] : ["gate"])].filter(() =>
     random.int(0, 1),
@@ -73,7 +74,7 @@ function caseFor(tiling: Tiling, index: number, random: Random) {
     columns,
     depth,
     transposes,
-    isLayer && [activation, terms],
+    isLayer && [activation, terms, outType],
   ]);
 
   async function check() {
@@ -82,7 +83,7 @@ function caseFor(tiling: Tiling, index: number, random: Random) {
     const weight = padded([...(isLayer ? [] : [2]), columns, depth], dtype, transposes[1], NaN).view;
     const options: Record<string, Tensor> = {};
     if (terms.includes("bias")) options.bias = padded([columns], dtype).view;
-    if (terms.includes("residual")) options.residual = padded([rows, columns], dtype).view;
+    if (terms.includes("residual")) options.residual = padded([rows, columns], outType).view;
     if (terms.includes("gate") && isLayer) {
       options.gate = padded([columns + 8, depth], dtype, transposes[1], NaN).view.slice(0, 8);
       if (options.bias) options.gateBias = padded([columns + 8], dtype).view.slice(0, 8);
@@ -94,11 +95,16 @@ function caseFor(tiling: Tiling, index: number, random: Random) {
       );
       return linear(place(x), place(weight), { ...placed, activation, ...extra });
     };
-    const { view: out, gaps } = padded([...batch, rows, columns], dtype);
+    const { view: out, gaps } = padded([...batch, rows, columns], outType);
     const path = new ForcedTiling(tiling) as never;
     run((tensor) => tensor, { path, out });
-    const again = run((tensor) => tensor, { path });
-    await expectClose(out, run(onCpu, {}), depth * (options.gate ? 1e-4 : 2e-6));
+    const expected = run(onCpu, { out: onCpu(out) });
+    // The second call adds to the residual in place.
+    const again = run((tensor) => tensor, {
+      path,
+      out: (isLayer && options.residual) || out.clone().fill(0),
+    });
+    await expectClose(out, expected, depth * (options.gate ? 1e-4 : 2e-6));
     const bytesOf = async (tensor: Tensor) => Buffer.from(((await tensor.toArray()) as Float32Array).buffer);
     if (!(await bytesOf(out)).equals(await bytesOf(again))) throw new Error("a second call gave other bits");
     if (((await gaps.toArray()) as Float32Array).some((value) => value !== PADDING))
@@ -196,6 +202,10 @@ describeEachDevice("matmul and linear", (device) => {
     expect(() => linear(x, weight, { gateBias: zeros(4) })).toThrow("no gate");
     expect(() => linear(x, weight, { activation: "swish" as never })).toThrow("relu, gelu");
     expect(() => linear(x.to("float16"), weight)).toThrow(/"weight".*float16.*float32/);
+    expect(() => linear(x, weight, { residual: zeros(4).to("float16") })).toThrow(
+      /"residual".*float32.*float16/,
+    );
+    expect(() => linear(x, weight, { out: zeros(2, 4).to("float16") })).toThrow(/out.*float32.*float16/);
     expect(() => linear(x.to("int32"), weight.to("int32"))).toThrow(/float32.*int32/);
     expect(() => linear(x, weight, { path: "fast" as never })).toThrow('"auto" or "portable"');
   });

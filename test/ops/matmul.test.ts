@@ -52,12 +52,13 @@ function layer(random: Random, leading: number[], outputs: number, depth: number
   const input = (...shape: number[]): Input => ({ shape, dtype, view: viewFor(random), range: [-1, 1] });
   const activation = random.pick([undefined, ...(Object.keys(FUNCTIONS) as Activation[])]);
   const shape = [...leading, outputs];
+  const outType = random.pick([dtype, dtype, "float32"] as const);
   const inputs: Record<string, Input> = { x: input(...leading, depth), weight: input(outputs, depth) };
   if (random.int(0, 1)) inputs.bias = input(outputs);
   if (random.int(0, 2) === 0) inputs.gate = input(outputs, depth);
   if (inputs.gate && random.int(0, 1)) inputs.gateBias = input(outputs);
   if (inPlace || random.int(0, 1))
-    inputs.residual = input(...shape.slice(inPlace ? 0 : random.pick([0, 0, 1])));
+    inputs.residual = { ...input(...shape.slice(inPlace ? 0 : random.pick([0, 0, 1]))), dtype: outType };
 
   const affine = (weight: string, bias: string) =>
     `F.linear(x.double(), ${weight}.double()${inputs[bias] ? `, ${bias}.double()` : ""})`;
@@ -66,12 +67,12 @@ function layer(random: Random, leading: number[], outputs: number, depth: number
   const value = inputs.gate ? `${activated(affine("gate", "gateBias"))} * ${main}` : activated(main);
   return {
     inputs,
-    torch: `(${value}${inputs.residual ? " + residual" : ""}).to(x.dtype)`,
+    torch: `(${value}${inputs.residual ? " + residual" : ""}).to(torch.${outType})`,
     run({ x, weight, ...terms }, device) {
-      const out = inPlace ? terms.residual : emptyView(shape, dtype, device, outView);
+      const out = inPlace ? terms.residual : emptyView(shape, outType, device, outView);
       return linear(x!, weight!, { ...terms, activation, path, out });
     },
-    ...LIMITS[dtype],
+    ...LIMITS[outType],
     atol: LIMITS[dtype].atol * (inputs.gate ? 10 : 1),
   };
 }

@@ -1,6 +1,6 @@
 import type { Tensor } from "node-kernels";
 import * as ops from "node-kernels/ops";
-import { FLOATS, times, VIEWS, type Case, type Input, type Random } from "./differential/index.js";
+import { emptyView, FLOATS, times, VIEWS, type Case, type Input, type Random } from "./differential/index.js";
 import { longLines, smallLines, type Along } from "./differential/lines.js";
 import { sometimesWithOut } from "./differential/out.js";
 
@@ -60,6 +60,18 @@ function norm(random: Random, along: Along): Case {
   };
 }
 
+function mixedRmsNorm(random: Random, { x, dim }: Along): Case {
+  const [weightType, outType] = [random.pick(MIXABLE), random.pick(MIXABLE)];
+  const size = x.shape.at(dim)!;
+  return {
+    inputs: { x, weight: { shape: [size], dtype: weightType, range: [-2, 2] } },
+    torch: `F.rms_norm(x.double().transpose(${dim}, -1), [${size}], weight.double(), 1e-5).transpose(${dim}, -1).to(torch.${outType})`,
+    run: ({ x, weight }, device) =>
+      ops.rmsNorm(x, { dim, weight, eps: 1e-5, out: emptyView(x.shape, outType, device) }),
+    atol: 1e-4,
+  };
+}
+
 function normalize(random: Random, { x, dim }: Along): Case {
   const p = random.pick([1, 2, 2] as const);
   const eps = random.pick([1e-12, 5]);
@@ -102,7 +114,14 @@ function rope(random: Random): Case {
   };
 }
 
+const MIXABLE = ["float32", "float16", "bfloat16"] as const;
+
+/** Contiguous rows of whole vectors, enough of them for each thread to take several. */
+const manyRows = (random: Random): Along[] =>
+  [1032, 2560].map((length) => ({ x: { shape: [700, length], dtype: random.pick(MIXABLE) }, dim: 1 }));
+
 const lines = (random: Random) => [
+  ...manyRows(random),
   ...times(80, () => smallLines(random, FLOATS, [0, 1, 2, 3, 4, 5, 8, 8, 17, 17])),
   ...longLines(random, FLOATS),
 ];
@@ -117,6 +136,9 @@ export const normalizeCases: Record<string, (random: Random) => Case[]> = {
     }),
 
   "layerNorm and rmsNorm": (random) => lines(random).map((along) => norm(random, along)),
+
+  "rmsNorm of mixed dtypes": (random) =>
+    [...manyRows(random), ...longLines(random, MIXABLE)].map((along) => mixedRmsNorm(random, along)),
 
   normalize: (random) => lines(random).map((along) => normalize(random, along)),
 

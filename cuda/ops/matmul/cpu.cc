@@ -223,25 +223,26 @@ void write_row(const Matrices& out, const Block& block, int row, const float* va
 
 void finish_block(const Problem& p, const Block& block, Buffers& buffers) {
   const Output& o = p.output;
+  const Element result = o.widened ? Element::kFloat32 : p.element;
   cpu::with_vectors([&]<int>() {
     for (int row = 0; row < block.rows; ++row) {
-      const auto add = [&](float* values, const Matrices& term) {
+      const auto add = [&](float* values, const Matrices& term, Element element) {
         if (!term.data) return;
         float line[kBlockColumns];
-        read_row(p.element, line, term, block.batch, block.row + row, block.column, block.columns);
+        read_row(element, line, term, block.batch, block.row + row, block.column, block.columns);
         for (int i = 0; i < block.columns; ++i) values[i] += line[i];
       };
       float *values = buffers.sums[row], *gate = buffers.gate_sums[row];
-      add(values, o.bias);
-      add(gate, o.gate_bias);
+      add(values, o.bias, p.element);
+      add(gate, o.gate_bias, p.element);
       for (int i = 0; i < block.columns; i += kRun)
         activate<kRun>(o.activation, (o.gated ? gate : values) + i);
       if (o.gated) std::transform(values, values + block.columns, gate, values, std::multiplies());
-      add(values, o.residual);
-      if (p.element == Element::kFloat32) write_row(o.out, block, row, values, [](float x) { return x; });
-      if (p.element == Element::kFloat16)
+      add(values, o.residual, result);
+      if (result == Element::kFloat32) write_row(o.out, block, row, values, [](float x) { return x; });
+      if (result == Element::kFloat16)
         write_row(o.out, block, row, values, [](float x) { return cpu::narrow_to_half(x); });
-      if (p.element == Element::kBFloat16)
+      if (result == Element::kBFloat16)
         write_row(o.out, block, row, values, [](float x) { return cpu::narrow_to_bfloat16(x); });
     }
   });

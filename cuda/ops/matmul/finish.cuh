@@ -15,23 +15,23 @@ template <typename T>
 class Finisher {
  public:
   /// The block takes the tile's rows `first`, `first + step` and so on. The tile covers `columns` of the
-  /// result, which is a power of two, and the block has `threads`, a multiple of `columns / 4`. This waits
+  /// result, which is a multiple of four, and the block has `threads`, at least `columns / 4`. This waits
   /// for earlier kernels, and starts loading the biases.
   __device__ __forceinline__ Finisher(const Output& output, const Tile& tile, int columns, int threads,
                                       int first = 0, int step = 1)
       : o_(output), columns_(columns), rows_(output.rows - tile.row) {
-    const int shift = __ffs(columns / 4) - 1;
-    column_ = (threadIdx.x & (columns / 4 - 1)) * 4;
-    row_ = first + (threadIdx.x >> shift) * step;
-    step_ = (threads >> shift) * step;
+    const unsigned across = columns / 4, down = threads / across, place = threadIdx.x / across;
+    column_ = (threadIdx.x - place * across) * 4;
+    row_ = first + place * step;
+    step_ = down * step;
     count_ = o_.columns - tile.column - column_;
-    if (count_ <= 0) rows_ = 0;
-    const auto corner = [&](const Matrices& matrices) {
-      return matrices.at<T>(tile.batch, tile.row + row_, tile.column + column_);
+    if (count_ <= 0 || place >= down) rows_ = 0;
+    const auto corner = [&]<typename Stored>(const Matrices& matrices, Stored) {
+      return matrices.at<Stored>(tile.batch, tile.row + row_, tile.column + column_);
     };
-    out_ = corner(o_.out);
-    residual_ = corner(o_.residual);
-    const T *bias = corner(o_.bias), *gate_bias = corner(o_.gate_bias);
+    out_ = is_widened() ? static_cast<void*>(corner(o_.out, float{})) : corner(o_.out, T{});
+    residual_ = is_widened() ? static_cast<void*>(corner(o_.residual, float{})) : corner(o_.residual, T{});
+    const T *bias = corner(o_.bias, T{}), *gate_bias = corner(o_.gate_bias, T{});
     wait_for_earlier_kernels();
     if (o_.bias.data && count_ > 0) bias_ = load<false>(bias, o_.bias.column);
     if (o_.gate_bias.data && count_ > 0) gate_bias_ = load<false>(gate_bias, o_.gate_bias.column);
@@ -42,32 +42,42 @@ class Finisher {
   template <typename SumsOf>
   __device__ __forceinline__ void finish(int end, int pitch, int splits, SumsOf sums_of) {
     end = min(end, rows_);
-    // Several loads of sums must be in flight together: those of four rows, or else those of all splits.
-    if (o_.aligned && splits <= 4) {
-#pragma unroll 1
-      while (row_ + step_ < end) finish_rows<4, 1, true>(end, pitch, splits, sums_of);
-    }
-#pragma unroll 1
-    while (row_ < end) finish_rows<1, 8, false>(end, pitch, splits, sums_of);
+    is_widened() ? finish_as<float>(end, pitch, splits, sums_of) : finish_as<T>(end, pitch, splits, sums_of);
   }
 
  private:
   /// Four elements as they lie in memory.
-  using Four = Run<uint32_t, sizeof(T)>;
+  template <typename Stored>
+  using Four = Run<uint32_t, sizeof(Stored)>;
 
-  template <int Rows, int SplitsAtOnce, bool Aligned, typename SumsOf>
+  __device__ __forceinline__ bool is_widened() const { return sizeof(T) < sizeof(float) && o_.widened; }
+
+  template <typename Out, typename SumsOf>
+  __device__ __forceinline__ void finish_as(int end, int pitch, int splits, SumsOf sums_of) {
+    // Several loads of sums must be in flight together: those of four rows, or else those of all splits.
+    if (o_.aligned && splits <= 4) {
+#pragma unroll 1
+      while (row_ + step_ < end) finish_rows<Out, 4, 1, true>(end, pitch, splits, sums_of);
+    }
+#pragma unroll 1
+    while (row_ < end) finish_rows<Out, 1, 8, false>(end, pitch, splits, sums_of);
+  }
+
+  template <typename Out, int Rows, int SplitsAtOnce, bool Aligned, typename SumsOf>
   __device__ __forceinline__ void finish_rows(int end, int pitch, int splits, SumsOf sums_of) {
     const auto exists = [&](int i) { return i == 0 || row_ + i * step_ < end; };
-    Four residual[Rows] = {};
+    Four<Out> residual[Rows] = {};
     if (o_.residual.data) {
+      const Out* source = static_cast<const Out*>(residual_);
 #pragma unroll
-      for (int i = 0; i < Rows; ++i, residual_ += step_ * o_.residual.row) {
-        if (exists(i)) residual[i] = load<Aligned>(residual_, o_.residual.column);
+      for (int i = 0; i < Rows; ++i, source += step_ * o_.residual.row) {
+        if (exists(i)) residual[i] = load<Aligned>(source, o_.residual.column);
       }
+      residual_ = source;
     }
-    const auto add_up = [&](float (&values)[Rows* 4], int column, const Four& bias) {
+    const auto add_up = [&](float (&values)[Rows* 4], int column, const Four<T>& bias) {
 #pragma unroll
-      for (int i = 0; i < Rows * 4; ++i) values[i] = element(bias, i % 4);
+      for (int i = 0; i < Rows * 4; ++i) values[i] = element<T>(bias, i % 4);
 #pragma unroll 1
       for (int first = 0; first < splits; first += SplitsAtOnce) {
         Floats<4> parts[SplitsAtOnce][Rows];
@@ -88,7 +98,7 @@ class Finisher {
       }
     };
     float values[Rows * 4];
-    add_up(values, column_, o_.gated ? Four(gate_bias_) : Four(bias_));
+    add_up(values, column_, o_.gated ? Four<T>(gate_bias_) : Four<T>(bias_));
     if (o_.activation != Activation::kNone) activate<Rows * 4>(o_.activation, values);
     if (o_.gated) {
       float factors[Rows * 4];
@@ -98,54 +108,57 @@ class Finisher {
     }
     if (o_.residual.data) {
 #pragma unroll
-      for (int i = 0; i < Rows * 4; ++i) values[i] += element(residual[i / 4], i % 4);
+      for (int i = 0; i < Rows * 4; ++i) values[i] += element<Out>(residual[i / 4], i % 4);
     }
+    Out* target = static_cast<Out*>(out_);
 #pragma unroll
-    for (int i = 0; i < Rows; ++i, out_ += step_ * o_.out.row) {
-      if (exists(i)) store<Aligned>(values + 4 * i);
+    for (int i = 0; i < Rows; ++i, target += step_ * o_.out.row) {
+      if (exists(i)) store<Aligned>(target, values + 4 * i);
     }
+    out_ = target;
     row_ += Rows * step_;
   }
 
-  __device__ __forceinline__ static float element(const Four& four, int index) {
-    if constexpr (sizeof(T) == 4) {
+  template <typename Stored>
+  __device__ __forceinline__ static float element(const Four<Stored>& four, int index) {
+    if constexpr (sizeof(Stored) == 4) {
       return __uint_as_float(four[index]);
     } else {
-      const float2 pair = unpack_pair<T>(four[index / 2]);
+      const float2 pair = unpack_pair<Stored>(four[index / 2]);
       return index % 2 ? pair.y : pair.x;
     }
   }
 
-  template <bool Aligned>
-  __device__ __forceinline__ Four load(const T* source, int64_t stride) const {
-    if (Aligned || o_.aligned) return *reinterpret_cast<const Four*>(source);
-    Run<T, 4> elements{};
+  template <bool Aligned, typename Stored>
+  __device__ __forceinline__ Four<Stored> load(const Stored* source, int64_t stride) const {
+    if (Aligned || o_.aligned) return *reinterpret_cast<const Four<Stored>*>(source);
+    Run<Stored, 4> elements{};
 #pragma unroll
     for (int i = 0; i < 4; ++i, source += stride) {
       if (i < count_) elements[i] = *source;
     }
-    Four four;
+    Four<Stored> four;
     memcpy(&four, &elements, sizeof four);
     return four;
   }
 
-  template <bool Aligned>
-  __device__ __forceinline__ void store(const float* values) const {
-    Four four;
-    if constexpr (sizeof(T) == 4) {
+  template <bool Aligned, typename Stored>
+  __device__ __forceinline__ void store(Stored* target, const float* values) const {
+    Four<Stored> four;
+    if constexpr (sizeof(Stored) == 4) {
       memcpy(&four, values, sizeof four);
     } else {
-      four = {pack_pair<T>(values[0], values[1]), pack_pair<T>(values[2], values[3])};
+      four = {pack_pair<Stored>(values[0], values[1]), pack_pair<Stored>(values[2], values[3])};
     }
     if (Aligned || o_.aligned) {
-      *reinterpret_cast<Four*>(out_) = four;
+      *reinterpret_cast<Four<Stored>*>(target) = four;
       return;
     }
-    Run<T, 4> elements;
+    Run<Stored, 4> elements;
     memcpy(&elements, &four, sizeof four);
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      if (i < count_) out_[i * o_.out.column] = elements[i];
+      if (i < count_) target[i * o_.out.column] = elements[i];
     }
   }
 
@@ -156,9 +169,9 @@ class Finisher {
   int rows_, count_;
   /// This thread's place in the tile, and the distance between its rows.
   int row_, column_, step_;
-  T* out_;
-  const T* residual_;
-  Four bias_{}, gate_bias_{};
+  void* out_;
+  const void* residual_;
+  Four<T> bias_{}, gate_bias_{};
 };
 
 inline constexpr int kPortablePitch = sums_pitch(kPortableColumns);

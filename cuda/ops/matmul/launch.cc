@@ -70,7 +70,7 @@ void launch_hopper(Gpu& gpu, const Plan& plan, const Problem& p) {
                       .prefetch_steps = prefetch_steps(gpu.traits, plan)};
   LaunchShape shape{.blocks = {plan.blocks}, .shared_bytes = plan.shared_bytes, .cluster = t.splits};
   if (is_persistent) {
-    params.out = map_of(gpu, p, o.out, o.rows, o.columns, false, kStoreRows);
+    if (!o.widened) params.out = map_of(gpu, p, o.out, o.rows, o.columns, false, kStoreRows);
     shape.threads = kPersistentThreads;
     gpu.launch(kernels::persistent_matmul, {p.element, {t.columns}}, shape, params);
   } else {

@@ -40,6 +40,9 @@ struct Tiling {
   }
 };
 
+/// The byte of a request after those of its tiling.
+inline bool promises_constant_weights(int64_t request) { return request >> 40; }
+
 /// How the kernel reads a factor.
 struct FactorPlan {
   /// Whether the factor's rows are contiguous, rather than its depth.

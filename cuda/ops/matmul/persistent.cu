@@ -10,6 +10,7 @@
 #if NK_HOPPER
 #include "pipeline.cuh"
 #include "primitives/mma.cuh"
+#include "primitives/relaxed.cuh"
 
 namespace nk::matmul {
 namespace {
@@ -33,7 +34,7 @@ template <int Columns>
 __device__ __forceinline__ void load_tiles(const HopperParams& p, Ring& ring) {
   constexpr int kPieces = Columns / kPieceRows;
   prefetch_tensor_maps(p);
-  prefetch_tensor_map(p.out);
+  if (!p.output.widened) prefetch_tensor_map(p.out);
   const bool gated = p.output.gated;
   const auto map_of = [&](int piece) -> const TensorMap& {
     return gated && piece < kPieces / 2 ? p.gate : p.weight;
@@ -82,7 +83,7 @@ class WarpEpilogue {
       bias_[panel] = bias && column < o.columns ? *reinterpret_cast<const uint32_t*>(bias + column) : 0;
     }
     load_residual(0);
-    if (!o.residual.data) return;
+    if (!o.residual.data || o.widened) return;
     const int row = corner.row + lane_index() % kStoreRows;
     for (int offset = (1 + lane_index() / kStoreRows) * kPanelColumns; offset < p.tiles.columns;
          offset += 2 * kPanelColumns) {
@@ -104,6 +105,10 @@ class WarpEpilogue {
       activate<32>(o.activation, values);
       if (Panels % 2 == 0 && o.gated)
         panel == 0 ? multiply<Panels / 2>(values, sums) : multiply<Panels - 1>(values, sums);
+      if (o.widened) {
+        store_widened(values, panel);
+        continue;
+      }
       if (o.residual.data) {
         add_residual(values);
         if (panel + 1 < panels) load_residual(panel + 1);
@@ -161,7 +166,7 @@ class WarpEpilogue {
     const Output& o = p_.output;
 #pragma unroll
     for (int i = 0; i < 4; ++i) residual_[i] = {};
-    if (!o.residual.data) return;
+    if (!o.residual.data || o.widened) return;
     const int row = corner_.row + lane_index() / 4;
     const int column = corner_.column + panel * kPanelColumns + lane_index() % 4 * kChunkColumns;
     const T* source = o.residual.at<T>(corner_.batch, row, 0) + column;
@@ -203,6 +208,36 @@ class WarpEpilogue {
     tma_store(
         p_.out, buffer,
         {corner_.column + panel * kPanelColumns, corner_.row, corner_.batch.inner, corner_.batch.outer});
+  }
+
+  /// Float32 results go straight to memory, where four lanes fill a 32-byte sector.
+  __device__ __forceinline__ void store_widened(const Panel& values, int panel) const {
+    const Output& o = p_.output;
+    const int column = corner_.column + panel * kPanelColumns + lane_index() % 4 * 2;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int row = corner_.row + half * 8 + lane_index() / 4;
+      const auto for_each_pair = [&](auto use) {
+#pragma unroll
+        for (int i = 0; i < 8; ++i) {
+          if (row < o.rows && column + 8 * i < o.columns)
+            use(i, float2{values[4 * i + 2 * half], values[4 * i + 2 * half + 1]});
+        }
+      };
+      float2* const out = reinterpret_cast<float2*>(o.out.at<float>(corner_.batch, row, 0) + column);
+      if (o.residual.data == o.out.data) {
+        // L2 adds, so the warp waits for no load. Each element gets one addition, so the bits repeat.
+        for_each_pair([&](int i, float2 pair) { add_relaxed(&out[4 * i].x, pair.x, pair.y); });
+        continue;
+      }
+      float2 terms[8] = {};
+      if (o.residual.data) {
+        const auto* residual =
+            reinterpret_cast<float2*>(o.residual.at<float>(corner_.batch, row, 0) + column);
+        for_each_pair([&](int i, float2) { terms[i] = residual[4 * i]; });
+      }
+      for_each_pair([&](int i, float2 pair) { out[4 * i] = {pair.x + terms[i].x, pair.y + terms[i].y}; });
+    }
   }
 
   const HopperParams& p_;

@@ -37,6 +37,8 @@ struct Output {
   int rows, columns;
   Activation activation;
   bool gated;
+  /// Whether `out` and `residual` are float32, although the factors and the biases have 16 bits.
+  bool widened;
   /// Whether every row of the four matrices is made of whole, aligned runs of 16 bytes. Planning sets it.
   bool aligned;
 };
@@ -51,6 +53,8 @@ struct Problem {
   /// Only this extent may be zero.
   int depth;
   Batch batches;
+  /// The caller's promise that no kernel which may still be running writes the weight or the gate.
+  bool has_constant_weights;
 
   int64_t batch_count() const { return int64_t{batches.inner} * batches.outer; }
   int element_bytes() const { return element == Element::kFloat32 ? 4 : 2; }

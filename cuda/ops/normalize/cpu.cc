@@ -24,7 +24,7 @@ class Slice {
         line_(problem.lines.batch.offsets(line)),
         start_(slice * kSliceLength),
         size_(size_of(problem, slice)) {
-    read_from(values_, problem.x, line_.of[kInput], problem.lines.steps.of[kInput]);
+    read_from(values_, problem.x, problem.dtype, line_.of[kInput], problem.lines.steps.of[kInput]);
   }
 
   static int size_of(const Problem& problem, int64_t slice) {
@@ -57,22 +57,21 @@ class Slice {
       set(values_, [=](Number x, Number) { return (x - center) * factor; });
     }
     if (problem_.weight) {
-      read_from(terms_, problem_.weight, 0, 1);
+      read_from(terms_, problem_.weight, problem_.weight_dtype, 0, 1);
       set(values_, [](Number x, Number weight) { return x * weight; });
     }
     if (problem_.bias) {
-      read_from(terms_, problem_.bias, 0, 1);
+      read_from(terms_, problem_.bias, problem_.weight_dtype, 0, 1);
       set(values_, [](Number x, Number bias) { return x + bias; });
     }
     const int64_t step = problem_.lines.steps.of[kOutput];
-    write(values_, {.data = problem_.out, .dtype = problem_.dtype}, line_.of[kOutput] + start_ * step, step,
-          size_);
+    write(values_, {.data = problem_.out, .dtype = problem_.out_dtype}, line_.of[kOutput] + start_ * step,
+          step, size_);
   }
 
  private:
-  void read_from(Number* buffer, const void* data, int64_t offset, int64_t step) const {
-    read(buffer, {.data = const_cast<void*>(data), .dtype = problem_.dtype}, offset + start_ * step, step,
-         size_);
+  void read_from(Number* buffer, const void* data, DLDataType dtype, int64_t offset, int64_t step) const {
+    read(buffer, {.data = const_cast<void*>(data), .dtype = dtype}, offset + start_ * step, step, size_);
   }
 
   /// Sets each element of one of the two buffers to `compute(value, term)`.

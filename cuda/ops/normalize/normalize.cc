@@ -24,7 +24,33 @@ int64_t padded_length(const Problem& problem, int width) {
   return length + (steps.of[kInput] == 1 && starts % width != 0 ? width - 1 : 0);
 }
 
+// Gives false, having done nothing, unless the kernel of rows.cu suits the problem.
+bool normalize_rows(Gpu& gpu, const Problem& problem) {
+  const auto& [batch, length, steps] = problem.lines;
+  const Kind kind = kind_of(problem.dtype);
+  if (is_softmax(problem.method) || problem.method == kL1Norm || kind > kFloat32) return false;
+  int64_t multiples = length, addresses = 0;
+  for (int i = 0; i < batch.rank; ++i)
+    multiples |= batch.strides[i].of[kInput] | batch.strides[i].of[kOutput];
+  for (const void* data : {problem.x, problem.weight, problem.bias, static_cast<const void*>(problem.out)})
+    addresses |= reinterpret_cast<uintptr_t>(data);
+  if (steps.of[kInput] != 1 || steps.of[kOutput] != 1 || multiples % kRunLength != 0 ||
+      addresses % kVectorBytes != 0)
+    return false;
+
+  const int64_t runs = length / kRunLength, warps = ceil_div<int64_t>(runs, kWarpSize);
+  const bool are_few = runs <= kMostRowThreads && batch.count * warps <= gpu.traits.multiprocessors * 16;
+  const int each = are_few ? 1 : most_runs(kind);
+  const int64_t threads = ceil_div<int64_t>(warps, each) * kWarpSize;
+  // Many short rows are faster where they share a warp.
+  if (threads > kMostRowThreads || batch.count > INT32_MAX || (!are_few && runs < each * kWarpSize))
+    return false;
+  gpu.launch(kernels::norm_rows, {.sizes = {kind, each}}, {{batch.count}, int(threads)}, problem);
+  return true;
+}
+
 void normalize_on_gpu(Gpu& gpu, const Problem& problem) {
+  if (normalize_rows(gpu, problem)) return;
   const DeviceTraits& traits = gpu.traits;
   const int64_t count = problem.lines.batch.count;
   const bool interleaved = problem.lines.are_interleaved();
@@ -85,6 +111,8 @@ void normalize(Gpu* gpu, Method method, const DLTensor& out, const DLTensor& x, 
   const Problem problem{.method = method,
                         .lines = lines_of(x, dim, &out, nullptr),
                         .dtype = x.dtype,
+                        .weight_dtype = weight ? weight->dtype : x.dtype,
+                        .out_dtype = out.dtype,
                         .x = x.data,
                         .weight = weight ? weight->data : nullptr,
                         .bias = bias ? bias->data : nullptr,

@@ -87,7 +87,9 @@ class Slice {
     return static_cast<int>(max(min(rest, length), int64_t{0})) - (slice == 0 ? shift_ : 0);
   }
 
-  __device__ __forceinline__ Strip<Kind> strip_of(const void* data, int64_t offset, int64_t step) const {
+  template <int Other = Kind>
+  __device__ __forceinline__ Strip<Other, kCount> strip_of(const void* data, int64_t offset,
+                                                           int64_t step) const {
     return {data, offset + (member_.slice_start() - shift_) * step, step, begin_, end_};
   }
 
@@ -178,8 +180,13 @@ class Slice {
   __device__ __forceinline__ void apply(Statistics<Number> statistics) const {
     __builtin_assume(is_softmax(problem_.method) == Softmax);
     const Number factor = statistics.factor(problem_);
-    const Strip<Kind> out = strip_of(problem_.out, line_.of[kOutput], problem_.lines.steps.of[kOutput]);
-    const Strip<Kind> weight = strip_of(problem_.weight, 0, 1), bias = strip_of(problem_.bias, 0, 1);
+    const auto write = [&]<int Other>(int at, const Values<Kind>& values) {
+      strip_of<Other>(problem_.out, line_.of[kOutput], problem_.lines.steps.of[kOutput]).write(at, values);
+    };
+    const auto read = [&](const void* vector, int at) {
+      return with_kind<Kind>(problem_.weight_dtype,
+                             [&]<int Other>() { return strip_of<Other>(vector, 0, 1).read(at); });
+    };
     for_each_vector([&](int at, Packed<Kind> cached) {
       Values<Kind> values = unpack<Kind>(cached);
       auto update = [&](auto next) {
@@ -192,12 +199,16 @@ class Slice {
           update([&](int i) { return exponential<Kind>(values[i]) * factor; });
         else
           update([&](int i) { return values[i] + factor; });
+        write.template operator()<Kind>(at, values);
       } else {
         update([&](int i) { return values[i] * factor; });
-        if (problem_.weight) update([&, scale = weight.read(at)](int i) { return values[i] * scale[i]; });
-        if (problem_.bias) update([&, offset = bias.read(at)](int i) { return values[i] + offset[i]; });
+        if (problem_.weight)
+          update([&, scale = read(problem_.weight, at)](int i) { return values[i] * scale[i]; });
+        if (problem_.bias)
+          update([&, offset = read(problem_.bias, at)](int i) { return values[i] + offset[i]; });
+        with_kind<Kind>(problem_.out_dtype,
+                        [&]<int Other>() { write.template operator()<Other>(at, values); });
       }
-      out.write(at, values);
     });
   }
 

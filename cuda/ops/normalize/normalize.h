@@ -13,7 +13,7 @@ namespace nk::normalize {
 enum Method { kSoftmax, kLogSoftmax, kLayerNorm, kRmsNorm, kL1Norm, kL2Norm };
 
 /// `weight` and `bias` may be null. They are contiguous vectors with the dtype of `x` and the length of
-/// `dim`.
+/// `dim`. For an RMS norm, `x`, `weight` and `out` may be any mix of floats of up to 32 bits.
 void normalize(Gpu* gpu, Method method, const DLTensor& out, const DLTensor& x, int dim,
                const DLTensor* weight, const DLTensor* bias, double epsilon);
 

@@ -19,7 +19,8 @@ using namespace lines;
 struct Problem {
   Method method;
   Lines lines;
-  DLDataType dtype;
+  /// Of `x`, of the weight and the bias, and of `out`.
+  DLDataType dtype, weight_dtype, out_dtype;
   const void *x, *weight, *bias;
   void* out;
   double epsilon;
@@ -71,6 +72,13 @@ struct Pass {
   /// The bytes of shared memory for the teams' reductions and a cluster's statistics. The slices follow them.
   int exchange_bytes;
 };
+
+/// The kernel of rows.cu gives each thread runs of this many elements: one, or else 64 bytes of them.
+inline constexpr int kRunLength = 8, kMostRowThreads = 1024;
+NK_ANYWHERE constexpr int most_runs(int kind) { return kind == kFloat32 ? 2 : 4; }
+
+/// The variant's sizes are the kind, and the runs of a thread.
+NK_DECLARE_KERNEL(norm_rows, Problem)
 
 // The variant's size is the kind.
 NK_DECLARE_KERNEL(softmax, Pass)

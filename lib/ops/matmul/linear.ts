@@ -1,6 +1,7 @@
 import { invalidArgument } from "../../base/arguments.js";
 import { KernelError } from "../../base/errors.js";
 import { CPU } from "../../runtime/device/device.js";
+import { dtypeInfo } from "../../runtime/tensor/dtype.js";
 import { formatShape, Layout, sameShape, type Shape } from "../../runtime/tensor/layout.js";
 import { Tensor } from "../../runtime/tensor/tensor.js";
 import { checkTensor, outOf, writeResult } from "../common/arguments.js";
@@ -23,23 +24,24 @@ export interface LinearOptions extends MatmulOptions {
   /** A second weight of the same shape. The result is then `activation(x gateᵀ + gateBias) * (x weightᵀ + bias)`. */
   gate?: Tensor | QuantizedMatrix;
   gateBias?: Tensor;
-  /** Added last. It broadcasts to the result's shape. */
+  /** Added last. It has the result's dtype, and broadcasts to its shape. */
   residual?: Tensor;
 }
 
-const TERMS = ["bias", "gate", "gateBias", "residual"] as const;
-const OPTIONS = [...TERMS, "activation", "out", "path"];
+const OPTIONS = ["bias", "gate", "gateBias", "residual", "activation", "out", "path"];
 
 const OUT_AND_X = [
-  { name: "out", ...STRIDED, role: "inout", dtypeOf: "x", inPlace: "residual" },
+  { name: "out", ...STRIDED, role: "inout", inPlace: "residual" },
   { name: "x", ...STRIDED, dtype: PRODUCT_DTYPES },
 ] as const;
 const term = (name: string) => ({ name, ...STRIDED, dtypeOf: "x", optional: true });
+const RESIDUAL = { ...term("residual"), dtypeOf: "out" };
 
 const launch = builtinOp("linear", [
   ...OUT_AND_X,
   { name: "weight", ...STRIDED, dtypeOf: "x" },
-  ...TERMS.map(term),
+  ...["bias", "gate", "gateBias"].map(term),
+  RESIDUAL,
   { name: "activation", type: "int" },
   { name: "request", type: "int" },
 ]);
@@ -49,7 +51,8 @@ const launchMixed = builtinOp(
   "mixed_linear",
   [
     ...OUT_AND_X,
-    ...["bias", "gateBias", "residual"].map(term),
+    ...["bias", "gateBias"].map(term),
+    RESIDUAL,
     { name: "activation", type: "int" },
     ...packedParameters({ name: "weight", ...STRIDED }),
     ...packedParameters({ name: "gate", ...STRIDED, optional: true }),
@@ -84,7 +87,15 @@ const broadcastsTo = (shape: Shape, target: Shape) =>
   shape.every((size, dim) => size === 1 || size === target.at(dim - shape.length));
 
 const resultOf = cachePlans(
-  (x: Layout, weight: Layout, bias?: Layout, gate?: Layout, gateBias?: Layout, residual?: Layout) => {
+  (
+    widens: boolean,
+    x: Layout,
+    weight: Layout,
+    bias?: Layout,
+    gate?: Layout,
+    gateBias?: Layout,
+    residual?: Layout,
+  ) => {
     if (x.shape.length === 0) throw wrongShape("x", "have at least one dimension", x);
     const inputs = x.shape.at(-1)!;
     if (weight.shape.length !== 2 || weight.shape[1] !== inputs)
@@ -102,7 +113,7 @@ const resultOf = cachePlans(
     const shape = x.shape.slice(0, -1).concat(outputs);
     if (residual && !broadcastsTo(residual.shape, shape))
       throw wrongShape("residual", `broadcast to the result's shape, ${formatShape(shape)}`, residual);
-    return Layout.of(x.device, x.dtype, shape);
+    return Layout.of(x.device, widens ? dtypeInfo("float32") : x.dtype, shape);
   },
 );
 
@@ -116,7 +127,7 @@ function codeOf(activation: Activation | undefined): number {
 /**
  * `activation(x weightᵀ + bias) + residual`, in float32 and rounded once. `x` is `[..., inputs]`, and `weight` is
  * `[outputs, inputs]`, as checkpoints store it. A weight has the dtype of `x`, or is quantised. On the CPU it may
- * also be float16 or bfloat16 beside float32.
+ * also be float16 or bfloat16 beside float32. The result has the dtype of `x`, unless `out` is float32.
  */
 export function linear(x: Tensor, weight: Tensor | QuantizedMatrix, options: LinearOptions = {}): Tensor {
   checkTensor("linear", "x", x);
@@ -130,6 +141,7 @@ export function linear(x: Tensor, weight: Tensor | QuantizedMatrix, options: Lin
   const activation = codeOf(options.activation);
   const request = requestOf(options.path);
   const result = resultOf(
+    out?.dtype === "float32",
     x.layout,
     weight.layout,
     bias?.layout,

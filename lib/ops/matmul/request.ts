@@ -17,19 +17,28 @@ export interface Tiling {
   exclusive?: boolean;
 }
 
-/** For tests and benchmarks: a `path` that replaces the cost model's choice. The package does not export it. */
-export class ForcedTiling {
-  readonly request: number;
+/** A `path` that only the package's own code can give. */
+export class InternalPath {
+  constructor(readonly request: number) {}
+}
 
+/**
+ * Promises that no kernel which may still be running writes the weight or the gate. The product may then start loading
+ * them before the previous kernel has ended.
+ */
+export const CONSTANT_WEIGHTS = new InternalPath(256 ** 5) as unknown as "auto";
+
+/** For tests and benchmarks: replaces the cost model's choice. */
+export class ForcedTiling extends InternalPath {
   constructor({ family, rows, columns, splits, exclusive = false }: Tiling) {
     const bytes = [FAMILIES.indexOf(family), rows / 4, columns / 4, splits, Number(exclusive)];
-    this.request = bytes.reduceRight((packed, byte) => packed * 256 + byte);
+    super(bytes.reduceRight((packed, byte) => packed * 256 + byte));
   }
 }
 
 /** Encodes the `path` option as `Tiling::decode` reads it. */
 export function requestOf(path: unknown = "auto"): number {
   if (path === "auto" || path === "portable") return FAMILIES.indexOf(path);
-  if (path instanceof ForcedTiling) return path.request;
+  if (path instanceof InternalPath) return path.request;
   throw invalidArgument("path", '"auto" or "portable"', path);
 }

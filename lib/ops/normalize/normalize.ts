@@ -1,7 +1,7 @@
 /** Softmax and norms: ops that rescale a tensor along one dimension. */
 import { invalidArgument } from "../../base/arguments.js";
 import { KernelError } from "../../base/errors.js";
-import type { DType } from "../../runtime/tensor/dtype.js";
+import { dtypeInfo, type DType } from "../../runtime/tensor/dtype.js";
 import { formatShape, sameShape, type Layout } from "../../runtime/tensor/layout.js";
 import type { Tensor } from "../../runtime/tensor/tensor.js";
 import { checkTensor, outOf, writeResult, type OutOption } from "../common/arguments.js";
@@ -46,6 +46,9 @@ const PARAMETERS = [
   { name: "eps", type: "float" },
 ] as const;
 
+/** An RMS norm may mix these among `x`, its weight and `out`, since it computes all of them in float32. */
+const MIXABLE: readonly DType[] = ["float32", "float16", "bfloat16"];
+
 type Rescale = <D extends DType>(
   x: Tensor<D>,
   dim: unknown,
@@ -54,9 +57,10 @@ type Rescale = <D extends DType>(
   options?: LayerNormOptions,
 ) => Tensor<D>;
 
-function rescaling(op: string, knownOptions: string[]): Rescale {
-  const launch = builtinOp("normalize", PARAMETERS, op);
-  const resultOf = cachePlans((x: Layout, dim: number, weight?: Layout, bias?: Layout) => {
+function rescaling(op: string, knownOptions: string[], mixes = false): Rescale {
+  const parameters = PARAMETERS.map((it) => (mixes && it.name === "weight" ? { ...it, dtype: MIXABLE } : it));
+  const launch = builtinOp("normalize", parameters, op);
+  const resultOf = cachePlans((x: Layout, dim: number, weight?: Layout, bias?: Layout, outType?: DType) => {
     const wanted = [x.shape[dim] ?? 1];
     for (const [name, vector] of Object.entries({ weight, bias })) {
       if (!vector || sameShape(vector.shape, wanted)) continue;
@@ -66,7 +70,7 @@ function rescaling(op: string, knownOptions: string[]): Rescale {
           `${formatShape(x.shape)}, but has ${formatShape(vector.shape)}.`,
       );
     }
-    return x.packed();
+    return mixes && outType && MIXABLE.includes(outType) ? x.packed(dtypeInfo(outType)) : x.packed();
   });
   return (x, dim, method, eps, options) => {
     checkTensor(op, "x", x);
@@ -74,8 +78,11 @@ function rescaling(op: string, knownOptions: string[]): Rescale {
     const along = resolveDim(op, dim, x.shape.length);
     const weight = options?.weight;
     const bias = options?.bias;
-    return writeResult(op, resultOf(x.layout, along, weight?.layout, bias?.layout), out, (target) =>
-      launch(target, x, along, method, weight, bias, eps),
+    return writeResult(
+      op,
+      resultOf(x.layout, along, weight?.layout, bias?.layout, out?.dtype),
+      out,
+      (target) => launch(target, x, along, method, weight, bias, eps),
     );
   };
 }
@@ -84,6 +91,7 @@ const runSoftmax = rescaling("softmax", ["out"]);
 const runLogSoftmax = rescaling("logSoftmax", ["out"]);
 const runLayerNorm = rescaling("layerNorm", ["weight", "bias", "eps", "dim", "out"]);
 const runRmsNorm = rescaling("rmsNorm", ["weight", "eps", "dim", "out"]);
+const runMixedRmsNorm = rescaling("rmsNorm", ["weight", "eps", "dim", "out"], true);
 const runNormalize = rescaling("normalize", ["p", "eps", "dim", "out"]);
 
 /** `exp(x) / sum(exp(x))` along `dim`. */
@@ -101,11 +109,15 @@ export function layerNorm<D extends DType>(x: Tensor<D>, options?: LayerNormOpti
   return runLayerNorm(x, options?.dim ?? -1, METHOD.layerNorm, options?.eps ?? 1e-5, options);
 }
 
-/** `x / sqrt(mean(x * x) + eps) * weight`, along one dimension. */
+/**
+ * `x / sqrt(mean(x * x) + eps) * weight`, along one dimension. `x`, `weight` and `out` may be any mix of float32,
+ * float16 and bfloat16.
+ */
 export function rmsNorm<D extends DType>(x: Tensor<D>, options?: RmsNormOptions): Tensor<D> {
   checkTensor("rmsNorm", "x", x);
-  const eps = options?.eps ?? (x.layout.dtype.bytes === 8 ? Number.EPSILON : 2 ** -23);
-  return runRmsNorm(x, options?.dim ?? -1, METHOD.rmsNorm, eps, options);
+  const isDouble = x.layout.dtype.bytes === 8;
+  const eps = options?.eps ?? (isDouble ? Number.EPSILON : 2 ** -23);
+  return (isDouble ? runRmsNorm : runMixedRmsNorm)(x, options?.dim ?? -1, METHOD.rmsNorm, eps, options);
 }
 
 /** `x / max(norm(x), eps)`: vectors of length 1 along one dimension. */
