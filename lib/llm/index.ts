@@ -22,7 +22,7 @@ export type {
   ToolDefinition,
 } from "./chat/options.js";
 export type { Compression, CompressOptions } from "./compress/options.js";
-export type { Logprob, Logprobs } from "./sampling/logprobs.js";
+export type { Logprob, Logprobs } from "../ops/sample/sample.js";
 export type { GenerateOptions } from "./sampling/options.js";
 export type { LoadOptions } from "./spec/load-options.js";
 export type { Message, TextPart, ToolCall } from "./text/chat-input.js";

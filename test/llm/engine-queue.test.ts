@@ -4,7 +4,6 @@ import { setImmediate } from "node:timers/promises";
 import { describe, expect, test, vi } from "vitest";
 import { Engine } from "../../lib/llm/engine/engine.js";
 import { Runner } from "../../lib/llm/runner/runner.js";
-import { argmax } from "../../lib/llm/sampling/logits.js";
 import { Tensor } from "../../lib/runtime/tensor/tensor.js";
 import { randomTokens } from "../../scripts/bench/support/random-model.js";
 import { collect, failure } from "./models.js";
@@ -39,7 +38,7 @@ vi.mock("../../lib/llm/engine/decoder.js", () => ({
         await setImmediate();
         const logits = hashed(this.memory.takeIn([token], position + step));
         this.memory.logits.copyFrom(logits);
-        onResult((token = argmax(logits)));
+        onResult((token = logits.indexOf(Math.max(...logits))));
       }
     }
   },

@@ -1,8 +1,9 @@
 // Sampling as its documentation states it, with a sort and in double precision.
+import { expect } from "vitest";
 
 /** The Gumbel noise of the kernels, line by line. */
-export const STEP = 0x9e3779b97f4a7c15n;
-export function splitMix(bits: bigint) {
+const STEP = 0x9e3779b97f4a7c15n;
+function splitMix(bits: bigint) {
   bits &= 2n ** 64n - 1n;
   bits = ((bits ^ (bits >> 30n)) * 0xbf58476d1ce4e5b9n) % 2n ** 64n;
   bits = ((bits ^ (bits >> 27n)) * 0x94d049bb133111ebn) % 2n ** 64n;
@@ -48,9 +49,10 @@ export function plainChoice(given: Float32Array, tokens: number[], options): num
   return kept[noisy.indexOf(noisy.reduce((most, value) => Math.max(most, value)))];
 }
 
+/** A matcher for a token's `logprobs`. */
 export function plainLogprobs(logits: Float32Array, id: number, alternatives: number) {
   const logTotal = Math.log(logits.reduce((sum, logit) => sum + Math.exp(logit), 0));
-  const entry = (id: number) => ({ id, logprob: logits[id] - logTotal });
+  const entry = (id: number) => ({ id, logprob: expect.closeTo(logits[id] - logTotal, 4) });
   const ranked = alternatives > 0 ? [...logits.keys()].sort((a, b) => logits[b] - logits[a]) : [];
   return { ...entry(id), top: ranked.slice(0, alternatives).map(entry) };
 }

@@ -1,136 +1,147 @@
 import fc from "fast-check";
+import { Tensor, type DeviceName } from "node-kernels";
 import { describe, expect, test } from "vitest";
 import { samplingDefaultsOf } from "../../lib/llm/sampling/defaults.js";
-import { argmax } from "../../lib/llm/sampling/logits.js";
-import { noiseBits, noiseStream } from "../../lib/llm/sampling/noise.js";
 import { settingsOf } from "../../lib/llm/sampling/options.js";
-import { Sampler } from "../../lib/llm/sampling/sampler.js";
+import { Sampler, SCORING } from "../../lib/llm/sampling/sampler.js";
+import { sample } from "../../lib/ops/sample/sample.js";
+import { SAMPLE } from "../../lib/runtime/native/kernel-constants.js";
 import { randomTokens } from "../../scripts/bench/support/random-model.js";
+import { describeEachDevice } from "../support/gpu.js";
 import { failure } from "./models.js";
-
-/** `Noise` of cuda/megakernel/decode/logits.cuh, line by line. */
-const STEP = 0x9e3779b97f4a7c15n;
-function splitMix(bits: bigint) {
-  bits &= 2n ** 64n - 1n;
-  bits = ((bits ^ (bits >> 30n)) * 0xbf58476d1ce4e5b9n) % 2n ** 64n;
-  bits = ((bits ^ (bits >> 27n)) * 0x94d049bb133111ebn) % 2n ** 64n;
-  return bits ^ (bits >> 31n);
-}
-function kernelBits(seed: number, position: number, token: number) {
-  const stream = splitMix(splitMix(BigInt(seed) + STEP) + BigInt(position) * STEP);
-  return Number(splitMix(stream + BigInt(token) * STEP) >> 32n);
-}
-
-/** Sorts, and filters in the order of `transformers`. */
-function slowDraw(logits: Float32Array, { temperature, topK, topP, minP, seed }, position: number) {
-  const ranked = [...logits.keys()].sort((a, b) => logits[b] - logits[a]);
-  const score = (id: number) => (logits[id] - logits[ranked[0]]) / temperature;
-  const downTo = (last: number) => ranked.filter((id) => logits[id] >= logits[last]);
-  let kept = topK > 0 && topK < ranked.length ? downTo(ranked[topK - 1]) : ranked;
-  let left = topP * kept.reduce((sum, id) => sum + Math.exp(score(id)), 0);
-  if (topP < 1) kept = downTo(kept.find((id) => (left -= Math.exp(score(id))) <= 0));
-  kept = kept.filter((id) => Math.exp(score(id)) >= minP);
-  const noisy = kept.map(
-    (id) => score(id) - Math.log(-Math.log1p(-(kernelBits(seed, position, id) + 0.5) / 2 ** 32)),
-  );
-  return kept[noisy.indexOf(Math.max(...noisy))];
-}
+import { plainChoice, plainLogprobs } from "./plain-sampler.js";
 
 const settings = (options, vocabularySize = 1000, config = undefined) =>
   settingsOf("generate", options, { vocabularySize, stopTokens: [], defaults: samplingDefaultsOf(config) });
 
-function chooser(values: ArrayLike<number>, options, prompt = [0]) {
-  const logits = Float32Array.from(values);
-  const sampler = new Sampler(settings(options, logits.length), Int32Array.from(prompt));
-  return (mask = undefined) => sampler.choose(logits, argmax(logits), mask);
-}
-const first = (count: number, choose) => Array.from({ length: count }, () => choose().id);
-
-test("the noise has the decode kernel's bits", () => {
-  // The first output of SplitMix64 from the seed 0.
-  expect(splitMix(STEP)).toBe(0xe220a8397b1dcdafn);
-  const property = fc.property(
-    fc.maxSafeInteger(),
-    fc.nat(2 ** 24),
-    fc.nat(2 ** 20),
-    (seed, position, token) => {
-      const [high, low] = noiseStream(seed, position);
-      return noiseBits(high, low, token) >>> 0 === kernelBits(seed, position, token);
-    },
-  );
-  fc.assert(property, { seed: 1, numRuns: 5000 });
-});
-
-test("draws the token that sorting the vocabulary gives", () => {
-  const options = fc.record({
-    temperature: fc.constantFrom(0.01, 0.3, 0.7, 1, 1.5, 20),
-    topK: fc.constantFrom(0, 0, 1, 2, 20, 150, 5000),
-    topP: fc.constantFrom(1, 1, 0, 0.31, 0.83, 0.97),
-    minP: fc.constantFrom(0, 0, 0.02, 0.3, 1),
-    seed: fc.maxSafeInteger(),
-  });
-  // Few levels make many ties.
-  const shape = fc.tuple(
-    fc.integer({ min: 1, max: 300 }),
-    fc.constantFrom(7, 4096),
-    fc.constantFrom(1, 8, 50),
-  );
-  const property = fc.property(
-    options,
-    shape,
-    fc.integer({ min: 1, max: 1e9 }),
-    (options, [size, levels, spread], seed) => {
-      const logits = Float32Array.from(
-        randomTokens(size, levels, seed),
-        (level) => spread * (level / levels - 0.5),
-      );
-      const drawn = first(3, chooser(logits, options, [0, 0, 0]));
-      expect(drawn).toEqual([2, 3, 4].map((position) => slowDraw(logits, options, position)));
-    },
-  );
-  fc.assert(property, { seed: 1, numRuns: 1000 });
-});
-
-test("greedy decoding takes the first of equal tokens", () => {
-  expect(chooser([1, 3, 3, -Infinity], {})().id).toBe(1);
-});
-
-test.each([[[1, NaN, 2]], [[5, 1, NaN]], [[1, Infinity]], [[-Infinity, -Infinity]]])(
-  "%j has no largest logit",
-  (logits) => expect(argmax(Float32Array.from(logits))).toBe(-1),
-);
-
-test("the repetition penalty counts the prompt, and the other two only the answer", () => {
-  const logits = [3, 2.5, 1.2, -1];
-  expect(first(4, chooser(logits, { repetitionPenalty: 3 }))).toEqual([1, 2, 0, 0]);
-  expect(first(4, chooser(logits, { presencePenalty: 1 }))).toEqual([0, 1, 0, 0]);
-  expect(first(6, chooser(logits, { frequencyPenalty: 1 }))).toEqual([0, 1, 0, 1, 2, 0]);
-  expect(first(1, chooser([-1, -2], { repetitionPenalty: 3 }))).toEqual([1]);
-});
-
-test("a bias bans or forces a token", () => {
-  expect(chooser([30, 1, 2], { logitBias: { 0: -100 } })().id).toBe(2);
-  expect(first(3, chooser([30, 1, 2], { logitBias: { 1: 100 }, temperature: 1 }))).toEqual([1, 1, 1]);
-});
-
-test("a mask acts before top-k, and allows nothing past its end", () => {
-  const logits = Array.from({ length: 70 }, (_, id) => id / 100);
-  const choose = chooser(logits, { topK: 2, seed: 1 });
-  const mask = Int32Array.of(1 | (1 << 31), 1 << 3);
-  expect(new Set(first(50, () => choose(mask)))).toEqual(new Set([31, 35]));
-  expect(choose(Int32Array.of(0, 0, ~0 << 5, ~0)).id).toBe(69);
-  expect(() => choose(Int32Array.of(0, 0, 1 << 6))).toThrow("allows no token");
-});
-
-test("logprobs are the model's own, whatever chose the token", () => {
-  const logits = randomTokens(5000, 1e6).map((value) => Math.fround(value / 3e4));
-  const logTotal = Math.log(logits.reduce((sum, logit) => sum + Math.exp(logit), 0));
-  const entry = (id: number) => ({ id, logprob: expect.closeTo(logits[id] - logTotal, 6) });
-  const ranked = [...logits.keys()].sort((a, b) => logits[b] - logits[a]);
-  for (const logprobs of [0, 1, 20]) {
-    const choice = chooser(logits, { logprobs, temperature: 0.5, logitBias: { 7: 100 } })();
-    expect(choice.logprobs).toEqual({ ...entry(7), top: ranked.slice(0, logprobs).map(entry) });
+describeEachDevice("the sampling op", (device: DeviceName) => {
+  /** The first `count` choices of an answer whose logits are always `values`. */
+  async function choices(count: number, values: ArrayLike<number>, options, mask?: Int32Array) {
+    const constraint = mask && { allowed: () => mask, accept() {} };
+    const sampler = new Sampler(settings(options, values.length), Int32Array.of(0), constraint);
+    const chosen = [];
+    for (let position = 0; position < count; position++) {
+      using logits = Tensor.from(Float32Array.from(values), { shape: [1, values.length], device });
+      void sampler.prepare();
+      chosen.push(...(await sample(logits, [sampler.draw(0, position)])));
+      sampler.accept(chosen.at(-1).id);
+    }
+    return chosen;
   }
+  const first = async (...given: Parameters<typeof choices>) => (await choices(...given)).map(({ id }) => id);
+
+  const rows = fc.record({
+    options: fc.record({
+      temperature: fc.constantFrom(0, 0.01, 0.3, 0.7, 1, 1.5, 20),
+      topK: fc.constantFrom(0, 0, 1, 2, 20, 150, 2500),
+      topP: fc.constantFrom(1, 1, 0, 0.31, 0.83, 0.97),
+      minP: fc.constantFrom(0, 0, 0.02, 0.3, 1),
+      repetitionPenalty: fc.constantFrom(1, 1, 2),
+      presencePenalty: fc.constantFrom(0, 0, 0.5),
+      frequencyPenalty: fc.constantFrom(0, 0, -0.25),
+      logitBias: fc.constantFrom({}, { 0: 2 }),
+      logprobs: fc.constantFrom(undefined, undefined, 0, 1, 20),
+      seed: fc.maxSafeInteger(),
+    }),
+    // Few levels make many ties.
+    levels: fc.constantFrom(7, 4096),
+    spread: fc.constantFrom(1, 8, 32),
+    maskSeed: fc.option(fc.integer({ min: 1, max: 1e9 }), { freq: 2 }),
+    seed: fc.integer({ min: 1, max: 1e9 }),
+  });
+
+  test.each([
+    [1, 300, 150],
+    [3000, 20_000, 8],
+  ])("gives each row of a batch what sorting its %i to %i logits gives", async (min, max, numRuns) => {
+    const sizes = fc.noBias(fc.integer({ min, max }));
+    const property = fc.asyncProperty(sizes, fc.array(rows, { minLength: 6 }), async (size, rows) => {
+      const stride = size + 3;
+      const all = new Float32Array(rows.length * stride).fill(NaN);
+      const expected = [];
+      const draws = rows.map(({ options, levels, spread, maskSeed, seed }, row) => {
+        const logits = Float32Array.from(
+          randomTokens(size, levels, seed),
+          (level) => spread * (level / levels - 0.5),
+        );
+        all.set(logits, row * stride);
+        const mask =
+          maskSeed &&
+          Int32Array.from(randomTokens(Math.ceil(size / 40), 2 ** 31, maskSeed), (bits) => bits | 1);
+        const allowed = mask && [...logits.keys()].filter((id) => (mask[id >> 5] >> id) & 1);
+        const tokens = randomTokens(30, size, seed + 1);
+        const constraint = mask && { allowed: () => mask, accept() {} };
+        const sampler = new Sampler(
+          settings(options, size),
+          Int32Array.from(tokens.slice(0, 10)),
+          constraint,
+        );
+        for (const id of tokens.slice(10)) sampler.accept(id);
+        const id = plainChoice(logits, tokens, { ...options, allowed, promptLength: 10 });
+        expected.push({
+          id,
+          logprobs: options.logprobs >= 0 ? plainLogprobs(logits, id, options.logprobs) : undefined,
+        });
+        void sampler.prepare();
+        return sampler.draw(row, tokens.length - 1);
+      });
+      using padded = Tensor.from(all, { shape: [rows.length, stride], device });
+      using logits = padded.slice(1, 0, size);
+      using chosen = Tensor.zeros([rows.length], { dtype: "int32", device });
+      expect((await sample(logits, draws.reverse(), chosen)).reverse()).toEqual(expected);
+      expect(await chosen.toList()).toEqual(expected.map(({ id }) => id));
+    });
+    await fc.assert(property, { seed: 1, numRuns, endOnFailure: true });
+  });
+
+  test("draws evenly from 200,000 equal logits, whose weights overflow 32 bits", async () => {
+    const logits = new Float32Array(200_000);
+    const options = { temperature: 1, topK: 5, topP: 0.5, seed: 9 };
+    expect(await first(1, logits, options)).toEqual([plainChoice(logits, [0], options)]);
+  });
+
+  test("takes the first of equal tokens when greedy", async () => {
+    expect(await first(1, [-1, -0, 0, -Infinity], {})).toEqual([1]);
+  });
+
+  test.each([[[1, NaN, 2]], [[5, 1, NaN]], [[1, Infinity]], [[-Infinity, -Infinity]]])(
+    "finds %s not finite, and leaves a valid id for the next step",
+    async (values) => {
+      using logits = Tensor.from(Float32Array.from(values), { shape: [1, values.length], device });
+      using chosen = Tensor.from(Int32Array.of(5), { device });
+      for (const more of [{}, { alternatives: 2, given: 1 }, { settings: { ...SCORING, temperature: 1 } }]) {
+        const [{ id }] = await sample(logits, [{ row: 0, position: 0, settings: SCORING, ...more }], chosen);
+        expect([id, await chosen.item()]).toEqual([SAMPLE.notFinite, 0]);
+      }
+    },
+  );
+
+  test("counts the prompt for the repetition penalty, and only the answer for the other two", async () => {
+    const logits = [3, 2.5, 1.2, -1];
+    expect(await first(4, logits, { repetitionPenalty: 3 })).toEqual([1, 2, 0, 0]);
+    expect(await first(4, logits, { presencePenalty: 1 })).toEqual([0, 1, 0, 0]);
+    expect(await first(6, logits, { frequencyPenalty: 1 })).toEqual([0, 1, 0, 1, 2, 0]);
+    expect(await first(1, [-1, -2], { repetitionPenalty: 3 })).toEqual([1]);
+  });
+
+  test("applies a mask before top-k, and allows nothing past its end", async () => {
+    const logits = Array.from({ length: 70 }, (_, id) => id / 100);
+    const draw = (count: number, ...words: number[]) =>
+      first(count, logits, { topK: 2, seed: 1 }, Int32Array.from(words));
+    expect(new Set(await draw(50, 1 | (1 << 31), 1 << 3))).toEqual(new Set([31, 35]));
+    expect(await draw(1, 0, 0, ~0 << 5, ~0)).toEqual([69]);
+    expect([await draw(1, 0, 0, 1 << 6), await draw(1)]).toEqual([
+      [SAMPLE.noneAllowed],
+      [SAMPLE.noneAllowed],
+    ]);
+    expect(await first(1, [1, NaN], {}, Int32Array.of(1))).toEqual([SAMPLE.notFinite]);
+  });
+
+  test("gives the model's own logprobs, whatever chose the token", async () => {
+    const logits = Float32Array.from([0, -200, 3, -Infinity]);
+    const [{ logprobs }] = await choices(1, logits, { logprobs: 20, logitBias: { 0: 100 } });
+    expect(logprobs).toEqual(plainLogprobs(logits, 0, 3));
+  });
 });
 
 describe("a model's generation_config.json", () => {

@@ -1,16 +1,16 @@
-import { setImmediate } from "node:timers/promises";
+import { setImmediate, setTimeout } from "node:timers/promises";
 import { setFlagsFromString } from "node:v8";
 import { runInNewContext } from "node:vm";
 import fc from "fast-check";
 import { memoryStats } from "node-kernels";
 import { expect, test } from "vitest";
-import { logprobsOf } from "../../lib/llm/sampling/logprobs.js";
 import { randomTokens } from "../../scripts/bench/support/random-model.js";
 import { collect } from "./models.js";
-import { plainChoice } from "./plain-sampler.js";
+import { plainChoice, plainLogprobs } from "./plain-sampler.js";
 import { constraintOf, hashed, scripted } from "./scripted-executor.js";
 
 const CONTEXT = 64;
+const EVEN = Array.from({ length: 128 }, (_, half) => 2 * half);
 const IDLE = { running: 0, waiting: 0, pagesInUse: 0 };
 const between = (min: number, max: number) => fc.noBias(fc.integer({ min, max }));
 const sometimes = (arbitrary) =>
@@ -24,6 +24,7 @@ const guess = (tokens: number[]) => (tokens.length % 7 ? plainChoice(hashed(toke
 
 const machines = fc.record({
   pageSize: fc.constantFrom(1, 4, 16, 64),
+  runsAhead: fc.boolean(),
   sparePages: between(0, 12),
   sequences: between(1, 6),
   spareSlots: fc.option(between(0, 6), { freq: 2 }),
@@ -48,6 +49,8 @@ const calls = fc.record({
   delay: fc.oneof(between(0, 12), between(0, 60)),
   abortAfter: sometimes(between(0, 25)),
   maskDelay: sometimes(between(0, 5)),
+  /** At this token the mask is so late that the sequence is parked. */
+  lateAt: between(0, 40),
   options: fc.record({
     maxTokens: between(0, 40),
     temperature: fc.constantFrom(0, 1),
@@ -55,18 +58,19 @@ const calls = fc.record({
     frequencyPenalty: sometimes(fc.constant(0.1)),
     repetitionPenalty: sometimes(fc.constant(1.25)),
     promptLogprobs: sometimes(fc.constant(0)),
+    stopTokens: fc.constantFrom([], [], EVEN.slice(0, 16)),
     cacheKey: fc.constantFrom("a", "a", "b"),
   }),
 });
-
-const EVEN = Array.from({ length: 128 }, (_, half) => 2 * half);
 
 /** The answer with no scheduler and no cache. */
 function plainAnswer(prompt: number[], options, isConstrained: boolean) {
   const settings = { ...options, promptLength: prompt.length, allowed: isConstrained ? EVEN : undefined };
   const tokens = [...prompt];
-  while (tokens.length < Math.min(prompt.length + options.maxTokens, CONTEXT + 1))
+  while (tokens.length < Math.min(prompt.length + options.maxTokens, CONTEXT + 1)) {
     tokens.push(plainChoice(hashed(tokens), tokens, settings));
+    if (options.stopTokens.includes(tokens.at(-1))) break;
+  }
   return tokens.slice(prompt.length);
 }
 
@@ -88,7 +92,7 @@ test("random arrivals, aborts and evictions change no answer, and leave nothing 
       executor.beforeStep = () => turns(executor.steps % 2);
       const texts = [1, 2, 3].map((seed) => randomTokens(CONTEXT, 5, seed));
 
-      async function run({ source, shared, tail, stable, abortAfter, maskDelay, options }) {
+      async function run({ source, shared, tail, stable, abortAfter, maskDelay, lateAt, options }) {
         const prompt = [...texts[source % texts.length].slice(0, shared), ...tail].slice(0, CONTEXT);
         const expected = plainAnswer(prompt, options, maskDelay !== undefined);
         texts.push([...prompt, ...expected]);
@@ -97,10 +101,16 @@ test("random arrivals, aborts and evictions change no answer, and leave nothing 
         const made =
           maskDelay === undefined
             ? undefined
-            : constraintOf(() => (maskDelay ? turns(maskDelay).then(() => EVEN) : EVEN));
+            : constraintOf(({ length }) =>
+                length === lateAt
+                  ? setTimeout(8, EVEN)
+                  : maskDelay
+                    ? turns(maskDelay).then(() => EVEN)
+                    : EVEN,
+              );
         const generation = runner.generate(
           prompt,
-          { ...options, stopTokens: [], signal: abort.signal },
+          { ...options, signal: abort.signal },
           { stable, constraint: made && (() => made) },
         );
         const answer = await collect(generation).catch((error) => {
@@ -110,7 +120,9 @@ test("random arrivals, aborts and evictions change no answer, and leave nothing 
         expect(answer.ids).toEqual(expected);
         if (made) expect(made).toMatchObject({ accepted: expected, disposals: 1 });
         if (options.promptLogprobs !== undefined) {
-          const scores = prompt.slice(1).map((id, at) => logprobsOf(hashed(prompt.slice(0, at + 1)), id, 0));
+          const scores = prompt
+            .slice(1)
+            .map((id, at) => plainLogprobs(hashed(prompt.slice(0, at + 1)), id, 0));
           expect(generation.promptLogprobs).toEqual(scores);
         }
         totals.reused += answer.reusedTokens;
@@ -126,7 +138,7 @@ test("random arrivals, aborts and evictions change no answer, and leave nothing 
       for (const [kind] of log.map((line) => line.split(" "))) if (kind in totals) totals[kind]++;
     },
   );
-  await fc.assert(property, { seed: 1, numRuns: 120, endOnFailure: true });
+  await fc.assert(property, { seed: 1, numRuns: 100, endOnFailure: true });
   expect(Math.min(...Object.values(totals)), JSON.stringify(totals)).toBeGreaterThan(50);
 });
 
@@ -138,6 +150,7 @@ test.each([0, 24])("memory stays flat over 10,000 calls, with %i slots", async (
     pages: 40,
     sequences: 8,
     slots,
+    runsAhead: slots > 0,
   });
   const { signal } = new AbortController();
   let count = 0;

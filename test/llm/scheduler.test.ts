@@ -75,6 +75,15 @@ describe("batching", () => {
     },
   );
 
+  test("enqueues each step before it reads the tokens of the last, and none past `maxTokens`", async () => {
+    const { executor, answer } = start({ runsAhead: true });
+    const inputs = [];
+    executor.beforeStep = (segments) => inputs.push(segments.map(({ tokens }) => tokens[0]));
+    const answers = await Promise.all([answer([7], { maxTokens: 2 }), answer([8], { maxTokens: 4 })]);
+    expect(inputs).toEqual([[7, 8], [~0, ~1], [~1], [~0]]);
+    expect(answers[1].ids).toEqual(await alone([8], { maxTokens: 4 }));
+  });
+
   test("lets the event loop turn between steps", async () => {
     const { executor, answer } = start();
     const answering = answer([1], { maxTokens: 50 });

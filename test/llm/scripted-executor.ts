@@ -1,6 +1,7 @@
 // An Executor whose logits a test scripts. It keeps token ids where a model would keep keys, values and recurrent
 // states, and rebuilds each sequence from them, so a wrong page or slot shows as a wrong answer or an error.
 import assert from "node:assert/strict";
+import { setImmediate } from "node:timers/promises";
 import type { Segment } from "../../lib/llm/executor/executor.js";
 import { Runner } from "../../lib/llm/runner/runner.js";
 import { Tensor } from "../../lib/runtime/tensor/tensor.js";
@@ -80,6 +81,10 @@ export class ScriptedExecutor {
   /** If set, it has a block drafter, which guesses by this script from what the pages hold. */
   guessing: ((tokens: number[]) => number) | undefined;
   drafter;
+  /** If set, it takes tokens from `chosen`, so that the scheduler runs steps ahead as on a GPU. */
+  runsAhead = false;
+  chosen;
+  stream;
   #cache: Int32Array;
   #states: number[][] = [];
   #isStepping = false;
@@ -92,6 +97,10 @@ export class ScriptedExecutor {
     Object.assign(this, settings);
     this.pages ??= 4 * Math.ceil(this.maxContext / this.pageSize);
     this.#cache = new Int32Array(this.pages * this.pageSize).fill(-1);
+    if (this.runsAhead) {
+      this.chosen = Tensor.zeros([this.stepTokens], { dtype: "int32", device: "cpu" });
+      this.stream = { run: (work) => work(), synchronize: () => setImmediate() };
+    }
     if (this.guessing) this.drafter = { blockSize: 16, relativeCost: 0.2, guess: this.#guess.bind(this) };
   }
 
@@ -119,9 +128,13 @@ export class ScriptedExecutor {
       this.#last = segments[0];
       assert(segments.length === 1 || !segments.some(({ drafted }) => drafted));
       this.computedTokens += count;
+      const chosen = await this.chosen?.toArray();
       // All write before any reads, so two writers of one page show.
       for (const segment of segments)
-        Array.from(segment.tokens, (id, i) => (this.#cache[this.#place(segment, segment.position + i)] = id));
+        Array.from(
+          segment.tokens,
+          (id, i) => (this.#cache[this.#place(segment, segment.position + i)] = id < 0 ? chosen[~id] : id),
+        );
       const rows = segments.flatMap((segment) => this.#run(segment));
       const logits = new Float32Array(rows.length * this.vocabularySize);
       rows.forEach((row, index) => {

@@ -9,7 +9,7 @@ const include = [
   "test/{attention,ops}/*.test.ts",
   "test/llm/{compact-head,generate,logits,memory,predictor,real-model,sampling,speculation}.test.ts",
   // The general executor is what launches the delta rule, and multiplies by quantised weights that it has loaded.
-  "test/llm/{batching,dflash,families,schemes}.test.ts",
+  "test/llm/{batching,dflash,families,sampler,schemes}.test.ts",
   "test/gguf/families.test.ts",
   "test/embed/embedder.test.ts",
   "test/kernel/add-one.test.ts",

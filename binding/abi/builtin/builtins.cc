@@ -31,6 +31,7 @@ void defineAll(Exports& exports) {
   defineMatmul(ops);
   defineLineOps(ops);
   defineMegakernel(ops);
+  defineSampling(ops);
   exports.object.Set("builtins", ops.object);
   // A hash of the sources in cuda/. A pack fits this addon only if it was built from the same.
   exports.object.Set("kernelSources", NK_KERNEL_SOURCES);

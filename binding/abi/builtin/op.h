@@ -66,6 +66,7 @@ void defineElementwise(Exports& ops, Exports& exports);
 void defineMatmul(Exports& ops);
 void defineLineOps(Exports& ops);
 void defineMegakernel(Exports& ops);
+void defineSampling(Exports& ops);
 // Exports all of the above as `builtins`.
 void defineAll(Exports& exports);
 

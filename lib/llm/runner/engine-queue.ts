@@ -1,13 +1,21 @@
 /** Runs jobs one after another on the megakernel. Each reuses the prefix that it shares with the last. */
 import { setImmediate } from "node:timers/promises";
 import type { Engine, Request } from "../engine/engine.js";
-import { argmax } from "../sampling/logits.js";
+import { sample, type Draw } from "../../ops/sample/sample.js";
+import { Tensor } from "../../runtime/tensor/tensor.js";
+import { noneAllowedError } from "../sampling/logits.js";
+import { SCORING } from "../sampling/sampler.js";
 import type { Answer, Backend, Job, Occupancy, Outcome } from "../scheduler/job.js";
 import type { Speculation } from "../scheduler/speculation.js";
 import { unlessAborted } from "./unless-aborted.js";
 
 /** The kernel sees only token ids, so a stop string ends its launch through an abort with this reason. */
 const STOP_STRING = Symbol("stop string");
+
+async function choose(values: Float32Array, draw: Draw) {
+  using logits = Tensor.from(values, { shape: [1, values.length], device: "cpu" });
+  return (await sample(logits, [draw]))[0]!;
+}
 
 export class EngineQueue implements Backend {
   readonly sequences = 1;
@@ -58,8 +66,15 @@ export class EngineQueue implements Backend {
     const upTo = (position: number) => ({ ...request, prompt: prompt.subarray(0, position + 1) });
     const reusedTokens = await this.engine.prepare(scoring ? upTo(scoring.from) : request);
     // Prefill gives no logits, so the tokens that need them are decoded.
-    for (let position = scoring?.from ?? Infinity; position < prompt.length; position++)
-      scoring!.onLogits(await this.engine.logits(upTo(position)), position);
+    for (let position = scoring?.from ?? Infinity; position < prompt.length; position++) {
+      const logits = await this.engine.logits(upTo(position));
+      const [given, { alternatives, onLogits, onLogprobs }] = [prompt[position + 1], scoring!];
+      onLogits?.(logits, position);
+      if (onLogprobs && given !== undefined)
+        onLogprobs(
+          (await choose(logits, { row: 0, position, settings: SCORING, alternatives, given })).logprobs!,
+        );
+    }
 
     let speculation: Speculation | undefined;
     if (answer?.sampler.fitsKernel) {
@@ -104,10 +119,12 @@ export class EngineQueue implements Backend {
     tokens.set(prompt);
     for (let length = prompt.length, goesOn = true; goesOn; length++) {
       // By the next turn of the event loop the kernel is running, and the constraint can work beside it.
-      const mask = setImmediate().then(() => sampler.mask());
-      mask.catch(() => undefined);
+      const mask = setImmediate().then(() => sampler.prepare());
       const logits = await this.engine.logits({ ...request, prompt: tokens.subarray(0, length) });
-      const choice = sampler.choose(logits, argmax(logits), await unlessAborted(mask, signal));
+      await unlessAborted(mask, signal);
+      const choice = await choose(logits, sampler.draw(0, length - 1));
+      if (choice.id < 0) throw noneAllowedError();
+      sampler.accept(choice.id);
       tokens[length] = choice.id;
       goesOn = answer.onToken(choice);
     }

@@ -1,6 +1,6 @@
 /** The stream of one answer's tokens. */
 import type { DraftCounts } from "../scheduler/speculation.js";
-import type { Logprobs } from "../sampling/logprobs.js";
+import type { Logprobs } from "../../ops/sample/sample.js";
 
 export interface Token {
   readonly id: number;

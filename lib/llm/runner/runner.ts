@@ -2,16 +2,16 @@ import { createHash } from "node:crypto";
 import { setMaxListeners } from "node:events";
 import type { DeviceName } from "../../runtime/device/device.js";
 import { KernelError } from "../../base/errors.js";
+import type { Choice, Logprobs } from "../../ops/sample/sample.js";
 import type { DType } from "../../runtime/tensor/dtype.js";
 import type { Engine } from "../engine/engine.js";
 import type { Executor } from "../executor/executor.js";
 import { streamOf, type Generation, type Summary, type Token } from "./generation.js";
 import type { Constraint, ConstraintMaker } from "../sampling/constraint.js";
 import { samplingDefaultsOf } from "../sampling/defaults.js";
-import { logprobsOf, type Logprobs } from "../sampling/logprobs.js";
 import { checkTokens, settingsOf, type GenerateOptions, type SamplingDefaults } from "../sampling/options.js";
-import { Sampler, type Choice } from "../sampling/sampler.js";
-import type { Backend, Job, Occupancy } from "../scheduler/job.js";
+import { Sampler } from "../sampling/sampler.js";
+import type { Backend, Job, Occupancy, Scoring } from "../scheduler/job.js";
 import { Scheduler } from "../scheduler/scheduler.js";
 import { withinLimit } from "../text/prompt-limit.js";
 import { TextStream } from "../text/text-stream.js";
@@ -129,11 +129,8 @@ export class Runner {
     if (settings.stop.length > 0) this.tokenizerFor("a stop string");
     const promptLogprobs: Logprobs[] = [];
     const alternatives = settings.promptLogprobs;
-    const onLogits = (logits: Float32Array, position: number) => {
-      const next = tokens[position + 1];
-      if (next !== undefined) promptLogprobs.push(logprobsOf(logits, next, alternatives!));
-    };
-    const scoring = alternatives === undefined ? undefined : { from: 0, onLogits };
+    const onLogprobs = (logprobs: Logprobs) => void promptLogprobs.push(logprobs);
+    const scoring = alternatives === undefined ? undefined : { from: 0, alternatives, onLogprobs };
     const generation = streamOf(
       (emit, cancelled) =>
         this.#call([settings.signal, cancelled], async (signal) => {
@@ -159,11 +156,7 @@ export class Runner {
   }
 
   /** Reads a prompt that has been checked, and generates nothing. Later prompts may share what precedes `from`. */
-  async score(
-    prompt: Int32Array,
-    scoring: Required<Job>["scoring"],
-    options: CallOptions = {},
-  ): Promise<void> {
+  async score(prompt: Int32Array, scoring: Scoring, options: CallOptions = {}): Promise<void> {
     const { signals = [], cacheKey = "" } = options;
     await this.#call(signals, (signal) =>
       this.#backend.run({ prompt, stable: scoring.from, cacheKey: this.#keyOf(cacheKey), signal, scoring }),
@@ -240,13 +233,13 @@ export class Runner {
     const text = this.tokenizer && new TextStream(this.tokenizer, prompt, stop, spelt);
     let [start, first, last, generatedTokens, stopped] = [0, 0, 0, 0, false];
     const onStart = () => void (start = first = last = performance.now());
-    const onToken = ({ id, ...details }: Choice) => {
+    const onToken = ({ id, logprobs }: Choice) => {
       last = performance.now();
       if (++generatedTokens === 1) first = last;
       stopped = sampling.stopTokens.includes(id);
       let piece = text?.push(id, stopped) ?? "";
       if (stopped || generatedTokens === count) piece += text?.end() ?? "";
-      emit({ id, text: piece, ...details });
+      emit(logprobs ? { id, text: piece, logprobs } : { id, text: piece });
       stopped ||= text?.stopped ?? false;
       return !stopped && generatedTokens < count;
     };

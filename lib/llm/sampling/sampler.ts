@@ -1,29 +1,53 @@
-/** Chooses the tokens of one answer from logits on the host. */
-import { KernelError } from "../../base/errors.js";
+/** What the sampling op needs to know about one answer: its settings, its penalties so far, and its constraint's mask. */
+import { EDIT_WORDS, type Draw, type DrawSettings } from "../../ops/sample/sample.js";
 import type { Constraint } from "./constraint.js";
-import { draw } from "./draw.js";
-import { applyMask, argmax } from "./logits.js";
-import { logprobsOf, type Logprobs } from "./logprobs.js";
 import type { Settings } from "./options.js";
 
-export interface Choice {
-  readonly id: number;
-  readonly logprobs?: Logprobs;
+/** The tokens whose logits have a penalty or a bias, kept as the op reads them so that a step only copies them. */
+class Edits {
+  words = new Int32Array(0);
+  readonly #starts = new Map<number, number>();
+
+  bias(id: number, bias: number): void {
+    const start = this.#startOf(id);
+    new Float32Array(this.words.buffer)[start + 2] = bias;
+  }
+
+  /** Notes a token of the prompt with `times` 0, or one of the answer with 1. */
+  count(id: number, times: number): void {
+    const at = this.#startOf(id) + 1;
+    this.words[at] = Math.max(0, this.words[at]!) + times;
+  }
+
+  #startOf(id: number): number {
+    const known = this.#starts.get(id);
+    if (known !== undefined) return known;
+    const { length, buffer } = this.words;
+    const isFull = 4 * (length + EDIT_WORDS) > buffer.byteLength;
+    const words = new Int32Array(
+      isFull ? new ArrayBuffer(8 * (length + EDIT_WORDS)) : buffer,
+      0,
+      length + EDIT_WORDS,
+    );
+    if (isFull) words.set(this.words);
+    words.set([id, -1], length);
+    this.words = words;
+    this.#starts.set(id, length);
+    return length;
+  }
 }
 
-export type Mask = Int32Array | undefined;
-
-/** The logits after penalties and masks. All answers share it. */
-let scratch = new Float32Array(0);
-
 export class Sampler {
-  #constraint: Constraint | undefined;
-  #mask: { value: Mask | Promise<Mask> } | undefined;
-  /** The position of the newest token. */
-  #position: number;
-  /** How often each token is in the answer. Under a repetition penalty, the prompt's tokens are here too, with 0. */
-  readonly #counts = new Map<number, number>();
+  /** Whether `settings.sampling` says all that there is to do, so that the megakernel can sample by itself. */
+  readonly fitsKernel: boolean;
+  /** Whether a draw depends on the tokens that have been accepted so far. */
+  readonly followsTokens: boolean;
+  readonly #draws: DrawSettings;
+  readonly #edits: Edits | undefined;
   readonly #penalises: boolean;
+  #constraint: Constraint | undefined;
+  /** What the constraint has said about the next token. It is undefined until it has been asked. */
+  #allowed: { mask?: Int32Array; pending?: Promise<void>; failure?: { error: unknown } } | undefined;
 
   /** The sampler disposes of the constraint. */
   constructor(
@@ -31,53 +55,45 @@ export class Sampler {
     prompt: Int32Array,
     constraint?: Constraint,
   ) {
-    const { sampling, presencePenalty, frequencyPenalty } = settings;
+    const { sampling, minP, presencePenalty, frequencyPenalty, logitBias, logprobs } = settings;
+    this.#draws = { ...sampling, minP, presencePenalty, frequencyPenalty };
     this.#constraint = constraint;
-    this.#position = prompt.length - 1;
     this.#penalises = sampling.repetitionPenalty !== 1 || presencePenalty !== 0 || frequencyPenalty !== 0;
-    if (sampling.repetitionPenalty !== 1) for (const id of prompt) this.#counts.set(id, 0);
-  }
-
-  /** Whether `settings.sampling` says all that there is to do, so that the decode kernel can sample by itself. */
-  get fitsKernel(): boolean {
-    const { minP, presencePenalty, frequencyPenalty, logitBias, logprobs } = this.settings;
     const adjusts = minP || presencePenalty || frequencyPenalty || logitBias.size > 0;
-    return !adjusts && logprobs === undefined && !this.#constraint;
+    this.fitsKernel = !adjusts && logprobs === undefined && !constraint;
+    this.followsTokens = this.#penalises || logitBias.size > 0 || constraint !== undefined;
+
+    if (!this.#penalises && logitBias.size === 0) return;
+    const edits = (this.#edits = new Edits());
+    logitBias.forEach((bias, id) => edits.bias(id, bias));
+    if (sampling.repetitionPenalty !== 1) for (const id of prompt) edits.count(id, 0);
   }
 
-  /**
-   * The mask for the next `choose`. The constraint is asked once for each token, so a caller may ask early, while the
-   * device computes the logits. A failure is a rejected promise, which need not be awaited.
-   */
-  mask(): Mask | Promise<Mask> {
-    if (this.#mask) return this.#mask.value;
-    let value: Mask | Promise<Mask>;
+  /** Asks the constraint for the next token's mask, once. Gives a promise, which never rejects, until that has come. */
+  prepare(): Promise<void> | undefined {
+    if (this.#allowed || !this.#constraint) return this.#allowed?.pending;
+    const keep = (mask: Int32Array | undefined) => void (this.#allowed = { mask });
+    const fail = (error: unknown) => void (this.#allowed = { failure: { error } });
     try {
-      value = this.#constraint?.allowed();
+      const mask = this.#constraint.allowed();
+      if (!(mask instanceof Promise)) return keep(mask);
+      return (this.#allowed = { pending: mask.then(keep, fail) }).pending;
     } catch (error) {
-      value = Promise.reject(error as Error);
+      return fail(error);
     }
-    if (value instanceof Promise) value.catch(() => undefined);
-    this.#mask = { value };
-    return value;
   }
 
-  /** Chooses the next token. `best` is `argmax(logits)`, with which the caller has checked that they are finite. */
-  choose(logits: Float32Array, best: number, mask: Mask): Choice {
-    const { sampling, minP, logitBias, logprobs } = this.settings;
-    const adjusted = mask || this.#penalises || logitBias.size > 0 ? this.#adjust(logits, mask) : logits;
-    if (adjusted !== logits) best = argmax(adjusted);
-    if (best < 0) throw new KernelError("INVALID_ARGUMENT", "The answer's constraint allows no token here.");
-    const id = sampling.temperature === 0 ? best : draw(adjusted, best, sampling, minP, this.#position);
-    this.accept(id);
-    return logprobs === undefined ? { id } : { id, logprobs: logprobsOf(logits, id, logprobs) };
+  /** The draw of the token after `position`, once `prepare` gives no promise. It throws what the constraint threw. */
+  draw(row: number, position: number): Draw {
+    if (this.#allowed?.failure) throw this.#allowed.failure.error;
+    const [edits, mask] = [this.#edits?.words, this.#allowed?.mask];
+    return { row, position, settings: this.#draws, edits, mask, alternatives: this.settings.logprobs };
   }
 
   /** Takes in the answer's next token. */
   accept(id: number): void {
-    this.#position++;
-    this.#mask = undefined;
-    if (this.#penalises) this.#counts.set(id, (this.#counts.get(id) ?? 0) + 1);
+    this.#allowed = undefined;
+    if (this.#penalises) this.#edits!.count(id, 1);
     this.#constraint?.accept(id);
   }
 
@@ -86,19 +102,10 @@ export class Sampler {
     this.#constraint = undefined;
     constraint?.dispose();
   }
-
-  #adjust(logits: Float32Array, mask: Mask): Float32Array {
-    const { sampling, presencePenalty, frequencyPenalty, logitBias } = this.settings;
-    if (scratch.length < logits.length) scratch = new Float32Array(logits.length);
-    const adjusted = scratch.subarray(0, logits.length);
-    adjusted.set(logits);
-    logitBias.forEach((bias, id) => (adjusted[id]! += bias));
-    this.#counts.forEach((count, id) => {
-      const logit = adjusted[id]!;
-      const scaled = logit > 0 ? logit / sampling.repetitionPenalty : logit * sampling.repetitionPenalty;
-      adjusted[id] = scaled - (count > 0 ? presencePenalty : 0) - count * frequencyPenalty;
-    });
-    if (mask) applyMask(adjusted, mask);
-    return adjusted;
-  }
 }
+
+/** For a row that is only scored, or checked for being finite. */
+export const SCORING: DrawSettings = {
+  ...{ temperature: 0, topK: 0, topP: 1, minP: 0, seed: 0 },
+  ...{ repetitionPenalty: 1, presencePenalty: 0, frequencyPenalty: 0 },
+};

@@ -1,7 +1,6 @@
 /** Decodes a sequence that runs alone on the megakernel, which samples many tokens in each launch. */
-import { MEGAKERNEL } from "../../runtime/native/kernel-constants.js";
-import type { Executor, Launch } from "../executor/executor.js";
-import { notFiniteError } from "../sampling/logits.js";
+import { MEGAKERNEL, SAMPLE } from "../../runtime/native/kernel-constants.js";
+import type { Launch, Solo } from "../executor/executor.js";
 import type { PagedCache } from "./paged-cache.js";
 import type { Sequence } from "./sequence.js";
 
@@ -10,23 +9,20 @@ const EVICTING_STEPS = 256;
 
 /** Runs until the sequence ends, or `hasCompany`. Only its newest token is then still to be taken in. */
 export async function decodeAlone(
-  { solo, dtype }: Executor,
+  solo: Solo,
   cache: PagedCache,
   sequence: Sequence,
   hasCompany: () => boolean,
 ): Promise<void> {
   const { tokens, speculation, job } = sequence;
   const lease = sequence.lease!;
-  const stint = (sequence.stint = solo!.begin(tokens, lease.slot, job.answer!.sampler.settings.sampling));
-  const { maxSteps } = solo!;
+  const stint = (sequence.stint = solo.begin(tokens, lease.slot, job.answer!.sampler.settings.sampling));
+  const { maxSteps } = solo;
 
   function onResult(result: number): void {
     cache.commit(lease, tokens, tokens.length);
-    if (result === MEGAKERNEL.notFinite) sequence.spoil(notFiniteError(tokens.length - 1, dtype));
-    if (result < 0) return;
-    // The kernel may run on for a token or two after a stop string or an abort, and the cache holds those too.
-    if (sequence.ending) tokens.push(result);
-    else sequence.takeFromKernel(result);
+    if (result === MEGAKERNEL.aborted) return;
+    sequence.read(sequence.nextOutput++, { id: result === MEGAKERNEL.notFinite ? SAMPLE.notFinite : result });
   }
   function launchFor(inputs: number): Launch {
     cache.reserve(lease, lease.length + inputs);

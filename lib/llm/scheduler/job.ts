@@ -1,5 +1,6 @@
 /** What a `Runner` asks of whatever runs its calls: the batching scheduler, or the megakernel's queue. */
-import type { Choice, Sampler } from "../sampling/sampler.js";
+import type { Choice, Logprobs } from "../../ops/sample/sample.js";
+import type { Sampler } from "../sampling/sampler.js";
 import type { DraftCounts } from "./speculation.js";
 
 /** One call on a model. */
@@ -10,12 +11,21 @@ export interface Job {
   /** Only jobs with equal keys share prefixes. */
   readonly cacheKey: string;
   readonly signal: AbortSignal;
-  /** Receives the logits that follow each prompt token from position `from` on. They are valid during the call only. */
-  readonly scoring?: { readonly from: number; onLogits(logits: Float32Array, position: number): void };
+  readonly scoring?: Scoring;
   /** What to generate after the prompt, if anything. */
   readonly answer?: Answer;
   /** Called when the job first leaves the queue. */
   onStart?(): void;
+}
+
+/** What a job wants to know about each token of its prompt, from position `from` on. */
+export interface Scoring {
+  readonly from: number;
+  /** Receives the logits that follow the token. It is for a job with no answer. */
+  readonly onLogits?: (logits: Float32Array, position: number) => void;
+  /** With `alternatives`: receives the log-probabilities of the prompt's next token. */
+  readonly onLogprobs?: (logprobs: Logprobs) => void;
+  readonly alternatives?: number;
 }
 
 export interface Answer {

@@ -15,7 +15,8 @@ export class Pace {
     // Until a step has had no prompt tokens, the first one stands in for it.
     if (promptTokens === 0 || this.#decodeMs === 0) this.#decodeMs = ms;
     const target = Math.max(TARGET_MS, TARGET_SLOWDOWN * this.#decodeMs);
-    const fitting = Math.floor(promptTokens * Math.min(2, target / ms));
+    // This errs on the safe side, since part of a step's time does not grow with its tokens.
+    const fitting = Math.floor((promptTokens * target) / ms);
     // A short prompt that took little time says nothing against the present size.
     if (ms > target && promptTokens > 0) this.chunk = Math.max(MIN_CHUNK, fitting);
     else if (fitting > this.chunk) this.chunk = fitting;

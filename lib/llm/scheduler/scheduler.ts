@@ -5,13 +5,12 @@
  * if the executor has one, until another comes.
  */
 import { setImmediate } from "node:timers/promises";
-import type { Executor, Place, Segment } from "../executor/executor.js";
-import { argmax, notFiniteError } from "../sampling/logits.js";
+import type { Executor, Place } from "../executor/executor.js";
 import { decodeAlone } from "./alone.js";
 import { speculationAlone, speculationOn } from "./drafting.js";
 import type { Backend, Job, Occupancy, Outcome } from "./job.js";
-import { Pace } from "./pace.js";
 import { PagedCache } from "./paged-cache.js";
+import { Pipeline, type Part } from "./pipeline.js";
 import { Sequence } from "./sequence.js";
 import type { Speculation } from "./speculation.js";
 
@@ -20,34 +19,26 @@ const PROMPT_LOGITS = 2 ** 22;
 /** A sequence waits for another to prefill their common prefix if that saves this many tokens. */
 const WORTH_WAITING = 16;
 
-/** A sequence's part of a step. */
-interface Part extends Segment {
-  readonly sequence: Sequence;
-  readonly drafted: number;
-}
-
 export class Scheduler implements Backend {
   readonly sequences: number;
   /** Both are oldest first, and every running sequence is older than every waiting one. */
   #running: Sequence[] = [];
   readonly #waiting: Sequence[] = [];
-  #cache: PagedCache;
-  readonly #pace = new Pace();
-  #logits = new Float32Array(0);
-  #lastChunk: Promise<void> | undefined;
+  #cache!: PagedCache;
+  #pipeline!: Pipeline;
   #preemptions = 0;
   /** Whether the first waiting sequence has changed since it was last refused. */
   #hasNewcomer = false;
+  /** Whether something has happened since the loop last looked for work. */
+  #isWoken = false;
   #loop: Promise<void> | undefined;
-  /** Ends the loop's wait for a mask in the middle of a draft. */
-  #onWake: (() => void) | undefined;
 
   constructor(
     private readonly executor: Executor,
     sequences: number,
   ) {
     this.sequences = Math.min(sequences, executor.stepTokens, executor.slots || Infinity);
-    this.#cache = new PagedCache(executor);
+    this.#startAfresh();
   }
 
   get occupancy(): Occupancy {
@@ -74,7 +65,11 @@ export class Scheduler implements Backend {
         this.#wake();
       };
       const speculation = this.#speculationFor(job, () => sequence);
-      const sequence: Sequence = new Sequence(job, speculation, { wake, resolve, reject });
+      const sequence: Sequence = new Sequence(job, speculation, this.executor.dtype, {
+        wake,
+        resolve,
+        reject,
+      });
       signal.addEventListener("abort", () => {
         sequence.fail(signal.reason);
         wake();
@@ -101,47 +96,64 @@ export class Scheduler implements Backend {
   }
 
   #wake(): void {
-    this.#onWake?.();
+    this.#isWoken = true;
+    this.#pipeline.wake();
     if (this.#running.length + this.#waiting.length > 0) this.#loop ??= this.#runSteps();
   }
 
   /** Runs until no sequence can advance. */
   async #runSteps(): Promise<void> {
-    for (;;) {
-      await setImmediate();
+    do {
+      if (!this.#pipeline.isBusy) await setImmediate();
       try {
         this.#retire();
-        this.#makeRoom();
-        this.#admit();
-        if (!(await this.#advance())) break;
+        this.#isWoken = false;
+        if (!(await this.#advance()) && !this.#isWoken) break;
       } catch (error) {
         // The executor has failed, and what it left in the pages and slots is unknown.
         for (const sequence of this.#running.splice(0)) {
           sequence.fail(error);
           sequence.settle();
         }
-        this.#cache = new PagedCache(this.executor);
+        this.#startAfresh();
       }
       this.#retire();
-      if (this.#running.length + this.#waiting.length === 0) break;
-    }
+    } while (this.#running.length + this.#waiting.length > 0 || this.#pipeline.isBusy);
     this.#loop = undefined;
   }
 
-  /** Runs a step, or a stint on the megakernel. Returns false if there is nothing to run. */
+  #startAfresh(): void {
+    this.#cache = new PagedCache(this.executor);
+    this.#pipeline = new Pipeline(this.executor, this.#cache, () => this.#isAlone);
+  }
+
+  get #isAlone(): boolean {
+    return this.#running.length === 1 && !(this.#hasNewcomer && this.sequences > 1);
+  }
+
+  /** Runs a step or a stint on the megakernel, or reads the last step's results. False if there is nothing to do. */
   async #advance(): Promise<boolean> {
-    const [first, second] = this.#running;
-    const { solo } = this.executor;
-    const decodesAlone = first && !second && first.pending === 1;
-    if (solo && decodesAlone && first.job.answer?.sampler.fitsKernel && !first.isScoring) {
-      const hasCompany = () => this.#hasNewcomer && this.sequences > 1;
-      await decodeAlone(this.executor, this.#cache, first, hasCompany);
-      return true;
+    const pipeline = this.#pipeline;
+    if (!this.#makeRoom()) return pipeline.drain().then(() => true);
+    this.#admit();
+    const lone = this.#running[0]!;
+    if (this.#isAlone && !lone.parked && !lone.isScoring && lone.pending === 1) {
+      const { speculation, job } = lone;
+      const solo = job.answer?.sampler.fitsKernel ? this.executor.solo : undefined;
+      if (pipeline.isBusy && (solo || speculation?.wantsPause())) return pipeline.drain().then(() => true);
+      if (solo) return decodeAlone(solo, this.#cache, lone, () => !this.#isAlone).then(() => true);
+      // In a batch, rejected drafts would cost the others time.
+      const hasAnswered = !pipeline.isBusy && lone.tokens.length > job.prompt.length;
+      const draft = speculation && hasAnswered ? await speculation.draft(lone.room) : [];
+      if (draft.length > 0) {
+        this.#reserveDraft(lone, draft.length);
+        return pipeline.verify(this.#partOf(lone, 1, draft)).then(() => true);
+      }
     }
-    const drafter = this.#drafter();
-    const parts = drafter ? [await this.#partWithDraft(drafter)] : this.#plan();
-    if (parts.length > 0) await this.#step(parts);
-    return parts.length > 0;
+    const parts = this.#plan();
+    if (parts.length === 0 && !pipeline.isBusy) return false;
+    await (parts.length > 0 ? pipeline.step(parts) : pipeline.drain());
+    return true;
   }
 
   #retire(): void {
@@ -153,10 +165,14 @@ export class Scheduler implements Backend {
     });
   }
 
-  /** Gives every running sequence a page for its newest token. */
-  #makeRoom(): void {
+  /** Gives every running sequence a page for its newest token. False if a preemption must wait for the last step's results. */
+  #makeRoom(): boolean {
     for (const sequence of this.#running) {
-      while (sequence.lease && !this.#cache.reserve(sequence.lease, sequence.tokens.length)) {
+      while (
+        sequence.lease &&
+        !this.#cache.reserve(sequence.lease, sequence.lease.length + sequence.pending)
+      ) {
+        if (this.#pipeline.isBusy) return false;
         const youngest = this.#running.pop()!;
         this.#cache.close(youngest.lease!, true);
         youngest.lease = undefined;
@@ -164,6 +180,7 @@ export class Scheduler implements Backend {
         this.#preemptions++;
       }
     }
+    return true;
   }
 
   #admit(): void {
@@ -191,24 +208,11 @@ export class Scheduler implements Backend {
   #isAboutToShare(other: Sequence, { job, tokens, nextOutput }: Sequence): boolean {
     const least = other.lease!.length + WORTH_WAITING;
     const length = this.#cache.isRecurrent ? other.saveAt : least;
-    if (other.isParked || other.job.cacheKey !== job.cacheKey) return false;
+    if (other.parked || other.job.cacheKey !== job.cacheKey) return false;
     if (length < least || length > nextOutput) return false;
     let same = 0;
     while (same < length && tokens[same] === other.tokens[same]) same++;
     return same === length;
-  }
-
-  /** The sequence to speculate for, if one decodes alone. In a batch, rejected drafts would cost the others time. */
-  #drafter(): Sequence | undefined {
-    const [first, second] = this.#running;
-    if (!first?.speculation || second || first.isParked) return undefined;
-    return first.pending === 1 && first.tokens.length > first.job.prompt.length ? first : undefined;
-  }
-
-  async #partWithDraft(sequence: Sequence): Promise<Part> {
-    const draft = await sequence.speculation!.draft(sequence.room);
-    this.#reserveDraft(sequence, draft.length);
-    return this.#partOf(sequence, 1, draft);
   }
 
   /** A lone sequence always gets its pages. */
@@ -218,14 +222,14 @@ export class Scheduler implements Backend {
   }
 
   #plan(): Part[] {
-    const ready = this.#running.filter(({ isParked }) => !isParked);
+    const ready = this.#running.filter(({ parked }) => !parked);
     const parts = ready.filter(({ pending }) => pending === 1).map((sequence) => this.#partOf(sequence, 1));
     let room = Math.min(
       this.executor.stepTokens - parts.length,
-      parts.length > 0 ? this.#pace.chunk : Infinity,
+      parts.length > 0 ? this.#pipeline.pace.chunk : Infinity,
     );
     for (const sequence of ready) {
-      if (sequence.pending === 1 || room === 0) continue;
+      if (sequence.pending <= 1 || room === 0) continue;
       const { lease, saveAt, nextOutput, pending } = sequence;
       const position = lease!.length;
       const pausesAt = this.#cache.isRecurrent && position < saveAt ? saveAt : Infinity;
@@ -242,65 +246,20 @@ export class Scheduler implements Backend {
   }
 
   #partOf(sequence: Sequence, length: number, draft: readonly number[] = []): Part {
+    const { chosenAt, nextOutput, tokens: known } = sequence;
     const { length: position, pages, slot } = sequence.lease!;
-    const tokens = [...sequence.tokens.slice(position, position + length), ...draft];
-    const outputs = Math.max(0, position + tokens.length - sequence.nextOutput);
-    const next = sequence.tokens[position + length];
-    return { sequence, tokens, position, pages, slot, outputs, drafted: draft.length, next };
-  }
-
-  async #step(parts: readonly Part[]): Promise<void> {
-    const size = this.executor.vocabularySize;
-    const start = performance.now();
-    const { solo, stream } = this.executor;
-    const isOneToken = parts.length === 1 && parts[0]!.tokens.length === 1 && parts[0]!.outputs === 1;
-    const stepping = solo && isOneToken ? solo.step(parts[0]!) : this.executor.step(parts);
-    // Constraints work while the device does.
-    for (const { sequence, outputs } of parts) if (outputs > 0) void sequence.job.answer?.sampler.mask();
-    using result = await stepping;
-    // Without logits to wait for, a long prompt is kept one chunk ahead of the device.
-    if (result.numel === 0) {
-      await this.#lastChunk;
-      this.#lastChunk = stream?.synchronize().catch(() => undefined);
-    }
-    if (this.#logits.length < result.numel) this.#logits = new Float32Array(result.numel);
-    const logits = this.#logits.subarray(0, result.numel);
-    if (result.numel > 0) await result.readInto(logits);
-
-    const chunks = parts.filter(({ sequence }) => sequence.pending > 1);
-    const promptTokens = chunks.reduce((sum, { tokens }) => sum + tokens.length, 0);
-    if (chunks.length < parts.length) this.#pace.record(promptTokens, performance.now() - start);
-    let offset = 0;
-    for (const part of parts)
-      await this.#takeIn(part, logits.subarray(offset, (offset += part.outputs * size)));
-  }
-
-  /** Reads a part's logits, up to its first rejected draft token, and records what the cache now holds. */
-  async #takeIn({ sequence, tokens, position, outputs, drafted }: Part, logits: Float32Array): Promise<void> {
-    const { vocabularySize: size, dtype } = this.executor;
-    let end = position + tokens.length - drafted;
-    try {
-      for (let row = 0; row < outputs && !sequence.ending; row++) {
-        if (drafted > 0 && row > 0) {
-          // The sequence is alone, so it may wait for its mask. An abort or a new call ends the wait, and the draft.
-          if (sequence.isParked) await new Promise<void>((resolve) => (this.#onWake = resolve));
-          if (sequence.ending || sequence.tokens[end] !== tokens[row]) break;
-          end++;
-        }
-        const values = logits.subarray(row * size, (row + 1) * size);
-        const best = argmax(values);
-        sequence.isSound = best >= 0;
-        if (best < 0) throw notFiniteError(sequence.nextOutput, dtype);
-        sequence.read(values, best);
-      }
-    } catch (error) {
-      sequence.fail(error);
-    }
-    if (drafted > 0) {
-      this.executor.accept(end - position);
-      sequence.speculation!.record(end - position);
-    }
-    this.#cache.commit(sequence.lease!, sequence.tokens, end);
-    if (end === sequence.saveAt && sequence.isSound) this.#cache.saveState(sequence.lease!);
+    const tokens =
+      chosenAt === undefined ? known.slice(position, position + length).concat(draft) : [~chosenAt];
+    const outputs = Math.max(0, position + tokens.length - nextOutput);
+    return {
+      sequence,
+      tokens,
+      position,
+      pages,
+      slot,
+      outputs,
+      drafted: draft.length,
+      next: known[position + length],
+    };
   }
 }

@@ -1,6 +1,11 @@
 /** A job's progress through its prompt and its answer. */
+import type { Choice, Draw } from "../../ops/sample/sample.js";
+import { SAMPLE } from "../../runtime/native/kernel-constants.js";
+import type { DType } from "../../runtime/tensor/dtype.js";
+import type { Tensor } from "../../runtime/tensor/tensor.js";
 import type { Stint } from "../executor/executor.js";
-import type { Choice, Mask } from "../sampling/sampler.js";
+import { noneAllowedError, notFiniteError } from "../sampling/logits.js";
+import { SCORING } from "../sampling/sampler.js";
 import type { Job, Outcome } from "./job.js";
 import type { Lease } from "./paged-cache.js";
 import type { Speculation } from "./speculation.js";
@@ -15,25 +20,28 @@ interface Callbacks {
 export class Sequence {
   /** The prompt, and the answer so far. */
   readonly tokens: number[];
-  /** The position of the first token whose logits are still to be read. */
+  /** The position of the first token whose logits no step has computed yet. */
   nextOutput: number;
   /** Where a recurrent state is saved for the conversation's next turn. */
   readonly saveAt: number;
   /** Its share of the cache, while it runs. */
   lease: Lease | undefined;
-  /** Whether it holds logits, and waits for its constraint's mask. */
-  isParked = false;
+  /** Set while its next token is still on the device: the index in `Executor.chosen`. */
+  chosenAt: number | undefined;
+  /** Set while it is parked: the logits that wait for a late mask. */
+  parked: Tensor<"float32"> | undefined;
+  /** Set while it is on the megakernel. */
+  stint: Stint | undefined;
   /** False once its logits are not finite. Its pages may then hold NaN, and are not kept. */
   isSound = true;
   /** Set once it needs no more steps. */
   ending: { failed: boolean; error?: unknown } | undefined;
-  /** Set while it is on the megakernel. */
-  stint: Stint | undefined;
   #reusedTokens: number | undefined;
 
   constructor(
     readonly job: Job,
     readonly speculation: Speculation | undefined,
+    private readonly dtype: DType,
     private readonly callbacks: Callbacks,
   ) {
     const { prompt, scoring, stable } = job;
@@ -42,9 +50,9 @@ export class Sequence {
     this.saveAt = Math.min(stable, prompt.length - 1);
   }
 
-  /** How many of its tokens no step has taken in yet. */
+  /** How many tokens no step has taken in yet. One that is still on the device counts, unless it is the answer's last. */
   get pending(): number {
-    return this.tokens.length - this.lease!.length;
+    return this.tokens.length - this.lease!.length + (this.chosenAt !== undefined && this.room > 1 ? 1 : 0);
   }
 
   /** Whether its job still wants logits of the prompt. */
@@ -52,7 +60,7 @@ export class Sequence {
     return this.job.scoring !== undefined && this.nextOutput < this.job.prompt.length - 1;
   }
 
-  /** How many more tokens it may generate. */
+  /** How many more tokens it may get. */
   get room(): number {
     return this.job.prompt.length + (this.job.answer?.count ?? 0) - this.tokens.length;
   }
@@ -64,27 +72,78 @@ export class Sequence {
     this.job.onStart?.();
   }
 
-  /** Takes in the logits at `nextOutput`, which are valid during the call only. `best` is their argmax. */
-  read(logits: Float32Array, best: number): void {
-    const { prompt, scoring, answer } = this.job;
-    const position = this.nextOutput++;
-    if (position < prompt.length) scoring?.onLogits(logits, position);
-    if (position < prompt.length - 1) return;
-    if (!answer) return this.finish();
-    const mask = answer.sampler.mask();
-    if (mask instanceof Promise) void this.#park(logits.slice(), best, mask);
-    else this.#choose(logits, best, mask);
+  /** Whether the logits at `position` give a token of the answer. */
+  answersAt(position: number): boolean {
+    return this.job.answer !== undefined && position >= this.job.prompt.length - 1;
   }
 
-  /** Takes in a token that the megakernel has sampled. */
-  takeFromKernel(id: number): void {
-    this.nextOutput++;
-    this.job.answer!.sampler.accept(id);
+  /** A promise while the mask for the logits at `position` has not come. */
+  lateMask(position: number): Promise<void> | undefined {
+    return this.answersAt(position) && !this.ending ? this.job.answer!.sampler.prepare() : undefined;
+  }
+
+  /** What to do with the logits at `position`, which are in `row`: nothing, if it has ended. */
+  drawAt(position: number, row: number): Draw | undefined {
+    const { prompt, scoring, answer } = this.job;
+    if (this.ending) return undefined;
+    if (!this.answersAt(position))
+      return {
+        row,
+        position,
+        settings: SCORING,
+        alternatives: scoring?.alternatives,
+        given: prompt[position + 1],
+      };
     try {
-      this.#take({ id });
+      return answer!.sampler.draw(row, position);
+    } catch (error) {
+      return void this.fail(error);
+    }
+  }
+
+  /** Takes in what came of the logits at `position`. It is given those too if its job wants them. */
+  read(position: number, choice: Choice, logits?: Float32Array): void {
+    const { prompt, scoring, answer } = this.job;
+    const { id } = choice;
+    if (id === SAMPLE.notFinite) this.isSound = false;
+    if (id < 0)
+      this.fail(id === SAMPLE.notFinite ? notFiniteError(position, this.dtype) : noneAllowedError());
+    const answers = this.answersAt(position);
+    if (answers) {
+      // Even after the end, a later step may have taken this token in, or the 0 that stands for none.
+      this.tokens.push(Math.max(id, 0));
+      this.chosenAt = undefined;
+    }
+    if (this.ending) return;
+    try {
+      if (answers) {
+        answer!.sampler.accept(id);
+        this.speculation?.add(id);
+        if (!answer!.onToken(choice)) this.finish();
+        return;
+      }
+      if (logits) scoring!.onLogits!(logits, position);
+      if (position === prompt.length - 1) this.finish();
+      else scoring?.onLogprobs?.(choice.logprobs!);
     } catch (error) {
       this.fail(error);
     }
+  }
+
+  /** Leaves the batch with its newest logits, until the mask has come and `choose` has drawn from them. */
+  async park(logits: Tensor<"float32">, choose: (draw: Draw) => Promise<Choice>): Promise<void> {
+    const position = this.tokens.length - 1;
+    this.parked = logits;
+    await this.lateMask(position);
+    try {
+      const draw = this.drawAt(position, 0);
+      if (draw) this.read(position, await choose(draw));
+    } catch (error) {
+      this.fail(error);
+    }
+    logits.dispose();
+    this.parked = undefined;
+    this.callbacks.wake();
   }
 
   finish(): void {
@@ -97,38 +156,11 @@ export class Sequence {
     this.stint?.interrupt();
   }
 
-  /** Fails because its logits are not finite. */
-  spoil(error: unknown): void {
-    this.isSound = false;
-    this.fail(error);
-  }
-
   /** Reports how it ended. */
   settle(): void {
+    this.parked?.dispose();
     if (this.ending!.failed) return this.callbacks.reject(this.ending!.error);
     const { draftedTokens = 0, acceptedTokens = 0 } = this.speculation ?? {};
     this.callbacks.resolve({ reusedTokens: this.#reusedTokens!, draftedTokens, acceptedTokens });
-  }
-
-  async #park(logits: Float32Array, best: number, pending: Promise<Mask>): Promise<void> {
-    this.isParked = true;
-    try {
-      const mask = await pending;
-      if (!this.ending) this.#choose(logits, best, mask);
-    } catch (error) {
-      this.fail(error);
-    }
-    this.isParked = false;
-    this.callbacks.wake();
-  }
-
-  #choose(logits: Float32Array, best: number, mask: Mask): void {
-    this.#take(this.job.answer!.sampler.choose(logits, best, mask));
-  }
-
-  #take(choice: Choice): void {
-    this.tokens.push(choice.id);
-    this.speculation?.add(choice.id);
-    if (!this.job.answer!.onToken(choice)) this.finish();
   }
 }

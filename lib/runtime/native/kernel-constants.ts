@@ -10,6 +10,14 @@ export const ATTENTION = {
   maskGranule: 128,
 } as const;
 
+export const SAMPLE = {
+  /** The 32-bit words of one row's settings. */
+  requestWords: 18,
+  /** What a row gives in place of a token if a logit is not finite, or if its mask allows no token. */
+  notFinite: -1,
+  noneAllowed: -2,
+} as const;
+
 const verifyTokens = 4;
 
 export const MEGAKERNEL = {
