@@ -78,10 +78,8 @@ export class TextStream {
       return this.#release("", false);
     }
     if (isStopToken || !this.tokenizer.isText(id)) return "";
-    const before = this.#wholeCharacters();
-    this.#window.push(id);
-    const added = this.#wholeCharacters().slice(before.length);
-    if (this.#window.length > WINDOW) this.#window.shift();
+    const added = this.#textAddedBy(id);
+    if (this.#window.push(id) > WINDOW) this.#window.shift();
     return this.#release(added, false);
   }
 
@@ -91,9 +89,20 @@ export class TextStream {
     return this.#release(this.tokenizer.decode(this.#window).endsWith(REPLACEMENT) ? REPLACEMENT : "", true);
   }
 
-  /** The window's text without an unfinished last character, which decodes to one replacement character. */
-  #wholeCharacters(): string {
-    const text = this.tokenizer.decode(this.#window);
+  /** Decoding takes longer than all the rest of a step's work for a sequence, so it is kept for split characters. */
+  #textAddedBy(id: number): string {
+    const { tokenizer } = this;
+    const last = this.#window.at(-1);
+    const piece =
+      last !== undefined && tokenizer.pieceOf(last) !== undefined ? tokenizer.pieceOf(id) : undefined;
+    return (
+      piece ?? this.#wholeCharacters([...this.#window, id]).slice(this.#wholeCharacters(this.#window).length)
+    );
+  }
+
+  /** The tokens' text without an unfinished last character, which decodes to one replacement character. */
+  #wholeCharacters(ids: readonly number[]): string {
+    const text = this.tokenizer.decode(ids);
     return text.endsWith(REPLACEMENT) ? text.slice(0, -1) : text;
   }
 

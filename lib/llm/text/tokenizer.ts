@@ -33,6 +33,7 @@ export class Tokenizer {
   readonly #template: ChatTemplate;
   readonly #markers: Markers;
   readonly #addedTokens: Map<number, string>;
+  readonly #pieces = new Map<number, string | undefined>();
   readonly #isByteLevel: boolean;
   readonly #templateSources: readonly string[];
 
@@ -76,6 +77,16 @@ export class Tokenizer {
   /** Whether a token stands for text, unlike control tokens and the ids that pad a vocabulary. */
   isText(id: number): boolean {
     return !this.#controlTokens.has(id) && this.#library.id_to_token(id) !== undefined;
+  }
+
+  /** @internal The text that a token adds to the text before it. Undefined if it holds only part of a character. */
+  pieceOf(id: number): string | undefined {
+    if (this.#pieces.has(id)) return this.#pieces.get(id);
+    const alone = this.decode([id]);
+    // A text's first token may lose a leading space, so the token is decoded after itself.
+    const piece = alone.includes("\ufffd") ? undefined : this.decode([id, id]).slice(alone.length);
+    this.#pieces.set(id, piece);
+    return piece;
   }
 
   /** @internal The control tokens' spellings, by id. */
