@@ -30,27 +30,39 @@ const softCapped = fuse((x, cap) => mul(tanh(div(x, cap)), cap));
 export function* forward(model: Model, batch: Batch): Pass {
   const { spec, weights, memory } = model;
   const { observer, sizes } = batch;
-  const needsResult =
-    sizes.outputs > 0 || spec.predictor || "afterLayer" in observer || "onAttention" in observer;
+  // Unless something reads its result for every row, the last layer finishes only the rows that get logits.
+  const narrowsAt =
+    spec.predictor || observer.afterLayer || observer.onAttention ? -1 : spec.layers.length - 1;
   // The residual stream: float32 `[tokens, hidden]`.
-  using x = keep(scope(() => embed(model, batch.tokens)));
+  let x = batch.once("residual", () => scope(() => embed(model, batch.tokens)));
   for (const [index, { mixer, feedForward }] of spec.layers.entries()) {
-    if (index === spec.layers.length - 1 && !needsResult) {
+    if (index === narrowsAt && sizes.outputs === 0) {
       remember(weights, mixer, memory[index]!, batch, x);
       break;
     }
-    addBlock(model, mixer, x, mixer.body.output, (input) =>
-      mix(weights, mixer, memory[index]!, batch, input),
-    );
-    const { body } = feedForward;
+    scope(() => {
+      let mixed = mix(weights, mixer, memory[index]!, batch, weights.norm(x, mixer.norm));
+      if (index === narrowsAt) {
+        mixed = outputsOf(batch, mixed);
+        x = batch.once("narrowed", () => outputsOf(batch, x));
+      }
+      addResult(model, x, mixed, mixer.body.output, mixer);
+    });
+    const { norm, body } = feedForward;
     if (body.kind === "mlp")
-      addBlock(model, feedForward, x, body.down, (input) => weights.activate(input, body));
+      scope(() => addResult(model, x, weights.activate(weights.norm(x, norm), body), body.down, feedForward));
     else yield* addMixture(model, { ...feedForward, body }, x);
     if (observer.afterLayer) scope(() => observer.afterLayer!(index, x, batch));
     yield;
   }
   if (spec.predictor) scope(() => fillPredictor(model, batch, weights.norm(x, spec.norm), batch.nextTokens));
-  return keep(logitsOf(model, batch, x));
+  if (sizes.outputs === 0) return keep(Tensor.empty([0, spec.vocabulary], { device: x.device }));
+  return keep(logitsOf(model, narrowsAt < 0 ? outputsOf(batch, x) : x));
+}
+
+/** Those of the `rows` that get logits. */
+function outputsOf({ sizes, outputRows }: Batch, rows: Tensor): Tensor {
+  return sizes.longest === 1 && sizes.outputs === sizes.rows ? rows : indexSelect(rows, 0, outputRows);
 }
 
 function embed({ spec, weights }: Model, ids: Tensor): Tensor {
@@ -58,21 +70,18 @@ function embed({ spec, weights }: Model, ids: Tensor): Tensor {
   return spec.embeddingScale ? mul(rows, spec.embeddingScale, { out: rows }) : rows;
 }
 
-/** Adds a block's result to the residual stream `x`. `inner` is all of the block before its `output` projection. */
-function addBlock(
+/** Ends a block: adds the `output` projection of `hidden` to the residual stream `x`. */
+function addResult(
   { weights, allReduce }: Model,
-  { norm, normAfter }: Block<unknown>,
   x: Tensor,
+  hidden: Tensor,
   output: Projection,
-  inner: (input: Tensor) => Tensor,
+  { normAfter }: Block<unknown>,
 ): void {
-  scope(() => {
-    const hidden = inner(weights.norm(x, norm));
-    if (!normAfter && !allReduce) return weights.addProjection(x, hidden, output);
-    const result = weights.projectToFloats(hidden, output);
-    allReduce?.(result);
-    add(x, normAfter ? weights.norm(result, normAfter, "float32") : result, { out: x });
-  });
+  if (!normAfter && !allReduce) return weights.addProjection(x, hidden, output);
+  const result = weights.projectToFloats(hidden, output);
+  allReduce?.(result);
+  add(x, normAfter ? weights.normInto(result, result, normAfter) : result, { out: x });
 }
 
 function mix(
@@ -119,16 +128,13 @@ export function fillPredictor(model: Model, batch: Batch, states: Tensor, nextTo
   const { spec, weights, memory } = model;
   const { embeddingNorm, hiddenNorm, join, layer } = spec.predictor!;
   const both = Tensor.empty([states.shape[0]!, 2, spec.hidden], weights.placement);
-  scope(() => void both.select(1, 0).copyFrom(weights.norm(embed(model, nextTokens), embeddingNorm)));
-  scope(() => void both.select(1, 1).copyFrom(weights.norm(states, hiddenNorm)));
+  scope(() => void weights.normInto(both.select(1, 0), embed(model, nextTokens), embeddingNorm));
+  weights.normInto(both.select(1, 1), states, hiddenNorm);
   const x = weights.projectToFloats(both.reshape([-1, 2 * spec.hidden]), { weight: join });
   remember(weights, layer.mixer, memory.at(-1)!, batch, x);
 }
 
-function logitsOf({ spec, weights }: Model, batch: Batch, x: Tensor): Tensor {
-  const { outputs, rows, longest } = batch.sizes;
-  if (outputs === 0) return Tensor.empty([0, spec.vocabulary], { device: x.device });
-  const wanted = longest === 1 && outputs === rows ? x : indexSelect(x, 0, batch.outputRows);
-  const logits = weights.projectToFloats(weights.norm(wanted, spec.norm), { weight: spec.head });
+function logitsOf({ spec, weights }: Model, x: Tensor): Tensor {
+  const logits = weights.projectToFloats(weights.norm(x, spec.norm), { weight: spec.head });
   return spec.softCap ? softCapped(logits, spec.softCap, { out: logits }) : logits;
 }

@@ -1,5 +1,6 @@
 /** A model's weights on its device, and the two things that every layer does with them: norms and projections. */
-import { add, embedding, linear, rmsNorm, type LinearOptions } from "../../ops/index.js";
+import { embedding, linear, rmsNorm, type LinearOptions } from "../../ops/index.js";
+import { CONSTANT_WEIGHTS } from "../../ops/matmul/request.js";
 import type { DType } from "../../runtime/tensor/dtype.js";
 import { keep } from "../../runtime/tensor/scope.js";
 import { Tensor } from "../../runtime/tensor/tensor.js";
@@ -93,22 +94,30 @@ export class Parameters {
 
   /** An RMSNorm over the last dimension, computed in float32. */
   norm(x: Tensor, weight: Parameter, dtype: DType = this.placement.dtype): Tensor {
-    using normed = rmsNorm(x.to("float32"), { weight: this.get(weight), eps: this.epsilon });
-    return normed.to(dtype);
+    return this.normInto(Tensor.empty(x.shape, { dtype, device: x.device }), x, weight);
+  }
+
+  normInto(out: Tensor, x: Tensor, weight: Parameter): Tensor {
+    return rmsNorm(x, { weight: this.get(weight), eps: this.epsilon, out });
   }
 
   /** `x` has the activations' dtype, and so has the result. */
   project(x: Tensor, { weight, bias }: Projection, options?: LinearOptions): Tensor {
-    return linear(x, this.matrix(weight), { bias: bias && this.get(bias), ...options });
+    return linear(x, this.matrix(weight), {
+      bias: bias && this.get(bias),
+      path: CONSTANT_WEIGHTS,
+      ...options,
+    });
   }
 
   projectToFloats(x: Tensor, projection: Projection): Tensor {
-    return this.project(x, projection).to("float32");
+    const shape = [x.shape[0]!, this.matrix(projection.weight).shape[0]];
+    return this.project(x, projection, { out: Tensor.empty(shape, { device: x.device }) });
   }
 
   /** Adds the projection of `x` to the float32 `residual`. */
   addProjection(residual: Tensor, x: Tensor, projection: Projection): void {
-    add(residual, this.project(x, projection), { out: residual });
+    this.project(x, projection, { residual, out: residual });
   }
 
   /** Projects `x`, which is `[tokens, inputs]`, with one product for each run of joined matrices. */
@@ -121,7 +130,7 @@ export class Parameters {
       const width = weight.shape[0];
       const shape = [x.shape[0]!, Math.ceil(width / ROW_ALIGNMENT) * ROW_ALIGNMENT];
       const out = Tensor.empty(shape, this.placement).slice(1, 0, width);
-      linear(x, weight, { bias, out });
+      linear(x, weight, { bias, out, path: CONSTANT_WEIGHTS });
       let end = 0;
       return run.map(({ weight }) => out.slice(1, end, (end += this.matrix(weight).shape[0])));
     });

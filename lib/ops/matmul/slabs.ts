@@ -5,6 +5,7 @@ import type { Tensor } from "../../runtime/tensor/tensor.js";
 import { dequantize } from "../quantized/dequantize.js";
 import { QuantizedMatrix } from "../quantized/matrix.js";
 import type { linear, LinearOptions } from "./linear.js";
+import { CONSTANT_WEIGHTS } from "./request.js";
 
 const SLAB_BYTES = 32 * 2 ** 20;
 /** A slab has a multiple of this many rows, so that the slices of the result stay aligned. */
@@ -41,7 +42,8 @@ export function multiplyInSlabs(
           gateBias: gateBias && part(gateBias),
           residual: residual && part(residual.expand(target.shape)),
           activation,
-          path,
+          // The kernel before this one writes the slab.
+          path: path === CONSTANT_WEIGHTS ? "auto" : path,
           out: part(result),
         });
       });
