@@ -1,76 +1,62 @@
-// `npm run bench -- scheduler`: the host's CPU time for one step, over an executor whose logits cost nothing.
+// `npm run bench -- scheduler`: the host's CPU time for one step of a batch, from planning it to streaming its text. The
+// executor's logits cost nothing. A GPU waits for the host only if this takes longer than a step; the bound is half a step.
+import { loadTokenizer, type GenerateOptions } from "node-kernels/llm";
 import type { Executor } from "../../lib/llm/executor/executor.js";
 import { Runner } from "../../lib/llm/runner/runner.js";
-import type { GenerateOptions } from "../../lib/llm/sampling/options.js";
 import { Tensor } from "../../lib/runtime/tensor/tensor.js";
 import { report, type Row } from "./harness.js";
 import { randomTokens } from "./support/random-model.js";
 
-const SETTINGS: GenerateOptions[] = [
-  {},
-  { temperature: 0.7, topK: 20, topP: 0.8, repetitionPenalty: 1.1 },
-  { temperature: 0.7 },
-  { temperature: 1 },
-  { temperature: 1, topP: 0.9 },
-  { logprobs: 5 },
+const TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct";
+const SETTINGS: GenerateOptions[] = [{}, { repetitionPenalty: 1.1 }, { logprobs: 0 }];
+/** The rates that an H100 is to reach, in tokens a second: with Llama-3.2-1B, and with Llama-3.1-8B. */
+const BATCHES = [
+  { sequences: 64, rate: 36_000 },
+  { sequences: 256, rate: 25_000 },
 ];
-const TOKENS = 640;
+/** Sampling is the device's work, so a tiny vocabulary keeps it out of the figures. */
+const VOCABULARY = 64;
+const [PROMPT_TOKENS, STEPS] = [128, 1000];
 
-/** A few likely tokens, 10 to 18 above a normal tail. */
-async function logitsOf(rows: number, vocabulary: number): Promise<Tensor<"float32">> {
-  const normal = await Tensor.randn([rows * vocabulary], { seed: 1, device: "cpu" }).toArray();
-  const values = normal.map((value, at) => (at % vocabulary < 8 ? 18 - (at % vocabulary) : 2.5 * value));
-  return Tensor.from(values, { shape: [rows, vocabulary], device: "cpu" });
-}
-
-function executorOf(logits: Tensor<"float32">): Executor {
+function executorOf(sequences: number): Executor {
+  const logits = Tensor.randn([sequences, VOCABULARY], { seed: 1, device: "cpu" });
   const nothing = () => undefined;
   return {
-    ...{ device: "cpu", dtype: "float32", vocabularySize: logits.shape[1]!, maxContext: 4096 },
-    ...{ pageSize: 32, pages: 8192, slots: 0, stepTokens: 8192 },
-    step: (segments) =>
-      Promise.resolve(
-        logits.slice(
-          0,
-          0,
-          segments.reduce((sum, { outputs }) => sum + outputs, 0),
-        ),
-      ),
-    accept: nothing,
-    copyPage: nothing,
-    copySlot: nothing,
-    dispose: nothing,
+    ...{ device: "cpu", dtype: "float32", vocabularySize: VOCABULARY, maxContext: 4096 },
+    ...{ pageSize: 64, pages: 8192, slots: 0, stepTokens: 4096 },
+    ...{ accept: nothing, copyPage: nothing, copySlot: nothing, dispose: nothing },
+    step(segments) {
+      using rows = logits.slice(0, 0, segments.filter(({ outputs }) => outputs > 0).length);
+      return Promise.resolve(rows.clone());
+    },
   };
 }
 
 async function stepMicroseconds(runner: Runner, options: GenerateOptions): Promise<number> {
-  const maxTokens = TOKENS / Math.min(runner.sequences, 16);
   const read = async (_: unknown, index: number) => {
-    const answer = runner.generate(randomTokens(100, 256, index + 1), {
-      ...options,
-      maxTokens,
-      speculate: false,
-    });
+    const prompt = randomTokens(PROMPT_TOKENS, VOCABULARY, index + 1);
+    const answer = runner.generate(prompt, { ...options, maxTokens: STEPS, stopTokens: [] });
     while (!(await answer.next()).done);
   };
   const start = process.cpuUsage();
   await Promise.all(Array.from({ length: runner.sequences }, read));
   const { user, system } = process.cpuUsage(start);
-  return (user + system) / maxTokens;
+  return (user + system) / STEPS;
 }
 
+const tokenizer = await loadTokenizer(TOKENIZER);
 const rows: Row[] = [];
-for (const [vocabulary, sequences] of [
-  [49_152, 1],
-  [49_152, 64],
-  [248_320, 1],
-] as const) {
-  using logits = await logitsOf(sequences, vocabulary);
-  const runner = Runner.ofExecutor(executorOf(logits), undefined, { stopTokens: [], sequences });
+for (const { sequences, rate } of BATCHES) {
+  const runner = Runner.ofExecutor(executorOf(sequences), tokenizer, { stopTokens: [], sequences });
   for (const options of SETTINGS) {
     await stepMicroseconds(runner, options);
-    const work = `${sequences} × ${vocabulary} logits, ${JSON.stringify(options)}`;
-    rows.push({ work, ours: await stepMicroseconds(runner, options), unit: "µs" });
+    const ours = await stepMicroseconds(runner, options);
+    rows.push({
+      work: `${sequences} sequences, ${JSON.stringify(options)}`,
+      ours,
+      unit: "µs",
+      bound: (0.5e6 * sequences) / rate,
+    });
   }
 }
 report("", rows);

@@ -1,17 +1,20 @@
-// `npm run bench -- serve [model]`: chats through the `openai` client and through `model.chat`, in turns, for one stream
-// and for 64. With no model, tokens come by the clock at an H100's rates, and the server's own CPU time is measured too.
+// `npm run bench -- serve [--streams N] [--tokenizer SOURCE] [model]`: chats through the `openai` client and through
+// `model.chat`, in turns, for one stream and for 64. With a tokenizer, the model is the name of a shape, and has random
+// weights. With no model, tokens come by the clock at an H100's rates, and the server's own CPU time is measured too.
 import { once } from "node:events";
 import { fileURLToPath } from "node:url";
+import { parseArgs } from "node:util";
 import { loadModel, type Model } from "node-kernels/llm";
 import { defaultMaxBody } from "../../lib/serve/limits.js";
 import { median, report, type Row } from "./harness.js";
+import { chatFolderOfShape } from "./support/model-folders.js";
 import { pacedModel } from "./support/paced-model.js";
 import { forkServer, startServerProcess } from "./support/server-process.js";
 
 const TOKENS = 200;
-const ROUNDS = 15;
+const ROUNDS = 7;
 /** V8 compiles the request path over its first few hundred runs. */
-const WARM_UP_REQUESTS = 512;
+const WARM_UP_REQUESTS = 256;
 
 /** `rate` is the paced model's, in tokens a second over all streams. */
 const CASES = [
@@ -19,9 +22,16 @@ const CASES = [
   { streams: 64, rate: 36_000, target: 0.9 },
 ];
 
-const source = process.argv[2] ?? process.env.NODE_KERNELS_TEST_MODEL;
+const { values, positionals } = parseArgs({
+  options: { streams: { type: "string" }, tokenizer: { type: "string" } },
+  allowPositionals: true,
+});
+const [name = process.env.NODE_KERNELS_TEST_MODEL] = positionals;
+const source = name && values.tokenizer ? await chatFolderOfShape(name, values.tokenizer) : name;
 const messages = [{ role: "user" as const, content: "Write a long story about a lighthouse keeper." }];
 const sampling = { temperature: 1, seed: 1 };
+/** The server and the library each hold a copy of the model, with a KV cache for this many tokens a stream. */
+const MAX_CONTEXT = 4096;
 
 type Server = Awaited<ReturnType<typeof forkServer>>;
 
@@ -96,7 +106,7 @@ async function measure(
 ): Promise<Row[]> {
   const [ours, peer] = [overHttp(server), inLibrary(model)];
   for (const chat of [ours, peer])
-    for (let sent = 0; sent < WARM_UP_REQUESTS; sent += streams) await time(chat, streams, 4);
+    for (let sent = 0; sent < WARM_UP_REQUESTS; sent += streams) await time(chat, streams, 2);
   const rounds: Record<"ours" | "peer", Awaited<ReturnType<typeof time>>>[] = [];
   while (rounds.length < ROUNDS)
     rounds.push({ ours: await time(ours, streams, TOKENS), peer: await time(peer, streams, TOKENS) });
@@ -137,17 +147,20 @@ async function measure(
   return rows;
 }
 
-for (const each of CASES) {
+for (const each of CASES.filter(({ streams }) => streams === Number(values.streams ?? streams))) {
   const { streams, rate } = each;
   const stepMs = (1000 * streams) / rate;
   const pacedServer = fileURLToPath(new URL("support/paced-server.ts", import.meta.url));
-  using model = await (source ? loadModel(source, { sequences: streams }) : pacedModel(streams, stepMs));
-  const server = await (source
-    ? startServerProcess([source, "--sequences", `${streams}`])
-    : forkServer(pacedServer, [`${streams}`, `${stepMs}`], process.execArgv));
+  const [model, server] = await Promise.all([
+    source ? loadModel(source, { sequences: streams, maxContext: MAX_CONTEXT }) : pacedModel(streams, stepMs),
+    source
+      ? startServerProcess([source, "--sequences", `${streams}`, "--max-context", `${MAX_CONTEXT}`])
+      : forkServer(pacedServer, [`${streams}`, `${stepMs}`], process.execArgv),
+  ]);
   try {
     report("Without HTTP", await measure(model, server, each));
   } finally {
+    model.dispose();
     await server.stop();
   }
 }

@@ -272,6 +272,24 @@ describe("the grammar threads", () => {
     expect(await allows({ type: "null" }, "null", pool)).toBe(true);
   });
 
+  test("share a crowd of answers, each of which keeps its own place in the grammar", async () => {
+    const pool = new GrammarPool(tokenizer, []);
+    const grammar = grammarOf({ enum: [10, 21] });
+    const distinctMasks = async () => {
+      const crowd = await Promise.all(Array.from({ length: 40 }, () => pool.constrain(grammar, [END])));
+      crowd.forEach((constraint, at) => constraint.accept(49 + (at % 2)));
+      const masks = await Promise.all(crowd.map(async (constraint) => constraint.allowed()));
+      crowd.forEach((constraint) => constraint.dispose());
+      masks.forEach((mask, at) =>
+        expect([inMask(mask, 48), inMask(mask, 49)]).toEqual([at % 2 === 0, at % 2 === 1]),
+      );
+      return new Set(masks).size;
+    };
+    // A thread sends its equal masks as one array, so there are two for each thread.
+    expect(await distinctMasks()).toBe(2);
+    while ((await distinctMasks()) !== 6) await setTimeout(100);
+  });
+
   test("follow more different schemas at once than there are threads", async () => {
     const constraints = await Promise.all(
       Array.from({ length: 12 }, (_, at) => pool.constrain(grammarOf({ const: at % 10 }), [END])),

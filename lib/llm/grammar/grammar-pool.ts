@@ -4,6 +4,7 @@
  * A compiled grammar cannot leave the thread that compiled it, and a thread computes no masks while it compiles. So a
  * new grammar goes to a thread that serves no answer, where it holds up nobody. If it proves quick and many threads are
  * already serving, it is compiled again on one of those, so that there is always a free thread for the next.
+ * A grammar that many answers follow at once is compiled on more threads, so that a batch's masks come within a step.
  */
 import { createHash } from "node:crypto";
 import type { Constraint } from "../sampling/constraint.js";
@@ -15,6 +16,8 @@ import type { Vocabulary } from "./worker.js";
 const MAX_THREADS = 8;
 /** Quick grammars share this many threads. */
 const SHARED_THREADS = 4;
+/** A mask takes about 30 µs, and a GPU's step for this many answers at least 1 ms. */
+const ANSWERS_PER_THREAD = 16;
 const QUICK_MS = 300;
 const COMPILE_LIMIT_MS = 20_000;
 
@@ -56,8 +59,12 @@ export class GrammarPool {
     for (;;) {
       signal?.throwIfAborted();
       const ready = this.#threads.filter((thread) => !thread.isCompiling && thread.has(key));
-      const [busiest] = ready.sort((a, b) => b.answers - a.answers);
-      if (busiest) return busiest.follow(key, stopTokens);
+      ready.sort((a, b) => b.answers - a.answers);
+      const thread = ready.find(({ answers }) => answers < ANSWERS_PER_THREAD) ?? ready.at(-1);
+      if (thread) {
+        if (thread.answers >= ANSWERS_PER_THREAD) this.#spread(key, grammar);
+        return thread.follow(key, stopTokens);
+      }
       const free = this.#pending.has(key) ? undefined : this.#freeThread();
       if (free) {
         const done = this.#compile(free, key, grammar).finally(() => this.#pending.delete(key));
@@ -80,6 +87,18 @@ export class GrammarPool {
         .sort((a, b) => a.answers - b.answers);
       if (shared) return void (await shared.compile(key, grammar, COMPILE_LIMIT_MS));
     }
+  }
+
+  /** Compiles a grammar on one more thread if its answers crowd those that have it. Only later answers go there. */
+  #spread(key: string, grammar: Grammar): void {
+    const holders = this.#threads.filter((thread) => thread.has(key) || thread.compiling === key);
+    const answers = holders.reduce((sum, { answers }) => sum + answers, 0);
+    const busy = this.#threads.filter(({ isCompiling, answers }) => isCompiling || answers > 0);
+    if (answers < holders.length * ANSWERS_PER_THREAD || busy.length >= SHARED_THREADS) return;
+    // If this fails, the answers stay on the threads that have the grammar.
+    this.#freeThread()
+      ?.compile(key, grammar, this.limitMs)
+      .catch(() => undefined);
   }
 
   /** Resolves when a compilation or an answer has ended. */

@@ -13,7 +13,8 @@ const IDLE_MS = 10 * 60_000;
 const CHECK_MS = 500;
 
 export class GrammarThread {
-  isCompiling = false;
+  /** The key of the grammar that it is compiling. */
+  compiling: string | undefined;
   readonly #thread: Thread<Jobs>;
   readonly #grammars = new LRUCache<string, true>({
     max: CACHED_GRAMMARS,
@@ -34,6 +35,10 @@ export class GrammarThread {
     this.#thread = new Thread("llm/grammar/worker.js", { workerData: vocabulary });
   }
 
+  get isCompiling(): boolean {
+    return this.compiling !== undefined;
+  }
+
   get answers(): number {
     return this.#answers.size;
   }
@@ -47,7 +52,7 @@ export class GrammarThread {
    * then or at `limitMs`, is to end the thread.
    */
   async compile(key: string, grammar: Grammar, limitMs: number, isWanted = () => true): Promise<number> {
-    this.isCompiling = true;
+    this.compiling = key;
     let timer: NodeJS.Timeout | undefined;
     let [isLate, isGivenUp] = [false, false];
     try {
@@ -72,7 +77,7 @@ export class GrammarThread {
       throw new KernelError("INVALID_ARGUMENT", `The schema ${problem}. ${remedy}.`, { cause });
     } finally {
       clearInterval(timer);
-      this.isCompiling = false;
+      this.compiling = undefined;
       this.#release();
     }
   }

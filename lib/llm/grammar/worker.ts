@@ -32,6 +32,14 @@ async function make(move: Move): Promise<Int32Array | undefined> {
   return undefined;
 }
 
+/** Answers are often in like places, such as inside a string. Masks that are one array are sent and uploaded once. */
+function shared(mask: Int32Array, distinct: Map<Buffer, Int32Array>): Int32Array {
+  const own = Buffer.from(mask.buffer);
+  for (const [other, equal] of distinct) if (own.equals(other)) return equal;
+  distinct.set(own, mask);
+  return mask;
+}
+
 const jobs = {
   ready: () => undefined,
 
@@ -51,7 +59,11 @@ const jobs = {
   /** For each move, the next mask or the message of its failure. */
   async move(_: JobContext, moves: Move[]): Promise<(Int32Array | string | undefined)[]> {
     const results = [];
-    for (const move of moves) results.push(await make(move).catch(messageOf));
+    const distinct = new Map<Buffer, Int32Array>();
+    for (const move of moves) {
+      const result = await make(move).catch(messageOf);
+      results.push(result instanceof Int32Array ? shared(result, distinct) : result);
+    }
     return results;
   },
 };

@@ -1,9 +1,10 @@
 /** Random weights in the shapes of real models. Each is written once, under `$TMPDIR`, and later runs find it there. */
 import { createHash } from "node:crypto";
 import { existsSync } from "node:fs";
-import { rename } from "node:fs/promises";
+import { mkdtemp, readdir, rename, symlink } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { loadTokenizer } from "node-kernels/llm";
 import { withLock } from "../../../lib/base/download-lock.js";
 import { shapeNamed, type Config } from "./model-shapes.js";
 import { writeRandomModel } from "./random-model.js";
@@ -18,5 +19,15 @@ export async function folderOfShape(name: string, config: Config = shapeNamed(na
     if (existsSync(folder)) return;
     await rename(await writeRandomModel(`${folder}.partial`, config, { shards: SHARDS }), folder);
   });
+  return folder;
+}
+
+/** A folder of links to a shape's random weights, and to the tokenizer and chat template of a real model. */
+export async function chatFolderOfShape(name: string, tokenizer: string): Promise<string> {
+  const [weights, { folder: text }] = await Promise.all([folderOfShape(name), loadTokenizer(tokenizer)]);
+  const folder = await mkdtemp(`${weights}-chat-`);
+  for (const file of await readdir(weights)) await symlink(join(weights, file), join(folder, file));
+  for (const file of await readdir(text))
+    if (/^(tokenizer|chat_template)/.test(file)) await symlink(join(text, file), join(folder, file));
   return folder;
 }
