@@ -72,6 +72,7 @@ const LAYERS = [
   "lib/serve",
   "lib/builder/torch",
   "lib/builder",
+  "lib/builder/export",
   "lib/cli/common",
   "lib/cli/commands",
   "lib/cli",

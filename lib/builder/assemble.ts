@@ -6,7 +6,7 @@ import { METADATA_KEY, type Signatures } from "../kernel/signature.js";
 import { checkDigest, computeDigest, type KernelMetadata, METADATA_FILE } from "../hub/variants/index.js";
 import { type Project, WORK_DIRECTORY } from "./project.js";
 import { provenanceOf } from "./provenance.js";
-import { pythonFiles } from "./python-package.js";
+import { pythonFiles, pythonTemplates } from "./python-package.js";
 import { formatSourceRecord, type SourceHashes, SOURCES_KEY } from "./source-record.js";
 import type { Target } from "./targets.js";
 import { renderTemplate } from "./templates.js";
@@ -22,6 +22,8 @@ export interface Linked {
   readonly archs: readonly string[];
   readonly signatures: Signatures | undefined;
   readonly sources: SourceHashes;
+  /** The text of a NOTICE file, which names the licences of what the library holds. */
+  readonly notice?: string;
 }
 
 export async function writeFiles(directory: string, files: Files): Promise<void> {
@@ -64,7 +66,8 @@ async function stage(
   };
   const library = await readFile(linked.library);
   const files = await pythonFiles(project, linked.ops);
-  const loader = (id: string) => renderTemplate(`python/${project.framework}/_ops.py`, { id });
+  if (linked.notice) files.set("NOTICE", linked.notice);
+  const loader = (id: string) => renderTemplate(`${pythonTemplates(project)}/_ops.py`, { id });
   const id =
     linked.id ?? idOf(project, target, description, [library, await loader(""), ...[...files].flat()]);
   await writeFiles(directory, files.set(`${id}.so`, library).set("_ops.py", await loader(id)));

@@ -95,8 +95,7 @@ const schema = table({
   general,
   "tvm-ffi": v.optional(table({ ...sources, pyext: list })),
   torch: v.optional(torch),
-  // node-kernels cannot build Python-only projects, but it can upload the variants that kernel-builder made of them.
-  "torch-noarch": v.optional(v.looseObject({})),
+  "torch-noarch": v.optional(v.looseObject({ pyext: list })),
   kernel: v.optional(v.record(v.string(), kernel), {}),
 });
 

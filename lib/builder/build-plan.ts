@@ -48,15 +48,15 @@ interface Component {
 const CXX_EXTENSIONS = [".cc", ".cpp", ".cxx", ".c++"];
 const COMMON_FLAGS = ["-O3", "-DNDEBUG"];
 // Without -fno-gnu-unique, two kernels in one process would share the static variables of inline functions.
-const HOST_FLAGS = ["-fPIC", "-fno-gnu-unique", "-fvisibility-inlines-hidden"];
-const LINK_FLAGS = [
+export const HOST_FLAGS = ["-fPIC", "-fno-gnu-unique", "-fvisibility-inlines-hidden"];
+export const LINK_FLAGS = [
   "-shared",
   "-s",
   "-pthread",
   "-Wl,--no-undefined,--as-needed,-Bsymbolic,--exclude-libs,ALL",
 ];
 // Before glibc 2.34, these parts of it were libraries of their own.
-const GLIBC_PARTS = ["-ldl", "-lrt"];
+export const GLIBC_PARTS = ["-ldl", "-lrt"];
 
 const isCuda = (path: string) => extname(path) === ".cu";
 

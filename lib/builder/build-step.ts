@@ -76,10 +76,10 @@ export async function runTool(
   action: string,
   program: string,
   args: readonly string[],
-  cwd?: string,
+  options: { cwd?: string; env?: NodeJS.ProcessEnv } = {},
 ): Promise<string> {
   try {
-    const { stdout, stderr } = await promisify(execFile)(program, args, { cwd, maxBuffer: Infinity });
+    const { stdout, stderr } = await promisify(execFile)(program, args, { ...options, maxBuffer: Infinity });
     return (stdout + stderr).trim();
   } catch (error) {
     const { stdout = "", stderr = "" } = error as { stdout?: string; stderr?: string };
@@ -112,7 +112,7 @@ export async function runStep(step: BuildStep, onStart?: () => void): Promise<St
       partial,
       ...(step.inputs ? [] : step.listOnly ? ["-M"] : ["-MD", "-MF", rule]),
     ];
-    const log = await runTool(step.action, step.program, args, step.directory);
+    const log = await runTool(step.action, step.program, args, { cwd: step.directory });
     const read = step.inputs ? [] : parseDependencies(await readFile(at(rule), "utf8"));
     const inputs = [step.program, ...(step.inputs ?? read)];
     await rename(at(partial), output);

@@ -112,7 +112,7 @@ async function buildVariant(
 }
 
 /** Loaders and `upload` take every variant that they find, and look in kernel-builder's `result/` first. */
-async function warnOfOlderBuilds(project: Project, built: readonly BuiltVariant[]): Promise<void> {
+export async function warnOfOlderBuilds(project: Project, built: readonly BuiltVariant[]): Promise<void> {
   const { directory, names } = await findVariants(project.directory);
   const older = names
     .map((name) => join(directory, name))

@@ -1,6 +1,6 @@
 /** Writes the TypeScript type of a kernel, from its ops' declarations and signatures. */
 import { combineSignatures } from "../kernel/kernel.js";
-import type { Library, NativeOp, ValueType } from "../kernel/library.js";
+import type { DeclaredLibrary, NativeOp, ValueType } from "../kernel/library.js";
 import { hasRun, mergeParameters } from "../kernel/op.js";
 import { isAllocated, type Parameter, type Signature, type Signatures } from "../kernel/signature.js";
 
@@ -97,7 +97,7 @@ function opMembers(name: string, op: Omit<NativeOp, "bind">, signature?: Signatu
 /** An interface `name` for a library's ops, and the type of the kernel's `run`. */
 export function declareKernel(
   name: string,
-  library: Library,
+  library: DeclaredLibrary,
   own?: Signatures,
 ): { ops: string; run: string } {
   const { signatures, main } = combineSignatures(library, [own]);
@@ -113,9 +113,9 @@ export function declareKernel(
 }
 
 /** A `.d.ts` file that makes `getKernel(repo)` give the kernel's own type. */
-export function declarationFile(repo: string, library: Library, own?: Signatures): string {
+export function declarationFile(repo: string, library: DeclaredLibrary, own?: Signatures): string {
   const { ops, run } = declareKernel("Ops", library, own);
-  return `// Written by \`node-kernels types\`.
+  return `// Written by node-kernels.
 import type { Argument, DeviceName, DType, Kernel, Op, Tensor } from "node-kernels";
 
 ${ops}

@@ -6,7 +6,7 @@ import { renderTemplate } from "./templates.js";
 
 /** Where a project keeps Python code of its own, if it has any. */
 export function pythonDirectory(project: Project): string {
-  return join(project.directory, `${project.framework}-ext`, project.moduleName);
+  return join(project.directory, `${project.framework.replace("-noarch", "")}-ext`, project.moduleName);
 }
 
 /** The files of the project's own Python package that go into a variant, relative to `pythonDirectory`. */
@@ -18,6 +18,15 @@ export async function pythonSources(project: Project): Promise<string[]> {
   return names
     .filter((name) => name !== "_ops.py" && extensions.some((each) => name.endsWith(`.${each}`)))
     .sort();
+}
+
+/**
+ * The folder of `templates/python` for a variant. An exported project's own package goes on running its Python
+ * kernels for Python users. With no such package, they call the exported library.
+ */
+export function pythonTemplates(project: Project): string {
+  const hasPackage = existsSync(join(pythonDirectory(project), "__init__.py"));
+  return `python/${project.framework === "torch-noarch" && !hasPackage ? "tvm-ffi" : project.framework}`;
 }
 
 /**
@@ -34,7 +43,7 @@ export async function pythonFiles(
   if (!files.has("__init__.py")) {
     // A torch op's overloads are named `op.overload`, and Python reaches them through the op.
     const functions = [...new Set(ops.map((op) => op.split(".")[0]))];
-    files.set("__init__.py", await renderTemplate(`python/${project.framework}/__init__.py`, { functions }));
+    files.set("__init__.py", await renderTemplate(`${pythonTemplates(project)}/__init__.py`, { functions }));
   }
   return files;
 }

@@ -15,6 +15,8 @@ export interface ScaffoldOptions {
   readonly repoId: string;
   readonly backends: readonly string[];
   readonly license: string;
+  /** A Triton kernel for `export`, in place of C++ for `build`. */
+  readonly triton?: boolean;
   /** Write into a folder that has files, replacing those with the scaffold's names. */
   readonly overwrite?: boolean;
 }
@@ -59,23 +61,43 @@ async function refuseIfUsed(directory: string): Promise<void> {
   );
 }
 
-/** Writes a project that builds, and adds a number to a tensor. */
+/** A project's own files: the templates to render, the files to copy, and the templates' further variables. */
+function templatesFor({ triton, backends: names }: ScaffoldOptions) {
+  if (triton) {
+    const copied = ["project/CARD.md", "triton/signature.json", "triton/export.py"];
+    return {
+      rendered: ["project/build.toml", "triton/example.mjs"],
+      copied,
+      values: { backends: ["cuda"], triton },
+    };
+  }
+  const backends = checkBackends(names);
+  const sources = Object.fromEntries(backends.map((backend) => [backend, SOURCES[backend]]));
+  return {
+    rendered: ["project/build.toml", "project/example.mjs", "project/test/kernel.test.mjs"],
+    copied: ["CARD.md", "signature.json", HEADER, ...Object.values(sources)].map((path) => `project/${path}`),
+    values: { backends, sources, header: HEADER },
+  };
+}
+
+/** Writes a project that works as it is: it adds a number to a tensor or, in Triton, normalises rows. */
 export async function scaffoldProject(options: ScaffoldOptions): Promise<Scaffold> {
   const { repoId, license } = options;
   const name = kernelName(repoId);
-  const backends = checkBackends(options.backends);
   const directory = resolve(options.directory ?? name);
-  const sources = Object.fromEntries(backends.map((backend) => [backend, SOURCES[backend]]));
-  const values = { name, repo_id: repoId, license, backends, sources, header: HEADER };
+  const { rendered, copied, values } = templatesFor(options);
 
   const files = new Map<string, Uint8Array | string>([
     [".gitignore", `/build\n/${COMPILE_COMMANDS}\n/node_modules\n`],
-    ["build.toml", await renderTemplate("project/build.toml", values)],
-    ["example.mjs", await renderTemplate("project/example.mjs", values)],
-    ["test/kernel.test.mjs", await renderTemplate("project/kernel.test.mjs", values)],
   ]);
-  for (const path of ["CARD.md", "signature.json", HEADER, ...Object.values(sources)])
-    files.set(path, await readFile(join(templateDirectory, "project", path)));
+  const inProject = (template: string) => template.slice(template.indexOf("/") + 1);
+  for (const template of rendered)
+    files.set(
+      inProject(template),
+      await renderTemplate(template, { name, repo_id: repoId, license, ...values }),
+    );
+  for (const template of copied)
+    files.set(inProject(template), await readFile(join(templateDirectory, template)));
 
   if (!options.overwrite) await refuseIfUsed(directory);
   await writeFiles(directory, files);

@@ -8,7 +8,7 @@ import * as v from "valibot";
 import { hashFile } from "../base/hash-file.js";
 import type { KernelMetadata } from "../hub/variants/metadata.js";
 import { readProjectFile } from "./build-config.js";
-import { openProject, type Project } from "./project.js";
+import { readProject, type Project } from "./project.js";
 import { pythonDirectory, pythonSources } from "./python-package.js";
 import { signatureFileNames } from "./signature-file.js";
 
@@ -70,7 +70,7 @@ export async function changedSources(directory: string, metadata: KernelMetadata
   if (Object.keys(present).every((path) => path === "build.toml")) return [];
   const current = {
     ...present,
-    ...(await hashUncompiledSources(await openProject(directory), metadata.backend.type)),
+    ...(await hashUncompiledSources(await readProject(directory), metadata.backend.type)),
   };
   return Object.keys({ ...record.files, ...current }).filter((path) => current[path] !== record.files[path]);
 }

@@ -19,7 +19,8 @@ async function refuseStaleBuild(variants: VariantFolder): Promise<void> {
   if (await isCardStale(project)) faults.push("build/CARD.md is older than CARD.md");
   if (faults.length === 0) return;
   const lines = ["Nothing was uploaded, because the sources have changed since the build:", ...faults];
-  const advice = "Run `node-kernels build`, or delete the variants that you no longer want.";
+  const advice =
+    "Run `node-kernels build` or `export` again, or delete the variants that you no longer want.";
   throw new KernelError("INVALID_PROJECT", `${lines.join("\n  ")}\n${advice}`);
 }
 

@@ -7,6 +7,7 @@ await runCli({
   init: () => import("./commands/init.js"),
   "list-variants": () => import("./commands/list-variants.js"),
   build: () => import("./commands/build.js"),
+  export: () => import("./commands/export.js"),
   "check-abi": () => import("./commands/check-abi.js"),
   benchmark: () => import("./commands/benchmark.js"),
   upload: () => import("./commands/upload.js"),

@@ -1,7 +1,7 @@
 import { KernelError } from "../base/errors.js";
 import type { Tensor } from "../runtime/tensor/tensor.js";
 import { createComposite } from "./composite.js";
-import type { Library } from "./library.js";
+import type { DeclaredLibrary, Library } from "./library.js";
 import type { KernelMetadata } from "./metadata.js";
 import { createOp, type Arguments, type Op } from "./op.js";
 import type { Signatures } from "./signature.js";
@@ -27,7 +27,7 @@ export interface Kernel<
 }
 
 /** Later layers of signatures override earlier ones, op by op. */
-export function combineSignatures(library: Library, layers: readonly (Signatures | undefined)[]) {
+export function combineSignatures(library: DeclaredLibrary, layers: readonly (Signatures | undefined)[]) {
   const given = [library.signatures, ...layers].filter((layer) => layer !== undefined);
   const [first, second] = library.ops.keys();
   return {

@@ -33,3 +33,8 @@ export interface Library {
   /** The loader's own signatures for this binary. Those in its metadata, and the caller's, override them. */
   readonly signatures?: Signatures;
 }
+
+/** What a binary says of itself, which is known without loading it. */
+export type DeclaredLibrary = Omit<Library, "ops"> & {
+  readonly ops: ReadonlyMap<string, Omit<NativeOp, "bind">>;
+};

@@ -26,7 +26,7 @@ export function isShapePattern(value: unknown): value is ShapePattern {
 /** This cache needs no limit, since terms come only from signatures. */
 const parsedTerms = new Map<string, { factors: (number | string)[]; divisor: string | undefined }>();
 
-function parseTerm(term: string) {
+export function parseTerm(term: string) {
   let parsed = parsedTerms.get(term);
   if (!parsed) {
     const [product, divisor] = term.split("/");

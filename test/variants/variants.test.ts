@@ -127,7 +127,7 @@ describe("choice", () => {
     ],
     ["torch29-cu128-x86_64-linux", /2\.9 for CUDA 12\.8/],
     ["torch29-cxx98-cu126-x86_64-linux", /pre-C\+\+11/],
-    ["torch-cuda", /only Python/],
+    ["torch-cuda", /only Python.*`node-kernels export`/],
     ["webgpu", /not a kind of variant/],
   ])("%s is refused with its reason", async (name, reason) => {
     expect(await decide([name], host)).toEqual([

@@ -1,5 +1,5 @@
 import { basename, resolve } from "node:path";
-import type { Command } from "commander";
+import { type Command, Option } from "commander";
 import { KernelError } from "../../base/errors.js";
 import { reportingErrors } from "../../hub/failures.js";
 import { type OutputFlags, printResult } from "../common/output.js";
@@ -8,6 +8,7 @@ interface Flags extends OutputFlags {
   name?: string;
   backends: string[];
   license: string;
+  triton?: boolean;
   overwrite?: boolean;
 }
 
@@ -33,7 +34,7 @@ async function init(folder: string | undefined, flags: Flags): Promise<void> {
   printResult(flags, scaffold, [
     `Started ${scaffold.repoId} in ${scaffold.directory}:`,
     ...scaffold.files.map((file) => `  ${file}`),
-    "There, run `node-kernels build`, then `node example.mjs`.",
+    `There, run \`node-kernels ${flags.triton ? "export" : "build"}\`, then \`node example.mjs\`.`,
   ]);
 }
 
@@ -43,6 +44,9 @@ export default (command: Command) =>
     .argument("[folder]", "where to write it (default: a new folder with the kernel's name)")
     .option("--name <owner/name>", "its repo on the Hub (default: your account and the folder's name)")
     .option("--backends <names...>", "cuda, cpu or both, separated by commas or spaces", ["cuda", "cpu"])
+    .addOption(
+      new Option("--triton", "write a Triton RMS norm, for `export`, in place of C++").conflicts("backends"),
+    )
     .option("--license <id>", "its SPDX licence identifier", "Apache-2.0")
     .option("--overwrite", "write into a folder that is not empty, replacing files of the same names")
     .action((folder: string | undefined, flags: Flags) => reportingErrors(() => init(folder, flags)));

@@ -9,7 +9,8 @@ const dotted = (version: Version) => version.join(".");
 
 /** Why the name alone rules a variant out on `host`, or `undefined` if it does not. */
 export function refuseByName(variant: Variant, host: Host): string | undefined {
-  if (variant.abi === "python") return "holds only Python source, which Node cannot run";
+  if (variant.abi === "python")
+    return "holds only Python source, which Node cannot run; `node-kernels export` compiles such Triton and CuTe DSL kernels";
   if (variant.cpu !== host.cpu || variant.os !== host.os) {
     return `built for ${variant.cpu}-${variant.os}, not ${host.cpu}-${host.os}`;
   }

@@ -1,4 +1,4 @@
-// NVIDIA's maths libraries and NVRTC. They are large, so each is fetched only for a kernel whose imports reach it.
+// NVIDIA's maths libraries, NVRTC and CuTe DSL's runtime. Each is fetched only for a kernel whose imports reach it.
 import { existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { toolchain } from "../../../base/declaration.js";
@@ -27,8 +27,8 @@ export interface NvidiaLibrary {
   readonly functions: RegExp;
   /** Functions of libtorch that call it. */
   readonly callers?: RegExp;
-  /** The number at the end of its file's name, by CUDA's major version. */
-  readonly abi: Readonly<Record<number, number>>;
+  /** The number at the end of its file's name, by CUDA's major version, if it has one. */
+  readonly abi?: Readonly<Record<number, number>>;
 }
 
 /** Matches the mangled names by which C++ code calls these ATen ops. */
@@ -68,6 +68,7 @@ export const NVIDIA_LIBRARIES: readonly NvidiaLibrary[] = [
     callers: /getNVRTC|^_ZN2at4cuda3jit/,
     abi: { 12: 12, 13: 13 },
   },
+  { name: "cute_dsl_runtime", title: "CuTe DSL's runtime", functions: /^cuda_dialect_/ },
 ];
 
 export const nvidiaLibraryOf = (symbol: string) =>
@@ -112,7 +113,7 @@ export function librariesReachedBy(directory: string): NvidiaLibrary[] {
  * imports would bind to that one, and a handle made by one copy is of no use to another.
  */
 export function openIfPresent({ name, abi }: NvidiaLibrary, major: number): boolean {
-  const file = `lib${name}.so.${abi[major]}`;
+  const file = `lib${name}.so${abi ? `.${abi[major]}` : ""}`;
   try {
     forwardingNative().forwardToLibrary(file);
     return true;
