@@ -13,6 +13,7 @@ const LAYERS = [
   "cuda/lines",
   "cuda/formats",
   "cuda/ops/*",
+  "cuda/ops/quantized",
   "cuda/megakernel",
   "cuda/megakernel/*",
 
@@ -38,6 +39,7 @@ const LAYERS = [
   "lib/ops/elementwise/program",
   "lib/ops/elementwise/*",
   "lib/ops/*",
+  "lib/ops/matmul",
   "lib/ops",
   "lib/hub/variants",
   "lib/hub",

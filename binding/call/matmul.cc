@@ -5,6 +5,7 @@
 #include <array>
 
 #include "ops/matmul/matmul.h"
+#include "ops/quantized/product.h"
 #include "os/failure.h"
 #include "pack_gpu.h"
 
@@ -68,6 +69,8 @@ void run(Device& device, const Problem& problem, const formats::Packing& weight,
          int64_t request) {
   Gpu* gpu = gpuOf(device);
   if (!gpu) return matmul::run_on_cpu(problem, weight, gate);
+  if (formats::codes_of(weight.format) != formats::Codes::kPlain)
+    return quantized::multiply(*gpu, problem, weight, matmul::Tiling::decode(request));
   const std::optional<matmul::Plan> plan =
       matmul::make_plan(gpu->traits, problem, matmul::Tiling::decode(request));
   if (!plan) throw Failure("INVALID_ARGUMENT", "No kernel of the kind asked for fits this matrix product.");
@@ -153,7 +156,7 @@ void linear(const TensorView& target, const TensorView& x, const TensorView& wei
   if (target.numel() == 0) return;
   const std::array<const TensorView*, kRoles> tensors{&x,         &target,    terms.residual, &weight,
                                                       terms.gate, terms.bias, terms.gateBias};
-  Axis depth{x.shape[x.ndim - 1]}, columns{weight.shape[0]};
+  Axis depth{x.shape[x.ndim - 1]}, columns{target.shape[target.ndim - 1]};
   for (Role role : {kX, kWeight, kGate}) depth.strides[role] = strideFromEnd(tensors[role], 1);
   for (Role role : {kWeight, kGate}) columns.strides[role] = strideFromEnd(tensors[role], 2);
   for (Role role : {kOut, kResidual, kBias, kGateBias})

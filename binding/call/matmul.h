@@ -12,7 +12,7 @@ namespace nk {
 struct LinearTerms {
   const TensorView *bias, *gate, *gateBias, *residual;
   matmul::Activation activation;
-  // On the CPU only: the formats of the weight and the gate, if their dtypes do not give them.
+  // The formats of the weight and the gate, if their dtypes do not give them.
   const formats::Packing *weightPacking, *gatePacking;
 };
 

@@ -96,9 +96,11 @@ struct Q6_K {
 
 /// The codes of IQ4_NL and IQ4_XS stand for -127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69,
 /// 89 and 113.
+inline constexpr uint64_t kCodebookLow = 0xf6eaddcfbfad9881, kCodebookHigh = 0x7159453526190d01;
+
 template <typename L>
 NK_ANYWHERE auto nonlinear_values(const uint8_t* codes, int i, typename L::Floats scale) {
-  return L::template look_up<0xf6eaddcfbfad9881, 0x7159453526190d01>(split_nibbles<L, 16>(codes, i), scale);
+  return L::template look_up<kCodebookLow, kCodebookHigh>(split_nibbles<L, 16>(codes, i), scale);
 }
 
 /// A scale, and 32 nibbles.
@@ -115,13 +117,14 @@ struct IQ4_NL {
 struct IQ4_XS {
   static constexpr int kWeights = 256, kBytes = 136;
 
+  static NK_ANYWHERE int group_scale(uint32_t high_bits, uint32_t nibbles, int group) {
+    return int((high_bits >> 2 * group & 3) << 4 | (nibbles >> 4 * group & 15)) - 32;
+  }
+
   template <typename L>
   static NK_ANYWHERE auto values(const uint8_t* block, int i) {
-    const int group = i / 32;
-    const int high = read<uint16_t>(block + 2) >> 2 * group & 3,
-              low = read<uint32_t>(block + 4) >> 4 * group & 15;
-    return nonlinear_values<L>(block + 8, i,
-                               L::repeat_half(block) * L::small_integer((high << 4 | low) - 32));
+    const int scale = group_scale(read<uint16_t>(block + 2), read<uint32_t>(block + 4), i / 32);
+    return nonlinear_values<L>(block + 8, i, L::repeat_half(block) * L::small_integer(scale));
   }
 };
 

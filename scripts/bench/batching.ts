@@ -5,6 +5,7 @@ import { loadModel, type Model } from "node-kernels/llm";
 import { report, type Row } from "./harness.js";
 import { folderOfShape } from "./support/model-folders.js";
 import { randomTokens } from "./support/random-model.js";
+import { decodeRate, newPrompt, prefilled, tokenTimes } from "./support/token-times.js";
 
 /** The sizes for each kind of device. A CPU would take hours to prefill the GPU's. */
 const GPU = {
@@ -45,51 +46,6 @@ const TARGETS: Record<string, Pick<Row, "peer" | "bound">> = {
   "Llama-3.1-8B: 64 after 520": { peer: 7643, bound: 8800 },
   "Llama-3.1-8B: 256 after 128": { peer: 16_611, bound: 25_000 },
 };
-
-// Random weights repeat themselves, which would flatter drafts.
-const ENDLESS = { stopTokens: [], speculate: false };
-let seed = 0;
-const newPrompt = (model: Model, length: number) => randomTokens(length, model.vocabularySize, ++seed);
-
-/** When each token came, until `goesOn` says that there are enough. */
-async function tokenTimes(
-  model: Model,
-  prompt: number[],
-  goesOn: (count: number) => boolean,
-): Promise<number[]> {
-  const times: number[] = [];
-  const answer = model.generate(prompt, ENDLESS);
-  while (!(await answer.next()).done && goesOn(times.push(performance.now())));
-  await answer.return?.();
-  return times;
-}
-
-/** Prompts that are already cached, so that their answers start together. */
-async function prefilled(model: Model, lengths: number[]): Promise<number[][]> {
-  const prompts = lengths.map((length) => newPrompt(model, length));
-  await Promise.all(prompts.map((prompt) => model.generate(prompt, { maxTokens: 0 }).next()));
-  return prompts;
-}
-
-/** Tokens a second, of all answers together, while all of them run. */
-async function decodeRate(model: Model, lengths: number[], steps: number): Promise<number> {
-  const prompts = await prefilled(model, lengths);
-  const answers = await Promise.all(
-    prompts.map((prompt) => tokenTimes(model, prompt, (count) => count <= steps)),
-  );
-  const middles = answers.map((times) => times.slice(1));
-  const [start, end] = [
-    Math.max(...middles.map((times) => times[0]!)),
-    Math.min(...middles.map((times) => times.at(-1)!)),
-  ];
-  if (end <= start)
-    throw new Error("The answers did not run together. The device has too little memory for them.");
-  const whileAllRun = middles.map((times) => times.filter((time) => time >= start && time <= end));
-  return whileAllRun.reduce(
-    (sum, times) => sum + (1000 * (times.length - 1)) / (times.at(-1)! - times[0]!),
-    0,
-  );
-}
 
 /** The wait for a new prompt's first token, and the longest pause that it causes in other answers. */
 async function interruption(model: Model, others: number[], length: number) {

@@ -1,48 +1,25 @@
 // Writes small GGUF files, including ones that no real tool would write.
 import { join } from "node:path";
+import { ggufHeader, paddedLength, u64 } from "../../scripts/bench/support/gguf-header.js";
 import { scratchFolder } from "../support/hub/index.js";
 
 export const TYPES = { F32: 0, Q8_0: 8, Q2_K: 10 };
-const ALIGNMENT = 32;
-
-const u32 = (value: number) => Buffer.from(Int32Array.of(value).buffer);
-export const u64 = (value: number | bigint) => Buffer.from(BigUint64Array.of(BigInt(value)).buffer);
-const string = (text: string) => Buffer.concat([u64(Buffer.byteLength(text)), Buffer.from(text)]);
-const padded = (bytes: Buffer) => Buffer.concat([bytes], Math.ceil(bytes.length / ALIGNMENT) * ALIGNMENT);
-
-/** A value's type and bytes. An array of numbers is of float32 if any of them is not whole. */
-function encode(value, isFloat = !Number.isInteger(value)): [number, Buffer] {
-  if (typeof value === "string") return [8, string(value)];
-  if (typeof value === "boolean") return [7, Buffer.of(Number(value))];
-  if (!Array.isArray(value))
-    return isFloat ? [6, Buffer.from(Float32Array.of(value).buffer)] : [5, u32(value)];
-  const hasFloats = !value.every(Number.isInteger);
-  const items = value.map((item) => encode(item, hasFloats));
-  return [9, Buffer.concat([u32(items[0]?.[0] ?? 8), u64(items.length), ...items.map(([, bytes]) => bytes)])];
-}
+export { u64 };
 
 /** Each tensor is its shape, outermost first, and optionally its type. A key or tensor that is undefined is left out. */
 export function ggufBytes(keys: object, tensors: object = {}): Buffer {
-  const [pairs, entries] = [keys, tensors].map((all) =>
-    Object.entries(all).filter(([, x]) => x !== undefined),
-  );
-  const header = [Buffer.from("GGUF"), u32(3), u64(entries.length), u64(pairs.length)];
-  for (const [key, value] of pairs) {
-    const [type, bytes] = encode(value);
-    header.push(string(key), u32(type), bytes);
-  }
-  const data: Buffer[] = [];
   let offset = 0;
-  for (const [name, entry] of entries) {
-    const { shape, type = TYPES.F32 } = Array.isArray(entry) ? { shape: entry } : entry;
-    header.push(string(name), u32(shape.length), ...shape.toReversed().map(u64), u32(type), u64(offset));
-    const count = shape.reduce((product, size) => product * size, 1);
-    data.push(
-      padded(Buffer.from(Float32Array.from({ length: count }, (_, i) => Math.sin(offset + i)).buffer)),
-    );
-    offset += data.at(-1)!.length;
-  }
-  return Buffer.concat([padded(Buffer.concat(header)), ...data]);
+  const entries = Object.entries(tensors)
+    .filter(([, entry]) => entry !== undefined)
+    .map(([name, entry]) => {
+      const { shape, type = TYPES.F32 } = Array.isArray(entry) ? { shape: entry } : entry;
+      const count = shape.reduce((product, size) => product * size, 1);
+      const values = Float32Array.from({ length: count }, (_, i) => Math.sin(offset + i));
+      const bytes = paddedLength(values.byteLength);
+      offset += bytes;
+      return { name, shape, type, bytes, data: Buffer.concat([Buffer.from(values.buffer)], bytes) };
+    });
+  return Buffer.concat([ggufHeader(keys, entries), ...entries.map(({ data }) => data)]);
 }
 
 export async function saved(bytes: Buffer): Promise<string> {

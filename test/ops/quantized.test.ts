@@ -7,9 +7,10 @@ import * as ops from "node-kernels/ops";
 import { dequantize, embedding, linear, QUANTIZED_FORMATS, QuantizedMatrix } from "node-kernels/ops";
 import { assertClose } from "node-kernels/testing";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { ForcedTiling } from "../../lib/ops/matmul/request.js";
 import { multiplyInSlabs } from "../../lib/ops/matmul/slabs.js";
 import { expectFailure, expectSameBytes } from "../support/expect.js";
-import { describeEachDevice } from "../support/gpu.js";
+import { describeEachDevice, describeGpu } from "../support/gpu.js";
 import { evaluate } from "../support/process.js";
 import { runTransformers } from "../support/python.js";
 
@@ -60,6 +61,17 @@ const product = (x: Tensor, weight: Tensor) =>
 const stepping = (step: number) => Array.from({ length: COLUMNS }, (_, i) => (i * step + 5) % COLUMNS);
 const randn = (shape: number[], seed: number, options = {}) =>
   Tensor.randn(shape, { seed, device: "cpu", ...options });
+
+/** Within a few roundings to the dtype of `actual`, as a share of the largest value. */
+async function expectNear(actual: Tensor, expected: Tensor) {
+  const values = (await expected.toArray()) as Float32Array;
+  const largest = values.reduce((most, value) => Math.max(most, Math.abs(value)), 0);
+  const atol = largest * (actual.dtype === "float16" ? 2 ** -9 : 2 ** -6);
+  await assertClose(actual.to({ dtype: expected.dtype, device: expected.device }), expected, {
+    atol,
+    rtol: 0,
+  });
+}
 
 describeEachDevice("quantised weights", (device) => {
   test.each(CASES)("%s unpacks bit for bit as the reference does", (name) =>
@@ -158,6 +170,8 @@ describeEachDevice("quantised weights", (device) => {
         const options = { gate: gate?.given, bias, residual, activation: "silu" as const };
         if (inSlabs) multiplyInSlabs(linear, out, x, weight!.given, options, 1);
         else linear(x, weight!.given, { ...options, out });
+        // A GPU's fused kernel rounds the scales too.
+        if (device !== "cpu" && dtype !== "float32") return expectNear(out, expected);
         await assertClose(out, expected.to(dtype), {
           atol: 2e-4,
           rtol: dtype === "float32" ? 1e-4 : 2 ** -7,
@@ -175,6 +189,68 @@ describeEachDevice("quantised weights", (device) => {
       multiplyInSlabs(linear, x.slice(1, 0, ROWS), x, packed, {}, 1);
       await assertClose(x.slice(1, 0, ROWS), expected, { atol: 2e-4 });
     }));
+});
+
+describeGpu("quantised weights in a GPU's tiles", () => {
+  /** The first `columns` of a format whose rows are runs of blocks. */
+  function narrowed(format: ops.QuantizedFormat, columns: number) {
+    const bytes = reference[`${format}//tame/bytes`].slice(1, 0, QuantizedMatrix.rowBytes(format, columns));
+    return new QuantizedMatrix(bytes.to("cuda:0"), { format, shape: [ROWS, columns] });
+  }
+
+  test.each(LAYOUTS)("%s comes back to the CPU as it left", (layout) =>
+    scope(async () => {
+      const back = matrices(`${layout}/wild`, "cuda:0").packed.slice(0, 11).to("cpu");
+      expectSameBytes(
+        await back.bytes.toArray(),
+        await reference[`${layout}/wild/bytes`].slice(0, 11).toArray(),
+      );
+    }),
+  );
+
+  test.each(LAYOUTS)("the fused product reads %s", (layout) =>
+    scope(async () => {
+      const { packed, plain } = matrices(`${layout}/tame`, "cuda:0");
+      for (const dtype of ["float16", "bfloat16"] as const) {
+        for (const rows of [1, 130]) {
+          const x = randn([rows, COLUMNS], rows, { dtype });
+          await expectNear(linear(x.to("cuda:0"), packed), linear(x.to("float32"), plain));
+        }
+      }
+    }),
+  );
+
+  test("every tiling gives the product, whatever part of a tile the columns fill", async () => {
+    const cases = fc.record({
+      format: fc.constantFrom("Q4_0", "Q5_1", "Q8_0", "IQ4_NL"),
+      columns: fc.integer({ min: 1, max: COLUMNS / 32 }).map((blocks) => 32 * blocks),
+      rows: fc.integer({ min: 1, max: 200 }),
+      isGated: fc.boolean(),
+      tiling: fc.record({
+        family: fc.constant("auto"),
+        rows: fc.constantFrom(16, 32, 64, 128),
+        columns: fc.constantFrom(64, 128, 256),
+        splits: fc.integer({ min: 1, max: 5 }),
+        exclusive: fc.boolean(),
+      }),
+    });
+    const property = fc.asyncProperty(cases, ({ format, columns, rows, isGated, tiling }) =>
+      scope(async () => {
+        const all = narrowed(format, columns);
+        const plain = reference[`${format}//tame/values`].slice(1, 0, columns);
+        await expectSameValues(dequantize(all), plain);
+        const x = randn([rows, columns], rows, { dtype: "float16" });
+        const run = (x: Tensor, matrix, path?) =>
+          linear(x, matrix.slice(0, 0, 139), { gate: isGated ? matrix.slice(0, 8, 147) : undefined, path });
+        const small = ops.mul(x, 0.125);
+        await expectNear(
+          run(small.to("cuda:0"), all, new ForcedTiling(tiling)),
+          run(small.to("float32"), plain),
+        );
+      }),
+    );
+    await fc.assert(property, { seed: 16, numRuns: 120 });
+  });
 });
 
 describe("linear on the CPU", () => {

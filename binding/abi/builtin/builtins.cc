@@ -29,6 +29,8 @@ void defineAll(Exports& exports) {
   defineDeltaRule(ops);
   defineElementwise(ops, exports);
   defineMatmul(ops);
+  defineQuantized(ops);
+  defineExperts(ops);
   defineLineOps(ops);
   defineMegakernel(ops);
   defineSampling(ops);

@@ -64,6 +64,8 @@ void defineAttention(Exports& ops);
 void defineDeltaRule(Exports& ops);
 void defineElementwise(Exports& ops, Exports& exports);
 void defineMatmul(Exports& ops);
+void defineQuantized(Exports& ops);
+void defineExperts(Exports& ops);
 void defineLineOps(Exports& ops);
 void defineMegakernel(Exports& ops);
 void defineSampling(Exports& ops);

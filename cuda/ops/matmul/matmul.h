@@ -68,6 +68,9 @@ struct Plan {
 /// bits.
 std::optional<Plan> make_plan(const DeviceTraits& traits, const Problem& problem, const Tiling& request);
 
+/// What `Output::aligned` should be.
+bool is_output_aligned(const Problem& problem);
+
 void run(Gpu& gpu, const Plan& plan);
 
 /// Here the weight and the gate each have a format of their own. The strides of a quantised one count bytes.

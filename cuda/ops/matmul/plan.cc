@@ -20,6 +20,8 @@ bool has_aligned_lines(const Problem& p, const Matrices& matrices, int lines, in
          is_aligned(matrices.outer_batch) && (lines == 1 || (stride != 0 && is_aligned(stride)));
 }
 
+}  // namespace
+
 bool is_output_aligned(const Problem& p) {
   const Output& o = p.output;
   return o.columns * int64_t{p.element_bytes()} % kAlignment == 0 &&
@@ -30,6 +32,8 @@ bool is_output_aligned(const Problem& p) {
                       (term->column == 1 && has_aligned_lines(p, *term, term->row ? o.rows : 1, term->row));
              });
 }
+
+namespace {
 
 /// Whether a factor's rows are contiguous and made of whole, aligned chunks of 16 bytes.
 bool is_plain(const Problem& p, const Matrices& factor, int rows) {

@@ -4,19 +4,19 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
-#include "formats/formats.h"
+#include "formats/tiles.h"
 #include "launch/gpu.h"
 #include "launch/index_fault.h"
 
 namespace nk::quantized {
 
 struct Params {
-  /// The stored row for row `index` of the result. An id that is out of range is noted, and gives null.
-  NK_ANYWHERE const uint8_t* row(int64_t index) const {
+  /// The stored row for row `index` of the result. An id that is out of range is noted, and gives -1.
+  NK_ANYWHERE int64_t row(int64_t index) const {
     if (ids)
       index =
           has_wide_ids ? static_cast<const int64_t*>(ids)[index] : static_cast<const int32_t*>(ids)[index];
-    return admits_index(index, stored_rows, fault) ? bytes + index * pitch : nullptr;
+    return admits_index(index, stored_rows, fault) ? index : -1;
   }
 
   /// Writes the weight of a stored column to its place in the result.
@@ -31,6 +31,7 @@ struct Params {
   Element element;
   int64_t rows;
   int columns;
+  /// Rows on the CPU, and bands on a GPU. `pitch` is the bytes of one.
   const uint8_t* bytes;
   int64_t stored_rows, pitch;
   formats::Packing packing;
@@ -38,6 +39,7 @@ struct Params {
   const void* ids;
   bool has_wide_ids;
   IndexFault* fault;
+  formats::TileLayout layout{packing, columns};
 };
 
 inline constexpr int kThreads = 256;

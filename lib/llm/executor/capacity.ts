@@ -57,7 +57,8 @@ function cacheSizesOf(spec: ModelSpec, { dtype }: Placement) {
 /** How many activations of one token a block holds at once, beside its input. */
 function widthOf(body: Layer[keyof Layer]["body"], hidden: number): number {
   if (body.kind === "mlp") return body.width;
-  if (body.kind === "mixture") return body.active * (2 * hidden + body.experts[0]!.width);
+  if (body.kind === "mixture")
+    return body.active * (hidden + body.experts[0]!.width) + 2 * body.experts.length;
   const projected = sharedInputProjections(body).reduce((sum, { weight }) => sum + weight.shape[0]!, 0);
   return projected + 2 * body.output.weight.shape[1]!;
 }

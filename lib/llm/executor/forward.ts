@@ -2,11 +2,11 @@
 import { add, div, fuse, indexSelect, mul, tanh } from "../../ops/index.js";
 import { keep, scope } from "../../runtime/tensor/scope.js";
 import { Tensor } from "../../runtime/tensor/tensor.js";
-import type { Block, Layer, Mixture, ModelSpec, Projection } from "../spec/spec.js";
+import type { Block, Layer, ModelSpec, Projection } from "../spec/spec.js";
 import { attend, cacheKeysAndValues } from "./attention.js";
 import type { Batch } from "./batch.js";
 import { mixDelta } from "./delta-net.js";
-import { route, runExperts } from "./mixture.js";
+import { addMixture } from "./mixture.js";
 import type { Parameters } from "./parameters.js";
 
 export interface Model {
@@ -51,7 +51,7 @@ export function* forward(model: Model, batch: Batch): Pass {
     const { norm, body } = feedForward;
     if (body.kind === "mlp")
       scope(() => addResult(model, x, weights.activate(weights.norm(x, norm), body), body.down, feedForward));
-    else yield* addMixture(model, { ...feedForward, body }, x);
+    else yield* addMixture(x, { ...feedForward, body }, weights, model.allReduce);
     if (observer.afterLayer) scope(() => observer.afterLayer!(index, x, batch));
     yield;
   }
@@ -107,17 +107,6 @@ function remember(
   const input = weights.norm(x, mixer.norm);
   if (mixer.body.kind === "attention") cacheKeysAndValues(mixer.body, weights, memory, batch, input);
   else mix(weights, mixer, memory, batch, input);
-}
-
-function* addMixture({ weights, allReduce }: Model, { norm, body }: Block<Mixture>, x: Tensor) {
-  using input = keep(weights.norm(x, norm));
-  const [experts, routed] = route(body, weights, input);
-  using shares = keep(routed);
-  const choices = new Int32Array(experts.numel);
-  yield experts.readInto(choices);
-  const result = runExperts(body, weights, input, choices, shares).to("float32");
-  allReduce?.(result);
-  add(x, result, { out: x });
 }
 
 /**

@@ -15,6 +15,7 @@ import type { Executor, Segment } from "./executor.js";
 import { fillPredictor, forward, type Model, type Pass } from "./forward.js";
 import { bucketOf, Graphs, mostGraphOutputs } from "./graphs.js";
 import { FIELD_ALIGNMENT, layOut, pack, PAGE_SIZE, sizesOf, type Sizes } from "./metadata.js";
+import { routesOnDevice } from "./mixture.js";
 import type { Parameters } from "./parameters.js";
 import { Rollback } from "./rollback.js";
 
@@ -83,7 +84,9 @@ export class GeneralExecutor implements Executor {
     });
     [this.memory, this.#buffer, this.chosen] = [owned.memory, owned.buffer, owned.chosen];
     this.workspace = owned.workspace;
-    const waitsForRouting = spec.layers.some(({ feedForward }) => feedForward.body.kind === "mixture");
+    const waitsForRouting = spec.layers.some(
+      ({ feedForward: { body } }) => body.kind === "mixture" && !routesOnDevice(body, weights),
+    );
     this.#graphs = this.workspace && !waitsForRouting ? new Graphs(this.workspace) : undefined;
   }
 

@@ -2,7 +2,7 @@
 import { cat } from "../../ops/index.js";
 import { QuantizedMatrix } from "../../ops/quantized/matrix.js";
 import type { Tensor } from "../../runtime/tensor/tensor.js";
-import type { Layer, Parameter, Projection } from "../spec/spec.js";
+import type { Layer, Mixture, Parameter, Projection } from "../spec/spec.js";
 import type { Weight } from "../spec/weights.js";
 
 export const sharedInputProjections = (mixer: Layer["mixer"]["body"]): Projection[] =>
@@ -11,10 +11,15 @@ export const sharedInputProjections = (mixer: Layer["mixer"]["body"]): Projectio
     : [mixer.input, mixer.gate, mixer.beta, mixer.step];
 
 /** The parameters of a layer that are joined, as far as their formats allow. */
-export function groupsOf({ mixer }: Layer): Parameter[][] {
+export function groupsOf({ mixer, feedForward: { body } }: Layer): Parameter[][] {
   const projections = sharedInputProjections(mixer.body);
-  return [projections.map(({ weight }) => weight), projections.flatMap(({ bias }) => bias ?? [])];
+  const groups = [projections.map(({ weight }) => weight), projections.flatMap(({ bias }) => bias ?? [])];
+  return body.kind === "mixture" ? [...groups, ...expertMatrices(body)] : groups;
 }
+
+/** The gate matrix of every expert; likewise the up and the down matrices. */
+export const expertMatrices = ({ experts }: Mixture): Parameter[][] =>
+  (["gate", "up", "down"] as const).map((part) => experts.map((expert) => expert[part].weight));
 
 /** Splits a list wherever an item does not continue the one before. */
 export function runsOf<Item>(
@@ -31,9 +36,7 @@ export function runsOf<Item>(
 
 export function canJoin(first: Weight, second: Weight): boolean {
   if (first instanceof QuantizedMatrix && second instanceof QuantizedMatrix)
-    return (
-      first.format === second.format && first.groupSize === second.groupSize && !first.order && !second.order
-    );
+    return QuantizedMatrix.canJoin([first, second]);
   return (
     !(first instanceof QuantizedMatrix || second instanceof QuantizedMatrix) && first.dtype === second.dtype
   );
@@ -44,7 +47,6 @@ export function join(parts: readonly Weight[]): Weight {
   const first = parts[0]!;
   if (parts.length === 1) return first.slice(0);
   if (!(first instanceof QuantizedMatrix)) return cat(parts as Tensor[]);
-  using bytes = cat((parts as QuantizedMatrix[]).map((part) => part.bytes));
-  const { format, groupSize } = first;
-  return new QuantizedMatrix(bytes, { format, groupSize, shape: [bytes.shape[0]!, first.shape[1]] });
+  const rows = parts.reduce((sum, part) => sum + part.shape[0], 0);
+  return first.over(cat((parts as QuantizedMatrix[]).map((part) => part.bytes)), rows);
 }

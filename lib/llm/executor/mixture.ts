@@ -1,30 +1,64 @@
-/** A mixture of experts, in two halves: the host has to see the routing before it can group tokens by expert. */
+/** A mixture of experts. A GPU groups the tokens by expert itself, if it can. Otherwise the host reads the routing. */
 import { add, div, indexSelect, mul, softmax, sum, topk } from "../../ops/index.js";
+import { addExperts, canGroup, type Experts } from "../../ops/matmul/experts.js";
+import { keep, scope } from "../../runtime/tensor/scope.js";
 import { Tensor } from "../../runtime/tensor/tensor.js";
-import type { Mixture } from "../spec/spec.js";
+import type { Block, Mixture } from "../spec/spec.js";
+import type { Weight } from "../spec/weights.js";
 import { sigmoidGated } from "./attention.js";
+import { expertMatrices } from "./joined.js";
 import type { Parameters } from "./parameters.js";
 
-/** Gives each token's experts and their shares of its result, both `[tokens, active]`. */
-export function route(
-  block: Mixture,
-  weights: Parameters,
-  x: Tensor,
-): [experts: Tensor<"int32">, shares: Tensor] {
-  const probabilities = softmax(weights.project(x, block.router).to("float32"), -1);
-  const { values, indices } = topk(probabilities, block.active);
-  return [indices.to("int32"), block.renormalizes ? div(values, sum(values, -1, { keepDim: true })) : values];
+/** New views of the experts' joined matrices, if `addExperts` can run them. */
+function stackedExperts(block: Mixture, weights: Parameters): Experts | undefined {
+  const { experts, active, renormalizes } = block;
+  const matrices = expertMatrices(block);
+  const hasBiases = experts.some(({ gate, up, down }) => gate.bias ?? up.bias ?? down.bias);
+  if (hasBiases || !matrices.every((parameters) => weights.areJoined(parameters))) return undefined;
+  const [gate, up, down] = matrices.map((parameters) => weights.joined(parameters)) as [
+    Weight,
+    Weight,
+    Weight,
+  ];
+  const { activation } = experts[0]!;
+  const stacked = { count: experts.length, gate, up, down, activation, active, renormalizes };
+  return canGroup(stacked) ? stacked : undefined;
 }
 
-/** Runs each expert once, on all the tokens that chose it. `choices` are the experts that `route` gave. */
-export function runExperts(
-  block: Mixture,
-  weights: Parameters,
+/** Whether `addMixture` never waits for the device, so that a graph can capture it. */
+export const routesOnDevice = (block: Mixture, weights: Parameters): boolean =>
+  scope(() => stackedExperts(block, weights) !== undefined);
+
+/** Adds the block's result to the residual stream `x`. What it yields must be awaited. */
+export function* addMixture(
   x: Tensor,
-  choices: Int32Array,
-  shares: Tensor,
-): Tensor {
-  const { experts, active, shared } = block;
+  { norm, body }: Block<Mixture>,
+  weights: Parameters,
+  allReduce?: (partial: Tensor) => void,
+): Generator<Promise<unknown>, void, void> {
+  using input = keep(weights.norm(x, norm));
+  using logits = keep(weights.projectToFloats(input, body.router));
+  using total = keep(allReduce ? Tensor.zeros(x.shape, { device: x.device }) : x.slice(0));
+  const stacked = stackedExperts(body, weights);
+  if (stacked) addExperts(total, input, logits, stacked);
+  else yield* addExpertsInTurn(total, input, logits, body, weights);
+  if (body.shared) {
+    const { mlp, gate } = body.shared;
+    add(total, sigmoidGated(weights.mlp(input, mlp), weights.project(input, gate)), { out: total });
+  }
+  if (!allReduce) return;
+  allReduce(total);
+  add(x, total, { out: x });
+}
+
+/** As `addExperts`, but runs one expert after another, each on all the tokens that chose it. */
+function* addExpertsInTurn(total: Tensor, x: Tensor, logits: Tensor, block: Mixture, weights: Parameters) {
+  const { experts, active, renormalizes } = block;
+  const { values, indices } = topk(softmax(logits, -1), active);
+  using shares = keep(renormalizes ? div(values, sum(values, -1, { keepDim: true })) : values);
+  const choices = new Int32Array(indices.numel);
+  yield indices.to("int32").readInto(choices);
+
   const upload = (values: Int32Array) => Tensor.from(values, { device: x.device });
   const order = choices.map((_, choice) => choice).sort((a, b) => choices[a]! - choices[b]! || a - b);
   const places = new Int32Array(order.length);
@@ -38,7 +72,5 @@ export function runExperts(
     weights.mlp(own, experts[expert]!, own);
   }
   const results = indexSelect(rows, 0, upload(places)).reshape([x.shape[0]!, active, -1]);
-  const total = sum(mul(results, shares.unsqueeze(2)), 1);
-  if (!shared) return total;
-  return add(total, sigmoidGated(weights.mlp(x, shared.mlp), weights.project(x, shared.gate)));
+  add(total, sum(mul(results, shares.unsqueeze(2)), 1), { out: total });
 }

@@ -76,6 +76,10 @@ export class Parameters {
     return this.matrix(parameter) as Tensor;
   }
 
+  areJoined(parameters: readonly Parameter[]): boolean {
+    return runsOf(parameters, (last, next) => this.#adjoin(last, next)).length === 1;
+  }
+
   /** A new view of all these parameters' rows, which must be consecutive. */
   joined(parameters: readonly Parameter[]): Weight {
     const { whole, start } = this.#rows.get(parameters[0]!)!;

@@ -7,10 +7,11 @@ import { Tensor } from "../../runtime/tensor/tensor.js";
 import { checkTensor, outOf, writeResult } from "../common/arguments.js";
 import { builtinOp } from "../common/builtin-op.js";
 import { cachePlans } from "../common/plan-cache.js";
+import { indexSelect } from "../indexing/indexing.js";
 import { packedArguments, packedParameters, QuantizedMatrix } from "../quantized/matrix.js";
 import { PRODUCT_DTYPES, STRIDED, type MatmulOptions } from "./matmul.js";
 import { requestOf } from "./request.js";
-import { multiplyInSlabs } from "./slabs.js";
+import { multiplyInSlabs, suitsTiledKernel } from "./slabs.js";
 
 /** In the order of `Activation` in cuda/ops/matmul/problem.h, after its `kNone`. */
 const ACTIVATIONS = ["relu", "gelu", "geluTanh", "silu", "sigmoid"] as const;
@@ -59,6 +60,42 @@ const launchMixed = builtinOp(
   ],
   "linear",
 );
+
+/** A GPU's kernel for quantised weights of one format. It returns false if the GPU lacks the dtype. */
+const launchTiled = builtinOp(
+  "tiled_linear",
+  [
+    OUT_AND_X[0],
+    { ...OUT_AND_X[1], layout: "contiguous", align: 16 },
+    ...["bias", "gateBias"].map(term),
+    RESIDUAL,
+    { name: "activation", type: "int" },
+    { name: "weight", type: "tensor" },
+    { name: "gate", type: "tensor", optional: true },
+    ...["format", "groupSize", "request"].map((name) => ({ name, type: "int" as const })),
+  ],
+  "linear",
+);
+
+/** Gives false if the product is one for `multiplyInSlabs`. */
+function multiplyTiled(target: Tensor, x: Tensor, weight: Weight, options: LinearOptions): boolean {
+  const { bias = null, gate, gateBias = null, residual = null, path } = options;
+  if (!suitsTiledKernel(x, weight, gate, path)) return false;
+  const [bytes, format, groupSize] = packedArguments(weight);
+  using reordered = weight.order && indexSelect(x, -1, weight.order);
+  const terms = [bias, gateBias, residual, codeOf(options.activation)];
+  const gateBytes = (gate as QuantizedMatrix | undefined)?.bytes ?? null;
+  return !!launchTiled(
+    target,
+    reordered ?? x,
+    ...terms,
+    bytes,
+    gateBytes,
+    format,
+    groupSize,
+    requestOf(path),
+  );
+}
 
 type Weight = Tensor | QuantizedMatrix;
 
@@ -117,7 +154,7 @@ const resultOf = cachePlans(
   },
 );
 
-function codeOf(activation: Activation | undefined): number {
+export function codeOf(activation: Activation | undefined): number {
   if (activation === undefined) return 0;
   const index = ACTIVATIONS.indexOf(activation);
   if (index < 0) throw invalidArgument("activation", `one of ${ACTIVATIONS.join(", ")}`, activation);
@@ -165,7 +202,8 @@ export function linear(x: Tensor, weight: Tensor | QuantizedMatrix, options: Lin
     }
     if (!mixedWeight) checkSameDType("weight", weight, x);
     if (gate && !mixedGate) checkSameDType("gate", gate, x);
-    if (result.device !== CPU) return multiplyInSlabs(linear, target, x, weight, options);
+    if (result.device !== CPU)
+      return multiplyTiled(target, x, weight, options) || multiplyInSlabs(linear, target, x, weight, options);
     return launchMixed(
       target,
       x,

@@ -1,4 +1,7 @@
-/** `linear` on quantised weights on a GPU: a slab of rows at a time is unpacked, and multiplied as plain floats. */
+/**
+ * `linear` on quantised weights on a GPU, where the fused kernel does not serve: a slab of rows at a time is unpacked,
+ * and multiplied as plain floats.
+ */
 import { overlaps } from "../../runtime/tensor/internals.js";
 import { scope } from "../../runtime/tensor/scope.js";
 import type { Tensor } from "../../runtime/tensor/tensor.js";
@@ -10,6 +13,23 @@ import { CONSTANT_WEIGHTS } from "./request.js";
 const SLAB_BYTES = 32 * 2 ** 20;
 /** A slab has a multiple of this many rows, so that the slices of the result stay aligned. */
 const ROW_STEP = 64;
+
+/** Whether both are quantised in the same way, with their columns in order. */
+export function sharesFormat(weight: Tensor | QuantizedMatrix, gate: Tensor | QuantizedMatrix): boolean {
+  if (!(weight instanceof QuantizedMatrix && gate instanceof QuantizedMatrix)) return false;
+  return gate.format === weight.format && gate.groupSize === weight.groupSize && !gate.order && !weight.order;
+}
+
+/** Whether the fused kernel can do this product, and is the faster way. */
+export function suitsTiledKernel(
+  x: Tensor,
+  weight: Tensor | QuantizedMatrix,
+  gate: Tensor | QuantizedMatrix | undefined,
+  path: LinearOptions["path"],
+): weight is QuantizedMatrix {
+  if (!(weight instanceof QuantizedMatrix) || x.layout.dtype.bytes !== 2 || path === "portable") return false;
+  return gate === undefined || sharesFormat(weight, gate);
+}
 
 /** The shapes have been checked. `multiply` is `linear`. */
 export function multiplyInSlabs(

@@ -21,6 +21,7 @@ const launcher = (op: string) =>
     [
       { name: "out", type: "tensor", role: "inout" },
       { name: "ids", type: "tensor", dtype: ["int64", "int32"], optional: true },
+      { name: "rows", type: "int" },
       ...packedParameters({ name: "weight", type: "tensor" }),
     ],
     op,
@@ -41,7 +42,7 @@ export function unpackRows(
   const shape = ids ? [...ids.shape, weight.shape[1]] : weight.shape;
   assertShape(shape);
   const result = Layout.of(weight.layout.device, dtypeInfo(dtype), shape);
-  const write = (target: Tensor) => LAUNCHERS[op](target, ids, ...packedArguments(weight));
+  const write = (target: Tensor) => LAUNCHERS[op](target, ids, weight.shape[0], ...packedArguments(weight));
   return writeResult(op, result, out, (target) => {
     if (target.isContiguous) return write(target);
     using contiguous = build(result, write);

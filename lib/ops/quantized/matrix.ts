@@ -3,11 +3,13 @@ import { checkOptions, invalidArgument } from "../../base/arguments.js";
 import { KernelError } from "../../base/errors.js";
 import type { Argument } from "../../kernel/op.js";
 import type { Parameter } from "../../kernel/signature.js";
-import type { DeviceName } from "../../runtime/device/device.js";
+import { CPU, resolveDevice, type DeviceName } from "../../runtime/device/device.js";
 import { WEIGHT_FORMATS } from "../../runtime/native/kernel-constants.js";
 import { dtypeInfo } from "../../runtime/tensor/dtype.js";
 import { assertShape, formatShape, Layout, type Shape } from "../../runtime/tensor/layout.js";
 import { Tensor } from "../../runtime/tensor/tensor.js";
+import * as views from "../../runtime/tensor/views.js";
+import { BAND_ROWS, toBands, toRows } from "./bands.js";
 
 /** The weights and the bytes in a block. The formats with a group size also have bytes for each group. */
 const SIZES = {
@@ -72,17 +74,32 @@ export class QuantizedMatrix implements Disposable {
     return (columns / blockWeights) * blockBytes + Math.ceil(columns / (groupSize ?? columns)) * groupBytes;
   }
 
+  /** @internal Whether the `bytes` of these matrices, end to end, are those of one matrix with all of their rows. */
+  static canJoin(parts: readonly QuantizedMatrix[]): boolean {
+    const [first] = parts;
+    return parts.every(
+      (part) =>
+        part.format === first!.format &&
+        part.groupSize === first!.groupSize &&
+        !part.order &&
+        part.shape[0] % part.#rowsInLine === 0,
+    );
+  }
+
   readonly format: QuantizedFormat;
   readonly groupSize: number | undefined;
-  /** The packed rows: `[rows, rowBytes]`. */
-  readonly bytes: Tensor<"uint8">;
+  /** @internal On the CPU `[rows, rowBytes]`. On a GPU `[bands, bandBytes]`, as cuda/formats/tiles.h describes. */
+  readonly bytes: Tensor;
   /** @internal Kernels follow it unchecked, so only the constructor may fill it. */
   order: Tensor | undefined;
   /** @internal That of the unpacked values. */
   readonly layout: Layout;
 
-  /** Shares the memory of `bytes` if that is contiguous. The two are disposed of separately. */
-  constructor(bytes: Tensor, options: QuantizedMatrixOptions) {
+  /** On the CPU this shares the memory of contiguous `bytes`, and on a GPU it reorders a copy. Each is disposed of separately. */
+  constructor(bytes: Tensor, options: QuantizedMatrixOptions);
+  /** @internal Takes over bytes that already lie as their device needs. */
+  constructor(bytes: Tensor, options: QuantizedMatrixOptions, isLaidOut: true);
+  constructor(bytes: Tensor, options: QuantizedMatrixOptions, isLaidOut = false) {
     if (!(bytes instanceof Tensor) || bytes.dtype !== "uint8")
       throw invalidArgument("bytes", "a uint8 Tensor", bytes);
     checkOptions("QuantizedMatrix", options, OPTIONS);
@@ -91,19 +108,18 @@ export class QuantizedMatrix implements Disposable {
     if (shape.length !== 2) throw invalidArgument("shape", "[rows, columns]", shape);
     const [rows, columns] = shape as [number, number];
     const rowBytes = QuantizedMatrix.rowBytes(format, columns, groupSize);
-    if (bytes.numel !== rows * rowBytes) {
+    if (!isLaidOut && bytes.numel !== rows * rowBytes) {
       throw new KernelError(
         "SHAPE_MISMATCH",
         `A ${format} matrix of shape ${formatShape(shape)} takes ${rows * rowBytes} bytes, but got ${bytes.numel}.`,
       );
     }
     const order = columnOrder === undefined ? undefined : checkedOrder(columnOrder, columns);
-    using contiguous = bytes.contiguous();
     this.format = format;
     this.groupSize = groupSize;
     this.layout = Layout.of(bytes.layout.device, dtypeInfo("float32"), shape);
     this.order = order && Tensor.from(order, { device: bytes.device });
-    this.bytes = contiguous.reshape([rows, rowBytes]) as Tensor<"uint8">;
+    this.bytes = isLaidOut ? bytes : this.#layOut(bytes, rows);
   }
 
   get shape(): readonly [rows: number, columns: number] {
@@ -118,17 +134,28 @@ export class QuantizedMatrix implements Disposable {
     return this.bytes.disposed;
   }
 
-  /** A view of some rows, as `Tensor.slice` gives. Only dimension 0 can be sliced. */
-  slice(dim: 0, start?: number, end?: number): QuantizedMatrix {
+  /** Some rows, as `Tensor.slice` gives. It is a view, unless on a GPU it does not start at a multiple of 8. */
+  slice(dim: 0, start = 0, end = Infinity): QuantizedMatrix {
     if (dim !== 0) throw invalidArgument("dim", "0, since a quantised row cannot be split", dim);
-    using rows = this.bytes.slice(0, start, end);
-    return this.#over(rows);
+    const [sliced, offset] = views.slice(this.layout, 0, start, end, 1);
+    const [first, count] = [offset / (this.shape[1] * this.layout.dtype.bytes), sliced.shape[0]!];
+    const unit = this.#rowsInLine;
+    const skipped = first % unit;
+    const bytes = this.bytes.slice(0, (first - skipped) / unit, Math.ceil((first + count) / unit));
+    const view = this.over(bytes, skipped + count);
+    if (skipped === 0) return view;
+    using covering = view;
+    using rows = covering.#rows();
+    using wanted = rows.slice(0, skipped);
+    return this.#ofRows(wanted);
   }
 
   /** On another device, still packed; a view if it is already there. */
   to(device: DeviceName): QuantizedMatrix {
-    using moved = this.bytes.to({ device });
-    return this.#over(moved);
+    if (resolveDevice(device) === this.layout.device) return this.slice(0);
+    using rows = this.#rows();
+    using moved = rows.to({ device });
+    return this.#ofRows(moved);
   }
 
   dispose(): void {
@@ -144,10 +171,35 @@ export class QuantizedMatrix implements Disposable {
     return `QuantizedMatrix(${this.format} ${formatShape(this.shape)} on ${this.device})`;
   }
 
-  /** A matrix like this one, with other rows. */
-  #over(bytes: Tensor): QuantizedMatrix {
+  /** How many of the matrix's rows one row of `bytes` holds. */
+  get #rowsInLine(): number {
+    return this.layout.device === CPU ? 1 : BAND_ROWS;
+  }
+
+  get #rowBytes(): number {
+    return QuantizedMatrix.rowBytes(this.format, this.shape[1], this.groupSize);
+  }
+
+  /** The rows as the format has them. */
+  #rows(): Tensor {
+    return this.layout.device === CPU ? this.bytes.slice(0) : toRows(this.bytes, this, this.#rowBytes);
+  }
+
+  #layOut(bytes: Tensor, count: number): Tensor {
+    using contiguous = bytes.contiguous();
+    using rows = contiguous.reshape([count, this.#rowBytes]);
+    return rows.layout.device === CPU ? rows.slice(0) : toBands(rows, this);
+  }
+
+  #ofRows(rows: Tensor): QuantizedMatrix {
+    return this.over(this.#layOut(rows, rows.shape[0]!), rows.shape[0]!);
+  }
+
+  /** @internal A matrix like this one, which takes over `bytes`. Those already lie as their device needs. */
+  over(bytes: Tensor, rows: number): QuantizedMatrix {
     const { format, groupSize } = this;
-    const matrix = new QuantizedMatrix(bytes, { format, groupSize, shape: [bytes.shape[0]!, this.shape[1]] });
+    const options = { format, groupSize, shape: [rows, this.shape[1]] };
+    const matrix = new QuantizedMatrix(bytes, options, true);
     matrix.order = this.order?.to(bytes.device);
     return matrix;
   }
@@ -162,7 +214,9 @@ export const packedParameters = (data: Parameter): Parameter[] => [
 ];
 
 /** The arguments for `packedParameters`. A tensor is float32, float16 or bfloat16. */
-export function packedArguments(weight: Tensor | QuantizedMatrix | undefined): Argument[] {
+export function packedArguments(
+  weight: Tensor | QuantizedMatrix | undefined,
+): [Argument, number, number, Argument] {
   if (!(weight instanceof QuantizedMatrix))
     return [weight ?? null, WEIGHT_FORMATS[(weight?.dtype ?? "float32") as "float32"], 0, null];
   return [
