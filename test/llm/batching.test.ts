@@ -4,7 +4,7 @@ import { loadModel } from "node-kernels/llm";
 import { describe, expect, test } from "vitest";
 import { randomTokens, writeRandomModel } from "../../scripts/bench/support/random-model.js";
 import { describeEachDevice } from "../support/gpu.js";
-import { collect, failure, tinyHybrid, tinyLlama, useFolders } from "./models.js";
+import { collect, failure, tinyHybrid, tinyLlama, useFolders, writeTokenizer } from "./models.js";
 
 const POISON = 299;
 const folder = useFolders();
@@ -71,6 +71,35 @@ describeEachDevice("batching", (device: DeviceName) => {
       }
     });
 
+    test("gives the likeliest tokens to an answer that others join and leave", async () => {
+      using model = await loadModel(await writeRandomModel(folder(), config), { device, sequences: 4, maxContext: 1024 });
+      // A prompt that repeats invites drafts.
+      const prompt = [1, 2, 3].flatMap(() => randomTokens(25, 256));
+      const [ids, others] = [[], []];
+      const visit = async (seed: number) => collect(model.generate(randomTokens(70, 256, seed), { maxTokens: 10 * seed, stopTokens: [] }));
+      for await (const { id } of model.generate(prompt, { maxTokens: 900, stopTokens: [] }))
+        if (ids.push(id) % 200 === 5) others.push(visit(others.length + 1));
+      await Promise.all(others);
+      const scored = model.generate([...prompt, ...ids], { maxTokens: 0, promptLogprobs: 1 });
+      await collect(scored);
+      const gaps = scored.promptLogprobs.slice(-900).map(({ logprob, top }) => top[0].logprob - logprob);
+      expect(Math.max(...gaps)).toBeLessThan(tolerance);
+    });
+
+    test("keeps answers to their schemas, in a batch and alone with drafts", async () => {
+      const path = writeTokenizer(await writeRandomModel(folder(), config));
+      using model = await loadModel(path, { device, sequences: 4, maxContext: 512 });
+      const chat = async (count: number) => {
+        const words = ["the first of two choices", "the second choice"];
+        const schema = { type: "array", items: { enum: words }, minItems: count, maxItems: count };
+        const answer = await collect(model.chat([{ role: "user", content: "Hi" }], { schema, temperature: 1, seed: count }));
+        expect(JSON.parse(answer.text).map((word) => words.includes(word))).toEqual(Array(count).fill(true));
+        return answer;
+      };
+      await Promise.all([3, 4, 5].map(chat));
+      expect((await chat(12)).acceptedTokens).toBeGreaterThan(20);
+    });
+
     const calls = device === "cpu" ? 200 : 10_000;
     test(`holds the same memory after ${calls} calls`, async () => {
       using model = await loadModel(await writeModel(config), { device, sequences: 16, maxContext: 64 });
@@ -85,10 +114,12 @@ describeEachDevice("batching", (device: DeviceName) => {
             ),
           ),
         );
-      await run(32);
-      const before = memoryStats(device).liveBytes;
+      await run(calls / 10);
+      const before = memoryStats(device);
       await run(calls);
-      expect(memoryStats(device).liveBytes).toBeLessThanOrEqual(before);
+      const after = memoryStats(device);
+      expect(after.liveBytes).toBeLessThanOrEqual(before.liveBytes);
+      expect(after.cachedBytes - before.cachedBytes).toBeLessThanOrEqual(2 ** 21);
     });
   });
 });

@@ -51,7 +51,7 @@ describe("batching", () => {
   });
 
   test.each([
-    ["a quick device", 0.01, [1500, 2000]],
+    ["a quick device", 0.01, [1000, 1500]],
     ["a slow one", 5, [32, 32]],
   ])(
     "sizes the chunks of a long prompt to keep a decoding call going, on %s",
@@ -74,6 +74,26 @@ describe("batching", () => {
       expect(Math.max(...chunks)).toBeLessThanOrEqual(most);
     },
   );
+
+  test("keeps a GPU's steps under 25 ms while a prompt's attention grows, and after one slow step", async () => {
+    let now = 0;
+    const clock = vi.spyOn(performance, "now").mockImplementation(() => now);
+    onTestFinished(() => clock.mockRestore());
+    const { executor, answer } = start({ maxContext: 9000, stepTokens: 8192, runsAhead: true }, () => 1);
+    const times = [];
+    let long;
+    // The device ends each step while the host enqueues the next.
+    executor.beforeStep = (segments) => {
+      now += times.at(-1) ?? 0;
+      const costs = segments.map(({ tokens: { length }, position }) => length * (0.004 + (position + length / 2) / 3e6));
+      times.push(executor.steps === 8 ? 24 : costs.reduce((sum, cost) => sum + cost, 1.6));
+      if (executor.steps === 8) long = answer(promptOf(8192, 2), { maxTokens: 1 });
+    };
+    await answer([1], { maxTokens: 20 });
+    await long;
+    expect(times.length).toBe(20);
+    expect(Math.max(...times)).toBeLessThan(25);
+  });
 
   test("enqueues each step before it reads the tokens of the last, and none past `maxTokens`", async () => {
     const { executor, answer } = start({ runsAhead: true });

@@ -82,5 +82,6 @@ test("serve sizes itself, and says what it chose", async () => {
   const { started, stop } = await startServerProcess([folder, "--device", "cpu"]);
   onTestFinished(stop);
   expect(started).toMatchObject({ device: "cpu", maxContext: 256, sequences: sized.runner.sequences });
+  expect(started.cacheTokens).toBe(256 * started.sequences);
   expect(started.sequences).toBeGreaterThan(1);
 });

@@ -124,6 +124,7 @@ class Row {
     // Adding 0 makes -0 tie with 0.
     const uint64_t winner = team_.max(candidate(has_nan ? INFINITY : largest + 0.f, best));
     largest_ = score_of(winner);
+    own_largest_ = largest;
     if (largest_ == -INFINITY && is_masked_) return kNoneAllowed;
     return fabsf(largest_) < INFINITY ? token_of(winner) : kNotFinite;
   }
@@ -156,43 +157,53 @@ class Row {
   /// The radix select. Returns the smallest distance that includes `count` tokens or, if that is 0, the top-p
   /// share of the probability that lies within `bound`.
   NK_ANYWHERE uint32_t narrow(uint32_t bound, int count) {
+    // A distance that includes the largest logits of `count` threads includes that many tokens, and few more.
+    // So a first round on those logits alone spares a histogram of the whole row.
+    bool is_estimate = count > 0 && count <= Team::kSize / 2;
     uint32_t nearest = 0;
     uint64_t wanted = count;
-    for (int shift = kDigitBits; shift >= 0; shift -= kDigitBits) {
+    for (int shift = kDigitBits; shift >= 0;) {
       for (int bin = team_.rank; bin < kBins; bin += Team::kSize) shared_.low[bin] = shared_.high[bin] = 0;
       team_.sync();
-      for_each([&](int, float logit) {
+      const auto weigh = [&](int, float logit) {
         const uint32_t key = distance_of(logit);
         if (key < nearest || key > bound || (count && key == kFarthest)) return;
-        const uint32_t weight =
-            count ? 1 : uint32_t(Team::exp((logit - largest_) * inverse_temperature_) * 0x1p31f);
+        const uint32_t weight = count ? 1 : uint32_t(Team::exp((logit - largest_) * inverse_temperature_) * 0x1p31f);
         const uint32_t bin = (key - nearest) >> shift;
-        if (weight > 0 && Team::add(shared_.low[bin], weight) + weight < weight)
-          Team::add(shared_.high[bin], 1);
-      });
+        if (weight > 0 && Team::add(shared_.low[bin], weight) + weight < weight) Team::add(shared_.high[bin], 1);
+      };
+      is_estimate ? weigh(0, own_largest_) : for_each(weigh);
       team_.sync();
 
-      constexpr int kOwnBins = kBins / Team::kSize;
-      const auto weight_of = [&](int bin) { return uint64_t{shared_.high[bin]} << 32 | shared_.low[bin]; };
-      uint64_t own = 0, total;
-      for (int i = 0; i < kOwnBins; ++i) own += weight_of(team_.rank * kOwnBins + i);
-      uint64_t before = team_.sum_before(own, total);
-      if (!count && shift > 0) wanted = fmax(1., double(total) * request_.top_p);
-      if (wanted > total) return bound;
-      if (before < wanted && wanted <= before + own) {
-        int bin = team_.rank * kOwnBins;
-        for (; before + weight_of(bin) < wanted; ++bin) before += weight_of(bin);
-        shared_.bin = bin;
-        shared_.needed = wanted - before;
-      }
-      team_.sync();
-      wanted = shared_.needed;
-      nearest += shared_.bin << shift;
-      const uint32_t farthest = nearest + (1 << shift) - 1;
+      const bool is_found = find_bin(wanted, !count && shift > 0);
+      if (!is_found && !is_estimate) return bound;
+      const uint32_t farthest = is_found ? nearest + ((shared_.bin + 1) << shift) - 1 : bound;
       if (farthest < bound) bound = farthest;
+      if (!is_estimate) wanted = shared_.needed, nearest += shared_.bin << shift;
       if (shift > 0 && !is_listed_) try_listing(bound);
+      if (!is_estimate) shift -= kDigitBits;
+      is_estimate = false;
     }
     return bound;
+  }
+
+  /// Finds the bin in which the histogram's running sum reaches `wanted`, or else the top-p share of its total.
+  /// Returns false if there is none.
+  NK_ANYWHERE bool find_bin(uint64_t wanted, bool takes_share) {
+    constexpr int kOwnBins = kBins / Team::kSize;
+    const auto weight_of = [&](int bin) { return uint64_t{shared_.high[bin]} << 32 | shared_.low[bin]; };
+    uint64_t own = 0, total;
+    for (int i = 0; i < kOwnBins; ++i) own += weight_of(team_.rank * kOwnBins + i);
+    uint64_t before = team_.sum_before(own, total);
+    if (takes_share) wanted = fmax(1., double(total) * request_.top_p);
+    if (before < wanted && wanted <= before + own) {
+      int bin = team_.rank * kOwnBins;
+      for (; before + weight_of(bin) < wanted; ++bin) before += weight_of(bin);
+      shared_.bin = bin;
+      shared_.needed = wanted - before;
+    }
+    team_.sync();
+    return wanted <= total;
   }
 
   /// Lists the tokens within `bound`, unless they are too many.
@@ -234,7 +245,9 @@ class Row {
   Edit* const edits_;
   const Team team_;
   Shared& shared_;
-  float largest_ = 0, inverse_temperature_ = 1;
+  /// The largest logit of the row, and of this thread's share of it.
+  float largest_ = 0, own_largest_ = 0;
+  float inverse_temperature_ = 1;
   bool is_masked_ = false, is_listed_ = false;
 };
 

@@ -35,15 +35,15 @@ async function loadEmbedder(source: string, { device, revision }: LoadOptions) {
 }
 
 function report(flags: Flags, url: string, { text, embeddings }: Models): void {
-  const { device, sequences, maxContext } = text?.model.runner ?? {};
+  const { device, sequences, maxContext, cacheTokens } = text?.model.runner ?? {};
   const lines = [
     text && `Serving ${text.name} at ${url}`,
     text &&
-      `  on ${device}, ${sequences} sequence${sequences === 1 ? "" : "s"} at once, of up to ${maxContext} tokens`,
+      `  on ${device}, ${sequences} sequence${sequences === 1 ? "" : "s"} at once, of up to ${maxContext} tokens, in a KV cache of ${cacheTokens}`,
     embeddings && `Serving ${embeddings.name} at ${url}/embeddings`,
     embeddings && `  on ${embeddings.model.device}, for texts of up to ${embeddings.model.maxLength} tokens`,
   ];
-  const result = { url, model: text?.name, device, sequences, maxContext, embedder: embeddings?.name };
+  const result = { url, model: text?.name, device, sequences, maxContext, cacheTokens, embedder: embeddings?.name };
   printResult(
     flags,
     result,

@@ -53,7 +53,7 @@ export interface Activity extends Occupancy {
   readonly waiting: number;
 }
 
-type Traits = Pick<Executor, "device" | "dtype" | "vocabularySize" | "maxContext">;
+type Traits = Pick<Executor, "device" | "dtype" | "vocabularySize" | "maxContext"> & { readonly pageSize?: number };
 
 /** Runs the calls on one model: checks them, hands them to a `Backend`, and turns their tokens into text. */
 export class Runner {
@@ -69,6 +69,8 @@ export class Runner {
   readonly defaults: SamplingDefaults;
   /** The most calls that run at once. Others wait their turn. */
   readonly sequences: number;
+  /** How many tokens the KV cache holds, over all calls. */
+  readonly cacheTokens: number;
   readonly #backend: Backend;
   readonly #calls = new Set<AbortController>();
   #resets = 0;
@@ -108,6 +110,7 @@ export class Runner {
     this.vocabularySize = traits.vocabularySize;
     this.maxContext = traits.maxContext;
     this.sequences = backend.sequences;
+    this.cacheTokens = backend.occupancy.pages * (traits.pageSize ?? traits.maxContext);
     this.defaults = samplingDefaultsOf(options.defaults);
     const stopTokens = new Set([...options.stopTokens, tokenizer?.endToken ?? -1]);
     this.stopTokens = [...stopTokens].filter((id) => id >= 0 && id < this.vocabularySize);

@@ -12,6 +12,11 @@ const STEP_TOKENS = 16;
  * GPU's figure is an estimate: there a step's time goes on launches and on reading the weights.
  */
 const TOKEN_COST = { cpu: 0.15, gpu: 0.03 };
+/**
+ * A step of the general executor, in steps of the megakernel. These are estimates. Its launches count for little on a
+ * model that is large enough to have a drafter, and for most of the time on a small one.
+ */
+const GENERAL_STEP = { withDrafter: 1.25, other: 2.5 };
 /** The time that prompt lookup may stake on a match that has not proved itself. */
 const FIRST_STAKE = 0.5;
 const REST_PER_LOSS = 16;
@@ -36,12 +41,13 @@ export function speculationAlone(
 }
 
 export function speculationOn(
-  { device, drafter, stepTokens }: Executor,
+  { device, drafter, solo, stepTokens }: Executor,
   prompt: Int32Array,
   reserve: Reserve,
 ): Speculation {
   const tokenCost = TOKEN_COST[device === "cpu" ? "cpu" : "gpu"];
-  const stepCost = (drafted: number) => 1 + drafted * tokenCost;
+  const emptyCost = solo ? GENERAL_STEP[drafter ? "withDrafter" : "other"] : 1;
+  const stepCost = (drafted: number) => emptyCost + drafted * tokenCost;
   const verifier: Verifier = {
     maxDraft: Math.min(stepTokens, Math.max(STEP_TOKENS, drafter?.blockSize ?? 0)) - 1,
     leastTokens: stepTokens > 1 ? 2 : Infinity,
