@@ -72,11 +72,16 @@ describeEachDevice("batching", (device: DeviceName) => {
     });
 
     test("gives the likeliest tokens to an answer that others join and leave", async () => {
-      using model = await loadModel(await writeRandomModel(folder(), config), { device, sequences: 4, maxContext: 1024 });
+      using model = await loadModel(await writeRandomModel(folder(), config), {
+        device,
+        sequences: 4,
+        maxContext: 1024,
+      });
       // A prompt that repeats invites drafts.
       const prompt = [1, 2, 3].flatMap(() => randomTokens(25, 256));
       const [ids, others] = [[], []];
-      const visit = async (seed: number) => collect(model.generate(randomTokens(70, 256, seed), { maxTokens: 10 * seed, stopTokens: [] }));
+      const visit = async (seed: number) =>
+        collect(model.generate(randomTokens(70, 256, seed), { maxTokens: 10 * seed, stopTokens: [] }));
       for await (const { id } of model.generate(prompt, { maxTokens: 900, stopTokens: [] }))
         if (ids.push(id) % 200 === 5) others.push(visit(others.length + 1));
       await Promise.all(others);
@@ -92,7 +97,9 @@ describeEachDevice("batching", (device: DeviceName) => {
       const chat = async (count: number) => {
         const words = ["the first of two choices", "the second choice"];
         const schema = { type: "array", items: { enum: words }, minItems: count, maxItems: count };
-        const answer = await collect(model.chat([{ role: "user", content: "Hi" }], { schema, temperature: 1, seed: count }));
+        const answer = await collect(
+          model.chat([{ role: "user", content: "Hi" }], { schema, temperature: 1, seed: count }),
+        );
         expect(JSON.parse(answer.text).map((word) => words.includes(word))).toEqual(Array(count).fill(true));
         return answer;
       };

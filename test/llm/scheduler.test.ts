@@ -85,7 +85,9 @@ describe("batching", () => {
     // The device ends each step while the host enqueues the next.
     executor.beforeStep = (segments) => {
       now += times.at(-1) ?? 0;
-      const costs = segments.map(({ tokens: { length }, position }) => length * (0.004 + (position + length / 2) / 3e6));
+      const costs = segments.map(
+        ({ tokens: { length }, position }) => length * (0.004 + (position + length / 2) / 3e6),
+      );
       times.push(executor.steps === 8 ? 24 : costs.reduce((sum, cost) => sum + cost, 1.6));
       if (executor.steps === 8) long = answer(promptOf(8192, 2), { maxTokens: 1 });
     };

@@ -168,9 +168,11 @@ class Row {
       const auto weigh = [&](int, float logit) {
         const uint32_t key = distance_of(logit);
         if (key < nearest || key > bound || (count && key == kFarthest)) return;
-        const uint32_t weight = count ? 1 : uint32_t(Team::exp((logit - largest_) * inverse_temperature_) * 0x1p31f);
+        const uint32_t weight =
+            count ? 1 : uint32_t(Team::exp((logit - largest_) * inverse_temperature_) * 0x1p31f);
         const uint32_t bin = (key - nearest) >> shift;
-        if (weight > 0 && Team::add(shared_.low[bin], weight) + weight < weight) Team::add(shared_.high[bin], 1);
+        if (weight > 0 && Team::add(shared_.low[bin], weight) + weight < weight)
+          Team::add(shared_.high[bin], 1);
       };
       is_estimate ? weigh(0, own_largest_) : for_each(weigh);
       team_.sync();
@@ -187,8 +189,8 @@ class Row {
     return bound;
   }
 
-  /// Finds the bin in which the histogram's running sum reaches `wanted`, or else the top-p share of its total.
-  /// Returns false if there is none.
+  /// Finds the bin in which the histogram's running sum reaches `wanted`, or else the top-p share of its
+  /// total. Returns false if there is none.
   NK_ANYWHERE bool find_bin(uint64_t wanted, bool takes_share) {
     constexpr int kOwnBins = kBins / Team::kSize;
     const auto weight_of = [&](int bin) { return uint64_t{shared_.high[bin]} << 32 | shared_.low[bin]; };

@@ -43,7 +43,15 @@ function report(flags: Flags, url: string, { text, embeddings }: Models): void {
     embeddings && `Serving ${embeddings.name} at ${url}/embeddings`,
     embeddings && `  on ${embeddings.model.device}, for texts of up to ${embeddings.model.maxLength} tokens`,
   ];
-  const result = { url, model: text?.name, device, sequences, maxContext, cacheTokens, embedder: embeddings?.name };
+  const result = {
+    url,
+    model: text?.name,
+    device,
+    sequences,
+    maxContext,
+    cacheTokens,
+    embedder: embeddings?.name,
+  };
   printResult(
     flags,
     result,

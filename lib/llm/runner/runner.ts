@@ -53,7 +53,9 @@ export interface Activity extends Occupancy {
   readonly waiting: number;
 }
 
-type Traits = Pick<Executor, "device" | "dtype" | "vocabularySize" | "maxContext"> & { readonly pageSize?: number };
+type Traits = Pick<Executor, "device" | "dtype" | "vocabularySize" | "maxContext"> & {
+  readonly pageSize?: number;
+};
 
 /** Runs the calls on one model: checks them, hands them to a `Backend`, and turns their tokens into text. */
 export class Runner {

@@ -18,7 +18,8 @@ export class Pace {
   /** Records a step that had decoding sequences, and `promptTokens` more. */
   record(promptTokens: number, ms: number): void {
     // Until a step has had no prompt tokens, the first one stands in for it.
-    if (promptTokens === 0 || this.#decodeMs === Infinity) this.#decodeMs = Math.min(ms, MOST_GROWTH * this.#decodeMs);
+    if (promptTokens === 0 || this.#decodeMs === Infinity)
+      this.#decodeMs = Math.min(ms, MOST_GROWTH * this.#decodeMs);
     const target = Math.max(TARGET_MS, TARGET_SLOWDOWN * this.#decodeMs);
     // This errs on the safe side, since part of a step's time does not grow with its tokens.
     const fitting = Math.floor((promptTokens * target) / ms);
