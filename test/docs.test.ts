@@ -2,10 +2,12 @@ import { mkdirSync, readdirSync, readFileSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { ERROR_CODES } from "../lib/base/errors.js";
+import { freePort } from "../lib/cli/common/ranks.js";
 import { writeRandomModel } from "../scripts/bench/support/random-model.js";
 import { drawChart } from "../scripts/chart/draw.js";
 import { readFigures } from "../scripts/chart/figures.js";
 import { snapshot } from "./builder/helpers.js";
+import { rankEnvironment } from "./distributed/ranks.js";
 import { TINY } from "./embed/references.js";
 import { tinyLlama, writeTokenizer } from "./llm/models.js";
 import { hasGpu } from "./support/gpu.js";
@@ -53,15 +55,18 @@ test.for(examples)(
     if (model) await publishModel(model, await writeTinyLlama());
     if (embedder) await publishModel(embedder, TINY);
 
+    const joins = source.includes("joinGroup");
+    const launcher =
+      joins && hasGpu ? rankEnvironment(0, 1, await freePort()) : { RANK: "0", WORLD_SIZE: "1" };
     const { code, stdout, stderr } = await runNode(
       ["main.mjs"],
-      {},
+      launcher,
       await projectWith({ "main.mjs": source }),
     );
-    if (!hasGpu && source.includes('"cuda"')) return expect(stderr).toContain("NO_DEVICE");
+    if (!hasGpu && (joins || source.includes('"cuda"'))) return expect(stderr).toContain("NO_DEVICE");
     expect(code, stderr).toBe(0);
     const printed = [...source.matchAll(/console\.log.*\/\/ (.*)/g)].map(([, text]) => text).join("");
-    if (model || embedder) expect(stdout).not.toBe("");
+    if (model || embedder || joins) expect(stdout).not.toBe("");
     else expect(stdout.replace(/\(\d+\)|\s/g, "")).toBe(printed.replace(/\s/g, ""));
   },
 );

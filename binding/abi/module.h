@@ -14,6 +14,7 @@ Napi::Array arrayOf(Napi::Env env, const std::vector<T>& items) {
 }
 
 void defineModules(Exports& exports);
+void defineNccl(Exports& exports);
 void defineNvrtc(Exports& exports);
 
 }  // namespace nk

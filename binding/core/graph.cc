@@ -81,7 +81,11 @@ void Graph::replay() {
   device_.refuseInOtherCapture();
   device_.mailboxes.noteWork();
   for (auto& [storage, writes] : storages_) storage->use(&device_.stream(), writes);
-  check(driver.cuGraphLaunch(executable_, device_.stream().handle), "replaying a graph");
+  std::function<void()> launch = [this] {
+    check(driver.cuGraphLaunch(executable_, device_.stream().handle), "replaying a graph");
+  };
+  for (const auto& entry : aroundReplay) launch = [&around = entry.second, launch] { around(launch); };
+  launch();
 }
 
 std::shared_ptr<Storage> Graph::allocate(size_t bytes) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <unordered_map>
 #include <vector>
@@ -27,6 +28,9 @@ class Graph : public std::enable_shared_from_this<Graph> {
   void retain(std::shared_ptr<Storage> storage, bool writes) { storages_[std::move(storage)] |= writes; }
   // The stream that was current before the capture.
   Stream& origin() const { return origin_; }
+
+  // By the library that added it: a function that each replay must be launched through.
+  std::unordered_map<const void*, std::function<void(const std::function<void()>& replay)>> aroundReplay;
 
  private:
   Device& device_;

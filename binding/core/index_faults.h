@@ -2,7 +2,9 @@
 #pragma once
 
 #include <memory>
+#include <vector>
 
+#include "late_failure.h"
 #include "launch/index_fault.h"
 #include "staging.h"
 
@@ -17,8 +19,12 @@ class IndexFaults {
 
   // Throws once for the faults that have been noted since the last check.
   void check() {
+    for (const auto& failure : others) failure->check();
     if (note_->raised) report();
   }
+
+  // Failures of other work on the device, which every check reports for as long as they are listed here.
+  std::vector<std::shared_ptr<LateFailure>> others;
 
  private:
   [[noreturn]] void report();

@@ -56,6 +56,7 @@ Napi::Object initialize(Napi::Env env, Napi::Object object) {
   defineDLPack(exports);
   defineSharing(exports);
   defineModules(exports);
+  defineNccl(exports);
   defineNvrtc(exports);
   builtin::defineAll(exports);
   tvm_ffi::define(exports);

@@ -18,6 +18,7 @@ export const ERROR_CODES = [
   "NO_PREBUILD",
   "LOAD_FAILED",
   "NO_TOOLCHAIN",
+  "GROUP_FAILED",
   // Files
   "INVALID_FILE",
   "IO_ERROR",

@@ -27,14 +27,19 @@ export async function loadModel(repoOrPath: string, options: LoadOptions = {}): 
 }
 
 async function load(source: string, options: LoadOptions): Promise<Model> {
-  const device = deviceName(resolveDevice(options.device, "A language model"));
+  const { group } = options;
+  const device = deviceName(resolveDevice(options.device ?? group?.device, "A language model"));
+  if (group && device !== group.device)
+    throw invalidArgument("device", `the group's GPU, ${group.device}`, device);
   // The scorer comes first, because the model sizes its cache from the memory that is left.
   const scorer =
-    options.scorer === undefined
+    options.scorer === undefined || (group && group.rank > 0)
       ? undefined
       : await (await companions()).loadScorer(options.scorer, options, device);
   try {
-    return new Model(await loadRunner(source, options, device), scorer);
+    if (!group) return new Model(await loadRunner(source, options, device), scorer);
+    const { runner, follow } = await (await import("./load-split.js")).loadSplit(source, options, group);
+    return new Model(runner, scorer, follow);
   } catch (error) {
     scorer?.runner.dispose();
     throw error;

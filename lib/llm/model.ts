@@ -1,4 +1,5 @@
 import { checkRules, invalidArgument } from "../base/arguments.js";
+import { KernelError } from "../base/errors.js";
 import type { DeviceName } from "../runtime/device/device.js";
 import type { DType } from "../runtime/tensor/dtype.js";
 import { answerChat } from "./chat/answer.js";
@@ -34,8 +35,12 @@ export class Model implements Disposable {
   /** @internal */
   readonly compressor: Compressor | undefined;
 
+  readonly #follow: (() => Promise<void>) | undefined;
+  #following: Promise<void> | undefined;
+
   /** @internal */
-  constructor(runner: Runner, scorer?: Scorer) {
+  constructor(runner: Runner, scorer?: Scorer, follow?: () => Promise<void>) {
+    this.#follow = follow;
     this.runner = runner;
     this.compressor = scorer && new Compressor(runner, scorer);
     this.device = runner.device;
@@ -73,6 +78,13 @@ export class Model implements Disposable {
   /** The logits of the token after the prompt. */
   logits(prompt: Prompt): Promise<Float32Array> {
     return this.runner.logits(prompt);
+  }
+
+  /** For a group's ranks other than 0: does this rank's share of the work, until rank 0 disposes of its model. */
+  async follow(): Promise<void> {
+    if (!this.#follow)
+      throw new KernelError("INVALID_ARGUMENT", "Only a group's ranks other than 0 can follow.");
+    await (this.#following ??= this.#follow());
   }
 
   /** Drops the cached prefixes, so that the next call prefills its whole prompt. */

@@ -7,6 +7,7 @@ import { ensurePackages } from "../../lib/toolchain/packages.js";
 import { randomTokens } from "../../scripts/bench/support/random-model.js";
 import { relativeError } from "../llm/cases.js";
 import { useFolders } from "../llm/models.js";
+import { splitLogits } from "../llm/shares.js";
 import { describeEachDevice } from "../support/gpu.js";
 import { runTransformers } from "../support/python.js";
 
@@ -121,6 +122,12 @@ beforeAll(async () => {
 });
 
 describe.each(cases.map(({ config }) => config.model_type))("%s", (type) => {
+  test("has the same logits when it is split over two ranks", async () => {
+    const path = join(root, type, "F32.gguf");
+    using model = await loadModel(path, { device: "cpu" });
+    expect(relativeError(await splitLogits(path, 2, tokens), await model.logits(tokens))).toBeLessThan(1e-5);
+  });
+
   describeEachDevice("has the logits of transformers", (device) => {
     // A wrong order of rows or columns gives an error near 1.
     test.each([

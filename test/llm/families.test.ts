@@ -15,6 +15,7 @@ import { runTransformers } from "../support/python.js";
 import { mean, relativeError } from "./cases.js";
 import { FAMILY_CASES, TOKENS } from "./family-cases.js";
 import { useFolders } from "./models.js";
+import { splitLogits } from "./shares.js";
 
 const root = useFolders()();
 const tokens = randomTokens(TOKENS, 211);
@@ -42,6 +43,12 @@ describe.each(cases)("$name", ({ folder, config, maxContext }) => {
       ...describeModel(config, "config", maxContext),
       stopTokens: [],
     });
+  });
+
+  test("has the same logits when it is split over two ranks", async () => {
+    expect(errorsIn(folder)(await splitLogits(folder, 2, tokens.slice(0, 30), maxContext), 30)).toBeLessThan(
+      1e-4,
+    );
   });
 
   describeEachDevice("logits", (device) => {

@@ -78,9 +78,20 @@ describeEachDevice("a packed matrix has exactly its values", (device) => {
     const name = `${LAYER}.weight`;
     using matrix = await weights.load(name, device);
     const { format, bytes } = matrix;
-    expect([...weights.tensors]).toEqual([[name, { shape: [ROWS, COLUMNS], format, bytes: bytes.numel }]]);
+    expect([...weights.tensors]).toMatchObject([
+      [name, { shape: [ROWS, COLUMNS], format, bytes: bytes.numel }],
+    ]);
     using values = dequantize(matrix);
     expect(await values.toList()).toEqual(expected);
+
+    // A rank of a split model takes some rows, or the columns from the start of a group on.
+    const cut = async (dim: number, indices: number[]) =>
+      dequantize(await weights.load(name, device, { dim, indices })).toList();
+    expect(await cut(0, [3, 4, 9])).toEqual([3, 4, 9].map((row) => expected[row]));
+    const first = weights.tensors.get(name).blockColumns;
+    const columns = cut(1, [...Array(COLUMNS).keys()].slice(first));
+    if (matrix.order) await expect(columns).rejects.toThrow("activation order");
+    else expect(await columns).toEqual(expected.map((row) => row.slice(first)));
   }
   const forAll = (
     check: (seed: number, bits: number, groupSize: number, ...flags: boolean[]) => Promise<void>,

@@ -4,6 +4,7 @@ import type { Command } from "commander";
 import { CPU, DRIVER_LIBRARY, deviceName, devices, driverVersion } from "../../runtime/device/device.js";
 import { KernelError, messageOf } from "../../base/errors.js";
 import { cacheRoot } from "../../hub/cache-layout.js";
+import { fetchableNccl } from "../../distributed/nccl.js";
 import { accessToken, endpoint, isOffline } from "../../hub/settings.js";
 import { getKernel } from "../../loaders/get-kernel.js";
 import { findLibtorches } from "../../loaders/torch/find-libtorch.js";
@@ -74,7 +75,7 @@ function describeLibtorch(): string {
 
 function describeNvidiaLibraries(): string {
   const fetched = toolchain.cuda
-    .flatMap(({ version }) => NVIDIA_LIBRARIES.map((library) => fetchableOf(library, version[0])))
+    .flatMap(({ version }) => [...NVIDIA_LIBRARIES.map((library) => fetchableOf(library, version[0])), fetchableNccl(version[0])])
     .filter(({ sets }) => sets.every((set) => existsSync(packagesDirectory(set))));
   return `${fetched.map(({ title }) => title).join(", ") || "none"} in ${toolchainDirectory()}`;
 }

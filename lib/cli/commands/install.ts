@@ -1,7 +1,8 @@
 import { type Command, Option } from "commander";
 import { hostPlatform, platformOf, toolchain } from "../../base/declaration.js";
 import { KernelError } from "../../base/errors.js";
-import { type Fetchable, fetchSets } from "../../loaders/torch/libtorch/fetch-sets.js";
+import { fetchableNccl } from "../../distributed/nccl.js";
+import { cudaMajorUpTo, type Fetchable, fetchSets } from "../../loaders/torch/libtorch/fetch-sets.js";
 import { fetchableOf, NVIDIA_LIBRARIES } from "../../loaders/torch/libtorch/nvidia-libraries.js";
 import { fetchableLibtorch } from "../../loaders/torch/pinned-libtorch.js";
 import { driverVersion } from "../../runtime/device/device.js";
@@ -16,15 +17,10 @@ interface Flags extends OutputFlags {
 }
 
 const CUDA_MAJORS = toolchain.cuda.map(({ version }) => version[0]);
-const NAMES = ["libtorch", "libtorch@X.Y", ...NVIDIA_LIBRARIES.map(({ name }) => name)].join(", ");
+const NAMES = ["libtorch", "libtorch@X.Y", "nccl", ...NVIDIA_LIBRARIES.map(({ name }) => name)].join(", ");
 
 /** The newest CUDA that the driver runs. With no driver, as when an image is built, the newest of all. */
-function cudaMajor({ cuda }: Flags): number {
-  const newest = cuda ? Number(cuda) : (driverVersion()?.[0] ?? Infinity);
-  const major = CUDA_MAJORS.find((each) => each <= newest);
-  if (major) return major;
-  throw new KernelError("DRIVER_ERROR", `This driver, for CUDA ${newest}, is too old. Upgrade it.`);
-}
+const cudaMajor = ({ cuda }: Flags) => cudaMajorUpTo(cuda ? Number(cuda) : (driverVersion()?.[0] ?? Infinity));
 
 function chooseLibtorch(version: string | undefined, platform: string, flags: Flags): Fetchable {
   const cuda = flags.backend ? flags.backend === "cuda" : Boolean(flags.cuda ?? driverVersion());
@@ -39,6 +35,7 @@ function chooseLibtorch(version: string | undefined, platform: string, flags: Fl
 function choose(name: string, platform: string, flags: Flags): Fetchable {
   const libtorch = /^libtorch(?:@(.*))?$/.exec(name);
   if (libtorch) return chooseLibtorch(libtorch[1], platform, flags);
+  if (name === "nccl") return fetchableNccl(cudaMajor(flags));
   const library = NVIDIA_LIBRARIES.find((each) => each.name === name);
   if (library) return fetchableOf(library, cudaMajor(flags));
   throw new KernelError(

@@ -8,11 +8,18 @@ import { type Access, checkAccess } from "../../serve/access.js";
 import type { Limits } from "../../serve/limits.js";
 import type { Models } from "../../serve/server.js";
 import { parseCount, parseWholeNumber } from "../common/hub-options.js";
-import { addLoadFlags, checkFlag, loadModelAsFlagged, MODEL_ARGUMENT } from "../common/model-options.js";
+import {
+  addLoadFlags,
+  checkFlag,
+  loadModelAsFlagged,
+  loadOptionsOf,
+  MODEL_ARGUMENT,
+} from "../common/model-options.js";
 import { type OutputFlags, printResult, withTransferProgress } from "../common/output.js";
 
 interface Flags extends OutputFlags, LoadOptions, Access, Limits {
   port: number;
+  gpus?: number;
   name?: string;
   embedder?: string;
   truncateInputs?: boolean;
@@ -34,12 +41,18 @@ async function loadEmbedder(source: string, { device, revision }: LoadOptions) {
   return withTransferProgress((onProgress) => llm.loadEmbedder(source, { device, revision, onProgress }));
 }
 
+async function ranksFor(source: string, { gpus = 1, ...flags }: Flags) {
+  if (gpus === 1) return undefined;
+  return (await import("../common/ranks.js")).startRanks(gpus, source, loadOptionsOf(flags));
+}
+
 function report(flags: Flags, url: string, { text, embeddings }: Models): void {
   const { device, sequences, maxContext, cacheTokens } = text?.model.runner ?? {};
+  const where = (flags.gpus ?? 1) > 1 ? `${flags.gpus} GPUs` : device;
   const lines = [
     text && `Serving ${text.name} at ${url}`,
     text &&
-      `  on ${device}, ${sequences} sequence${sequences === 1 ? "" : "s"} at once, of up to ${maxContext} tokens, in a KV cache of ${cacheTokens}`,
+      `  on ${where}, ${sequences} sequence${sequences === 1 ? "" : "s"} at once, of up to ${maxContext} tokens, in a KV cache of ${cacheTokens}`,
     embeddings && `Serving ${embeddings.name} at ${url}/embeddings`,
     embeddings && `  on ${embeddings.model.device}, for texts of up to ${embeddings.model.maxLength} tokens`,
   ];
@@ -69,7 +82,9 @@ async function serve(source: string | undefined, flags: Flags): Promise<void> {
   // The embedding model comes first, because the language model sizes itself from the memory that is left.
   using embedder =
     flags.embedder === undefined ? undefined : await loadEmbedder(flags.embedder, { ...flags, revision });
-  using model = source === undefined ? undefined : await loadModelAsFlagged(source, flags);
+  await using ranks = source === undefined ? undefined : await ranksFor(source, flags);
+  using model =
+    source === undefined ? undefined : await loadModelAsFlagged(source, { ...flags, group: ranks?.group });
   const models = {
     text: model && { name: flags.name ?? nameOf(source!), model },
     embeddings: embedder && {
@@ -82,8 +97,7 @@ async function serve(source: string | undefined, flags: Flags): Promise<void> {
   const server = await startServer(models, { ...flags, onError: console.error });
   const stopped = Promise.race([once(process, "SIGINT"), once(process, "SIGTERM")]);
   report(flags, server.url, models);
-  await stopped;
-  await server.close();
+  await Promise.race([stopped, ranks?.lost ?? stopped]).finally(() => server.close());
 }
 
 export default (command: Command) =>
@@ -95,6 +109,11 @@ export default (command: Command) =>
       "how many answers run at once; auto follows the free memory",
       parseSequences,
       "auto",
+    )
+    .addOption(
+      new Option("--gpus <count>", "split the language model over the first GPUs, with NCCL")
+        .argParser(parseCount)
+        .conflicts(["device", "drafter"]),
     )
     .option("--scorer <model>", "a small language model, which lets requests ask for prompt compression")
     .option("--embedder <model>", "an embedding model, to serve alone or beside the language model")

@@ -24,12 +24,20 @@ export const addLoadFlags = (command: Command): Command =>
     .option("--drafter <model>", "a DFlash drafter for this model, as a Hub repo or a folder")
     .option("--revision <name>", "a branch, tag or commit on the Hub");
 
+/** The flags that are options of `loadModel`. */
+export const loadOptionsOf = ({
+  maxContext,
+  sequences,
+  device,
+  revision,
+  drafter,
+  scorer,
+  group,
+}: LoadOptions): LoadOptions => ({ maxContext, sequences, device, revision, drafter, scorer, group });
+
 export async function loadModelAsFlagged(source: string, flags: LoadOptions): Promise<Model> {
-  const { maxContext, sequences, device, revision, drafter, scorer } = flags;
   const { loadModel } = await import("../../llm/index.js");
-  return withTransferProgress((onProgress) =>
-    loadModel(source, { maxContext, sequences, device, revision, drafter, scorer, onProgress }),
-  );
+  return withTransferProgress((onProgress) => loadModel(source, { ...loadOptionsOf(flags), onProgress }));
 }
 
 function parseBias(text: string, earlier: Record<string, number> = {}) {

@@ -11,6 +11,7 @@ import { readSafetensorsHeader, type SafetensorsEntry } from "../../runtime/tens
 import { keep } from "../../runtime/tensor/scope.js";
 import { Tensor } from "../../runtime/tensor/tensor.js";
 import { loadFromFile } from "../../runtime/tensor/transfer.js";
+import { readCut, shapeAfter, type Cut } from "../spec/cut.js";
 import { EMBEDDING, LM_HEAD, type Parameter } from "../spec/spec.js";
 import type { StoredWeight, WeightSource } from "../spec/weights.js";
 
@@ -130,8 +131,13 @@ export class Checkpoint implements WeightSource {
     return { ...(part ? rowsOf(tensor, ...part) : tensor), dtype: tensor.dtype! };
   }
 
-  async load(name: string, device: DeviceName): Promise<Tensor> {
-    const { shape, dtype, descriptor, position } = this.find({ name });
+  async load(name: string, device: DeviceName, cut?: Cut): Promise<Tensor> {
+    const stored = this.find({ name });
+    const { shape, dtype, descriptor, position } = stored;
+    if (cut) {
+      const bytes = await readCut(descriptor, stored, cut);
+      return Tensor.fromBytes(bytes, { dtype: dtype.name, shape: shapeAfter(shape, cut), device });
+    }
     const tensor = keep(Tensor.empty(shape, { dtype: dtype.name, device }));
     try {
       await loadFromFile(tensor, descriptor, position);

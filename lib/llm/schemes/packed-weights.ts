@@ -4,6 +4,7 @@ import { QuantizedMatrix } from "../../ops/quantized/matrix.js";
 import type { DeviceName } from "../../runtime/device/device.js";
 import { formatShape } from "../../runtime/tensor/layout.js";
 import { Tensor } from "../../runtime/tensor/tensor.js";
+import { cutBytes, shapeAfter, type Cut } from "../spec/cut.js";
 import type { StoredWeight, Weight, WeightSource } from "../spec/weights.js";
 
 /** The stored tensors of one layer, by the last word of their names. */
@@ -80,6 +81,20 @@ function joinRows(arrays: readonly Uint8Array[], rows: number): Uint8Array {
   return joined;
 }
 
+/** Cuts a matrix's codes, and the arrays that have a value for each group. A group that is a whole row stays whole. */
+function cutArrays(
+  arrays: Uint8Array[],
+  { format, shape, groupSize }: PackedMatrix,
+  cut?: Cut,
+): Uint8Array[] {
+  if (!cut) return arrays;
+  if (cut.dim === 0) return arrays.map((array) => cutBytes(array, shape, cut));
+  const [codes, ...ofGroups] = arrays;
+  const cutGroups = (array: Uint8Array) =>
+    groupSize < shape[1] ? cutBytes(array, shape, cut, groupSize) : array;
+  return [cutBytes(codes!, shape, cut, QuantizedMatrix.blockColumns(format)), ...ofGroups.map(cutGroups)];
+}
+
 export class PackedWeights implements WeightSource {
   readonly location: string;
   readonly tensors: Map<string, StoredWeight>;
@@ -123,6 +138,7 @@ export class PackedWeights implements WeightSource {
         shape,
         format,
         bytes: shape[0] * QuantizedMatrix.rowBytes(format, shape[1], groupSize),
+        blockColumns: groupSize < shape[1] ? groupSize : QuantizedMatrix.blockColumns(format),
       });
     } catch (error) {
       throw this.#unsupported(`"${name}" of shape ${formatShape(shape)}`, messageOf(error));
@@ -139,15 +155,21 @@ export class PackedWeights implements WeightSource {
       throw this.#unsupported(`"${name}"`, "its config has no place for a bias there");
   }
 
-  async load(name: string, device: DeviceName): Promise<Weight> {
+  async load(name: string, device: DeviceName, cut?: Cut): Promise<Weight> {
     const matrix = this.#matrices.get(name);
-    if (!matrix) return this.raw.load(name, device);
-    const { format, shape, groupSize } = matrix;
+    if (!matrix) return this.raw.load(name, device, cut);
     await this.#checkHiddenBias(new Layer(this.raw, name.replace(/\.weight$/, "")));
     const { codes, scales, zeros, columnOrder } = await matrix.read();
-    const joined = joinRows([codes, scales, zeros ?? new Uint8Array()].map(bytesOf), shape[0]);
-    using bytes = Tensor.from(joined, { device });
-    return new QuantizedMatrix(bytes, { format, shape, groupSize, columnOrder });
+    if (columnOrder && cut?.dim === 1)
+      throw this.#unsupported(
+        `"${name}" in activation order`,
+        "its groups cannot be split over several ranks",
+      );
+    const arrays = cutArrays([codes, scales, ...(zeros ? [zeros] : [])].map(bytesOf), matrix, cut);
+    const shape = shapeAfter(matrix.shape, cut);
+    const groupSize = matrix.groupSize < matrix.shape[1] ? matrix.groupSize : shape[1];
+    using bytes = Tensor.from(joinRows(arrays, shape[0]!), { device });
+    return new QuantizedMatrix(bytes, { format: matrix.format, shape, groupSize, columnOrder });
   }
 
   close(): Promise<void> {

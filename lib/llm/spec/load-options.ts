@@ -1,5 +1,6 @@
 /** The options of `loadModel`. The commands check theirs by these rules too. */
 import { SIGNAL, wholeFrom, type Rule } from "../../base/arguments.js";
+import type { Group } from "../../distributed/group.js";
 import type { Progress } from "../../hub/types.js";
 import type { DeviceName } from "../../runtime/device/device.js";
 
@@ -22,6 +23,8 @@ export interface LoadOptions {
   drafter?: string;
   /** A small language model, named like the main one, which ranks a prompt's text for the option `compress`. */
   scorer?: string;
+  /** Splits the model over this group's GPUs. Every rank makes the same call, and then only rank 0 generates. */
+  group?: Group;
   /** A branch, tag or commit on the Hub; `main` by default. */
   revision?: string;
   signal?: AbortSignal;
@@ -38,6 +41,7 @@ export const LOAD_RULES: Record<keyof LoadOptions, Rule> = {
   device: ['"cpu", "cuda" or "cuda:N"', (value) => typeof value === "string"],
   drafter: ["a Hub repo or a folder", (value) => typeof value === "string"],
   scorer: ["a Hub repo, a folder or a GGUF file", (value) => typeof value === "string"],
+  group: ["the result of joinGroup", (value) => typeof (value as Group | null)?.allReduce === "function"],
   revision: ["a string", (value) => typeof value === "string"],
   signal: SIGNAL,
   onProgress: ["a function", (value) => typeof value === "function"],

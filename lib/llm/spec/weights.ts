@@ -3,6 +3,7 @@ import type { QuantizedMatrix } from "../../ops/quantized/matrix.js";
 import type { DeviceName } from "../../runtime/device/device.js";
 import type { Shape } from "../../runtime/tensor/layout.js";
 import type { Tensor } from "../../runtime/tensor/tensor.js";
+import type { Cut } from "./cut.js";
 
 export type Weight = Tensor | QuantizedMatrix;
 
@@ -13,6 +14,8 @@ export interface StoredWeight {
   readonly format: string;
   /** What it takes once it is loaded. */
   readonly bytes: number;
+  /** For a quantised matrix: its rows can be cut only at multiples of this. */
+  readonly blockColumns?: number;
 }
 
 /**
@@ -25,7 +28,7 @@ export interface WeightSource {
   readonly location: string;
   readonly tensors: ReadonlyMap<string, StoredWeight>;
   /** Only a matrix may come back quantised. The caller disposes of the result. */
-  load(name: string, device: DeviceName): Promise<Weight>;
+  load(name: string, device: DeviceName, cut?: Cut): Promise<Weight>;
   close(): Promise<void>;
 }
 

@@ -86,6 +86,11 @@ export class QuantizedMatrix implements Disposable {
     );
   }
 
+  /** @internal The weights in one block. */
+  static blockColumns(format: QuantizedFormat): number {
+    return SIZES[format][0];
+  }
+
   readonly format: QuantizedFormat;
   readonly groupSize: number | undefined;
   /** @internal On the CPU `[rows, rowBytes]`. On a GPU `[bands, bandBytes]`, as cuda/formats/tiles.h describes. */

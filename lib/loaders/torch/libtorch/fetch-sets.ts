@@ -1,5 +1,5 @@
 import { existsSync } from "node:fs";
-import { hostPlatform } from "../../../base/declaration.js";
+import { hostPlatform, toolchain } from "../../../base/declaration.js";
 import { KernelError } from "../../../base/errors.js";
 import { warn } from "../../../hub/failures.js";
 import { isOffline } from "../../../hub/settings.js";
@@ -56,3 +56,11 @@ export async function fetchForKernel(
       `reach, run \`node-kernels install ${library.installArguments}\`; ${toolchainDirectory()} can then be copied here.`,
   );
 }
+
+/** The newest major version of CUDA that libraries are pinned for, and that a driver for `newest` runs. */
+export function cudaMajorUpTo(newest: number): number {
+  const major = toolchain.cuda.map(({ version }) => version[0]).find((each) => each <= newest);
+  if (major) return major;
+  throw new KernelError("DRIVER_ERROR", `This driver, for CUDA ${newest}, is too old. Upgrade it.`);
+}
+

@@ -1,0 +1,19 @@
+/** The process of each rank but the first, for `serve --gpus`. */
+import { messageOf } from "../../base/errors.js";
+import { joinGroup } from "../../distributed/index.js";
+import { loadModel } from "../../llm/index.js";
+import type { Assignment } from "./ranks.js";
+
+const { source, options, address } = JSON.parse(process.argv[2]!) as Assignment;
+// A terminal signals every rank. Rank 0 first ends its answers, and then stops the others.
+for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => undefined);
+process.on("disconnect", () => process.kill(process.pid, "SIGKILL"));
+
+try {
+  await using group = await joinGroup({ address });
+  using model = await loadModel(source, { ...options, group });
+  await model.follow();
+} catch (error) {
+  console.error(`Rank ${process.env.RANK}: ${messageOf(error)}`);
+  process.exit(1);
+}

@@ -1,0 +1,83 @@
+// What reaches NCCL, and what the watchdog does, against stand-ins for it and the driver.
+import { dirname } from "node:path";
+import { expect, test } from "vitest";
+import { freePort } from "../../lib/cli/common/ranks.js";
+import { buildFixture } from "../support/native.js";
+import { runScript, stubDriver } from "../support/process.js";
+
+async function run(body: string, settings: object, rank = 0, size = 1) {
+  const nccl = await buildFixture("test/fixtures/driver/stub-nccl.cc", { name: "libnccl.so.2" });
+  const driver = await stubDriver({ ...settings, MASTER_PORT: `${await freePort()}` });
+  const { code, stdout, stderr } = await runScript(
+    `const { joinGroup } = await import("node-kernels/distributed");
+    const join = (timeoutMs) => joinGroup({ rank: ${rank}, size: ${size}, timeoutMs });
+    const sleep = (ms) => new Promise((done) => setTimeout(done, ms));
+    const x = nk.Tensor.empty([2, 3], { dtype: "bfloat16" });
+    ${body}`,
+    { ...driver, LD_LIBRARY_PATH: `${driver.LD_LIBRARY_PATH}:${dirname(nccl)}` },
+  );
+  expect(code, stderr).toBe(0);
+  return { result: JSON.parse(stdout), calls: stderr.trim().split("\n") };
+}
+
+test("each collective gives NCCL its counts, types and ranks", async () => {
+  const { result, calls } = await run(
+    `const group = await join();
+    group.allReduce(x, { out: x });
+    const shapes = [group.allReduce(x.to("float64"), { op: "mean" }), group.reduceScatter(x, { op: "max" }), group.allGather(x)];
+    group.broadcast(x, 1);
+    group.send(x, 1);
+    group.receive(x, 1);
+    const refused = [];
+    for (const call of [
+      () => group.allReduce(x.to("int16")),
+      () => group.allReduce(nk.Tensor.empty([1], { device: "cpu" })),
+      () => group.reduceScatter(x.transpose()),
+      () => group.send(x, 0),
+      () => group.close().then(() => group.allReduce(x)),
+    ]) refused.push((await failure(call)).code);
+    return { shapes: shapes.map(({ shape }) => shape), refused };`,
+    {},
+    0,
+    2,
+  );
+  expect(calls).toEqual([
+    "init 0 of 2 with the id on lo",
+    "allReduce 6 type 9 op 0 in place",
+    "allReduce 6 type 8 op 4",
+    "reduceScatter 3 type 9 op 2",
+    "allGather 12",
+    "broadcast 12 from 1",
+    "send 12 to 1",
+    "receive 12 from 1",
+    "destroy",
+  ]);
+  expect(result).toEqual({
+    shapes: [[2, 3], [3], [2, 2, 3]],
+    refused: ["DTYPE_MISMATCH", "DEVICE_MISMATCH", "SHAPE_MISMATCH", "INVALID_ARGUMENT", "DISPOSED"],
+  });
+});
+
+test("a rank whose rank 0 never starts gets an error", async () => {
+  const { result } = await run("return failure(() => join(200));", {}, 1, 2);
+  expect(result).toMatchObject({ code: "GROUP_FAILED", message: expect.stringContaining("within 200 ms") });
+});
+
+test.each([
+  ["outlasts the timeout", { STUB_CUDA_BUSY_MS: "4000" }, "", "did not finish within 2000 ms"],
+  ["loses its peer", { STUB_CUDA_BUSY_MS: "1000" }, 'process.env.STUB_NCCL_ASYNC_ERROR = "6";', "Connection reset"],
+])("a collective that %s fails every wait, until the group is closed", async (_, settings, cause, message) => {
+  const { result, calls } = await run(
+    `const group = await join(2000);
+    group.allReduce(x);
+    ${cause}
+    const failures = [await failure(() => nk.synchronize()), await failure(() => group.allReduce(x))];
+    await group.close();
+    await nk.synchronize();
+    await sleep(50);
+    return failures;`,
+    settings,
+  );
+  expect(result).toMatchObject(Array(2).fill({ code: "GROUP_FAILED", message: expect.stringContaining(message) }));
+  expect(calls.at(-1)).toBe("abort");
+});
