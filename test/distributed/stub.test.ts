@@ -65,10 +65,17 @@ test("a rank whose rank 0 never starts gets an error", async () => {
 
 test.each([
   ["outlasts the timeout", { STUB_CUDA_BUSY_MS: "4000" }, "", "did not finish within 2000 ms"],
-  ["loses its peer", { STUB_CUDA_BUSY_MS: "1000" }, 'process.env.STUB_NCCL_ASYNC_ERROR = "6";', "Connection reset"],
-])("a collective that %s fails every wait, until the group is closed", async (_, settings, cause, message) => {
-  const { result, calls } = await run(
-    `const group = await join(2000);
+  [
+    "loses its peer",
+    { STUB_CUDA_BUSY_MS: "1000" },
+    'process.env.STUB_NCCL_ASYNC_ERROR = "6";',
+    "Connection reset",
+  ],
+])(
+  "a collective that %s fails every wait, until the group is closed",
+  async (_, settings, cause, message) => {
+    const { result, calls } = await run(
+      `const group = await join(2000);
     group.allReduce(x);
     ${cause}
     const failures = [await failure(() => nk.synchronize()), await failure(() => group.allReduce(x))];
@@ -76,8 +83,11 @@ test.each([
     await nk.synchronize();
     await sleep(50);
     return failures;`,
-    settings,
-  );
-  expect(result).toMatchObject(Array(2).fill({ code: "GROUP_FAILED", message: expect.stringContaining(message) }));
-  expect(calls.at(-1)).toBe("abort");
-});
+      settings,
+    );
+    expect(result).toMatchObject(
+      Array(2).fill({ code: "GROUP_FAILED", message: expect.stringContaining(message) }),
+    );
+    expect(calls.at(-1)).toBe("abort");
+  },
+);

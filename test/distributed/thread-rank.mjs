@@ -14,7 +14,7 @@ function barrier() {
   Atomics.add(arrivals, 0, 1);
   Atomics.notify(arrivals, 0);
   barriers++;
-  for (let count; (count = Atomics.load(arrivals, 0)) < barriers * size; ) Atomics.wait(arrivals, 0, count);
+  for (let count; (count = Atomics.load(arrivals, 0)) < barriers * size;) Atomics.wait(arrivals, 0, count);
 }
 
 function allGather(x) {
@@ -34,7 +34,8 @@ parentPort.postMessage("started");
 const group = {
   ...{ rank, size, device: "cpu", timeoutMs: 60_000, allGather },
   store: await StoreClient.connect(address, AbortSignal.timeout(60_000)),
-  allReduce: (x, { op = "sum", out }) => out.copyFrom(op === "min" ? min(allGather(x), 0).values : sum(allGather(x), 0)),
+  allReduce: (x, { op = "sum", out }) =>
+    out.copyFrom(op === "min" ? min(allGather(x), 0).values : sum(allGather(x), 0)),
   broadcast: (x) => x.copyFrom(allGather(x).select(0, 0)),
 };
 // As in joinGroup, rank 0 must not block before the others have reached its store.
@@ -49,7 +50,8 @@ for (const rests of [true, false]) {
   for (let round = 0; rank === 0 && round < 2; round++) {
     const answer = async (prompt) => {
       const ids = [];
-      for await (const { id } of model.generate(prompt, { maxTokens: 12, temperature: 0, stopTokens: [] })) ids.push(id);
+      for await (const { id } of model.generate(prompt, { maxTokens: 12, temperature: 0, stopTokens: [] }))
+        ids.push(id);
       return ids;
     };
     results.push(await Promise.all(prompts.map(answer)));

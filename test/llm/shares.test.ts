@@ -32,8 +32,17 @@ test.each([
 });
 
 test("a split Q4_K_M model with interleaved DeltaNet heads has the whole one's logits", async () => {
-  const sizes = { hidden_size: 256, intermediate_size: 768, num_attention_heads: 4, head_dim: 128, vocab_size: 512 };
-  const layers = { num_hidden_layers: 4, layer_types: [...Array(3).fill("linear_attention"), "full_attention"] };
+  const sizes = {
+    hidden_size: 256,
+    intermediate_size: 768,
+    num_attention_heads: 4,
+    head_dim: 128,
+    vocab_size: 512,
+  };
+  const layers = {
+    num_hidden_layers: 4,
+    layer_types: [...Array(3).fill("linear_attention"), "full_attention"],
+  };
   const config = tinyHybrid({ ...sizes, ...layers, linear_num_key_heads: 4, linear_num_value_heads: 12 });
   const path = await writeRandomGguf(folder(), config, "Q4_K_M");
   using model = await loadModel(path, { device: "cpu" });

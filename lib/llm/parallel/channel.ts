@@ -67,7 +67,9 @@ export class Sender<Message extends object> {
         ...[key, ...answers].map((each) => store.delete(each, signal)),
       ]);
     } catch (cause) {
-      throw new KernelError("GROUP_FAILED", "Another rank has stopped, or has not called model.follow().", { cause });
+      throw new KernelError("GROUP_FAILED", "Another rank has stopped, or has not called model.follow().", {
+        cause,
+      });
     }
   }
 
@@ -85,14 +87,21 @@ export class Sender<Message extends object> {
     const bytes = Buffer.alloc(Math.max(FRAME_BYTES, LENGTH_BYTES + text.length));
     text.copy(bytes, bytes.writeUInt32LE(text.length));
     const { group } = this;
-    const parts = [bytes.subarray(0, FRAME_BYTES), bytes.subarray(FRAME_BYTES)].filter(({ length }) => length > 0);
+    const parts = [bytes.subarray(0, FRAME_BYTES), bytes.subarray(FRAME_BYTES)].filter(
+      ({ length }) => length > 0,
+    );
     for (const part of parts)
-      this.stream.run(() => group.broadcast(Tensor.fromBytes(part, { dtype: "uint8", device: group.device })));
+      this.stream.run(() =>
+        group.broadcast(Tensor.fromBytes(part, { dtype: "uint8", device: group.device })),
+      );
   }
 }
 
 /** The messages of rank 0's `Sender`, up to its end. */
-export async function* receiveAll<Message extends object>(group: Group, stream: OnStream): AsyncGenerator<Message> {
+export async function* receiveAll<Message extends object>(
+  group: Group,
+  stream: OnStream,
+): AsyncGenerator<Message> {
   async function receiveBytes(length: number): Promise<Buffer> {
     const bytes = Buffer.alloc(length);
     using tensor = stream.run(() => keep(Tensor.empty([length], { dtype: "uint8", device: group.device })));

@@ -149,7 +149,12 @@ class Cutter {
 
   #mlp(block: Mlp): Mlp {
     const inner = indicesOf(
-      spanOf(block.width, "feed-forward columns", this.place, Math.max(WIDTH_STEP, this.#stepIn(block.down, 1))),
+      spanOf(
+        block.width,
+        "feed-forward columns",
+        this.place,
+        Math.max(WIDTH_STEP, this.#stepIn(block.down, 1)),
+      ),
     );
     const [gate, up] = [this.#rows(block.gate, inner), this.#rows(block.up, inner)];
     return { ...block, width: inner.length, gate, up, down: this.#columns(block.down, inner) };
