@@ -75,7 +75,10 @@ function describeLibtorch(): string {
 
 function describeNvidiaLibraries(): string {
   const fetched = toolchain.cuda
-    .flatMap(({ version }) => [...NVIDIA_LIBRARIES.map((library) => fetchableOf(library, version[0])), fetchableNccl(version[0])])
+    .flatMap(({ version }) => [
+      ...NVIDIA_LIBRARIES.map((library) => fetchableOf(library, version[0])),
+      fetchableNccl(version[0]),
+    ])
     .filter(({ sets }) => sets.every((set) => existsSync(packagesDirectory(set))));
   return `${fetched.map(({ title }) => title).join(", ") || "none"} in ${toolchainDirectory()}`;
 }

@@ -20,7 +20,8 @@ const CUDA_MAJORS = toolchain.cuda.map(({ version }) => version[0]);
 const NAMES = ["libtorch", "libtorch@X.Y", "nccl", ...NVIDIA_LIBRARIES.map(({ name }) => name)].join(", ");
 
 /** The newest CUDA that the driver runs. With no driver, as when an image is built, the newest of all. */
-const cudaMajor = ({ cuda }: Flags) => cudaMajorUpTo(cuda ? Number(cuda) : (driverVersion()?.[0] ?? Infinity));
+const cudaMajor = ({ cuda }: Flags) =>
+  cudaMajorUpTo(cuda ? Number(cuda) : (driverVersion()?.[0] ?? Infinity));
 
 function chooseLibtorch(version: string | undefined, platform: string, flags: Flags): Fetchable {
   const cuda = flags.backend ? flags.backend === "cuda" : Boolean(flags.cuda ?? driverVersion());

@@ -63,4 +63,3 @@ export function cudaMajorUpTo(newest: number): number {
   if (major) return major;
   throw new KernelError("DRIVER_ERROR", `This driver, for CUDA ${newest}, is too old. Upgrade it.`);
 }
-
