@@ -1,7 +1,7 @@
 // What `run` passes to the well-known kernels where their Python wrappers do more than hand the arguments on.
 import fc from "fast-check";
 import { memoryStats, Tensor } from "node-kernels";
-import { describe, expect, it } from "vitest";
+import { describe, expect, it, vi } from "vitest";
 import { empty, standIn } from "./stand-in.js";
 
 const random = (shape, dtype = "float32") => Tensor.randn(shape, { dtype, device: "cpu", seed: 1 });
@@ -56,6 +56,15 @@ describe("causal-conv1d", () => {
     );
     fc.assert(property, { seed: 3, numRuns: 500 });
   });
+});
+
+it("quantises EETQ's weights on the CPU, also where the default device is a GPU", async () => {
+  const defaultDevice = vi.fn(() => 0);
+  const { ops, calls } = await standIn("quantization-eetq", { defaultDevice });
+  const weight = empty([64, 64], "float16");
+  ops.quant_weights.run(weight);
+  expect(calls[0].origin_weight).toBe(weight);
+  expect(defaultDevice).not.toHaveBeenCalled();
 });
 
 it("names rwkv's arguments, and still takes torch's names for them", async () => {

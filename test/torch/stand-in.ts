@@ -12,9 +12,13 @@ const { writerFor } = values;
 
 /**
  * `calls` gets each call's arguments by name, and its `op`. `edit` changes the parameters that the binary declares.
- * `results` has, by op, a function from those arguments to what the op returns.
+ * `results` has, by op, a function from those arguments to what the op returns. `defaultDevice` gives the ordinal of
+ * the device for a call that no tensor places.
  */
-export async function standIn(kernel, { edit = (parameters) => parameters, results = {} } = {}) {
+export async function standIn(
+  kernel,
+  { edit = (parameters) => parameters, results = {}, defaultDevice = undefined } = {},
+) {
   const calls = [];
   let given = {};
   const spy = vi.spyOn(values, "writerFor").mockImplementation((parameter, label) => {
@@ -37,5 +41,8 @@ export async function standIn(kernel, { edit = (parameters) => parameters, resul
     ];
   });
   const repo = `kernels-community/${kernel}`;
-  return { calls, ...createKernel({ repo }, await withKnownSignatures(repo, new Map(ops)), []) };
+  return {
+    calls,
+    ...createKernel({ repo }, await withKnownSignatures(repo, new Map(ops)), [], defaultDevice),
+  };
 }

@@ -32,12 +32,7 @@ export const eetq: KnownKernel = {
     quant_weights: {
       parameters: [
         // The op also takes a stack of matrices, but then quantises only the first.
-        tensor("origin_weight", {
-          dtype: ["float16", "float32"],
-          shape: ["k", "n"],
-          onCpu: true,
-          empty: "refuse",
-        }),
+        tensor("origin_weight", { dtype: ["float16", "float32"], shape: ["k", "n"], empty: "refuse" }),
         dtype("quant_type", "int8"),
         bool("return_unprocessed_quantized_tensor", false),
       ],
