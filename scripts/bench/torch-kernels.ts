@@ -1,8 +1,12 @@
-/** Times the Hub's torch kernels beside the same binaries under `torch.ops`. `torch-check.ts` checks their results. */
-import { captureGraph, Event, synchronize, Tensor, type Shape } from "node-kernels";
+/**
+ * Times the Hub's torch kernels beside the same binaries under `torch.ops`. `torch-check.ts` checks their results.
+ * Arguments name the kernels to time; by default, all four.
+ */
+import { captureGraph, Event, synchronize, Tensor, type Kernel, type Shape } from "node-kernels";
 import { resolveKernel } from "../../lib/hub/resolve.js";
 import { detectHost } from "../../lib/loaders/detect-host.js";
 import { sharedLibrariesIn } from "../../lib/loaders/elf/index.js";
+import { declared } from "../../lib/toolchain/packages.js";
 import { median, medianMs, report, requireGpu, runPeer, type Row } from "./harness.js";
 import { load, random } from "./support/torch-case.js";
 
@@ -37,52 +41,79 @@ async function binaryOf(name: string): Promise<string> {
   return sharedLibrariesIn(directory)[0]!;
 }
 
-requireGpu();
-const silu = (await load("activation")).ops.silu_and_mul!;
-const [flash2, flash3, relu] = [await load("flash-attn2"), await load("flash-attn3"), await load("relu")];
+/** Microseconds, and how many times faster than the peer they must be. */
+type Figure = [work: string, ours: number, speedup?: number];
+/** A device time within 3% of the peer's counts as the same. */
+const SAME = 0.97;
 
-const [small, smallOut] = [random([1, 1024], "float32"), Tensor.empty([1, 512])];
-const [large, largeOut] = [random([16384, 8192]), Tensor.empty([16384, 4096], { dtype: "bfloat16" })];
-const reluOut = Tensor.empty([1, 1024]);
-const causalAttention = (kernel: typeof flash2, shape: Shape) => {
+function causalAttention(kernel: Kernel, shape: Shape) {
   const [q, k, v] = [random(shape), random(shape), random(shape)];
   return () => kernel.run(q, k, v, { causal: true }).dispose();
-};
+}
 
-const graph = captureGraph(() => {
-  for (let i = 0; i < GRAPH_CALLS; i++) silu(smallOut, small);
-});
+async function activation({ ops }: Kernel): Promise<Figure[]> {
+  const silu = ops.silu_and_mul!;
+  const [small, smallOut] = [random([1, 1024], "float32"), Tensor.empty([1, 512])];
+  const [large, largeOut] = [random([16384, 8192]), Tensor.empty([16384, 4096], { dtype: "bfloat16" })];
+  const graph = captureGraph(() => {
+    for (let i = 0; i < GRAPH_CALLS; i++) silu(smallOut, small);
+  });
+  return [
+    ["1,024 floats, output given", await callTime(() => silu(smallOut, small)), 2],
+    ["1,024 floats, output allocated", await callTime(() => silu.run(small).dispose()), 2],
+    ["1,024 floats, in a graph of 100", await callTime(() => graph.replay(), GRAPH_CALLS)],
+    ["256 MiB, device time", await deviceTime(() => silu(largeOut, large)), SAME],
+  ];
+}
 
-// Until the garbage of loading has been collected and the call path compiled, any figure is too high.
-await callTime(() => silu(smallOut, small));
+async function classicRelu({ ops }: Kernel): Promise<Figure[]> {
+  const relu = ops.relu!;
+  const [small, smallOut] = [random([1, 1024], "float32"), Tensor.empty([1, 1024])];
+  const [large, largeOut] = [random([16384, 4096], "float32"), Tensor.empty([16384, 4096])];
+  return [
+    ["1,024 floats, output given", await callTime(() => relu(smallOut, small)), 1],
+    ["1,024 floats, output allocated", await callTime(() => relu.run(small).dispose()), 1],
+    ["256 MiB, device time", await deviceTime(() => relu(largeOut, large)), SAME],
+  ];
+}
 
-// A device time within 3% of the peer's counts as the same. The order is that of peers/torch_kernels.py.
-const measured: [work: string, ours: number, speedup?: number][] = [
-  ["silu_and_mul, 1,024 floats, output given", await callTime(() => silu(smallOut, small)), 2],
-  ["silu_and_mul, 1,024 floats, output allocated", await callTime(() => silu.run(small).dispose()), 2],
-  ["silu_and_mul, 1,024 floats, in a graph of 100", await callTime(() => graph.replay(), GRAPH_CALLS)],
-  ["relu (classic), 1,024 floats, output given", await callTime(() => relu.ops.relu!(reluOut, small)), 1],
-  ["flash-attn3, 128 tokens, a call", await callTime(causalAttention(flash3, [1, 128, 4, 128]))],
-  ["silu_and_mul, 256 MiB, device time", await deviceTime(() => silu(largeOut, large)), 0.97],
-  [
-    "flash-attn2, causal, [4, 4096, 32, 64], device time",
-    await deviceTime(causalAttention(flash2, [4, 4096, 32, 64])),
-    0.97,
-  ],
-  [
-    "flash-attn3, causal, [4, 4096, 16, 128], device time",
-    await deviceTime(causalAttention(flash3, [4, 4096, 16, 128])),
-    0.97,
-  ],
+const attentionTime = async (kernel: Kernel, shape: Shape): Promise<Figure> => [
+  `causal, [${shape.join(", ")}], device time`,
+  await deviceTime(causalAttention(kernel, shape)),
+  SAME,
 ];
 
-const binaries = await Promise.all(["activation", "flash-attn2", "flash-attn3", "relu"].map(binaryOf));
+/** Each kernel's figures are in the order of peers/torch_kernels.py. */
+const WORK: Record<string, (kernel: Kernel) => Promise<Figure[]>> = {
+  activation,
+  relu: classicRelu,
+  "flash-attn2": async (kernel) => [await attentionTime(kernel, [4, 4096, 32, 64])],
+  "flash-attn3": async (kernel) => [
+    ["128 tokens, a call", await callTime(causalAttention(kernel, [1, 128, 4, 128]))],
+    await attentionTime(kernel, [4, 4096, 16, 128]),
+  ],
+};
+
+requireGpu();
+const names = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(WORK);
+const rows: Row[] = [];
+const binaries: Record<string, string> = {};
+for (const name of names) {
+  const measure = declared("timed kernel", WORK, name);
+  const kernel = await load(name);
+  // Until the garbage of loading has been collected and the call path compiled, any figure is too high.
+  if (rows.length === 0) await measure(kernel);
+  for (const [work, ours, speedup] of await measure(kernel))
+    rows.push({ work: `${name}, ${work}`, unit: "µs", ours, speedup });
+  binaries[name] = await binaryOf(name);
+}
+
 const peer = await runPeer<number[]>(
   "torch_kernels.py",
   ...[CALLS, GRAPH_CALLS, LAUNCHES, ROUNDS].map(String),
-  ...binaries,
+  JSON.stringify(binaries),
 );
 report(
   "torch.ops",
-  measured.map(([work, ours, speedup], i): Row => ({ work, unit: "µs", ours, peer: peer[i], speedup })),
+  rows.map((row, i) => ({ ...row, peer: peer[i] })),
 );

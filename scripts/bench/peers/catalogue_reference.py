@@ -144,6 +144,11 @@ def fused_topk(gating_output, topk, renormalize):
     return weights / weights.sum(-1, keepdim=True) if renormalize else weights, experts.double()
 
 
+def rms_norm_and_factors(x):
+    factors = (x.square().mean(-1) + 1e-6).rsqrt()
+    return x * factors[..., None], factors
+
+
 RULES = {
     "causal_conv1d_fwd": causal_conv1d_fwd,
     "causal_conv1d_with_states": causal_conv1d_with_states,
@@ -175,7 +180,9 @@ RULES = {
     "nvfp4_gemv": nvfp4_gemv,
     "fused_topk": fused_topk,
     "moe_sum": lambda input: input.sum(1),
-    "fp8_scale": lambda input: input.abs().max()[None] / 448,
+    "fp8_scale": lambda input, scope: (input if scope == "row" else input.flatten()).abs().amax(-1, keepdim=True) / 448,
+    "fp8_values": lambda input, scale, scope: (input / scale).clamp(-448, 448).to(torch.float8_e4m3fn).double(),
+    "rms_norm_and_factors": rms_norm_and_factors,
     "sort": lambda x, end_bit: tuple(each.double() for each in x.sort(stable=True)),
     "histogram": lambda x, num_bins: x.long().bincount(minlength=num_bins).double(),
     "inclusive_cumsum": lambda x: x.cumsum(1),

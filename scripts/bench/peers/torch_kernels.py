@@ -40,29 +40,57 @@ def random(*shape, dtype=torch.bfloat16):
     return torch.randn(shape, dtype=dtype, device="cuda")
 
 
-silu, flash2, flash3, relu = map(load, sys.argv[5:], ["silu_and_mul", "fwd", "fwd", "relu"])
-small, small_out, relu_out = (random(1, size, dtype=torch.float32) for size in (1024, 512, 1024))
-large, large_out = random(16384, 8192), random(16384, 4096)
-short = [random(1, 128, 4, 128) for _ in range(3)]
-narrow = [random(4, 4096, 32, 64) for _ in range(3)]
-wide = [random(4, 4096, 16, 128) for _ in range(3)]
-
-silu(small_out, small)
-graph = torch.cuda.CUDAGraph()
-with torch.cuda.graph(graph):
-    for _ in range(GRAPH_CALLS):
-        silu(small_out, small)
-
-with torch.inference_mode():
-    call_time(lambda: silu(small_out, small))  # warms up, as the other side does
-    figures = [
+def activation(path):
+    silu = load(path, "silu_and_mul")
+    small, small_out = (random(1, size, dtype=torch.float32) for size in (1024, 512))
+    large, large_out = random(16384, 8192), random(16384, 4096)
+    silu(small_out, small)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for _ in range(GRAPH_CALLS):
+            silu(small_out, small)
+    return lambda: [
         call_time(lambda: silu(small_out, small)),
         call_time(lambda: silu(small.new_empty(1, 512), small)),
         call_time(graph.replay, GRAPH_CALLS),
-        call_time(lambda: relu(relu_out, small)),
-        call_time(lambda: flash3(*short, is_causal=True)),
         device_time(lambda: silu(large_out, large)),
-        device_time(lambda: flash2(*narrow, None, None, 0.0, 0.125, True, -1, -1, 0.0, False, None)),
-        device_time(lambda: flash3(*wide, is_causal=True)),
     ]
+
+
+def classic_relu(path):
+    relu = load(path, "relu")
+    small, small_out = (random(1, 1024, dtype=torch.float32) for _ in range(2))
+    large, large_out = (random(16384, 4096, dtype=torch.float32) for _ in range(2))
+    return lambda: [
+        call_time(lambda: relu(small_out, small)),
+        call_time(lambda: relu(torch.empty_like(small), small)),
+        device_time(lambda: relu(large_out, large)),
+    ]
+
+
+def flash_attention_2(path):
+    forward = load(path, "fwd")
+    long = [random(4, 4096, 32, 64) for _ in range(3)]
+    return lambda: [device_time(lambda: forward(*long, None, None, 0.0, 0.125, True, -1, -1, 0.0, False, None))]
+
+
+def flash_attention_3(path):
+    forward = load(path, "fwd")
+    short, long = ([random(*shape) for _ in range(3)] for shape in [(1, 128, 4, 128), (4, 4096, 16, 128)])
+    return lambda: [
+        call_time(lambda: forward(*short, is_causal=True)),
+        device_time(lambda: forward(*long, is_causal=True)),
+    ]
+
+
+# Each loads a binary, and gives the function that times it.
+WORK = {"activation": activation, "relu": classic_relu, "flash-attn2": flash_attention_2, "flash-attn3": flash_attention_3}
+
+figures = []
+with torch.inference_mode():
+    for name, path in json.loads(sys.argv[5]).items():
+        measure = WORK[name](path)
+        if not figures:
+            measure()  # warms up, as the other side does
+        figures += measure()
 print(json.dumps(figures))

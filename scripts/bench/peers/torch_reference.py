@@ -1,4 +1,7 @@
-"""Prints, for each case that scripts/bench/support/torch-reference.ts saved, its relative error against float64 PyTorch."""
+"""Prints, for each case that scripts/bench/support/torch-reference.ts saved, its relative error against float64 PyTorch.
+
+A result that has the wrong shape, or is not a number, has an error of 1.
+"""
 
 import json
 import sys
@@ -69,7 +72,9 @@ RULES = {
     "roi_align": lambda image, rois, **settings: vision().roi_align(image, rois, **settings),
     "nms": lambda boxes, scores, threshold: vision().nms(boxes, scores, threshold).double(),
     "layer_norm": lambda x, gamma, beta: F.layer_norm(x, gamma.shape, gamma, beta),
-    "rms_norm": lambda x, gamma: F.rms_norm(x, gamma.shape, gamma, eps=1e-5),
+    "layer_norm_of_sum": lambda x, x1, residual, gamma, beta: F.layer_norm(x + x1 + residual, gamma.shape, gamma, beta),
+    "reversed": lambda x: x.flip(0),
+    "rms_norm": lambda x, gamma, epsilon=1e-5: F.rms_norm(x, gamma.shape, gamma, eps=epsilon),
     "attention": attention,
     "ragged_attention": ragged_attention,
     "attention_gradients": attention_gradients,
@@ -83,7 +88,8 @@ def error_of(tensors, index, rule, settings):
     errors = []
     for number, wanted in enumerate(expected if isinstance(expected, tuple) else [expected]):
         found = tensors[f"{index}.out.{number}"].double()
-        assert found.shape == wanted.shape, (rule, found.shape, wanted.shape)
+        if found.shape != wanted.shape:
+            return 1.0
         errors.append(((found - wanted).norm() / wanted.norm()).nan_to_num(1.0).item())
     return max(errors)
 

@@ -158,6 +158,15 @@ function* layerNorm(kernel: Kernel): Generator<Case> {
     inputs: { x, gamma },
     outputs: [kernel.run(x, gamma, { is_rms_norm: true })],
   };
+
+  const [x1, residual] = [random(x.shape, "float32"), random(x.shape, "float32")];
+  const results = kernel.ops.dropout_add_ln_parallel_residual_fwd!.run(x, x1, residual, gamma, inputs.beta);
+  yield {
+    title: "parallel residual",
+    rule: "layer_norm_of_sum",
+    inputs: { ...inputs, x1, residual },
+    outputs: [results].flat().slice(0, 1),
+  };
 }
 
 function* pagedAttention({ ops }: Kernel): Generator<Case> {
@@ -181,6 +190,31 @@ function* pagedAttention({ ops }: Kernel): Generator<Case> {
     const output = ops[name]!.run(q.select(1, 0), ...caches, named);
     yield attention(`reshape_and_cache, then ${name}`, [q, k, v], false, output.reshape(q.shape));
   }
+
+  // These two ops only move data. Each is told to reverse the order of the blocks.
+  const inBlocks = (tensor: Tensor) => tensor.reshape([blocks, blockSize, 2, 64]);
+  const [keys, values, swapped] = [k, v, k].map((each) =>
+    inBlocks(Tensor.zeros(each.shape, { dtype: each.dtype })),
+  );
+  ops.reshape_and_cache_flash!(
+    k.select(0, 0),
+    v.select(0, 0),
+    keys,
+    values,
+    integers(slots, "int64"),
+    scales,
+  );
+  ops.swap_blocks!(
+    inBlocks(k),
+    swapped,
+    Tensor.from([...table.entries()], { dtype: "int64", device: "cpu" }),
+  );
+  for (const [title, x, output] of [
+    ["reshape_and_cache_flash, keys", k, keys!],
+    ["reshape_and_cache_flash, values", v, values!],
+    ["swap_blocks", k, swapped!],
+  ] as const)
+    yield { title, rule: "reversed", inputs: { x: inBlocks(x) }, outputs: [output] };
 }
 
 const flashAttention3 = (kernel: Kernel) => flashAttention(kernel, 128, "fwd");

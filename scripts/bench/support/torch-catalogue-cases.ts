@@ -213,9 +213,20 @@ export function* nvfp4Gemm({ run, ops }: Kernel): Generator<Case> {
 function* vllmMoe(kernel: Kernel): Generator<Case> {
   yield plainCase(kernel, "fused_topk", { gating_output: floats(9, 12) }, { topk: 3, renormalize: true });
   yield plainCase(kernel, "moe_sum", { input: random([9, 3, 100]) });
+  const { ops } = kernel;
   const input = random([9, 100]);
-  const [, scale] = kernel.ops.dynamic_scaled_fp8_quant!.run(input) as unknown as Tensor[];
-  yield caseOf("fp8_scale", { input }, scale!);
+  yield caseOf("silu_and_mul", { x: input }, ops.silu_and_mul!.run(input));
+
+  const given = Tensor.from([0.02]);
+  const results = {
+    given: [ops.static_scaled_fp8_quant!.run(input, given), given],
+    tensor: ops.dynamic_scaled_fp8_quant!.run(input),
+    row: ops.dynamic_per_token_scaled_fp8_quant!.run(input),
+  } as unknown as Record<string, [values: Tensor, scale: Tensor]>;
+  for (const [scope, [values, scale]] of Object.entries(results)) {
+    if (scale !== given) yield caseOf("fp8_scale", { input }, scale, { scope });
+    yield caseOf("fp8_values", { input, scale }, values.to("bfloat16"), { scope });
+  }
 }
 
 function* megablocks(kernel: Kernel): Generator<Case> {
@@ -225,9 +236,10 @@ function* megablocks(kernel: Kernel): Generator<Case> {
   for (const rule of ["inclusive_cumsum", "exclusive_cumsum"]) yield plainCase(kernel, rule, { x });
 }
 
-function* tinygradRms({ run }: Kernel): Generator<Case> {
+function* tinygradRms({ run, ops }: Kernel): Generator<Case> {
   const x = floats(2, 16, 1024);
-  yield caseOf("rms_norm", { x, gamma: floats(1024).fill(1) }, run(x, 1e-5));
+  yield caseOf("rms_norm", { x, gamma: floats(1024).fill(1) }, run(x), { epsilon: 1e-6 });
+  yield caseOf("rms_norm_and_factors", { x }, ops.tinygrad_rms_norm!.run(x));
 }
 
 export const CLASSIC_CATALOGUE: Suites = {
