@@ -2,7 +2,7 @@
 import { parseArgs } from "node:util";
 import { devices, type DeviceName } from "node-kernels";
 import { loadModel, type Model } from "node-kernels/llm";
-import { report, type Row } from "./harness.js";
+import { median, report, type Row } from "./harness.js";
 import { folderOfShape } from "./support/model-folders.js";
 import { randomTokens } from "./support/random-model.js";
 import { decodeRate, newPrompt, prefilled, tokenTimes } from "./support/token-times.js";
@@ -42,6 +42,9 @@ const TARGETS: Record<string, Pick<Row, "peer" | "bound">> = {
   "Llama-3.2-1B: first token after 520, beside 63": { bound: 25 },
   "Llama-3.2-1B: longest pause of 63, beside a prompt of 8192": { bound: 25 },
   "Qwen3.5-0.8B: 64 after 520": { peer: 10_767, bound: 28_000 },
+  "Qwen3.5-0.8B: prefill 520": { peer: 9060, bound: 131_000 },
+  "Qwen3.5-0.8B: prefill 8192": { peer: 157_177, bound: 277_000 },
+  "Llama-3.1-8B: prefill 520": { peer: 18_838, bound: 32_000 },
   "Llama-3.1-8B: 8 after 520": { peer: 1187, bound: 1450 },
   "Llama-3.1-8B: 64 after 520": { peer: 7643, bound: 8800 },
   "Llama-3.1-8B: 256 after 128": { peer: 16_611, bound: 25_000 },
@@ -61,6 +64,18 @@ async function interruption(model: Model, others: number[], length: number) {
   return { firstToken: end - start, pause: Math.max(...pauses) };
 }
 
+/** The median of the prompts' tokens a second, each up to its first token and alone. */
+async function prefillRate(model: Model, lengths: number[]): Promise<number> {
+  const rates = [];
+  for (const length of lengths) {
+    const prompt = newPrompt(model, length);
+    const start = performance.now();
+    const [end] = await tokenTimes(model, prompt, () => false);
+    rates.push((1000 * length) / (end! - start));
+  }
+  return median(rates);
+}
+
 async function benchmark(name: string, device: DeviceName, sizes: typeof GPU): Promise<Row[]> {
   const { batches, mixed, others, short, long, steps } = sizes;
   const sequences = Math.max(...batches.map(([count]) => count!));
@@ -70,18 +85,27 @@ async function benchmark(name: string, device: DeviceName, sizes: typeof GPU): P
     maxContext: long,
   });
   const rows: Row[] = [];
-  const add = (label: string, ours: number, unit: string) => {
+  const add = (label: string, ours: number, unit: string, bound?: number) => {
     const work = `${name}: ${label}`;
-    rows.push({ work, ours, unit, isRate: unit !== "ms", ...TARGETS[work] });
+    rows.push({ work, ours, unit, isRate: unit !== "ms", bound, ...TARGETS[work] });
   };
   const equal = (count: number, length: number) => Array<number>(count).fill(length);
 
   await decodeRate(model, [short, short], steps);
+  add(`prefill ${short}`, await prefillRate(model, equal(9, short)), "tok/s");
+  // No graph has been captured for these.
+  const unseen = [-3, -2, -1, 1, 2, 3].map((sixteenths) => Math.round(short * (1 + sixteenths / 16)));
+  add(`prefill near ${short}, new lengths`, await prefillRate(model, unseen), "tok/s");
+  add(`prefill ${long}`, await prefillRate(model, equal(3, long)), "tok/s");
   for (const [count, length] of batches)
     add(`${count} after ${length}`, await decodeRate(model, equal(count!, length!), steps), "tok/s");
+  // The total must never fall as sequences are added.
+  let fewer: number | undefined;
   for (const count of mixed) {
     const lengths = randomTokens(count, 2 * short).map((length) => length + 1);
-    add(`${count} of mixed lengths`, await decodeRate(model, lengths, steps), "tok/s");
+    const rate = await decodeRate(model, lengths, steps);
+    add(`${count} of mixed lengths`, rate, "tok/s", fewer);
+    fewer = rate;
   }
   const beside = (length: number) => interruption(model, equal(others, short), length);
   add(`first token after ${short}, beside ${others}`, (await beside(short)).firstToken, "ms");

@@ -140,8 +140,8 @@ describeEachDevice("compression", (device: DeviceName) => {
     const expected = JSON.parse(await runTransformers(script, [JSON.stringify(tokens), llama, hybrid]));
     for (const [index, scorer] of [llama, hybrid].entries()) {
       using model = await loadModel(llama, { device, scorer, maxContext: 64 });
-      // The second time, the keys come from the prefix cache.
-      for (let round = 0; round < 2; round++) {
+      // From the second time on, the keys come from the prefix cache. The last time, a GPU replays a graph.
+      for (let round = 0; round < 4; round++) {
         const errors = [];
         const onLogits = (row, position) =>
           errors.push(...expected[index][position].map((weight, key) => Math.abs(weight - row[key])));

@@ -1,8 +1,8 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { memoryStats, Tensor, type DeviceName } from "node-kernels";
+import { memoryStats, type DeviceName } from "node-kernels";
 import { loadModel } from "node-kernels/llm";
-import { argmax, mul } from "node-kernels/ops";
+import { argmax } from "node-kernels/ops";
 import { afterEach, describe, expect, test, vi } from "vitest";
 import { DFlash } from "../../lib/llm/dflash/dflash.js";
 import { openExecutor } from "../../lib/llm/executor/open-executor.js";
@@ -26,18 +26,7 @@ function writeDrafter(changes = {}, edit = undefined) {
     ...{ model_type: "qwen3", architectures: ["DFlashDraftModel"], num_target_layers: 4, dflash_config: OWN },
     ...changes,
   };
-  return writeRandomModel(folder(), config, {
-    edit(tensors) {
-      for (const name of Object.keys(tensors)) {
-        if (/^model\.(layers|norm)/.test(name)) tensors[name.slice("model.".length)] = tensors[name];
-        delete tensors[name];
-      }
-      const random = (shape: number[]) => Tensor.randn(shape, { seed: 2, device: "cpu" });
-      tensors["fc.weight"] = mul(random([64, 128]), 0.1);
-      tensors["hidden_norm.weight"] = random([64]);
-      edit?.(tensors);
-    },
-  });
+  return writeRandomModel(folder(), config, { edit });
 }
 
 const { guess } = DFlash.prototype;

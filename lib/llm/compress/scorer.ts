@@ -4,6 +4,7 @@
  * A model attends to some tokens whatever it is asked, such as the first and the latest. So the weights under an empty
  * question are subtracted, as in in-context re-ranking (Chen et al., arXiv 2410.02642).
  */
+import { setImmediate } from "node:timers/promises";
 import type { DeviceName } from "../../runtime/device/device.js";
 import { openExecutor } from "../executor/open-executor.js";
 import { unsupportedModel } from "../families/config.js";
@@ -26,6 +27,12 @@ const QUESTION_CHARACTERS = 8 * QUESTION_TOKENS;
 const EMPTY_QUESTION = "N/A";
 /** How much of its neighbours' scores a chunk gets. A sentence often needs the one beside it to be understood. */
 const NEIGHBOUR_SHARE = 0.5;
+
+/** The tokens of some chunks. The first `repeated` were in the window before too. */
+interface Window {
+  readonly window: number[][];
+  readonly repeated: number;
+}
 
 /** The root damps the few chunks that draw much attention under any question. */
 const rootOfMean = (weights: Float32Array) =>
@@ -67,8 +74,7 @@ export class Scorer {
     const [asked, empty] = [ask(question), ask(EMPTY_QUESTION)];
     const room = WINDOW - opening.length - lead.length - QUESTION_TOKENS;
 
-    const scores: number[] = [];
-    for (const { window, repeated } of this.#windows(chunks, room)) {
+    const gainsOf = async ({ window, repeated }: Window) => {
       const text = [...opening, ...window.flat(), ...lead];
       const weights = await this.#meanWeights(text, asked, options);
       const usual = await this.#meanWeights(text, empty, options);
@@ -77,7 +83,17 @@ export class Scorer {
         const start = (end += length) - length;
         return rootOfMean(weights.subarray(start, end)) - rootOfMean(usual.subarray(start, end));
       });
-      scores.push(...gains.slice(repeated));
+      return gains.slice(repeated);
+    };
+
+    const scores: number[] = [];
+    const windows = this.#windows(chunks, room);
+    // The device has started on a window by the next turn of the event loop, and runs while the next is tokenized.
+    const tokenizeNext = () => setImmediate().then(() => windows.next());
+    for (let next = windows.next(); !next.done;) {
+      let gains;
+      [gains, next] = await Promise.all([gainsOf(next.value), tokenizeNext()]);
+      scores.push(...gains);
     }
     return scores.map((own, at) => own + NEIGHBOUR_SHARE * ((scores[at - 1] ?? 0) + (scores[at + 1] ?? 0)));
   }
@@ -91,7 +107,7 @@ export class Scorer {
    * The chunks' tokens, in runs of at most `room`. Each run is tokenized when it is needed, to spare the event loop.
    * The tokens of a short run would each get more attention, so the last is filled up with `repeated` earlier chunks.
    */
-  *#windows(chunks: readonly string[], room: number): Generator<{ window: number[][]; repeated: number }> {
+  *#windows(chunks: readonly string[], room: number): Generator<Window, void> {
     let [previous, window, length] = [[] as number[][], [] as number[][], 0];
     for (const chunk of chunks) {
       const ids = this.#encode(chunk).slice(0, room);

@@ -3,6 +3,7 @@ import { inLanes } from "../../base/lanes.js";
 import { add } from "../../ops/index.js";
 import { DTYPES, type DType } from "../../runtime/tensor/dtype.js";
 import { countElements } from "../../runtime/tensor/layout.js";
+import { emptyCache } from "../../runtime/tensor/memory.js";
 import { scope } from "../../runtime/tensor/scope.js";
 import { Tensor } from "../../runtime/tensor/tensor.js";
 import type { Placement } from "../spec/placement.js";
@@ -96,5 +97,7 @@ export async function loadParameters(
     parameters.dispose();
     throw error;
   });
+  // The parts of joined matrices have sizes that nothing will ask for again.
+  if (placement.device !== "cpu") emptyCache(placement.device);
   return parameters;
 }

@@ -17,6 +17,7 @@ export interface TextConfig {
   linear_conv_kernel_dim?: number;
   num_experts?: number;
   moe_intermediate_size?: number;
+  dflash_config?: { target_layer_ids: number[]; mask_token_id: number };
   [field: string]: unknown;
 }
 

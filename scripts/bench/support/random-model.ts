@@ -63,11 +63,15 @@ function recipesOf(config: Config): Record<string, Recipe> {
   for (let expert = 0; expert < (text.num_experts ?? 0); expert++)
     Object.assign(common, mlp(`mlp.experts.${expert}`, text.moe_intermediate_size!));
 
-  const prefix = hybrid ? "model.language_model." : "model.";
+  // A DFlash drafter reads hidden states of its target, and borrows its embedding and LM head.
+  const taps = text.dflash_config?.target_layer_ids.length;
+  const prefix = taps ? "" : hybrid ? "model.language_model." : "model.";
   const recipes: Record<string, Recipe> = {
-    [`${prefix}embed_tokens.weight`]: matrix(text.vocab_size),
+    ...(taps
+      ? { "fc.weight": matrix(hidden, taps * hidden), "hidden_norm.weight": norm(hidden) }
+      : { [`${prefix}embed_tokens.weight`]: matrix(text.vocab_size) }),
     [`${prefix}norm.weight`]: norm(hidden),
-    ...(!config.tie_word_embeddings && { "lm_head.weight": matrix(text.vocab_size) }),
+    ...(!taps && !config.tie_word_embeddings && { "lm_head.weight": matrix(text.vocab_size) }),
   };
   const addLayer = (name: string, mixer: Record<string, Recipe>) => {
     for (const [part, recipe] of Object.entries({ ...common, ...mixer })) recipes[`${name}.${part}`] = recipe;
