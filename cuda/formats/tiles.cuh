@@ -26,7 +26,8 @@ __device__ __forceinline__ Value aligned_at(const uint8_t* address) {
   return *reinterpret_cast<const Value*>(address);
 }
 
-/// As `__byte_perm`, which would first mask the selector. Each of its low four nibbles must be under 8.
+/// As `__byte_perm`, but a nibble of the selector with its top bit set gives the byte's sign, in all eight
+/// bits.
 __device__ __forceinline__ uint32_t permute_bytes(uint32_t low, uint32_t high, uint32_t selector) {
   uint32_t bytes;
   asm("prmt.b32 %0, %1, %2, %3;" : "=r"(bytes) : "r"(low), "r"(high), "r"(selector));
@@ -88,12 +89,13 @@ class LaneCodes {
     if constexpr (code_bits(Kind) == 8) {
       return low_[step];
     } else if constexpr (Kind == Codes::kCodebook) {
-      // A byte permutation looks up four 3-bit indices at once. The fourth bit picks one of two lookups.
-      constexpr uint64_t kLow = kCodebookLow ^ 0x8080808080808080, kHigh = kCodebookHigh ^ 0x8080808080808080;
-      const uint32_t word = low_[step / 2], indices = (word & 0x77777777) >> step % 2 * 16;
-      return permute_bytes(permute_bytes(uint32_t(kLow), kLow >> 32, indices),
-                           permute_bytes(uint32_t(kHigh), kHigh >> 32, indices),
-                           (word >> 1 & 0x44444444 | 0x32103210) >> step % 2 * 16);
+      // A byte permutation looks up four indices in a table of eight. The codebook's magnitudes are under
+      // 128, so an index with its fourth bit set gives zero. One lookup thus finds the negative entries, and
+      // one the others.
+      constexpr uint64_t kNegated = ~kCodebookLow + 0x0101010101010101;
+      const uint32_t indices = low_[step / 2] >> step % 2 * 16;
+      return 0x80808080 + permute_bytes(uint32_t(kCodebookHigh), kCodebookHigh >> 32, indices ^ 0x8888) -
+             permute_bytes(uint32_t(kNegated), kNegated >> 32, indices);
     } else {
       const uint32_t high = Kind == Codes::kInt5 ? high_ >> step
                             : step < 3           ? high_ << (4 - 2 * step)

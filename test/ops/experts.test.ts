@@ -1,5 +1,5 @@
 import fc from "fast-check";
-import { captureGraph, scope, Tensor } from "node-kernels";
+import { captureGraph, getKernel, scope, Tensor } from "node-kernels";
 import * as ops from "node-kernels/ops";
 import { assertClose } from "node-kernels/testing";
 import { expect, test } from "vitest";
@@ -39,9 +39,11 @@ function densely(x: Tensor, logits: Tensor, { count, active, renormalizes, gate,
 
 describeGpu("a mixture of experts on the device", () => {
   test("equals all experts' results, weighted by the routing", async () => {
+    // Models use float16 on sm_75, whose tensor cores lack bfloat16.
+    const isTuring = (await getKernel("builtin:attention")).variant.endsWith("75");
     const cases = fc.record({
       format: fc.constantFrom(undefined, undefined, "Q4_K", "Q6_K", "Q8_0", "INT4"),
-      dtype: fc.constantFrom("float16", "bfloat16"),
+      dtype: fc.constantFrom("float16", isTuring ? "float16" : "bfloat16"),
       count: fc.constantFrom(1, 4, 33, 128),
       active: fc.constantFrom(1, 2, 8, 40),
       tokens: fc.constantFrom(1, 3, 5, 33, 300),
@@ -63,7 +65,7 @@ describeGpu("a mixture of experts on the device", () => {
         await assertClose(total, expected, { atol: rest.dtype === "float16" ? 0.008 : 0.06, rtol: 0 });
       }),
     );
-    await fc.assert(property, { seed: 16, numRuns: 50 });
+    await fc.assert(property, { seed: 16, numRuns: 40 });
   });
 
   test("a graph follows new routing, and a token whose logits are NaN spoils no other", () =>

@@ -7,7 +7,7 @@ import * as ops from "node-kernels/ops";
 import { dequantize, embedding, linear, QUANTIZED_FORMATS, QuantizedMatrix } from "node-kernels/ops";
 import { assertClose } from "node-kernels/testing";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { ForcedTiling } from "../../lib/ops/matmul/request.js";
+import { CONSTANT_WEIGHTS, ForcedTiling } from "../../lib/ops/matmul/request.js";
 import { multiplyInSlabs } from "../../lib/ops/matmul/slabs.js";
 import { expectFailure, expectSameBytes } from "../support/expect.js";
 import { describeEachDevice, describeGpu } from "../support/gpu.js";
@@ -218,6 +218,42 @@ describeGpu("quantised weights in a GPU's tiles", () => {
         }
       }
     }),
+  );
+
+  test.each([3, 70])(
+    "the fused product of %i rows takes a column order, every term and a float32 result",
+    (rows) =>
+      scope(async () => {
+        const [weight, gate] = [
+          matrices("Q6_K//tame", "cuda:0", stepping(7)),
+          matrices("Q4_K//tame", "cuda:0"),
+        ];
+        const draw = (shape: number[], seed: number) =>
+          randn(shape, seed, { dtype: "float16", device: "cuda:0" });
+        const [x, bias, gateBias] = [
+          ops.mul(draw([rows, COLUMNS], 1), 0.125),
+          draw([ROWS], 2),
+          draw([ROWS], 3),
+        ];
+        const onCpu = (tensor: Tensor) => tensor.to({ dtype: "float32", device: "cpu" });
+        for (const isGated of [false, true]) {
+          const { packed, plain } = isGated ? gate : weight;
+          const terms = (matrix, convert) => ({
+            bias: convert(bias),
+            activation: "silu" as const,
+            ...(isGated && { gate: matrix, gateBias: convert(gateBias) }),
+          });
+          const out = randn([rows, ROWS + 2], 4, { device: "cuda:0" }).slice(1, 0, ROWS);
+          const expected = linear(onCpu(x), plain, { ...terms(plain, onCpu), residual: onCpu(out) });
+          linear(x, packed, {
+            ...terms(packed, (tensor) => tensor),
+            residual: out,
+            out,
+            path: CONSTANT_WEIGHTS,
+          });
+          await expectNear(out.to("float16"), expected);
+        }
+      }),
   );
 
   test("every tiling gives the product, whatever part of a tile the columns fill", async () => {

@@ -10,7 +10,7 @@ const include = [
   "test/llm/{compact-head,generate,logits,memory,predictor,real-model,sampling,speculation}.test.ts",
   // The general executor is what launches the delta rule, and multiplies by quantised weights that it has loaded.
   "test/llm/{batching,dflash,families,sampler,schemes}.test.ts",
-  "test/gguf/families.test.ts",
+  "test/gguf/{families,random-models}.test.ts",
   "test/embed/embedder.test.ts",
   "test/kernel/add-one.test.ts",
   "test/tensor/values.test.ts",

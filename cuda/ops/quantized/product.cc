@@ -2,6 +2,7 @@
 #include "product.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 namespace nk::quantized {
@@ -9,16 +10,19 @@ namespace {
 
 using namespace formats;
 
+/// How many bytes of weights the first wave of blocks asks L2 for, while the kernel before it may still run.
+constexpr int kPrefetchBytes = 8 << 20;
+
 struct Shape {
   int rows, warps, splits;
   /// How many blocks are to share a multiprocessor.
   int sharing;
 };
 
-/// As many as have the registers.
-int most_sharing(const Shape& shape) {
-  return (shape.rows == kMaxRows ? kMaxWarps / 2 + 3 : kMaxWarps) / shape.warps +
-         (shape.rows == kMaxRows && shape.warps > 8);
+/// How many blocks have the registers to share a multiprocessor. The largest block takes all of them.
+int most_sharing(Architecture architecture, const Shape& shape) {
+  return product_threads(architecture, kMaxRows, kMaxWarps) /
+         product_threads(architecture, shape.rows, shape.warps);
 }
 
 class Planner {
@@ -30,14 +34,13 @@ class Planner {
   Shape fastest() const {
     Shape best{};
     double least = std::numeric_limits<double>::infinity();
-    for (int rows = 16; rows <= kMaxRows; rows *= 2) {
-      if (grouping_.runs && rows != grouping_.run_rows) continue;
+    for (int rows = 16; rows <= (grouping_.runs ? grouping_.run_rows : kMaxRows); rows *= 2) {
       for (int warps : {4, 8, 16}) {
         for (int splits = 1; splits <= std::min(matmul::kMaxCluster, depth_tiles()); ++splits) {
           for (int sharing : {1, 2, 4}) {
             const Shape shape{rows, warps, splits, sharing};
-            if (stages(shape) < 2 || sharing > most_sharing(shape) || cycles(shape) >= least) continue;
-            best = shape, least = cycles(shape);
+            if (stages(shape) < 2 || sharing > most_sharing(traits_.architecture, shape)) break;
+            if (const double time = cycles(shape); time < least) best = shape, least = time;
           }
         }
       }
@@ -47,7 +50,8 @@ class Planner {
 
   matmul::TileOrder tiles(const Shape& shape) const {
     const int columns = shape.warps * (problem_.output.gated ? kBandRows : kWarpRows);
-    const unsigned down = grouping_.runs ? grouping_.run_count : ceil_div(problem_.output.rows, shape.rows);
+    const int rows = grouping_.runs ? grouping_.run_count * grouping_.run_rows : problem_.output.rows;
+    const unsigned down = ceil_div(rows, shape.rows);
     const unsigned across = ceil_div(problem_.output.columns, columns);
     return {shape.rows, columns, down, across, grouping_.runs ? 1 : std::min(down, 8u), 1, down * across};
   }
@@ -66,19 +70,29 @@ class Planner {
   int depth_tiles() const { return ceil_div(problem_.depth, kTileColumns); }
 
  private:
-  /// An estimate, in an H100's clock cycles.
+  /// An estimate, in an H100's clock cycles, without the time that device memory needs for any tiling.
+  /// Unpacking is counted from the kernel's instructions. The other constants follow those fitted in
+  /// ops/matmul/cost.cc.
   double cycles(const Shape& shape) const {
-    const int64_t blocks = int64_t{tiles(shape).count} * shape.splits;
-    const int each = ceil_div<int64_t>(blocks, traits_.multiprocessors),
-              together = std::min(each, shape.sharing);
-    const double warpgroups = together * shape.warps / 4.;
-    const double bytes = together * (2. * shape.warps * layout_.tile_bytes + shape.rows * 2 * kTileColumns);
-    const double tile =
-        std::max({warpgroups * std::max(460, 9 * shape.rows), 500. + 8 * shape.rows, bytes / 36});
-    const double ends = 2500 + shape.rows * shape.warps * (shape.splits > 1 ? 4 : 2) + 150 * shape.splits;
+    // For one tile of the depth: a warpgroup's unpacking, its product with each row, and a wait that nothing
+    // hides.
+    constexpr double kUnpacking = 460, kEachRow = 9, kStall = 300;
+    constexpr double kBytesEachCycle = 55, kLoadLatency = 2100;
+    constexpr double kStart = 2500, kSplitting = 2000, kEachSplit = 50, kFinishEachSum = 0.1;
+    // Clusters of over two blocks leave multiprocessors unused.
+    const double usable =
+        traits_.multiprocessors * (traits_.architecture.is_hopper() && shape.splits > 2 ? 0.865 : 1);
+    const int each = int(std::ceil(double(tiles(shape).count) * shape.splits / usable));
+    const int together = std::min(each, shape.sharing);
+
+    const double computing =
+        together * shape.warps / 4. * std::max(kUnpacking, kEachRow * shape.rows) + kStall;
+    const double bytes = together * 2. * (shape.warps * layout_.tile_bytes + shape.rows * kTileColumns);
+    const double tile = std::max({computing, bytes / kBytesEachCycle, 2 * kLoadLatency / stages(shape)});
+    const double ends = kStart + (shape.splits > 1) * kSplitting + shape.splits * kEachSplit +
+                        together * shape.rows * shape.warps * kWarpRows * kFinishEachSum;
     return ceil_div(each, together) * ends +
-           double(each) / together * tile * ceil_div(depth_tiles(), shape.splits) +
-           (stages(shape) < 3 ? 1e4 * each : 0);
+           double(each) / together * tile * ceil_div(depth_tiles(), shape.splits);
   }
 
   const DeviceTraits& traits_;
@@ -113,7 +127,7 @@ void multiply(Gpu& gpu, const matmul::Problem& problem, const Packing& packing, 
   const TileLayout layout(packing, problem.depth);
   const Planner planner(gpu.traits, problem, layout, grouping);
   Shape shape{request.rows, request.columns / kWarpRows, std::min(request.splits, planner.depth_tiles()), 1};
-  if (shape.rows > 0 && !request.exclusive) shape.sharing = most_sharing(shape);
+  if (shape.rows > 0 && !request.exclusive) shape.sharing = most_sharing(gpu.traits.architecture, shape);
   if (shape.rows == 0 || planner.stages(shape) < 2) shape = planner.fastest();
 
   ProductParams p{.layout = layout,
@@ -129,15 +143,13 @@ void multiply(Gpu& gpu, const matmul::Problem& problem, const Packing& packing, 
                   .warps = shape.warps,
                   .splits = shape.splits,
                   .stages = planner.stages(shape),
-                  .lead = 0,
-                  .trigger = 1,
                   .has_constant_weights = problem.has_constant_weights};
   p.output.aligned = matmul::is_output_aligned(problem);
   p.sources[1] = source_of(gpu, p, problem.weight.data);
   p.sources[0] = p.output.gated ? source_of(gpu, p, problem.gate.data) : p.sources[1];
   const int64_t blocks = int64_t{p.tiles.count} * p.splits;
   const int64_t first_wave = std::min<int64_t>(blocks, gpu.traits.multiprocessors * shape.sharing);
-  p.prefetch_bytes = int(8 * 1e6 / (first_wave * 2 * p.warps)) / 16 * 16;
+  p.prefetch_bytes = int(kPrefetchBytes / (first_wave * 2 * p.warps)) / 16 * 16;
 
   const int sums_bytes = matmul::sums_bytes(shape.rows, shape.warps * kWarpRows);
   const bool merges = !is_hopper && p.splits > 1;

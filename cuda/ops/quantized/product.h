@@ -61,7 +61,7 @@ struct ProductParams {
   int64_t x_pitch, band_pitch;
   int depth, bands, warps, splits, stages;
   /// How many bytes of each band a block asks L2 for before the earlier kernels end.
-  int prefetch_bytes, lead, trigger;
+  int prefetch_bytes;
   bool has_constant_weights;
   /// For split-K without clusters: [block][rows of a tile][pitch].
   float* partial_sums;

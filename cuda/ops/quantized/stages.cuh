@@ -28,8 +28,9 @@ struct Work {
     tile.batch = p.batch;
     if (!p.grouping.runs) return;
     wait_for_earlier_kernels();
-    const ExpertRun run = p.grouping.runs[tile.row / p.tiles.rows];
-    tile.row = run.first_row, rows = run.rows;
+    const ExpertRun run = p.grouping.runs[tile.row / p.grouping.run_rows];
+    const int skipped = tile.row % p.grouping.run_rows;
+    tile.row = run.first_row + skipped, rows = max(0, min(p.tiles.rows, run.rows - skipped));
     first_band += run.expert * (p.output.columns / kBandRows);
   }
 
@@ -57,16 +58,6 @@ class Stages {
   /// The loading warp's whole job.
   __device__ __forceinline__ void fill(const ProductParams& p, const Work& work) {
     const int first = 2 * work.depth.first, end = first + 2 * work.depth.count;
-    const int lane = lane_index();
-    const uint8_t* own_band = work.band_at(p, lane % 2, lane / 2);
-    const bool prefetches = lane / 2 < p.warps && p.layout.codes != Codes::kPlain;
-    int prefetched = work.depth.first * p.layout.tile_bytes;
-    const int last_byte = min(end / 2 * p.layout.tile_bytes, p.layout.band_bytes);
-    const auto prefetch = [&](int bytes) {
-      bytes = min(bytes, last_byte - prefetched);
-      if (prefetches && bytes > 0) prefetch_l2(own_band + prefetched, bytes);
-      prefetched += bytes;
-    };
     const bool leads = elect_one();
     if (leads) {
       prefetch_tensor_map(p.x_map);
@@ -80,13 +71,12 @@ class Stages {
 #pragma unroll 1
       for (int step = first; step < early_end; ++step, early.advance()) load_weights(p, work, early, step);
     }
-    prefetched += (early_end - first) / 2 * p.layout.tile_bytes;
-    prefetch(p.prefetch_bytes);
+    prefetch(p, work, early_end / 2, end / 2);
     wait_for_earlier_kernels();
 #pragma unroll 1
     for (int step = first; step < end; ++step, ring_.advance()) {
       // Any earlier, and the next kernel's prefetches would slow this one's loads.
-      if (step >= end - p.trigger) let_next_kernel_start();
+      if (step == end - 1) let_next_kernel_start();
       if (leads) {
         if (step >= early_end) load_weights(p, work, ring_, step);
 #pragma unroll
@@ -97,7 +87,6 @@ class Stages {
         }
       }
       __syncwarp();
-      if (p.lead && prefetched < (step / 2 + p.lead) * p.layout.tile_bytes) prefetch(2 * p.layout.tile_bytes);
     }
   }
 
@@ -118,6 +107,15 @@ class Stages {
   }
 
  private:
+  /// Each lane asks L2 for the start of one band's tiles from `first` up to `end`.
+  __device__ __forceinline__ static void prefetch(const ProductParams& p, const Work& work, int first,
+                                                  int end) {
+    const int lane = lane_index(), start = first * p.layout.tile_bytes;
+    const int bytes = min(p.prefetch_bytes, min(end * p.layout.tile_bytes, p.layout.band_bytes) - start);
+    if (lane / 2 < p.warps && p.layout.codes != Codes::kPlain && bytes > 0)
+      prefetch_l2(work.band_at(p, lane % 2, lane / 2) + start, bytes);
+  }
+
   /// The tensor maps count 16-bit words. Whatever lies past a matrix's edge arrives as zeros.
   __device__ __forceinline__ static void load_weights(const ProductParams& p, const Work& work,
                                                       const matmul::Ring& ring, int step) {
