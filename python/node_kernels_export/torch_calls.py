@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from .pretend_gpu import DEVICE
-from .trace import DIVISOR, SYMBOLIC, Unsupported, byte_offset, fix
+from .trace import DIVISOR, SYMBOLIC, Unsupported, byte_offset, fix, is_always_contiguous
 
 ALLOCATIONS = {"empty", "empty_strided", "empty_like", "new_empty", "new_empty_strided"}
 FILLS = {"zeros": 0, "ones": 1, "full": None}
@@ -42,7 +42,7 @@ def assign(target, source):
     is_copy = torch.is_tensor(source)
     pair = (target, source.expand(target.shape) if is_copy else target)
     count = target.numel()
-    if all(tensor.is_contiguous() for tensor in pair):
+    if all(map(is_always_contiguous, pair)):
         layout = [(count,), (1,), (1,)]
     else:
         layout = [tuple(each)[::-1] for each in (target.shape, pair[0].stride(), pair[1].stride())]

@@ -6,7 +6,7 @@ import sympy
 import torch
 from torch._dynamo.source import ConstantSource
 from torch.fx.experimental import _config
-from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
+from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, statically_known_true
 
 SYMBOLIC = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
 # Triton vectorises loads and stores where it knows addresses and integers to be multiples of this.
@@ -38,6 +38,15 @@ def fix(value):
 
 def byte_offset(tensor):
     return tensor.storage_offset() * tensor.element_size()
+
+
+def is_always_contiguous(tensor):
+    """Unlike `is_contiguous()`, this adds no guard. That would refuse a transposed matrix with one row."""
+    sizes, strides = tensor.shape, tensor.stride()
+    return all(
+        statically_known_true(size == 1) or statically_known_true(stride == math.prod(sizes[dim + 1 :]))
+        for dim, (size, stride) in enumerate(zip(sizes, strides))
+    )
 
 
 def storage_key(tensor):
@@ -136,7 +145,7 @@ class Trace:
         if "argument" not in buffer and buffer["index"] not in self._used:
             raise Unsupported(f"No kernel writes the output {name}.")
         whole = tensor.untyped_storage().nbytes() == tensor.numel() * tensor.element_size()
-        if "argument" in buffer or not (whole and tensor.is_contiguous()):
+        if "argument" in buffer or not (whole and is_always_contiguous(tensor)):
             buffer = self.buffer_of(torch.empty(shape, dtype=dtype).copy_(tensor))
         buffer["argument"] = name
 

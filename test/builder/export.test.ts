@@ -18,11 +18,12 @@ import { assertClose } from "node-kernels/testing";
 import { beforeAll, describe, expect, test, vi } from "vitest";
 import { readElf } from "../../lib/loaders/elf/index.js";
 import { ensurePackages, toolchainDirectory } from "../../lib/toolchain/packages.js";
+import { useSignedInHub } from "../hub/helpers.js";
 import { describeGpu } from "../support/gpu.js";
 import { scratchFolder } from "../support/hub/index.js";
 import { hasMicromamba } from "../support/native.js";
 import { evaluate, projectRoot, runNode, stubDriver } from "../support/process.js";
-import { cli, cudaVariant, edit, fail, readJson, snapshot, succeed } from "./helpers.js";
+import { cli, edit, fail, readJson, snapshot, succeed } from "./helpers.js";
 
 const SLOW = 600_000;
 const CAPABILITY = devices()[0]?.computeCapability.join(".") ?? "9.0";
@@ -36,6 +37,14 @@ const exporting = (capabilities = CAPABILITY) => [
   ...["export", "--python", python, "--cuda-capabilities", capabilities],
   ...(hasMicromamba ? [] : ["--compiler", "c++"]),
 ];
+
+/** Its name has the CUDA version of this Triton's compiler. */
+const variantOf = (project: string) =>
+  join(
+    project,
+    "build",
+    readdirSync(join(project, "build")).find((name) => name.startsWith("tvm-ffi"))!,
+  );
 
 async function copyOf(folder: string) {
   const copy = await scratchFolder();
@@ -58,7 +67,7 @@ beforeAll(async () => {
     recursive: true,
   });
   await Promise.all([
-    succeed(template, exporting(`8.0,${CAPABILITY}`), environment),
+    succeed(template, exporting(), environment),
     succeed(wrappers, exporting(), environment),
   ]);
   return () => rmSync(root, { recursive: true });
@@ -80,7 +89,7 @@ async function onStub(project: string, body: string, gpu = CAPABILITY) {
 }
 
 test("the variant needs neither Python, torch nor a CUDA runtime, and states its licences", async () => {
-  const variant = join(template, "build", cudaVariant("cu128"));
+  const variant = variantOf(template);
   const metadata = readJson(variant, "metadata.json");
   const library = join(variant, `${metadata.id}.so`);
   expect(readdirSync(variant).sort()).toEqual([
@@ -90,7 +99,7 @@ test("the variant needs neither Python, torch nor a CUDA runtime, and states its
     `${metadata.id}.so`,
     "metadata.json",
   ]);
-  expect(metadata.backend.archs[0]).toBe("8.0");
+  expect(metadata.backend.archs.map(parseFloat)).toEqual([Number(CAPABILITY)]);
   expect(readElf(library).needed.filter((name) => /python|torch|c10|cuda/.test(name))).toEqual([]);
   expect([toolchainDirectory(), template].filter((path) => readFileSync(library).includes(path))).toEqual([]);
   if (hasMicromamba) expect(await succeed(template, ["check-abi"])).toMatchObject({ ok: true });
@@ -99,13 +108,24 @@ test("the variant needs neither Python, torch nor a CUDA runtime, and states its
   );
 });
 
+test("the variant can be uploaded, and then loads from the Hub", async () => {
+  await useSignedInHub();
+  await succeed(template, [
+    "upload",
+    "--repo-id",
+    "tester/rms-norm",
+    ...(hasMicromamba ? [] : ["--skip-abi-check"]),
+  ]);
+  const load = `return Object.keys((await nk.getKernel("tester/rms-norm", { version: 1, trustRemoteCode: true })).ops)`;
+  expect(await evaluate(load, await stubDriver({ STUB_CUDA_GPUS: CAPABILITY }))).toEqual(["rms_norm"]);
+});
+
 test("sizes stay dynamic, and what was compiled in is checked at the call", async () => {
   const { result, grids } = await onStub(
     template,
     `for (const shape of [[1, 1], [5, 7, 1001], [2048], [0, 16]]) kernel.run(empty(shape));
      kernel.run(empty([3, 1025], "bfloat16"), empty([1025], "bfloat16"));
      return [await failure(() => kernel.run(empty([2, 2049]))), await failure(() => kernel.run(empty([2, 8], "float16")))];`,
-    "8.6",
   );
   expect(grids).toEqual([1, 35, 1, 3]);
   expect(result[0].message).toMatch(
@@ -121,8 +141,9 @@ test("a wrapper's arithmetic, branches and extra steps are repeated at the call"
     wrappers,
     `const { column_sums, transposed_product, count } = kernel.ops;
      for (const rows of [3, 5000]) column_sums.run(empty([rows, 2000]));
-     const product = (k) => transposed_product.run(empty([130, k], "float16"), empty([k, 50], "float16"));
+     const product = (k, m = 130) => transposed_product.run(empty([m, k], "float16"), empty([k, 50], "float16"));
      product(192);
+     product(64, 1);
      const counter = empty([2], "int32");
      for (const [a, b] of ${JSON.stringify(pairs)}) count(counter, a, b);
      const refused = [() => product(100), () => count(counter, 1, 0), () => count(counter, 2 ** 31, 2 ** 31)];
@@ -130,18 +151,12 @@ test("a wrapper's arithmetic, branches and extra steps are repeated at the call"
   );
   const counts = pairs.map(([a, b]) => Math.floor(a / b) + (a - Math.floor(a / b) * b) + 200);
   // The stub has 40 multiprocessors. A fill, a copy or a conversion takes one program for 1,024 elements.
-  expect(grids).toEqual([2, 3, 2, 2, 40, 2, 3, 7, ...counts]);
+  expect(grids).toEqual([2, 3, 2, 2, 40, 2, 3, 7, 1, 1, ...counts]);
   expect(result).toEqual([
     expect.stringMatching(/needs mod\(k, 64\) == 0\. .*k is 100/),
     expect.stringMatching(/division by zero/),
     expect.stringMatching(/needs a < 2147483648/),
   ]);
-});
-
-test("a GPU that was not exported for is refused", async () => {
-  const body = `return failure(async () => (await nk.getLocalKernel(${JSON.stringify(template)})).run(nk.Tensor.empty([1])))`;
-  const error = await evaluate(body, await stubDriver({ STUB_CUDA_GPUS: "7.5" }));
-  expect(error.message).toMatch(/8\.0/);
 });
 
 describe("an export that fails", () => {
@@ -162,7 +177,7 @@ describe("an export that fails", () => {
   ])("names %s, and leaves the last variant", { timeout: SLOW }, async (_, from, to, message) => {
     const project = await copyOf(template);
     edit(join(project, "export.py"), from, to);
-    expect((await fail(project, exporting("8.0"), environment)).message).toMatch(message);
+    expect((await fail(project, exporting(), environment)).message).toMatch(message);
     expect(snapshot(join(project, "build"))).toEqual(snapshot(join(template, "build")));
     expect((await fail(project, ["upload"])).message).toContain("is older than export.py");
   });
@@ -201,7 +216,7 @@ describe("an export that fails", () => {
 });
 
 test(
-  "kernels from outside the project are named in NOTICE, and a missing licence is reported",
+  "kernels of an installed package are exported for several GPUs, and named in NOTICE",
   { timeout: SLOW },
   async () => {
     const project = await copyOf(template);
@@ -212,13 +227,23 @@ test(
     });
     writeFileSync(join(project, "export.py"), "from borrowed import rms_norm");
     edit(join(project, "signature.json"), "[1024, 2048]", '1024, "x": "float32", "weight": null');
-    const { stderr } = await cli(project, exporting("8.0"), {
-      ...environment,
-      PYTHONPATH: [site, environment.PYTHONPATH].join(delimiter),
-    });
+    const PYTHONPATH = [site, environment.PYTHONPATH].join(delimiter);
+    const { stderr } = await cli(project, exporting("8.0,9.0"), { ...environment, PYTHONPATH });
     expect(stderr).toContain("kernels of borrowed, which states no licence");
-    const notice = readFileSync(join(project, "build", cudaVariant("cu128"), "NOTICE"), "utf8");
-    expect(notice).toContain("borrowed 2.0: no licence is stated");
+    expect(readFileSync(join(variantOf(project), "NOTICE"), "utf8")).toContain(
+      "borrowed 2.0: no licence is stated",
+    );
+
+    // The stub refuses code for another architecture, as the driver does.
+    const call = `kernel.run(empty([3, 8])); return failure(() => kernel.run(empty([3, 8], "bfloat16")))`;
+    for (const gpu of ["8.6", "9.0"]) {
+      const { result, grids } = await onStub(project, call, gpu);
+      expect([grids, result.message]).toEqual([[3], expect.stringContaining("needs x to be float32.")]);
+    }
+    const load = `return failure(() => nk.getLocalKernel(${JSON.stringify(project)}))`;
+    expect(await evaluate(load, await stubDriver({ STUB_CUDA_GPUS: "7.5" }))).toMatchObject({
+      code: "NO_VARIANT",
+    });
   },
 );
 
@@ -260,7 +285,7 @@ describeGpu("an exported kernel", () => {
       x.copyFrom(await Tensor.randn(x.shape, { seed }).toArray());
       await assertClose(graph.replay(), sum(x, 0), { atol: 1e-3 });
     }
-    for (const n of [80, 81]) {
+    for (const n of [1, 80, 81]) {
       const [a, b] = [
         [130, 192],
         [192, n],

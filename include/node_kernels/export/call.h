@@ -184,45 +184,6 @@ class Call {
   int missCount_ = 0, furthest_ = 0;
 };
 
-// A tensor for a CuTe DSL function.
-template <int kRank>
-struct View {
-  using Sizes = std::array<int64_t, kRank>;
-  View(const Call& call, char* data, DLDataType dtype, Sizes ownShape, Sizes ownStrides)
-      : shape(ownShape),
-        strides(ownStrides),
-        tensor{data, {kDLCUDA, call.gpu().ordinal}, kRank, dtype, shape.data(), strides.data(), 0} {}
-  View(const View&) = delete;
-
-  Sizes shape, strides;
-  DLTensor tensor;
-};
-
-template <class T>
-TVMFFIAny toAny(T& value) {
-  TVMFFIAny any{};
-  if constexpr (std::is_integral_v<T>) {
-    any.type_index = std::is_same_v<T, bool> ? kTVMFFIBool : kTVMFFIInt;
-    any.v_int64 = value;
-  } else if constexpr (std::is_floating_point_v<T>) {
-    any.type_index = kTVMFFIFloat;
-    any.v_float64 = value;
-  } else if constexpr (std::is_pointer_v<T>) {
-    any.type_index = kTVMFFIOpaquePtr;
-    any.v_ptr = value;
-  } else if constexpr (!std::is_null_pointer_v<T>) {
-    any.type_index = kTVMFFIDLTensorPtr;
-    any.v_ptr = &value.tensor;
-  }
-  return any;
-}
-
-// Calls a CuTe DSL function, which launches its own kernels.
-void invoke(Function& function, auto&&... values) {
-  TVMFFIAny arguments[] = {toAny(values)...}, result{};
-  if (function(nullptr, arguments, sizeof...(values), &result) != 0) throw Error{};
-}
-
 inline int runOp(void (*run)(Call&), const char* op, Names names, const TVMFFIAny* arguments, int count) {
   try {
     Call call(op, names, arguments, count);

@@ -128,7 +128,7 @@ class OpWriter {
         ? `bool(${this.#cpp(each.value)})`
         : scalarCpp(each.type, this.#cpp(each.value));
     });
-    return `invoke(${[`__tvm_ffi_${name}`, ...values].join(", ")});`;
+    return `invoke<__tvm_ffi_${name}>(${values.join(", ")});`;
   }
 
   #trace({ case: traced, guards, buffers, steps }: Trace): string[] {
@@ -197,7 +197,10 @@ export function launcherSource({ ops }: Signatures, traces: readonly Trace[], fo
   const functions = Object.entries(ops).flatMap(([op, { parameters }]) =>
     new OpWriter(op, parameters, kernelOf).write(traces.filter((trace) => trace.case.op === op)),
   );
-  const head = ["#include <node_kernels/export/call.h>", "using namespace nk::exported;"];
+  const head = [
+    ...["call", "cute"].map((name) => `#include <node_kernels/export/${name}.h>`),
+    "using namespace nk::exported;",
+  ];
   return `${[...head, ...declarations, ...functions].join("\n")}\n`;
 }
 
