@@ -12,7 +12,7 @@ import { describeModel } from "./families/index.js";
 import { findGguf, ggufPlan, holdsOnlyGguf, isGguf, type GgufModel } from "./gguf/find.js";
 import { samplingDefaultsOf } from "./sampling/defaults.js";
 import type { LoadOptions } from "./spec/load-options.js";
-import { requiredParameters, type ModelSpec } from "./spec/spec.js";
+import { requiredParameters, withInt8Cache, type ModelSpec } from "./spec/spec.js";
 import type { OnLoad, WeightSource } from "./spec/weights.js";
 import { extraTokenizerFiles } from "./text/tokenizer-config.js";
 
@@ -48,6 +48,16 @@ export function isFolder(source: string, { revision }: Pick<LoadOptions, "revisi
 }
 
 export async function findModel(
+  source: string,
+  options: LoadOptions,
+  beforeDownload: BeforeDownload,
+): Promise<FoundModel> {
+  if (options.kvCache !== "int8") return locate(source, options, beforeDownload);
+  const found = await locate(source, options, (spec, bytes) => beforeDownload(withInt8Cache(spec), bytes));
+  return { ...found, spec: withInt8Cache(found.spec) };
+}
+
+async function locate(
   source: string,
   options: LoadOptions,
   beforeDownload: BeforeDownload,

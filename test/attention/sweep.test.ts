@@ -60,6 +60,29 @@ describe("attention on the default device against float64, over random scenarios
 
   test("one query in every sequence", () => sweep(scenarios([1], anyLayout), 120), 120_000);
 
+  test("a serving batch: prompts and decoding sequences over pages", () => {
+    const sequence = fc.tuple(
+      fc.constantFrom(0, 1, 1, 1, 1, 1, 3, 17, 70, hasGpu ? 200 : 9),
+      fc.constantFrom(0, 1, 31, 64, 130, 520, hasGpu ? 3000 : 7),
+    );
+    const layouts = fc.record({
+      keys: fc.constantFrom("paged", "paged", "paged", "cache"),
+      pageSize: fc.constantFrom(16, 32, 48, 64, 64, 64),
+      window: sometimes(fc.tuple(fc.constantFrom(17, 64, 100, 300), fc.constant(0))),
+      lengths: fc
+        .constantFrom(1, 2, 5, hasGpu ? 40 : 3)
+        .chain((count) => fc.array(sequence, { minLength: count, maxLength: count })),
+      decodes: fc.constantFrom(false, false, true),
+    });
+    const batches = layouts.map(({ lengths, decodes, ...layout }) => ({
+      ...{ ...layout, causal: true, packQueries: true },
+      lengths: lengths
+        .map(([queries, before], index) => [decodes ? 1 : queries || +(index === 0), before])
+        .map(([queries, before]) => [queries, queries + before]),
+    }));
+    return sweep(scenarios([1], batches), 60);
+  }, 120_000);
+
   test("biases and per-token masks", () => {
     const varies = fc.tuple(fc.boolean(), fc.boolean(), fc.boolean(), fc.constantFrom(true, true, false));
     const terms = fc.oneof(

@@ -70,6 +70,16 @@ describe.each(cases)("$name", ({ name, folder, config, maxContext }) => {
       check(errors);
     });
 
+    test("match closely with an 8-bit KV cache", async () => {
+      using model = await loadModel(folder, { device, maxContext, kvCache: "int8" });
+      const errorOf = errorsIn(folder);
+      const errors = [];
+      for (const length of [63, 64, 65, 66, TOKENS])
+        errors.push(errorOf(await model.logits(tokens.slice(0, length)), length));
+      expect(mean(errors)).toBeLessThan(0.06);
+      expect(mean(errors), "the rounding to 8 bits").toBeGreaterThan(1e-4);
+    });
+
     test("match in any batch, over pages and slots that held NaN", async () => {
       const found = await findModel(folder, { maxContext }, async () => undefined);
       const weights = await found.openWeights();
@@ -86,7 +96,7 @@ describe.each(cases)("$name", ({ name, folder, config, maxContext }) => {
         using logits = await executor.step(segments);
         return await logits.toArray();
       };
-      const owners = [0, 1, 2].map((slot) => ({ slot, pages: [11 - slot, slot, 5 + slot] }));
+      const owners = [0, 1, 2].map((slot) => ({ slot, pages: [7 - slot, slot] }));
 
       const chunks = fc.array(fc.integer({ min: 0, max: 30 }), { minLength: 3, maxLength: 3 });
       const property = fc.asyncProperty(fc.array(chunks, { minLength: 3, maxLength: 3 }), async (steps) => {

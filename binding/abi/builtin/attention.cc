@@ -4,7 +4,9 @@
 #include <algorithm>
 #include <climits>
 
+#include "call/matmul.h"
 #include "op.h"
+#include "ops/attention/cache.h"
 #include "ops/attention/select_blocks.h"
 
 namespace nk::builtin {
@@ -78,8 +80,7 @@ int64_t attend(Device& device, Tensor out, OptionalTensor logSumExp, Tensor q, T
 
   const attention::ScoreTerms terms{tableOf(bias), bias && bias->dtype.bits == 32, tableOf(mask)};
   if (!device.isCuda()) {
-    const Element half = p.bfloat16 ? Element::kBFloat16 : Element::kFloat16;
-    attention::run_on_cpu(p, terms, q.dtype.bits == 32 ? Element::kFloat32 : half);
+    attention::run_on_cpu(p, terms, elementOf(q.dtype));
     return 0;
   }
   Gpu& gpu = *gpuOf(device);
@@ -87,6 +88,70 @@ int64_t attend(Device& device, Tensor out, OptionalTensor logSumExp, Tensor q, T
   if (plan.scratch_bytes > (scratch ? size_t(scratch->numel()) : 0)) return plan.scratch_bytes;
   attention::run(gpu, p, terms, plan, dataOf<void>(scratch));
   return 0;
+}
+
+bool hasInt8Rows(Tensor pages) { return pages.dtype.bits == 8; }
+
+// Takes the pages that `writeCache` fills.
+void attendPages(Device& device, Tensor out, Tensor q, Tensor pages, Tensor qOffsets, Tensor kvLengths,
+                 Tensor pageTable, float scale, int windowLeft, int windowRight) {
+  if (q.numel() == 0) return;
+  const int kvHeads = int(pages.shape[2]), pageSize = int(pages.shape[3]);
+  const int64_t row = pages.shape[4] / (hasInt8Rows(pages) ? 2 : 1), head = pageSize * row;
+  const attention::Operand keys{dataOf<uint16_t>(&pages), 2 * kvHeads * head, row, head};
+  attention::Operand values = keys;
+  values.data += kvHeads * head * (pages.dtype.bits == 32 ? 2 : 1);
+  const attention::Problem p{
+      .bfloat16 = q.dtype.code == kDLBfloat,
+      .int8_rows = hasInt8Rows(pages),
+      .q = operandOf(q),
+      .k = keys,
+      .v = values,
+      .out = operandOf(out),
+      .batch = int(kvLengths.numel()),
+      .heads = int(q.shape[1]),
+      .kv_heads = kvHeads,
+      .head_size = int(q.shape[2]),
+      .q_rows = int(q.shape[0]),
+      .kv_rows = int(pageTable.shape[1]) * pageSize,
+      .q_offsets = dataOf<int>(&qOffsets),
+      .kv_lengths = dataOf<int>(&kvLengths),
+      .pages = {dataOf<int>(&pageTable), pageTable.shape[1], pageSize, int(pages.shape[0])},
+      .scale = scale,
+      .window_left = windowLeft,
+      .window_right = windowRight};
+  if (!device.isCuda()) return attention::run_on_cpu(p, {}, elementOf(q.dtype));
+  Gpu& gpu = *gpuOf(device);
+  const attention::Plan plan = attention::plan_step(gpu.traits, p);
+  const auto scratch = plan.scratch_bytes ? gpu.scratch(plan.scratch_bytes) : nullptr;
+  attention::run(gpu, p, {}, plan, scratch.get());
+}
+
+attention::Heads headsOf(OptionalTensor heads, OptionalTensor norm) {
+  if (!heads) return {};
+  return {heads->data(), heads->strides[0], heads->strides[1], dataOf<float>(norm)};
+}
+
+void writeCache(Device& device, OptionalTensor queries, Tensor pages, Tensor cacheRows, OptionalTensor q,
+                Tensor k, Tensor v, OptionalTensor queryNorm, OptionalTensor keyNorm, float epsilon,
+                OptionalTensor frequencies, Tensor positions, float ropeScale) {
+  attention::write_cache(gpuOf(device), elementOf(k.dtype),
+                         {.inputs = {headsOf(q, queryNorm), headsOf(&k, keyNorm), headsOf(&v, nullptr)},
+                          .queries = dataOf<void>(queries),
+                          .pages = pages.data(),
+                          .int8_rows = hasInt8Rows(pages),
+                          .positions = dataOf<int>(&positions),
+                          .cache_rows = dataOf<int>(&cacheRows),
+                          .frequencies = dataOf<float>(frequencies),
+                          .pairs = frequencies ? int(frequencies->numel()) : 0,
+                          .rope_scale = ropeScale,
+                          .epsilon = epsilon,
+                          .tokens = int(k.shape[0]),
+                          .heads = q ? int(q->shape[1]) : 0,
+                          .kv_heads = int(k.shape[1]),
+                          .head_size = int(k.shape[2]),
+                          .page_count = int(pages.shape[0]),
+                          .page_size = int(pages.shape[3])});
 }
 
 void selectBlocks(Device& device, Tensor mask, Tensor scores, int blockSize, int queryLength, int keyLength,
@@ -113,6 +178,8 @@ void selectBlocks(Device& device, Tensor mask, Tensor scores, int blockSize, int
 
 void defineAttention(Exports& ops) {
   define(ops, "attention", attend);
+  define(ops, "attend_pages", attendPages);
+  define(ops, "write_cache", writeCache);
   define(ops, "select_blocks", selectBlocks);
 }
 

@@ -1,4 +1,5 @@
-// The recurrence of DeltaNet layers.
+// The op of DeltaNet layers. lib/ops/delta has checked its arguments.
+#include "call/matmul.h"
 #include "op.h"
 #include "ops/delta_rule/delta_rule.h"
 
@@ -6,14 +7,37 @@ namespace nk::builtin {
 
 namespace {
 
-void deltaRule(Device& device, Tensor out, Tensor states, Tensor queries, Tensor keys, Tensor values,
-               Tensor decays, Tensor betas, Tensor offsets, Tensor slots) {
-  const auto size = [](Tensor tensor, int dim) { return static_cast<int>(tensor.shape[dim]); };
-  delta_rule::run(gpuOf(device),
-                  {dataOf<float>(&out), dataOf<float>(&states), dataOf<float>(&queries), dataOf<float>(&keys),
-                   dataOf<float>(&values), dataOf<float>(&decays), dataOf<float>(&betas),
-                   dataOf<int32_t>(&offsets), dataOf<int32_t>(&slots), size(slots, 0), size(keys, 1),
-                   size(values, 1), size(keys, 2), size(values, 2)});
+delta_rule::Rows rowsOf(Tensor tensor) {
+  return {tensor.data(), tensor.shape[0] > 1 ? tensor.strides[0] : 0};
+}
+
+void deltaRule(Device& device, Tensor out, Tensor memory, Tensor input, Tensor gate, Tensor beta, Tensor step,
+               Tensor filters, Tensor stepBias, Tensor logRate, Tensor norm, Tensor offsets, Tensor lengths,
+               Tensor slots, int keyHeads, int keySize, float epsilon, int longest) {
+  delta_rule::run(gpuOf(device), elementOf(input.dtype),
+                  {.out = rowsOf(out),
+                   .input = rowsOf(input),
+                   .gate = rowsOf(gate),
+                   .beta = rowsOf(beta),
+                   .step = rowsOf(step),
+                   .memory = dataOf<float>(&memory),
+                   .filters = dataOf<float>(&filters),
+                   .step_bias = dataOf<float>(&stepBias),
+                   .log_rate = dataOf<float>(&logRate),
+                   .norm = dataOf<float>(&norm),
+                   .offsets = dataOf<int32_t>(&offsets),
+                   .lengths = dataOf<int32_t>(&lengths),
+                   .slots = dataOf<int32_t>(&slots),
+                   .rows = int(input.shape[0]),
+                   .sequences = int(slots.shape[0]),
+                   .slot_count = int(memory.shape[0]),
+                   .key_heads = keyHeads,
+                   .value_heads = int(beta.shape[1]),
+                   .key_size = keySize,
+                   .value_size = int(norm.shape[0]),
+                   .taps = int(filters.shape[2]),
+                   .epsilon = epsilon},
+                  longest);
 }
 
 }  // namespace

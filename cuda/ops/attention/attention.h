@@ -37,6 +37,9 @@ struct PageTable {
 /// clamped, and a page that is not in the cache reads as zeros.
 struct Problem {
   bool bfloat16;
+  /// Whether K and V are pages of 8-bit rows (int8_rows.h). Their strides still count 16-bit words, and a
+  /// page's rows for one head are contiguous.
+  bool int8_rows;
   Operand q, k, v, out;
   /// Contiguous [batch, head, row], or [head, row] when queries are packed.
   float* log_sum_exp;
@@ -58,6 +61,9 @@ struct Problem {
   /// Otherwise they are not written.
   bool clears_out, clears_log_sum_exp;
 };
+
+/// The kernels exist for three head sizes, and pad the others with zeros.
+constexpr int padded_head_size(int head_size) { return head_size <= 64 ? 64 : head_size <= 128 ? 128 : 256; }
 
 /// A value for each score, laid out [sequence, head, query, key], with a stride of zero where it repeats.
 /// Queries and keys count from the start of their sequence. Packed sequences may be longer than the table,
@@ -95,7 +101,7 @@ NK_ANYWHERE float usable_bias(float bias) {
   return bias < kLowest && bias != -INFINITY ? kLowest : bias;
 }
 
-enum class Path { kHopper, kPortable, kBiased, kDecode };
+enum class Path { kHopper, kPortable, kBiased, kDecode, kRagged };
 
 /// How a problem is cut into tiles, and which kernel takes them.
 struct Plan {
@@ -114,6 +120,9 @@ struct Plan {
 
 Plan make_plan(const DeviceTraits& device, const Problem& problem, const ScoreTerms& terms,
                bool force_portable);
+
+/// The plan for a model's step, which gives a batch of decoding sequences to the ragged kernel.
+Plan plan_step(const DeviceTraits& device, const Problem& problem);
 
 /// `scratch` holds `plan.scratch_bytes`, aligned to 16 bytes, with any contents.
 void run(Gpu& gpu, const Problem& problem, const ScoreTerms& terms, const Plan& plan, void* scratch);

@@ -118,7 +118,7 @@ class Tile {
     for (int i = 0; i < kStepKeys; ++i) {
       const char* address =
           i < count ? key_address(p_, operand, element_, sequence_, start + i, kv_head_) : nullptr;
-      step_rows_[i] = read_row(element_, address, p_.head_size, buffers_[i]);
+      step_rows_[i] = read_key(p_, element_, address, buffers_[i]);
     }
   }
 

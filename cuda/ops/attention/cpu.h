@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <vector>
 
-#include "attention.h"
 #include "cpu/numeric.h"
+#include "int8_rows.h"
 
 namespace nk::attention {
 
@@ -41,6 +41,18 @@ inline const float* read_row(Element element, const char* row, int size, float* 
   return buffer;
 }
 
+/// `read_row` for a row of K or V, which may have 8 bits.
+inline const float* read_key(const Problem& p, Element element, const char* row, float* buffer) {
+  if (!p.int8_rows || !row) return read_row(element, row, p.head_size, buffer);
+  const auto* scales = reinterpret_cast<const uint16_t*>(row + p.head_size);
+  for (int first = 0, group = int8_group_columns(p.head_size); first < p.head_size; first += group) {
+    const float scale = cpu::widen_bfloat16(*scales++);
+    std::transform(row + first, row + std::min(first + group, p.head_size), buffer + first,
+                   [&](uint8_t byte) { return (byte - kInt8Zero) * scale; });
+  }
+  return buffer;
+}
+
 [[gnu::noinline]] inline void write_row(Element element, char* row, const float* values, int size) {
   if (element == Element::kFloat32) std::copy_n(values, size, reinterpret_cast<float*>(row));
   if (element == Element::kFloat16) std::copy_n(values, size, reinterpret_cast<__half*>(row));
@@ -54,7 +66,8 @@ inline const char* key_address(const Problem& p, const Operand& operand, Element
   if (!pages.data) return row_address(operand, element, sequence.kv_batch, key, kv_head);
   const int page = pages.data[sequence.index * pages.stride + key / pages.page_size];
   if (page < 0 || page >= pages.page_count) return nullptr;
-  return row_address(operand, element, page, key % pages.page_size, kv_head);
+  return row_address(operand, p.int8_rows ? Element::kFloat16 : element, page, key % pages.page_size,
+                     kv_head);
 }
 
 inline void write_log_sum_exp(const Problem& p, const Sequence& sequence, int head, int position,

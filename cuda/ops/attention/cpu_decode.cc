@@ -30,7 +30,7 @@ enum StateField { kTop, kSum, kValues };
 class ChunkRows {
  public:
   ChunkRows(const Problem& p, Element element, const Task& task)
-      : element_(element), size_(p.head_size), padded_(ceil_div(task.keys, kBand) * kBand) {
+      : p_(p), element_(element), padded_(ceil_div(task.keys, kBand) * kBand) {
     for (int i = 0; i < task.keys; ++i) {
       addresses_[i] = key_address(p, p.k, element, *task.sequence, task.first_key + i, task.kv_head);
       addresses_[padded_ + i] =
@@ -44,7 +44,8 @@ class ChunkRows {
 
  private:
   void prefetch(int index) const {
-    const int bytes = size_ * (element_ == Element::kFloat32 ? 4 : 2);
+    const int bytes =
+        p_.int8_rows ? int8_row_bytes(p_.head_size) : p_.head_size * (element_ == Element::kFloat32 ? 4 : 2);
     for (int byte = 0; addresses_[index] && byte < bytes; byte += 64)
       __builtin_prefetch(addresses_[index] + byte);
   }
@@ -52,12 +53,13 @@ class ChunkRows {
   void read_band(int first, const float* (&rows)[kBand]) {
     for (int i = 0; i < kBand; ++i) {
       prefetch(first + i + kPrefetchKeys);
-      rows[i] = read_row(element_, addresses_[first + i], size_, buffers_[i]);
+      rows[i] = read_key(p_, element_, addresses_[first + i], buffers_[i]);
     }
   }
 
+  const Problem& p_;
   const Element element_;
-  const int size_, padded_;
+  const int padded_;
   const char* addresses_[2 * kChunkKeys + kPrefetchKeys] = {};
   float buffers_[kBand][kMaxCpuHeadSize];
 };

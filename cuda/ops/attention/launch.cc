@@ -1,4 +1,6 @@
 // Launches the kernels that a plan calls for.
+#include <climits>
+
 #include "params.h"
 
 namespace nk::attention {
@@ -74,6 +76,25 @@ void launch_decode(Gpu& gpu, const Params& p) {
   gpu.launch(kernels::decode_attention, {element_of(p), {decode.size}}, shape, p);
 }
 
+void launch_ragged(Gpu& gpu, const Problem& problem, int most_rows) {
+  const DeviceTraits& device = gpu.traits;
+  const DecodeShape decode =
+      decode_shape(device.architecture, padded_head_size(problem.head_size), problem.int8_rows);
+  const int blocks = device.multiprocessors * resident_decode_blocks(device, decode);
+  const int workers = blocks * decode.warps, parts = 2 * workers;
+  const auto scratch = gpu.scratch(parts * (sizeof(RaggedPart) + sizeof(float) * kDecodeRows * decode.size));
+  RaggedParams p{.params = make_params(device, problem, plan_ragged(problem), nullptr),
+                 .most_rows = most_rows,
+                 .workers = Divisor(workers),
+                 .parts = static_cast<RaggedPart*>(scratch.get())};
+  p.part_outputs = reinterpret_cast<float*>(p.parts + parts);
+  // The causal mask hides the rows past a sequence's end. It hides nothing else from a lone query.
+  p.params.window_right = 0;
+  gpu.launch(kernels::ragged_attention, {element_of(problem), {decode.size, problem.int8_rows ? 8 : 16}},
+             {{blocks}, decode.warps * kWarpSize, decode.warps * decode.ring_bytes()}, p);
+  gpu.launch(kernels::merge_ragged_parts, {}, {{parts * kWarpSize / kMergeThreads}, kMergeThreads}, p);
+}
+
 void launch_merge(Gpu& gpu, const Params& p) {
   int lane_bits = 0;
   while ((kSplitsPerLane << lane_bits) < p.splits.value) ++lane_bits;
@@ -90,9 +111,11 @@ void run(Gpu& gpu, const Problem& problem, const ScoreTerms& terms, const Plan& 
     const int blocks = std::min(problem.q_rows, gpu.traits.multiprocessors);
     gpu.launch(kernels::clear_unused_rows, {}, {{blocks}, kMergeThreads}, problem);
   }
+  if (plan.path == Path::kRagged) return launch_ragged(gpu, problem, INT_MAX);
   const Params p = make_params(gpu.traits, problem, plan, scratch);
   if (plan.path == Path::kHopper) launch_hopper(gpu, p);
-  if (plan.path == Path::kPortable) launch_portable(gpu, p, kernels::portable_attention, p);
+  if (plan.path == Path::kPortable)
+    launch_portable(gpu, p, p.int8_rows ? kernels::portable_int8_attention : kernels::portable_attention, p);
   if (plan.path == Path::kBiased) launch_biased(gpu, p, terms);
   if (plan.path == Path::kDecode) launch_decode(gpu, p);
   if (plan.splits > 1) launch_merge(gpu, p);

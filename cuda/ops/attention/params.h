@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "attention.h"
+#include "int8_rows.h"
 
 namespace nk::attention {
 
@@ -27,9 +27,6 @@ struct Params : Problem {
   int output_rows;
   int* tile_counter;
 };
-
-/// The kernels exist for three head sizes, and pad the others with zeros.
-constexpr int padded_head_size(int head_size) { return head_size <= 64 ? 64 : head_size <= 128 ? 128 : 256; }
 
 /// The most splits that one warp of the merge kernel can take.
 inline constexpr int kMaxSplits = 128;
@@ -80,9 +77,12 @@ inline constexpr int kDecodeRows = 16;
 
 struct DecodeShape {
   int size, warps, stages, step_keys;
+  bool int8_rows;
 
-  /// The buffers of K and V of one warp.
-  constexpr int ring_bytes() const { return stages * 2 * step_keys * size * 2; }
+  /// One step of K and V.
+  constexpr int stage_bytes() const { return 2 * step_keys * (int8_rows ? int8_row_bytes(size) : size * 2); }
+  /// The buffers of one warp: its stages, and then room to expand one that has 8-bit rows.
+  constexpr int ring_bytes() const { return stages * stage_bytes() + int8_rows * 2 * step_keys * size * 2; }
   /// Q, then for each warp its buffers, which later hold its output, and its softmax totals.
   constexpr int shared_bytes() const {
     return kDecodeRows * size * 2 +
@@ -91,13 +91,46 @@ struct DecodeShape {
 };
 
 /// Three stages for four warps keep an H100's memory busy. Other GPUs have room for less, and need less.
-constexpr DecodeShape decode_shape(Architecture architecture, int size) {
+constexpr DecodeShape decode_shape(Architecture architecture, int size, bool int8_rows = false) {
   const bool is_hopper = architecture.is_hopper();
   return {.size = size,
           .warps = size == 256 && !is_hopper ? 2 : 4,
           .stages = is_hopper ? 3 : (architecture.sm >= 80 ? 2 : 1),
-          .step_keys = size == 64 ? 32 : 16};
+          .step_keys = size == 64 ? 32 : 16,
+          .int8_rows = int8_rows};
 }
+
+/// How many decode blocks fit on a multiprocessor.
+inline int resident_decode_blocks(const DeviceTraits& device, const DecodeShape& shape) {
+  return std::max(device.shared_bytes_per_block / (shape.warps * shape.ring_bytes()), 1);
+}
+
+/// The ragged decode kernel finds a sequence in two rounds of a warp's lanes.
+inline constexpr int kMostRaggedSequences = kWarpSize * kWarpSize;
+
+/// The fewest steps that are worth one of its workers, and how many of its own a worker prefetches.
+inline constexpr int kLeastShare = 2, kPrefetchedSteps = 2;
+
+/// A unit of the ragged decode kernel that several workers (warps) share. No `workers` means no such unit.
+struct alignas(16) RaggedUnit {
+  int workers, first_worker;
+  int rows, first_row, first_head, q_batch;
+};
+
+/// One worker's result for such a unit, with each row's softmax reference and sum.
+struct RaggedPart : RaggedUnit {
+  Floats<2> totals[kDecodeRows];
+};
+
+struct RaggedParams {
+  Params params;
+  /// The kernel takes the sequences with up to this many rows.
+  int most_rows;
+  Divisor workers;
+  /// Two for each worker. `part_outputs` is [part, row, padded column], not yet divided by the sums.
+  RaggedPart* parts;
+  float* part_outputs;
+};
 
 inline constexpr int kMergeThreads = 128;
 inline constexpr int kSplitsPerLane = 4;
@@ -112,10 +145,15 @@ struct MergeParams {
 NK_DECLARE_KERNEL(hopper_attention, HopperParams)
 NK_DECLARE_KERNEL(reset_tile_counter, int*)
 NK_DECLARE_KERNEL(portable_attention, Params)
+NK_DECLARE_KERNEL(portable_int8_attention, Params)
 NK_DECLARE_KERNEL(biased_attention, BiasedParams)
 NK_DECLARE_KERNEL(decode_attention, Params)
+NK_DECLARE_KERNEL(ragged_attention, RaggedParams)
+NK_DECLARE_KERNEL(merge_ragged_parts, RaggedParams)
 NK_DECLARE_KERNEL(merge_splits, MergeParams)
 NK_DECLARE_KERNEL(clear_unused_rows, Problem)
+
+Plan plan_ragged(const Problem& problem);
 
 /// Works out what the kernels need to follow a plan.
 Params make_params(const DeviceTraits& device, const Problem& problem, const Plan& plan, void* scratch);

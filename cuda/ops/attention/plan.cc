@@ -158,7 +158,21 @@ Plan plan_decode(const Problem& p, const DeviceTraits& device) {
   return best;
 }
 
+bool fits_ragged(const Problem& p, const DeviceTraits& device) {
+  const int step_keys = decode_shape(device.architecture, padded_head_size(p.head_size)).step_keys;
+  const bool is_causal = p.window_right == 0 || (!p.q_offsets && p.q_rows == 1);
+  // The kernel counts steps in an int.
+  const Plan plan = plan_ragged(p);
+  const double most_steps = double(tile_count(p, plan)) * (p.kv_rows / step_keys + 1);
+  return p.kv_lengths && !p.kv_offsets && is_causal && p.pages.page_size % step_keys == 0 &&
+         (p.batch > 1 || p.int8_rows) && p.batch <= kMostRaggedSequences && most_steps < 1 << 30;
+}
+
 }  // namespace
+
+Plan plan_ragged(const Problem& p) {
+  return {.path = Path::kRagged, .packed_heads = p.heads / p.kv_heads, .tile_rows = kDecodeRows, .splits = 1};
+}
 
 Params make_params(const DeviceTraits& device, const Problem& problem, const Plan& plan, void* scratch) {
   Params p{problem};
@@ -219,7 +233,8 @@ Plan make_plan(const DeviceTraits& device, const Problem& p, const ScoreTerms& t
   const int64_t group = p.heads / p.kv_heads, queries = typical_queries(p);
   const int64_t passes =
       group / plan.packed_heads * ceil_div<int64_t>(queries * plan.packed_heads, plan.tile_rows);
-  if (!p.mask.data && !terms.any() && ceil_div<int64_t>(queries * group, kDecodeRows) <= passes)
+  if (!p.int8_rows && !p.mask.data && !terms.any() &&
+      ceil_div<int64_t>(queries * group, kDecodeRows) <= passes)
     plan = plan_decode(p, device);
 
   if (plan.splits > 1) {
@@ -228,6 +243,11 @@ Plan make_plan(const DeviceTraits& device, const Problem& p, const ScoreTerms& t
     plan.scratch_bytes = kCounterBytes;
   }
   return plan;
+}
+
+Plan plan_step(const DeviceTraits& device, const Problem& p) {
+  if (p.q_rows <= p.batch && fits_ragged(p, device)) return plan_ragged(p);
+  return make_plan(device, p, {}, false);
 }
 
 }  // namespace nk::attention

@@ -1,6 +1,8 @@
 // The loads and the two GEMMs (Q K^T and P V) that the portable and decode kernels share, on swizzled tiles.
 #pragma once
 
+#include <type_traits>
+
 #include "epilogue.cuh"
 #include "primitives/mma.cuh"
 #include "primitives/shared_memory.cuh"
@@ -25,12 +27,12 @@ __device__ __forceinline__ void copy_row(const Params& p, uint32_t tile_address,
   }
 }
 
-/// The whole block starts copying a tile's queries.
+/// `Threads` neighbouring threads start copying a tile's queries.
 template <int Rows, int Size, int Threads>
 __device__ __forceinline__ void copy_queries(const Params& p, const Tile& tile, uint32_t address) {
 #pragma unroll
   for (int pass = 0; pass < Rows; pass += Threads / kThreadsPerRow) {
-    const int offset = pass + threadIdx.x / kThreadsPerRow;
+    const int offset = pass + (Threads == kWarpSize ? lane_index() : threadIdx.x) / kThreadsPerRow;
     const int row = tile.first_row + offset;
     copy_row<Rows, Size>(p, address, offset, row_pointer(p.q, place_row(p, tile, row)), tile.has_row(row));
   }
@@ -86,9 +88,10 @@ __device__ __forceinline__ uint32_t advance(uint32_t address, int step, int rows
 }
 
 /// scores = Q Kᵀ, for `Blocks` times 16 query rows that start at `first_row` of a tile of `QueryRows`.
-template <typename T, int Size, int QueryRows, int Blocks, int Count>
+/// A caller with one block may pass its left operands as `held`, and the tile is then not read.
+template <typename T, int Size, int QueryRows, int Blocks, int Count, typename Held = std::nullptr_t>
 __device__ __forceinline__ void multiply_scores(float (&scores)[Blocks][Count], uint32_t q_tile,
-                                                int first_row, uint32_t k_tile) {
+                                                int first_row, uint32_t k_tile, Held held = {}) {
   constexpr int kKeys = 2 * Count;
   const int lane = lane_index();
   const uint32_t q_address = q_tile + swizzled_offset<QueryRows>(first_row + lane % 16, lane / 16);
@@ -101,7 +104,11 @@ __device__ __forceinline__ void multiply_scores(float (&scores)[Blocks][Count], 
     uint32_t q[Blocks][4];
 #pragma unroll
     for (int block = 0; block < Blocks; ++block) {
-      load_matrices(q[block], advance<QueryRows>(q_address, step, 16 * block));
+      if constexpr (std::is_null_pointer_v<Held>) {
+        load_matrices(q[block], advance<QueryRows>(q_address, step, 16 * block));
+      } else {
+        memcpy(q[block], held[step], sizeof(q[block]));
+      }
     }
 #pragma unroll
     for (int key = 0; key < kKeys; key += 16) {

@@ -20,6 +20,9 @@ export const numberBy = (rule: Rule) => (text: string) => checkFlag(rule, text.t
 export const addLoadFlags = (command: Command): Command =>
   command
     .option("--max-context <tokens>", "the most tokens of prompt and answer", numberBy(LOAD_RULES.maxContext))
+    .option("--kv-cache <type>", "int8 about halves the KV cache (default: auto)", (type) =>
+      checkFlag(LOAD_RULES.kvCache, type),
+    )
     .option("--device <name>", "cpu or cuda:N (default: the first GPU, or else the CPU)")
     .option("--drafter <model>", "a DFlash drafter for this model, as a Hub repo or a folder")
     .option("--revision <name>", "a branch, tag or commit on the Hub");
@@ -28,12 +31,22 @@ export const addLoadFlags = (command: Command): Command =>
 export const loadOptionsOf = ({
   maxContext,
   sequences,
+  kvCache,
   device,
   revision,
   drafter,
   scorer,
   group,
-}: LoadOptions): LoadOptions => ({ maxContext, sequences, device, revision, drafter, scorer, group });
+}: LoadOptions): LoadOptions => ({
+  maxContext,
+  sequences,
+  kvCache,
+  device,
+  revision,
+  drafter,
+  scorer,
+  group,
+});
 
 export async function loadModelAsFlagged(source: string, flags: LoadOptions): Promise<Model> {
   const { loadModel } = await import("../../llm/index.js");

@@ -14,7 +14,7 @@ export function fitsMegakernel(spec: ModelSpec): boolean {
   const bodyFits = ({ body }: (typeof blocks)[number]) => {
     switch (body.kind) {
       case "attention":
-        return isPlain(body);
+        return isPlain(body) && !body.cachesInt8;
       case "delta":
         return (
           Math.max(body.keySize, body.valueSize) <= MEGAKERNEL.deltaHeadSize && body.taps <= CONVOLUTION_TAPS

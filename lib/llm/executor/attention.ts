@@ -1,27 +1,19 @@
 /** An attention block over a paged KV cache. */
-import { attention, fuse, mul, rope, sigmoid } from "../../ops/index.js";
+import { reachOf } from "../../ops/attention/options.js";
+import { attendPages, pageRowLength, writeCache } from "../../ops/attention/pages.js";
+import { fuse, mul, sigmoid } from "../../ops/index.js";
+import type { DType } from "../../runtime/tensor/dtype.js";
 import { Tensor } from "../../runtime/tensor/tensor.js";
-import type { Attention, Parameter } from "../spec/spec.js";
-import { PAGE_SIZE, writeRows, type Batch } from "./batch.js";
+import type { Attention } from "../spec/spec.js";
+import { PAGE_SIZE, type Batch } from "./batch.js";
 import type { Parameters } from "./parameters.js";
 
 export const sigmoidGated = fuse((x, gate) => mul(x, sigmoid(gate)));
 
-/** The shapes of one page's keys and values. */
-export const pageShapes = ({ kvHeads, headSize }: Attention): number[][] =>
-  Array<number[]>(2).fill([PAGE_SIZE, kvHeads, headSize]);
-
-/** Norms and rotates queries or keys, which are `[tokens, heads, headSize]`. */
-function position(
-  block: Attention,
-  weights: Parameters,
-  batch: Batch,
-  heads: Tensor,
-  norm?: Parameter,
-): Tensor {
-  const normed = norm ? weights.norm(heads, norm, "float32") : heads;
-  const angles = block.rope && batch.angles(block.rope, weights.frequencies(block.rope));
-  return (angles ? rope(normed, ...angles) : normed).to(weights.placement.dtype);
+/** One page: its keys, and then its values. `activations` is the model's dtype. */
+export function pageLayout({ kvHeads, headSize, cachesInt8 }: Attention, activations: DType) {
+  const dtype = cachesInt8 ? "uint8" : activations;
+  return { shape: [2, kvHeads, PAGE_SIZE, pageRowLength(headSize, dtype)], dtype };
 }
 
 /** Adds the keys and values of `x`, which is `[tokens, hidden]`, to `cache`. */
@@ -35,20 +27,30 @@ export function cacheKeysAndValues(
   store(block, weights, cache, batch, weights.projectAll(x, [block.key, block.value]));
 }
 
+/** Norms and rotates the keys, and caches them with the values. Any queries get the same treatment, from `q` to `out`. */
 function store(
-  block: Attention,
+  { kvHeads, headSize, norms, rope }: Attention,
   weights: Parameters,
-  cache: readonly Tensor[],
+  [pages]: readonly Tensor[],
   batch: Batch,
-  [key, value]: Tensor[],
+  keysAndValues: Tensor[],
+  queries?: { q: Tensor; out: Tensor },
 ): void {
-  const { kvHeads, headSize, norms } = block;
-  const [keyPages, valuePages] = cache as [Tensor, Tensor];
-  const heads = key!.reshape([-1, kvHeads, headSize]);
-  const keys = position(block, weights, batch, heads, norms?.key);
-  const rows = [-1, kvHeads * headSize];
-  writeRows(keyPages.reshape(rows), batch.cacheRows, keys.reshape(rows));
-  writeRows(valuePages.reshape(rows), batch.cacheRows, value!);
+  const [k, v] = keysAndValues.map((rows) => rows.reshape([-1, kvHeads, headSize]));
+  const [queryNorm, keyNorm] = norms ? [weights.get(norms.query), weights.get(norms.key)] : [];
+  const rotation = [rope && weights.frequencies(rope), batch.positions, rope?.scale ?? 1];
+  writeCache(
+    queries?.out,
+    pages,
+    batch.cacheRows,
+    queries?.q,
+    k,
+    v,
+    queryNorm,
+    keyNorm,
+    weights.epsilon,
+    ...rotation,
+  );
 }
 
 /** `x` is `[tokens, hidden]`. The step's keys and values are added to `cache`. Gives the output projection's input. */
@@ -59,30 +61,17 @@ export function attend(
   batch: Batch,
   x: Tensor,
 ): Tensor {
-  const { queryHeads, headSize, norms, scale, window } = block;
-  const { dtype, device } = weights.placement;
-  const [keyPages, valuePages] = cache as [Tensor, Tensor];
-  const tokens = x.shape[0]!;
-
+  const { queryHeads, headSize, scale, window } = block;
+  const [tokens, pages] = [x.shape[0]!, cache[0]!];
   const [query, ...cached] = weights.projectAll(x, [block.query, block.key, block.value]);
   const projected = query!.reshape([tokens, queryHeads, -1]);
-  const heads = block.gated ? projected.slice(2, 0, headSize) : projected;
-  const queries = position(block, weights, batch, heads, norms?.query);
-  store(block, weights, cache, batch, cached);
-  batch.observer.onAttention?.(block, queries, keyPages, batch);
+  // It holds the queries, and then the result. Padding rows stay zeros.
+  const out = Tensor.empty([tokens, queryHeads, headSize], weights.placement);
+  store(block, weights, cache, batch, cached, { q: projected.slice(2, 0, headSize), out });
+  batch.observer.onAttention?.(block, out, pages.select(1, 0).transpose(1, 2), batch);
 
-  // Given no `out`, attention would launch a second kernel, to clear any rows that belong to no sequence.
-  const out = Tensor.empty(queries.shape, { dtype, device });
-  const { offsets: qOffsets, kvLengths, pageTable } = batch;
-  attention(queries, keyPages, valuePages, {
-    causal: !block.seesAhead,
-    scale,
-    window,
-    qOffsets,
-    kvLengths,
-    pageTable,
-    out,
-  });
+  const reach = reachOf({ causal: !block.seesAhead, window });
+  attendPages(out, out, pages, batch.offsets, batch.kvLengths, batch.pageTable, scale, ...reach);
   if (block.gated) sigmoidGated(out, projected.slice(2, headSize), { out });
   return out.reshape([tokens, -1]);
 }

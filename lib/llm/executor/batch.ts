@@ -1,27 +1,23 @@
 /** The segments of one step, packed end to end, as the index tensors that the layers need. */
-import { cos, fuse, indexSelect, mul, scatter, sin } from "../../ops/index.js";
+import { indexSelect } from "../../ops/index.js";
 import type { DeviceName } from "../../runtime/device/device.js";
 import { keep } from "../../runtime/tensor/scope.js";
 import { Tensor } from "../../runtime/tensor/tensor.js";
-import type { Attention, DeltaNet, Rope } from "../spec/spec.js";
+import type { Attention, DeltaNet } from "../spec/spec.js";
 import type { Segment } from "./executor.js";
 import { layOut, pack, sizesOf, type Field, type Sizes } from "./metadata.js";
 
 export { PAGE_SIZE } from "./metadata.js";
 
-const [scaledCos, scaledSin] = [cos, sin].map((wave) =>
-  fuse((position, frequency, scale) => mul(wave(mul(position, frequency)), scale)),
-);
-
-/** What a DeltaNet layer's recurrence takes, with a row for each token. */
-export type DeltaInputs = [projected: Tensor, decays: Tensor, betas: Tensor];
-
 /** Watches a step's layers. It is called on the model's stream, and the tensors that it does not `keep` are freed. */
 export interface Observer {
-  /** `queries` are `[tokens, heads, headSize]`. They and the keys are rotated, and the step's keys are in the pages. */
+  /**
+   * `queries` are `[tokens, heads, headSize]`, and `keyPages` is `[pages, pageSize, kvHeads, headSize]` unless the cache
+   * has 8 bits. Both are rotated, and the step's keys are in the pages.
+   */
   onAttention?(block: Attention, queries: Tensor, keyPages: Tensor, batch: Batch): void;
   /** Called before a DeltaNet layer changes its state. */
-  beforeRecurrence?(block: DeltaNet, state: readonly Tensor[], inputs: DeltaInputs): void;
+  beforeRecurrence?(block: DeltaNet, state: readonly Tensor[], projected: readonly Tensor[]): void;
   /** `x` is the residual stream, which the next layer overwrites. */
   afterLayer?(index: number, x: Tensor, batch: Batch): void;
   /** Set if it only enqueues work that follows from the batch's sizes, so that a graph can replay it. */
@@ -102,34 +98,6 @@ export class Batch implements Disposable {
     return this.once("table", () => this.#field("pageTable").reshape([this.sizes.sequences, -1]));
   }
 
-  /** The cosines and sines, each `[tokens, 1, pairs]`. */
-  angles(rope: Rope, frequencies: Tensor): [Tensor, Tensor] {
-    const wave = (key: object, scaled: typeof scaledCos) =>
-      this.once(key, () => scaled!(this.positions.reshape([-1, 1, 1]), frequencies, rope.scale));
-    return [wave(rope, scaledCos), wave(frequencies, scaledSin)];
-  }
-
-  /**
-   * For a causal convolution over a table that has `taps - 1` earlier inputs of each sequence, and then the step's own.
-   * `read` has the `taps` rows of each token, and `kept` the rows that are each sequence's earlier inputs next time.
-   */
-  convolutionRows(taps: number): { read: Tensor; kept: Tensor } {
-    const earlier = taps - 1;
-    const starts = [0];
-    for (const { tokens } of this.segments) starts.push(starts.at(-1)! + tokens.length);
-    const before = (index: number, end: number, count: number) =>
-      range(count, end - count).map((at) =>
-        at < 0 ? (index + 1) * earlier + at : this.segments.length * earlier + starts[index]! + at,
-      );
-    const forEach = (rows: (length: number, index: number) => number[]) => () =>
-      this.segments.flatMap(({ tokens }, index) => rows(tokens.length, index));
-    const read = forEach((length, index) => range(length, 1).flatMap((end) => before(index, end, taps)));
-    const kept = forEach((length, index) => before(index, length, earlier));
-    const upload = (key: string, values: () => number[]) =>
-      this.once(key + taps, () => Tensor.from(Int32Array.from(values()), { device: this.buffer.device }));
-    return { read: upload("read", read), kept: upload("kept", kept) };
-  }
-
   /** A tensor that the layers of this step share. */
   once(key: unknown, make: () => Tensor): Tensor {
     if (!this.#made.has(key)) this.#made.set(key, keep(make()));
@@ -144,11 +112,4 @@ export class Batch implements Disposable {
     const [start, end] = this.#fields[name];
     return this.once(name, () => this.buffer.slice(0, this.base + start, this.base + end));
   }
-}
-
-const range = (length: number, first = 0) => Array.from({ length }, (_, index) => first + index);
-
-/** Sets `table[rows[i]] = values[i]`, for two matrices of one width. */
-export function writeRows(table: Tensor, rows: Tensor, values: Tensor): void {
-  scatter(table, 0, rows.unsqueeze(1).expand(values.shape), values, { out: table });
 }

@@ -1,12 +1,12 @@
 /** Sizes the KV cache and the recurrent state from the number of sequences and the free memory. */
 import { freemem } from "node:os";
-import { DTYPES } from "../../runtime/tensor/dtype.js";
+import { DTYPES, type DType } from "../../runtime/tensor/dtype.js";
 import { countElements } from "../../runtime/tensor/layout.js";
 import { availableMemory, emptyCache } from "../../runtime/tensor/memory.js";
 import { doesNotFit, type Placement } from "../spec/placement.js";
 import { allLayers, type Layer, type ModelSpec } from "../spec/spec.js";
-import { pageShapes } from "./attention.js";
-import { slotShapes } from "./delta-net.js";
+import { pageLayout } from "./attention.js";
+import { slotLayout } from "./delta-net.js";
 import { MOST_GRAPH_ROWS, mostGraphOutputs } from "./graphs.js";
 import { sharedInputProjections } from "./joined.js";
 import { PAGE_SIZE } from "./metadata.js";
@@ -22,7 +22,7 @@ const CPU_STEP_TOKENS = 256;
 /** Longer steps prefill faster. With one sequence, their activations may take `share` of the weights' size. */
 const GPU_STEP_TOKENS = { share: 0.1, least: 1024, most: 4096, multiple: 256 };
 /** For the partial results of the kernels that split a small problem over the whole GPU. */
-const SCRATCH_BYTES = 8 * 2 ** 20;
+const SCRATCH_BYTES = { alone: 8 * 2 ** 20, batch: 20 * 2 ** 20 };
 /** Each sequence has a state of its own, and room for copies from the ends of turns. */
 const [LEAST_SLOTS, MOST_SLOTS] = [2, 4];
 
@@ -45,11 +45,12 @@ function freeBytes({ device }: Placement): number {
 
 /** The bytes of one page and of one slot, over all layers. */
 function cacheSizesOf(spec: ModelSpec, { dtype }: Placement) {
-  const elements = (shapes: number[][]) => shapes.reduce((total, shape) => total + countElements(shape), 0);
+  const bytesOf = (layout: { shape: number[]; dtype: DType }) =>
+    countElements(layout.shape) * DTYPES.get(layout.dtype)!.bytes;
   let [page, slot] = [0, 0];
   for (const { body } of allLayers(spec).map(({ mixer }) => mixer)) {
-    if (body.kind === "attention") page += elements(pageShapes(body)) * DTYPES.get(dtype)!.bytes;
-    else slot += 4 * elements(slotShapes(body));
+    if (body.kind === "attention") page += bytesOf(pageLayout(body, dtype));
+    else slot += bytesOf(slotLayout(body));
   }
   return { page, slot };
 }
@@ -60,7 +61,8 @@ function widthOf(body: Layer[keyof Layer]["body"], hidden: number): number {
   if (body.kind === "mixture")
     return body.active * (hidden + body.experts[0]!.width) + 2 * body.experts.length;
   const projected = sharedInputProjections(body).reduce((sum, { weight }) => sum + weight.shape[0]!, 0);
-  return projected + 2 * body.output.weight.shape[1]!;
+  // The chunked delta rule keeps three tiles for each of its output's.
+  return projected + (body.kind === "delta" ? 4 : 2) * body.output.weight.shape[1]!;
 }
 
 /** About the most that one token's activations take. */
@@ -79,7 +81,8 @@ export function workspaceFor(
 ): number {
   const token = tokenBytes(spec, placement);
   const logits = mostGraphOutputs(sequences) * (4 * spec.vocabulary + 8 * spec.hidden);
-  const replayed = Math.min(stepTokens, MOST_GRAPH_ROWS) * token + logits + SCRATCH_BYTES;
+  const scratch = sequences > 1 ? SCRATCH_BYTES.batch : SCRATCH_BYTES.alone;
+  const replayed = Math.min(stepTokens, MOST_GRAPH_ROWS) * token + logits + scratch;
   return Math.max(stepTokens * token, replayed);
 }
 

@@ -7,10 +7,10 @@ import { keep, scope } from "../../runtime/tensor/scope.js";
 import { Tensor } from "../../runtime/tensor/tensor.js";
 import { Workspace } from "../../runtime/tensor/workspace.js";
 import { allLayers, type Layer, type ModelSpec } from "../spec/spec.js";
-import { pageShapes } from "./attention.js";
+import { pageLayout } from "./attention.js";
 import { Batch, type Observer } from "./batch.js";
 import type { Capacity } from "./capacity.js";
-import { slotShapes } from "./delta-net.js";
+import { slotLayout } from "./delta-net.js";
 import type { Executor, Segment } from "./executor.js";
 import { fillPredictor, forward, type Model, type Pass } from "./forward.js";
 import { bucketOf, Graphs, mostGraphOutputs } from "./graphs.js";
@@ -72,11 +72,11 @@ export class GeneralExecutor implements Executor {
     // Twice the rows leave room for any padding.
     const words = this.#base + layOut({ ...this.#limits, rows: 2 * rows, outputs: 2 * rows }).length;
     const owned = this.run(() => {
-      const memory = allLayers(spec).map(({ mixer: { body } }) =>
-        body.kind === "attention"
-          ? pageShapes(body).map((shape) => Tensor.empty([pages, ...shape], { dtype, device }))
-          : slotShapes(body).map((shape) => Tensor.empty([slots, ...shape], { device })),
-      );
+      const memory = allLayers(spec).map(({ mixer: { body } }) => {
+        const [count, layout] =
+          body.kind === "attention" ? [pages, pageLayout(body, dtype)] : [slots, slotLayout(body)];
+        return [Tensor.empty([count, ...layout.shape], { dtype: layout.dtype, device })];
+      });
       const buffer = Tensor.zeros([words], { dtype: "int32", device });
       const workspace = stream && new Workspace(workspaceBytes, device);
       const chosen = keep(buffer.slice(0, 0, stepTokens));

@@ -7,9 +7,6 @@ import type { Tensor } from "../../runtime/tensor/tensor.js";
 import type { Workspace } from "../../runtime/tensor/workspace.js";
 import type { Sizes } from "./metadata.js";
 
-/** Whether the mixers' kernels take padded batches, and so can be captured. */
-const PADS: boolean = false;
-
 /** A longer step keeps the GPU busy for longer than it takes to enqueue. */
 export const MOST_GRAPH_ROWS = 1024;
 /** The least recently used go first. */
@@ -30,7 +27,7 @@ function rowBucket(rows: number): number {
 
 /** The sizes that a step is padded to, or undefined if it is too large for a graph. */
 export function bucketOf(sizes: Sizes, limits: Sizes): Sizes | undefined {
-  if (!PADS || sizes.rows > MOST_GRAPH_ROWS || sizes.outputs > limits.outputs) return undefined;
+  if (sizes.rows > MOST_GRAPH_ROWS || sizes.outputs > limits.outputs) return undefined;
   const rows = rowBucket(sizes.rows);
   const pages = Math.min(limits.pages, Math.max(16, 4 ** Math.ceil(Math.log2(sizes.pages) / 2)));
   if (sizes.longest === 1 && sizes.outputs === sizes.rows)

@@ -2,7 +2,7 @@
 import type { Segment } from "./executor.js";
 
 /** The tokens in a page of the KV cache. */
-export const PAGE_SIZE = 32;
+export const PAGE_SIZE = 64;
 
 /** All that decides which kernels a step launches. A graph's sizes are rounded up, and the rest is padding. */
 export interface Sizes {

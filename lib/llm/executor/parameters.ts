@@ -30,7 +30,7 @@ interface Rows {
 export class Parameters {
   readonly #rows = new Map<Parameter, Rows>();
   readonly #frequencies = new Map<Rope, Tensor>();
-  private readonly epsilon: number;
+  readonly epsilon: number;
 
   constructor(
     spec: Pick<ModelSpec, "epsilon" | "layers" | "predictor">,

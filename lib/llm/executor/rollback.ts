@@ -2,7 +2,7 @@
 import { keep } from "../../runtime/tensor/scope.js";
 import type { Tensor } from "../../runtime/tensor/tensor.js";
 import type { DeltaNet } from "../spec/spec.js";
-import { Batch, type DeltaInputs } from "./batch.js";
+import { Batch } from "./batch.js";
 import { recur } from "./delta-net.js";
 import type { Segment } from "./executor.js";
 import type { Parameters } from "./parameters.js";
@@ -12,7 +12,7 @@ interface Saved {
   readonly state: readonly Tensor[];
   /** The sequence's slot of `state`, as it was before the step. */
   readonly before: readonly Tensor[];
-  readonly inputs: DeltaInputs;
+  readonly inputs: readonly Tensor[];
 }
 
 /**
@@ -25,9 +25,9 @@ export class Rollback {
   /** `segment` is the step's only one. */
   constructor(private readonly segment: Segment) {}
 
-  save(block: DeltaNet, state: readonly Tensor[], inputs: DeltaInputs): void {
+  save(block: DeltaNet, state: readonly Tensor[], inputs: readonly Tensor[]): void {
     const before = state.map((tensor) => keep(tensor.select(0, this.segment.slot).clone()));
-    this.#layers.push({ block, state, before, inputs: inputs.map(keep) as DeltaInputs });
+    this.#layers.push({ block, state, before, inputs: inputs.map(keep) });
   }
 
   /** Leaves the state as it was after the first `count` tokens. */
@@ -37,7 +37,13 @@ export class Rollback {
     using batch = Batch.of([{ ...this.segment, tokens }], weights.placement.device);
     for (const { block, state, before, inputs } of this.#layers) {
       state.forEach((tensor, index) => tensor.select(0, this.segment.slot).copyFrom(before[index]!));
-      recur(block, weights, state, batch, inputs.map((rows) => rows.slice(0, 0, count)) as DeltaInputs);
+      recur(
+        block,
+        weights,
+        state,
+        batch,
+        inputs.map((rows) => rows.slice(0, 0, count)),
+      );
     }
   }
 

@@ -17,6 +17,11 @@ export interface LoadOptions {
    * device and its free memory.
    */
   sequences?: number | "auto";
+  /**
+   * `"int8"` keeps keys and values in 8 bits, which about halves the KV cache on a GPU, and changes logits slightly. The
+   * megakernel does not read such a cache. By default `"auto"`: the dtype of the activations.
+   */
+  kvCache?: "auto" | "int8";
   /** By default the first GPU, or the CPU on a machine with none. */
   device?: DeviceName;
   /** A DFlash drafter that was trained for this model, as a Hub repo or a folder. It changes the speed only. */
@@ -38,6 +43,7 @@ export const LOAD_RULES: Record<keyof LoadOptions, Rule> = {
     `"auto" or a whole number from 1 to ${MAX_SEQUENCES}`,
     (value) => value === "auto" || (wholeFrom(1)[1](value) && (value as number) <= MAX_SEQUENCES),
   ],
+  kvCache: ['"auto" or "int8"', (value) => value === "auto" || value === "int8"],
   device: ['"cpu", "cuda" or "cuda:N"', (value) => typeof value === "string"],
   drafter: ["a Hub repo or a folder", (value) => typeof value === "string"],
   scorer: ["a Hub repo, a folder or a GGUF file", (value) => typeof value === "string"],

@@ -53,6 +53,8 @@ export interface Attention {
   readonly window?: number;
   /** Whether a query also sees the later tokens of its step, as in a drafter's block. */
   readonly seesAhead?: boolean;
+  /** Whether its keys and values are cached in 8 bits. */
+  readonly cachesInt8?: boolean;
 }
 
 /** Gated DeltaNet: linear attention with a recurrent state, after a short causal convolution. */
@@ -152,6 +154,22 @@ export interface ModelSpec extends Network {
 /** The model's layers, and then that of its MTP head. */
 export const allLayers = ({ layers, predictor }: Pick<Network, "layers" | "predictor">): readonly Layer[] =>
   predictor ? [...layers, predictor.layer] : layers;
+
+/** The same model with an 8-bit KV cache. */
+export function withInt8Cache(spec: ModelSpec): ModelSpec {
+  const change = (layer: Layer): Layer => {
+    const { mixer } = layer;
+    return mixer.body.kind === "attention"
+      ? { ...layer, mixer: { ...mixer, body: { ...mixer.body, cachesInt8: true } } }
+      : layer;
+  };
+  const { layers, predictor } = spec;
+  return {
+    ...spec,
+    layers: layers.map(change),
+    predictor: predictor && { ...predictor, layer: change(predictor.layer) },
+  };
+}
 
 /** The parameters in any part of a spec, each once. */
 export function parametersOf(part: object, found = new Set<Parameter>()): Set<Parameter> {

@@ -8,6 +8,8 @@ export const ATTENTION = {
   unlimited: 2 ** 29,
   /** A block mask's block size is a multiple of this. */
   maskGranule: 128,
+  /** The bytes of scales that follow each row of an 8-bit KV cache. */
+  int8ScaleBytes: 8,
 } as const;
 
 export const SAMPLE = {
