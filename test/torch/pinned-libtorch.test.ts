@@ -250,6 +250,17 @@ it("torchvision's CUDA library loads with every import resolved, without NVIDIA'
   expect(librariesReachedBy(folder).map(({ name }) => name)).toEqual(["cublas"]);
 });
 
+// The stub driver is not enough for libtorch's CUDA runtime.
+it("libtorch 2.11's reason reaches the caller when it cannot even take the arguments", async () => {
+  const script = `
+    const { ops } = await ${load(await visionFolder(), "cuda")};
+    return failure(() => ops.nms(nk.Tensor.empty([2, 4]), nk.Tensor.empty([2]), 0.5));`;
+  const env = { ...(await machineWith(CPU_211, CUDA_211)), ...OFFLINE, ...(await stubDriver()) };
+  const { stdout, stderr } = await runScript(script, env);
+  expect(JSON.parse(stdout)).toEqual(error("KERNEL_FAILED", /cudaGetDeviceCount.*CUDA driver$/));
+  expect(stderr).not.toMatch(/aoti_torch/);
+});
+
 describeGpu("torchvision's CUDA library on a fetched libtorch", () => {
   it("runs its own kernels, and a matrix product in cuBLAS", { timeout: 600_000 }, async () => {
     const script = `

@@ -60,7 +60,7 @@ class Library {
   // The signature to give `call`. Throws for one that cannot be served.
   virtual Signature prepare(Signature declared) const { return declared; }
   // `key` indexes the op's dispatch keys.
-  void call(size_t op, size_t key, const Signature& signature, const Call& call, Value& result);
+  virtual void call(size_t op, size_t key, const Signature& signature, const Call& call, Value& result);
   std::string describeCudaError(int code) const;
 
   std::vector<Operator> operators;

@@ -28,13 +28,20 @@ class ClassicLibrary : public Library {
     return signature;
   }
 
+  // libtorch can fail before and after the op too, as when its CUDA runtime refuses the driver.
+  void call(size_t op, size_t key, const Signature& signature, const Call& call, Value& result) override {
+    std::optional<LogCapture> log;
+    if (!libtorch_.keepsErrors()) log.emplace();
+    Library::call(op, key, signature, call, result);
+  }
+
  private:
   // Tries an op of libtorch's own that returns a float and an int.
   bool mirrorsResultTypes() const {
     Slot stack[] = {libtorch_.scalarTensor(), false};
     LogCapture log;
     bool failed = libtorch_.dispatch({"aten::_choose_qparams_per_tensor", "", "", {}}, stack) != 0;
-    log.text.clear();
+    LogCapture::take();
     return failed;
   }
 
@@ -50,14 +57,11 @@ class ClassicLibrary : public Library {
   }
 
   void invoke(size_t op, size_t, const Signature&, Slot* stack) override {
-    Libtorch::StreamGuard guard = libtorch_.useCurrentStream(*ActiveCall::current()->device);
+    Libtorch::StreamGuard guard(libtorch_, *ActiveCall::current()->device);
     Libtorch::WithoutAutograd withoutAutograd(libtorch_);
-    std::optional<LogCapture> log;
-    if (!libtorch_.keepsErrors()) log.emplace();
     int32_t status = 0;
     enter([&] { status = libtorch_.dispatch(operators[op], stack); });
-    if (status != 0)
-      throw Failure("KERNEL_FAILED", libtorch_.lastError(log ? std::exchange(log->text, "") : ""));
+    if (status != 0) throw Failure("KERNEL_FAILED", libtorch_.lastError());
   }
 
   const Libtorch& libtorch_;

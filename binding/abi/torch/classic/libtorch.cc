@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "abi/torch/constants.h"
+#include "log_capture.h"
 #include "os/system.h"
 #include "shared_allocator.h"
 
@@ -55,6 +56,11 @@ std::shared_ptr<Storage> findAmong(std::span<const Value> values, const void* ba
   return nullptr;
 }
 
+std::string withoutBacktrace(std::string message) {
+  message = message.substr(0, message.find("\nException raised from"));
+  return message.substr(0, message.find_last_not_of('\n') + 1);
+}
+
 // A torch tensor that an earlier call was given. It does not own its memory, so keeping it keeps no storage
 // alive.
 struct RecentTensor {
@@ -80,7 +86,7 @@ Libtorch& Libtorch::open(const std::string& folder, bool cuda) {
     throw Failure("LOAD_FAILED", "this process already uses the libtorch in " + instance->folder_ +
                                      ", and cannot also use the one in " + folder + ".");
   }
-  if (cuda && !instance->createStreamGuard_) instance->openCuda();
+  if (cuda && !instance->setCurrentStream_) instance->openCuda();
   return *instance;
 }
 
@@ -127,8 +133,9 @@ Libtorch::WithoutAutograd::~WithoutAutograd() {
 
 void Libtorch::openCuda() {
   void* library = system::openLibrary(folder_ + "/libtorch_cuda.so");
-  require(deleteStreamGuard_, library, "aoti_torch_delete_cuda_stream_guard");
-  require(createStreamGuard_, library, "aoti_torch_create_cuda_stream_guard");
+  require(externalStream_, library, "_ZN3c104cuda21getStreamFromExternalEP11CUstream_sta");
+  require(currentStream_, library, "_ZN3c104cuda20getCurrentCUDAStreamEa");
+  require(setCurrentStream_, library, "_ZN3c104cuda20setCurrentCUDAStreamENS0_10CUDAStreamE");
   sharesAllocator_ = shareAllocatorWith(library);
 }
 
@@ -159,28 +166,33 @@ int32_t Libtorch::dispatch(const Operator& op, Slot* stack) const {
                                   : callDispatcher_(name, overload, stack);
 }
 
-std::string Libtorch::lastError(const std::string& log) const {
+std::string Libtorch::lastError() const {
   if (lastError_) return lastError_();
   constexpr std::string_view kPrefix = "Exception in aoti_torch: ";
+  std::string log = LogCapture::take();
   size_t start = log.rfind(kPrefix);
   if (start == log.npos) return "libtorch reported a failure, and gave no reason.";
-  std::string message = log.substr(start + kPrefix.size());
-  message = message.substr(0, message.find("\nException raised from"));
-  return message.substr(0, message.find_last_not_of('\n') + 1);
+  return withoutBacktrace(log.substr(start + kPrefix.size()));
 }
 
 void Libtorch::succeed(int32_t status) const {
-  if (status != 0) throw Failure("KERNEL_FAILED", lastError(""));
+  if (status != 0) throw Failure("KERNEL_FAILED", lastError());
 }
 
-Libtorch::StreamGuard Libtorch::useCurrentStream(Device& device) const {
-  void* guard = nullptr;
-  if (device.isCuda() && createStreamGuard_) {
-    // A replay would write to scratch memory that torch's own allocator had since given to someone else.
-    if (!sharesAllocator_) device.refuseInCapture("An op that uses libtorch's allocator");
-    succeed(createStreamGuard_(device.stream().handle, device.ordinal, &guard));
+Libtorch::StreamGuard::StreamGuard(const Libtorch& libtorch, Device& device) : libtorch_(libtorch) {
+  if (!device.isCuda() || !libtorch.setCurrentStream_) return;
+  // A replay would write to scratch memory that torch's own allocator had since given to someone else.
+  if (!libtorch.sharesAllocator_) device.refuseInCapture("An op that uses libtorch's allocator");
+  try {
+    previous_ = libtorch.currentStream_(device.ordinal);
+    libtorch.setCurrentStream_(libtorch.externalStream_(device.stream().handle, device.ordinal));
+  } catch (const std::exception& exception) {
+    throw Failure("KERNEL_FAILED", withoutBacktrace(exception.what()));
   }
-  return {guard, deleteStreamGuard_};
+}
+
+Libtorch::StreamGuard::~StreamGuard() {
+  if (previous_) libtorch_.setCurrentStream_(*previous_);
 }
 
 Slot Libtorch::scalarTensor() const {

@@ -22,8 +22,9 @@ class Libtorch : public SlotCodec {
 
   // Returns libtorch's status. Holds nothing that needs destroying, since a kernel's exit jumps over it.
   int32_t dispatch(const Operator& op, Slot* stack) const;
-  // Why the last function failed. `log` is what it wrote to std::cerr, which is all there is before 2.13.
-  std::string lastError(const std::string& log) const;
+  // Why the last function failed. Unless libtorch keeps its errors, as it does from 2.13, this needs a
+  // LogCapture that began before the function did.
+  std::string lastError() const;
   bool keepsErrors() const { return lastError_; }
 
   // While one lives, this thread's calls go straight to their kernels, as in Python's inference mode. No
@@ -42,9 +43,24 @@ class Libtorch : public SlotCodec {
   // A new handle of a CPU tensor that holds one float.
   Slot scalarTensor() const;
 
-  // While the result lives, libtorch enqueues on the device's current stream.
-  using StreamGuard = std::unique_ptr<void, int32_t (*)(void*)>;
-  StreamGuard useCurrentStream(Device& device) const;
+  // A c10::cuda::CUDAStream.
+  struct CudaStream {
+    int8_t deviceType, deviceIndex;
+    int64_t id;
+  };
+
+  // While one lives, libtorch enqueues on the device's current stream. libtorch's own guard would also select
+  // the device, which takes several calls into CUDA; the caller has selected it already.
+  class StreamGuard {
+   public:
+    StreamGuard(const Libtorch& libtorch, Device& device);
+    ~StreamGuard();
+    StreamGuard(const StreamGuard&) = delete;
+
+   private:
+    const Libtorch& libtorch_;
+    std::optional<CudaStream> previous_;
+  };
 
  private:
   Libtorch(const std::string& folder, void* library);
@@ -77,8 +93,10 @@ class Libtorch : public SlotCodec {
   int32_t (*deviceType_)(Handle, int32_t*);
   int32_t (*deviceIndex_)(Handle, int32_t*);
   int32_t (*callDispatcher_)(const char*, const char*, Slot*);
-  int32_t (*createStreamGuard_)(void*, int32_t, void**) = nullptr;
-  int32_t (*deleteStreamGuard_)(void*) = nullptr;
+  // Null until libtorch's CUDA part is open.
+  CudaStream (*externalStream_)(void* handle, int8_t device) = nullptr;
+  CudaStream (*currentStream_)(int8_t device) = nullptr;
+  void (*setCurrentStream_)(CudaStream) = nullptr;
   // A c10::DispatchKey, and c10's functions for the keys that this thread skips.
   uint16_t autogradKey_;
   bool (*isKeyExcluded_)(uint16_t);

@@ -1,6 +1,7 @@
 #include "log_capture.h"
 
 #include <ostream>
+#include <utility>
 
 // The process's std::cerr, which libtorch writes to. With <iostream>, a release build would link a private
 // one.
@@ -39,12 +40,14 @@ class Tap : public std::streambuf {
 
 LogCapture::LogCapture() {
   [[maybe_unused]] static const Tap* tap = new Tap;
-  captured = &text;
+  captured = &text_;
 }
 
 LogCapture::~LogCapture() {
   captured = nullptr;
-  if (!text.empty()) standardError << text;
+  if (!text_.empty()) standardError << text_;
 }
+
+std::string LogCapture::take() { return captured ? std::exchange(*captured, "") : ""; }
 
 }  // namespace nk::torch
