@@ -21,11 +21,12 @@ describeGpu("a group", () => {
       got.gathered = await list(group.allGather(of([rank, 5], "int16")));
       got.scattered = await list(group.reduceScatter(of([[1, 2], [3, 4 + rank]])));
 
-      const strided = of([[rank, 1], [2, 3]]);
-      const column = strided.select(1, 0);
-      group.allReduce(column, { out: column });
-      group.broadcast(strided.select(1, 1).fill(7 + rank), 1);
-      got.strided = await list(strided);
+      const column = of([[rank, 1], [2, 3]]).select(1, 0);
+      got.strided = await list(group.allReduce(column));
+      const own = of([7 + rank]);
+      group.broadcast(own, 1);
+      group.allReduce(own, { out: own });
+      got.inPlace = await list(own);
 
       const [sent, received] = [of([40 + rank]), of([0])];
       if (rank === 0) (group.send(sent, 1), group.receive(received, 1));
@@ -47,6 +48,7 @@ describeGpu("a group", () => {
         await failure(() => group.allReduce(nk.Tensor.from([1], { device: "cpu" }))),
         await failure(() => group.reduceScatter(of([1, 2, 3]))),
         await failure(() => group.send(sent, rank)),
+        await failure(() => group.broadcast(column)),
       ].map(({ code }) => code);
       await group.close();
       got.closed = (await failure(() => group.allReduce(input))).code;
@@ -61,14 +63,12 @@ describeGpu("a group", () => {
           [1, 5],
         ],
         scattered: rank === 0 ? [2, 4] : [6, 9],
-        strided: [
-          [1, 8],
-          [4, 8],
-        ],
+        strided: [1, 4],
+        inPlace: [16],
         received: [41 - rank],
         large: true,
         replayed: [3, 5],
-        refused: ["DEVICE_MISMATCH", "SHAPE_MISMATCH", "INVALID_ARGUMENT"],
+        refused: ["DEVICE_MISMATCH", "SHAPE_MISMATCH", "INVALID_ARGUMENT", "LAYOUT_MISMATCH"],
         closed: "DISPOSED",
       }),
     );
