@@ -50,7 +50,7 @@ export class DFlash implements BlockDrafter {
 
   /** A step of the target, which also gives the drafter its keys and values for the step's tokens. */
   step(segments: readonly Segment[]): Promise<Tensor<"float32">> {
-    return this.target.step(segments, { afterLayer: (...state) => this.#tap(...state), replays: true });
+    return this.target.step(segments, { afterLayer: (...state) => this.#tap(...state) });
   }
 
   /** Collects the hidden states that the drafter reads, side by side. */

@@ -9,19 +9,22 @@ import { layOut, pack, sizesOf, type Field, type Sizes } from "./metadata.js";
 
 export { PAGE_SIZE } from "./metadata.js";
 
-/** Watches a step's layers. It is called on the model's stream, and the tensors that it does not `keep` are freed. */
+/**
+ * Watches a step's layers. It is called on the model's stream, and the tensors that it does not `keep` are freed. A
+ * graph may replay what it enqueued, so that must follow from the batch's sizes and tensors alone.
+ */
 export interface Observer {
   /**
    * `queries` are `[tokens, heads, headSize]`, and `keyPages` is `[pages, pageSize, kvHeads, headSize]` unless the cache
    * has 8 bits. Both are rotated, and the step's keys are in the pages.
    */
   onAttention?(block: Attention, queries: Tensor, keyPages: Tensor, batch: Batch): void;
-  /** Called before a DeltaNet layer changes its state. */
-  beforeRecurrence?(block: DeltaNet, state: readonly Tensor[], projected: readonly Tensor[]): void;
+  /** Where a DeltaNet layer leaves its input projections, as `Parameters.roomFor` gives it. */
+  inputsOf?(block: DeltaNet): Tensor[];
   /** `x` is the residual stream, which the next layer overwrites. */
   afterLayer?(index: number, x: Tensor, batch: Batch): void;
-  /** Set if it only enqueues work that follows from the batch's sizes, so that a graph can replay it. */
-  readonly replays?: boolean;
+  /** What the step gives in place of logits, with a row for each output. */
+  result?(batch: Batch): Tensor;
 }
 
 /**
@@ -33,7 +36,7 @@ export class Batch implements Disposable {
   static of(segments: readonly Segment[], device: DeviceName): Batch {
     const sizes = sizesOf(segments);
     const buffer = Tensor.from(pack(segments, sizes, 0), { device });
-    const batch = new Batch(segments, sizes, buffer, 0);
+    const batch = new Batch(sizes, buffer, 0);
     batch.once(buffer, () => buffer);
     return batch;
   }
@@ -43,7 +46,6 @@ export class Batch implements Disposable {
 
   /** `buffer` has what `pack` gave, from index `base` on. */
   constructor(
-    readonly segments: readonly Segment[],
     readonly sizes: Sizes,
     private readonly buffer: Tensor,
     private readonly base: number,

@@ -82,8 +82,7 @@ export function workspaceFor(
   const token = tokenBytes(spec, placement);
   const logits = mostGraphOutputs(sequences) * (4 * spec.vocabulary + 8 * spec.hidden);
   const scratch = sequences > 1 ? SCRATCH_BYTES.batch : SCRATCH_BYTES.alone;
-  const replayed = Math.min(stepTokens, MOST_GRAPH_ROWS) * token + logits + scratch;
-  return Math.max(stepTokens * token, replayed);
+  return Math.max(stepTokens * token, Math.min(stepTokens, MOST_GRAPH_ROWS) * token + logits) + scratch;
 }
 
 function stepTokensFor(

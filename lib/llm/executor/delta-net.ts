@@ -3,6 +3,7 @@ import { deltaRule } from "../../ops/delta/delta-rule.js";
 import { Tensor } from "../../runtime/tensor/tensor.js";
 import type { DeltaNet } from "../spec/spec.js";
 import type { Batch } from "./batch.js";
+import { sharedInputProjections } from "./joined.js";
 import type { Parameters } from "./parameters.js";
 
 /** One sequence's recurrent state: the convolution's last inputs, and then a matrix for each value head. */
@@ -19,8 +20,7 @@ export function mixDelta(
   batch: Batch,
   x: Tensor,
 ): Tensor {
-  const projected = weights.projectAll(x, [block.input, block.gate, block.beta, block.step]);
-  batch.observer.beforeRecurrence?.(block, state, projected);
+  const projected = weights.projectAll(x, sharedInputProjections(block), batch.observer.inputsOf?.(block));
   return recur(block, weights, state, batch, projected);
 }
 

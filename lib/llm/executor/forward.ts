@@ -56,6 +56,7 @@ export function* forward(model: Model, batch: Batch): Pass {
     yield;
   }
   if (spec.predictor) scope(() => fillPredictor(model, batch, weights.norm(x, spec.norm), batch.nextTokens));
+  if (observer.result) return keep(observer.result(batch).slice(0));
   if (sizes.outputs === 0) return keep(Tensor.empty([0, spec.vocabulary], { device: x.device }));
   return keep(logitsOf(model, narrowsAt < 0 ? outputsOf(batch, x) : x));
 }

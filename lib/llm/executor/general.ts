@@ -6,6 +6,7 @@ import type { DType } from "../../runtime/tensor/dtype.js";
 import { keep, scope } from "../../runtime/tensor/scope.js";
 import { Tensor } from "../../runtime/tensor/tensor.js";
 import { Workspace } from "../../runtime/tensor/workspace.js";
+import type { Placement } from "../spec/placement.js";
 import { allLayers, type Layer, type ModelSpec } from "../spec/spec.js";
 import { pageLayout } from "./attention.js";
 import { Batch, type Observer } from "./batch.js";
@@ -13,7 +14,7 @@ import type { Capacity } from "./capacity.js";
 import { slotLayout } from "./delta-net.js";
 import type { Executor, Segment } from "./executor.js";
 import { fillPredictor, forward, type Model, type Pass } from "./forward.js";
-import { bucketOf, Graphs, mostGraphOutputs } from "./graphs.js";
+import { bucketOf, Graphs, MOST_GRAPH_ROWS, mostGraphOutputs } from "./graphs.js";
 import { FIELD_ALIGNMENT, layOut, pack, PAGE_SIZE, sizesOf, type Sizes } from "./metadata.js";
 import { routesOnDevice } from "./mixture.js";
 import type { Parameters } from "./parameters.js";
@@ -21,6 +22,9 @@ import { Rollback } from "./rollback.js";
 
 /** Ops on the CPU are synchronous, so a step lets the event loop turn between layers after this long. */
 const SLICE_MS = 10;
+
+/** Enough for the usual drafts, so that the rollback's memory is allocated once. */
+const LEAST_ROLLBACK_ROWS = 16;
 
 const streamOn = (device: DeviceName) => (device === "cpu" ? undefined : new Stream({ device }));
 
@@ -45,8 +49,12 @@ export class GeneralExecutor implements Executor {
   readonly #buffer: Tensor;
   /** The sizes of the largest graph. */
   readonly #limits: Sizes;
-  /** Set from a step with draft tokens until it is known how many were accepted. */
+  /** `[DeltaNet layers, slots, size]`: the memory of those layers as one tensor. */
+  readonly #states: Tensor | undefined;
+  /** Made for the first step with draft tokens, if the model has recurrent states. */
   #rollback: Rollback | undefined;
+  /** The last step's first segment. */
+  #last: Segment | undefined;
 
   /** Takes over `weights`. */
   constructor(
@@ -72,40 +80,33 @@ export class GeneralExecutor implements Executor {
     // Twice the rows leave room for any padding.
     const words = this.#base + layOut({ ...this.#limits, rows: 2 * rows, outputs: 2 * rows }).length;
     const owned = this.run(() => {
-      const memory = allLayers(spec).map(({ mixer: { body } }) => {
-        const [count, layout] =
-          body.kind === "attention" ? [pages, pageLayout(body, dtype)] : [slots, slotLayout(body)];
-        return [Tensor.empty([count, ...layout.shape], { dtype: layout.dtype, device })];
-      });
+      const { memory, states } = allocateMemory(spec, weights.placement, pages, slots);
       const buffer = Tensor.zeros([words], { dtype: "int32", device });
       const workspace = stream && new Workspace(workspaceBytes, device);
-      const chosen = keep(buffer.slice(0, 0, stepTokens));
-      return { memory: memory.map((tensors) => tensors.map(keep)), buffer: keep(buffer), chosen, workspace };
+      for (const tensor of [...memory.flat(), states, buffer]) if (tensor) keep(tensor);
+      return { memory, states, buffer, workspace, chosen: keep(buffer.slice(0, 0, stepTokens)) };
     });
     [this.memory, this.#buffer, this.chosen] = [owned.memory, owned.buffer, owned.chosen];
-    this.workspace = owned.workspace;
+    [this.#states, this.workspace] = [owned.states, owned.workspace];
     const waitsForRouting = spec.layers.some(
       ({ feedForward: { body } }) => body.kind === "mixture" && !routesOnDevice(body, weights),
     );
     this.#graphs = this.workspace && !waitsForRouting ? new Graphs(this.workspace) : undefined;
   }
 
+  /** All steps of one executor that have an `observer` must have the same kind. */
   async step(segments: readonly Segment[], observer?: Observer): Promise<Tensor<"float32">> {
     const exact = sizesOf(segments);
-    const watchers = { ...observer, ...this.#prepareRollback(segments[0]!) };
-    const replays = this.#graphs && !this.#rollback && (!observer || observer.replays);
-    const bucket = replays ? bucketOf(exact, this.#limits) : undefined;
+    // Only logits are too large to keep for many rows.
+    const bucket = this.#bucketOf(exact, observer?.result ? MOST_GRAPH_ROWS : this.#limits.outputs);
     const sizes = bucket ?? exact;
-    const words = pack(segments, sizes, this.#base);
-    const pass = () => this.#pass(new Batch(segments, sizes, this.#buffer, this.#base, watchers));
-
-    this.run(() => void this.#buffer.slice(0, this.#base, this.#base + words.length).copyFrom(words));
+    const rollback = this.#prepareRollback((this.#last = segments[0]!), sizes.rows);
+    this.#upload(segments, sizes);
+    const pass = () => this.#pass(this.#batchOf(sizes, { ...observer, inputsOf: rollback?.inputsOf }));
     if (!this.#graphs) return (await this.#inSlices(pass())) as Tensor<"float32">;
     return this.run(() => {
-      const enqueue = () => toTheEnd(pass());
-      using logits = bucket
-        ? this.#graphs!.run(`${Object.values(bucket).join()} ${Boolean(observer)}`, enqueue)
-        : this.workspace!.run(enqueue).result;
+      const kind = `step ${Boolean(observer)} ${rollback?.rows}`;
+      using logits = this.#enqueue(kind, bucket, () => toTheEnd(pass()));
       return keep(logits.slice(0, 0, exact.outputs)) as Tensor<"float32">;
     });
   }
@@ -121,8 +122,28 @@ export class GeneralExecutor implements Executor {
   }
 
   accept(count: number): void {
-    this.run(() => this.#rollback?.rewind(this.weights, count));
-    this.#dropRollback();
+    const [rollback, drafted] = [this.#rollback, this.#last!];
+    if (!rollback || count === drafted.tokens.length) return;
+    const segments = [{ ...drafted, tokens: Array.from(drafted.tokens).slice(0, count), outputs: 0 }];
+    // One graph serves any count, because the recurrence reads its length on the device.
+    const { rows } = rollback;
+    const bucket = this.#graphs && {
+      rows,
+      longest: rows,
+      sequences: 1,
+      outputs: 0,
+      pages: this.#limits.pages,
+    };
+    const sizes = bucket ?? sizesOf(segments);
+    this.#upload(segments, sizes);
+    this.run(() => {
+      rollback.restore(drafted.slot);
+      this.#enqueue("rerun", bucket, () => {
+        using batch = this.#batchOf(sizes);
+        rollback.rerun(batch);
+        return keep(Tensor.empty([0], { device: this.device }));
+      }).dispose();
+    });
   }
 
   copyPage(from: number, to: number): void {
@@ -134,9 +155,10 @@ export class GeneralExecutor implements Executor {
   }
 
   dispose(): void {
-    this.#dropRollback();
     this.weights.dispose();
     for (const owned of [
+      this.#rollback,
+      this.#states,
       this.#graphs,
       this.workspace,
       this.chosen,
@@ -157,6 +179,26 @@ export class GeneralExecutor implements Executor {
     return Math.ceil(this.stepTokens / FIELD_ALIGNMENT) * FIELD_ALIGNMENT;
   }
 
+  #bucketOf(sizes: Sizes, outputs: number): Sizes | undefined {
+    return this.#graphs && bucketOf(sizes, { ...this.#limits, outputs });
+  }
+
+  #upload(segments: readonly Segment[], sizes: Sizes): void {
+    const words = pack(segments, sizes, this.#base);
+    this.run(() => void this.#buffer.slice(0, this.#base, this.#base + words.length).copyFrom(words));
+  }
+
+  /** The batch of the latest upload. */
+  #batchOf(sizes: Sizes, observer?: Observer): Batch {
+    return new Batch(sizes, this.#buffer, this.#base, observer);
+  }
+
+  /** Enqueues a whole pass, or replays the graph of those of its `kind` and `bucket`. */
+  #enqueue(kind: string, bucket: Sizes | undefined, pass: () => Tensor): Tensor {
+    if (bucket) return this.#graphs!.run(`${kind} ${Object.values(bucket).join()}`, pass);
+    return this.workspace ? this.workspace.run(pass).result : pass();
+  }
+
   *#pass(batch: Batch): Pass {
     using owned = batch;
     return yield* forward(this, owned);
@@ -173,16 +215,18 @@ export class GeneralExecutor implements Executor {
     }
   }
 
-  #prepareRollback(segment: Segment): Observer {
-    this.#dropRollback();
-    if (!segment.drafted || this.slots === 0) return {};
-    const rollback = (this.#rollback = new Rollback(segment));
-    return { beforeRecurrence: (...layer) => rollback.save(...layer) };
-  }
-
-  #dropRollback(): void {
-    this.#rollback?.dispose();
-    this.#rollback = undefined;
+  /** Saves the recurrent state before a step with draft tokens. */
+  #prepareRollback({ drafted, slot }: Segment, rows: number): Rollback | undefined {
+    if (!drafted || !this.#states) return undefined;
+    this.run(() => {
+      if (!this.#rollback || this.#rollback.rows < rows) {
+        const larger = new Rollback(this, this.#states!, Math.max(rows, LEAST_ROLLBACK_ROWS));
+        this.#rollback?.[Symbol.dispose]();
+        this.#rollback = larger;
+      }
+      this.#rollback.save(slot);
+    });
+    return this.#rollback;
   }
 
   #copy(kind: Layer["mixer"]["body"]["kind"], from: number, to: number): void {
@@ -190,6 +234,20 @@ export class GeneralExecutor implements Executor {
     const owners = this.memory.filter((_, index) => layers[index]!.mixer.body.kind === kind);
     this.run(() => owners.flat().forEach((tensor) => tensor.select(0, to).copyFrom(tensor.select(0, from))));
   }
+}
+
+/** All DeltaNet layers have one shape, and their slots are views of `states`. So one copy saves a sequence's. */
+function allocateMemory(spec: ModelSpec, { device, dtype }: Placement, pages: number, slots: number) {
+  const bodies = allLayers(spec).map(({ mixer }) => mixer.body);
+  const recurrent = bodies.filter((body) => body.kind === "delta");
+  const states =
+    recurrent[0] && Tensor.empty([recurrent.length, slots, ...slotLayout(recurrent[0]).shape], { device });
+  const memory = bodies.map((body): Tensor[] => {
+    if (body.kind === "delta") return [states!.select(0, recurrent.indexOf(body))];
+    const page = pageLayout(body, dtype);
+    return [Tensor.empty([pages, ...page.shape], { dtype: page.dtype, device })];
+  });
+  return { memory, states };
 }
 
 function toTheEnd(pass: Pass): Tensor {

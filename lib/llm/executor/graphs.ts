@@ -21,7 +21,7 @@ export const mostGraphOutputs = (sequences: number): number => Math.max(16, powe
 
 /** Up to 64 rows cost the same as the next multiple of 8, as a step is then bound by reading the weights. */
 function rowBucket(rows: number): number {
-  const step = rows <= 8 ? powerOfTwo(rows) : rows <= 64 ? 8 : rows <= 512 ? 16 : 32;
+  const step = rows <= 8 ? powerOfTwo(rows) : rows <= 64 ? 8 : 16;
   return Math.ceil(rows / step) * step;
 }
 

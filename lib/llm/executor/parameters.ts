@@ -125,18 +125,34 @@ export class Parameters {
   }
 
   /** Projects `x`, which is `[tokens, inputs]`, with one product for each run of joined matrices. */
-  projectAll(x: Tensor, projections: readonly Projection[]): Tensor[] {
-    const continues = (last: Projection, next: Projection) =>
-      this.#adjoin(last.weight, next.weight) && this.#adjoin(last.bias, next.bias);
-    return runsOf(projections, continues).flatMap((run) => {
-      const weight = this.joined(run.map(({ weight }) => weight));
+  projectAll(
+    x: Tensor,
+    projections: readonly Projection[],
+    room = this.roomFor(x.shape[0]!, projections),
+  ): Tensor[] {
+    for (const [index, run] of this.#runsOf(projections).entries()) {
       const bias = run[0]!.bias && (this.joined(run.map(({ bias }) => bias!)) as Tensor);
-      const width = weight.shape[0];
-      const shape = [x.shape[0]!, Math.ceil(width / ROW_ALIGNMENT) * ROW_ALIGNMENT];
-      const out = Tensor.empty(shape, this.placement).slice(1, 0, width);
-      linear(x, weight, { bias, out, path: CONSTANT_WEIGHTS });
+      const out = room[index]!.slice(0, 0, x.shape[0]);
+      linear(x, this.joined(run.map(({ weight }) => weight)), { bias, out, path: CONSTANT_WEIGHTS });
+    }
+    return this.split(room, x.shape[0]!, projections);
+  }
+
+  /** Memory for the results of `projectAll` on up to `tokens` rows: one tensor for each product. */
+  roomFor(tokens: number, projections: readonly Projection[]): Tensor[] {
+    return this.#runsOf(projections).map((run) => {
+      const width = run.reduce((sum, { weight }) => sum + this.matrix(weight).shape[0], 0);
+      const shape = [tokens, Math.ceil(width / ROW_ALIGNMENT) * ROW_ALIGNMENT];
+      return Tensor.empty(shape, this.placement).slice(1, 0, width);
+    });
+  }
+
+  /** Each projection's part of the first `tokens` rows of `room`. */
+  split(room: readonly Tensor[], tokens: number, projections: readonly Projection[]): Tensor[] {
+    return this.#runsOf(projections).flatMap((run, index) => {
+      const rows = room[index]!.slice(0, 0, tokens);
       let end = 0;
-      return run.map(({ weight }) => out.slice(1, end, (end += this.matrix(weight).shape[0])));
+      return run.map(({ weight }) => rows.slice(1, end, (end += this.matrix(weight).shape[0])));
     });
   }
 
@@ -154,6 +170,13 @@ export class Parameters {
   dispose(): void {
     for (const { weight, whole } of this.#rows.values()) for (const owned of [weight, whole]) owned.dispose();
     for (const frequencies of this.#frequencies.values()) frequencies.dispose();
+  }
+
+  #runsOf(projections: readonly Projection[]): Projection[][] {
+    return runsOf(
+      projections,
+      (last, next) => this.#adjoin(last.weight, next.weight) && this.#adjoin(last.bias, next.bias),
+    );
   }
 
   /** Whether the second's rows follow the first's, or there is neither. */

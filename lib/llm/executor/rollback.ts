@@ -1,54 +1,63 @@
 /** Takes rejected draft tokens back out of a recurrent state. A KV cache needs nothing, since later steps overwrite them. */
-import { keep } from "../../runtime/tensor/scope.js";
-import type { Tensor } from "../../runtime/tensor/tensor.js";
+import { keep, scope } from "../../runtime/tensor/scope.js";
+import { Tensor } from "../../runtime/tensor/tensor.js";
 import type { DeltaNet } from "../spec/spec.js";
-import { Batch } from "./batch.js";
+import type { Batch } from "./batch.js";
 import { recur } from "./delta-net.js";
-import type { Segment } from "./executor.js";
-import type { Parameters } from "./parameters.js";
-
-interface Saved {
-  readonly block: DeltaNet;
-  readonly state: readonly Tensor[];
-  /** The sequence's slot of `state`, as it was before the step. */
-  readonly before: readonly Tensor[];
-  readonly inputs: readonly Tensor[];
-}
+import type { Model } from "./forward.js";
+import { sharedInputProjections } from "./joined.js";
 
 /**
  * Keeps one copy of the state, and each token's inputs to the recurrence. Running the accepted tokens again from there
- * reads no matrix of weights, and gives the very state that a step with only those would have left.
+ * reads no matrix of weights, and gives the very state that a step with only those would have left. Its memory is
+ * fixed, so graphs can replay both the step and the rerun.
  */
-export class Rollback {
-  readonly #layers: Saved[] = [];
+export class Rollback implements Disposable {
+  readonly #before: Tensor;
+  readonly #layers = new Map<DeltaNet, { state: readonly Tensor[]; inputs: Tensor[] }>();
 
-  /** `segment` is the step's only one. */
-  constructor(private readonly segment: Segment) {}
-
-  save(block: DeltaNet, state: readonly Tensor[], inputs: readonly Tensor[]): void {
-    const before = state.map((tensor) => keep(tensor.select(0, this.segment.slot).clone()));
-    this.#layers.push({ block, state, before, inputs: inputs.map(keep) });
+  /** `states` is `[DeltaNet layers, slots, size]`. It serves steps of up to `rows` rows. */
+  constructor(
+    private readonly model: Model,
+    private readonly states: Tensor,
+    readonly rows: number,
+  ) {
+    this.#before = Tensor.empty(states.select(1, 0).shape, { device: states.device });
+    for (const [index, { mixer }] of model.spec.layers.entries()) {
+      if (mixer.body.kind !== "delta") continue;
+      const inputs = model.weights.roomFor(rows, sharedInputProjections(mixer.body));
+      this.#layers.set(mixer.body, { state: model.memory[index]!, inputs });
+    }
+    this.#owned.forEach(keep);
   }
 
-  /** Leaves the state as it was after the first `count` tokens. */
-  rewind(weights: Parameters, count: number): void {
-    if (count === this.segment.tokens.length) return;
-    const tokens = Array.from(this.segment.tokens).slice(0, count);
-    using batch = Batch.of([{ ...this.segment, tokens }], weights.placement.device);
-    for (const { block, state, before, inputs } of this.#layers) {
-      state.forEach((tensor, index) => tensor.select(0, this.segment.slot).copyFrom(before[index]!));
-      recur(
-        block,
-        weights,
-        state,
-        batch,
-        inputs.map((rows) => rows.slice(0, 0, count)),
-      );
+  /** Where a step with draft tokens must leave a layer's input projections. */
+  readonly inputsOf = (block: DeltaNet): Tensor[] => this.#layers.get(block)!.inputs;
+
+  save(slot: number): void {
+    this.#before.copyFrom(this.states.select(1, slot));
+  }
+
+  restore(slot: number): void {
+    this.states.select(1, slot).copyFrom(this.#before);
+  }
+
+  /** Takes the first tokens of the last step into the state again. `batch` has only those. */
+  rerun(batch: Batch): void {
+    const { weights } = this.model;
+    for (const [block, { state, inputs }] of this.#layers) {
+      scope(() => {
+        const projected = weights.split(inputs, batch.sizes.rows, sharedInputProjections(block));
+        recur(block, weights, state, batch, projected);
+      });
     }
   }
 
-  dispose(): void {
-    for (const { before, inputs } of this.#layers)
-      for (const tensor of [...before, ...inputs]) tensor.dispose();
+  [Symbol.dispose](): void {
+    for (const tensor of this.#owned) tensor.dispose();
+  }
+
+  get #owned(): Tensor[] {
+    return [this.#before, ...[...this.#layers.values()].flatMap(({ inputs }) => inputs)];
   }
 }
