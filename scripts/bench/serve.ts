@@ -12,7 +12,7 @@ import { pacedModel } from "./support/paced-model.js";
 import { forkServer, startServerProcess } from "./support/server-process.js";
 
 const TOKENS = 200;
-const ROUNDS = 7;
+const ROUNDS = 5;
 /** V8 compiles the request path over its first few hundred runs. */
 const WARM_UP_REQUESTS = 256;
 

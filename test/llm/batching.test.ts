@@ -109,7 +109,7 @@ describeEachDevice("batching", (device: DeviceName) => {
 
     const calls = device === "cpu" ? 200 : 10_000;
     test(`holds the same memory after ${calls} calls`, async () => {
-      using model = await loadModel(await writeModel(config), { device, sequences: 16, maxContext: 64 });
+      using model = await loadModel(await writeModel(config), { device, sequences: 64, maxContext: 64 });
       const run = (length: number) =>
         Promise.all(
           Array.from({ length }, (_, seed) =>

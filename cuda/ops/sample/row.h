@@ -85,30 +85,37 @@ class Row {
     team_.sync();
   }
 
-  /// Calls `visit(token, logit)` for this thread's share of the tokens that are left, and for some with a
-  /// logit of minus infinity.
+  /// Calls `visit(token, logit)` for this thread's share of the tokens that are left within `bound`. It may
+  /// get others too: those that are farther, or have a logit of minus infinity.
   template <typename Visit>
-  NK_ANYWHERE void for_each(Visit visit) const {
-    const int count = is_listed_ ? shared_.listed : p_.vocabulary;
+  NK_ANYWHERE void for_each(uint32_t bound, Visit visit) const {
+    if (is_listed_) {
+      for (uint32_t at = team_.rank; at < shared_.listed; at += Team::kSize)
+        visit(shared_.list[at], logits_[shared_.list[at]]);
+      return;
+    }
     const uint32_t* mask = reinterpret_cast<const uint32_t*>(p_.words + request_.mask_start);
-    for (int first = team_.rank; first < count; first += Team::kSize * Team::kLoads) {
-      int tokens[Team::kLoads];
-      float logits[Team::kLoads];
-      // All the loads are started before any is used.
-      Team::unrolled([&](int i) {
-        const int at = first + i * Team::kSize;
-        tokens[i] = is_listed_ && at < count ? shared_.list[at] : at;
-        logits[i] = at < count ? logits_[tokens[i]] : -INFINITY;
-      });
+    for (int first = team_.rank; first < p_.vocabulary; first += Team::kSize * Team::kLoads) {
+      // One multiprocessor takes the whole row, so each instruction for a logit costs about 0.5 µs in all.
+      const float* own = logits_ + first;
+      const int left = p_.vocabulary - first;
+      float logits[Team::kLoads], largest = -INFINITY;
+      Team::unrolled([&](int i) { logits[i] = i * Team::kSize < left ? own[i * Team::kSize] : -INFINITY; });
+      if (bound < kFarthest) {
+        Team::unrolled([&](int i) { largest = logits[i] > largest ? logits[i] : largest; });
+        if (distance_of(largest) > bound) continue;
+      }
       if (is_masked_) {
+        static_assert(Team::kLoads == 1 || Team::kSize % 32 == 0, "A thread's tokens share a bit's place.");
+        const uint32_t* words = mask + (first >> 5);
+        const int words_left = request_.mask_words - (first >> 5);
         Team::unrolled([&](int i) {
-          const int word = tokens[i] >> 5;
-          const uint32_t bits = word < request_.mask_words ? mask[word] : 0;
+          const uint32_t bits = i * Team::kSize / 32 < words_left ? words[i * Team::kSize / 32] : 0;
           // A sum keeps a logit that is not finite in sight, as NaN.
-          logits[i] += bits >> (tokens[i] & 31) & 1 ? 0 : -INFINITY;
+          if (!(bits & 1u << (first & 31))) logits[i] += -INFINITY;
         });
       }
-      Team::unrolled([&](int i) { visit(tokens[i], logits[i]); });
+      Team::unrolled([&](int i) { visit(first + i * Team::kSize, logits[i]); });
     }
   }
 
@@ -117,7 +124,7 @@ class Row {
     float largest = -INFINITY;
     int best = 0;
     bool has_nan = false;
-    for_each([&](int token, float logit) {
+    for_each(kFarthest, [&](int token, float logit) {
       has_nan |= logit != logit;
       if (logit > largest) largest = logit, best = token;
     });
@@ -132,14 +139,14 @@ class Row {
   /// Reports the likeliest tokens, and returns the logarithm of the softmax's denominator.
   NK_ANYWHERE float score_alternatives() {
     double total = 0;
-    for_each([&](int, float logit) { total += Team::exp(logit - largest_); });
+    for_each(kFarthest, [&](int, float logit) { total += Team::exp(logit - largest_); });
     team_.sum_before(total, total);
     const float log_total = logf(total);
     if (request_.alternatives > 0) narrow(kFarthest, request_.alternatives);
     uint64_t last = ~uint64_t{0};
     for (int place = 1; place <= request_.alternatives; ++place) {
       uint64_t next = 0;
-      for_each([&](int token, float logit) {
+      for_each(kFarthest, [&](int token, float logit) {
         const uint64_t key = candidate(logit + 0.f, token);
         if (logit > -INFINITY && key < last && key > next) next = key;
       });
@@ -174,7 +181,7 @@ class Row {
         if (weight > 0 && Team::add(shared_.low[bin], weight) + weight < weight)
           Team::add(shared_.high[bin], 1);
       };
-      is_estimate ? weigh(0, own_largest_) : for_each(weigh);
+      is_estimate ? weigh(0, own_largest_) : for_each(bound, weigh);
       team_.sync();
 
       const bool is_found = find_bin(wanted, !count && shift > 0);
@@ -213,7 +220,7 @@ class Row {
     if (team_.rank == 0) shared_.listed = 0;
     team_.sync();
     bool has_room = true;
-    for_each([&](int token, float logit) {
+    for_each(bound, [&](int token, float logit) {
       if (!has_room || logit == -INFINITY || distance_of(logit) > bound) return;
       const uint32_t at = Team::add(shared_.listed, 1);
       has_room = at < kListLength;
@@ -228,7 +235,7 @@ class Row {
     float highest = noise(best);
     // A token can win only if the most noise would lift it over the likeliest token with its own noise.
     const float reach = fminf(33 * kLn2 - highest, -logf(request_.min_p));
-    for_each([&](int token, float logit) {
+    for_each(bound, [&](int token, float logit) {
       const float below = (largest_ - logit) * inverse_temperature_;
       if (below > reach || distance_of(logit) > bound) return;
       const uint32_t bits = noise.bits(token);

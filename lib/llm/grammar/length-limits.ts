@@ -70,7 +70,9 @@ export class FittingTokens {
     if (!this.#needs.has(escape)) {
       const needs = Float32Array.from(this.tokens, (bytes) => {
         const cursor = new StringCursor(escape);
-        const [first, ...later] = [...cursor.read(bytes), cursor.length];
+        const atQuotes = cursor.read(bytes);
+        if (atQuotes.length === 0) return cursor.length;
+        const [first, ...later] = [...atQuotes, cursor.length];
         return later.some((length) => length > SHORTEST_PROBED) ? Infinity : first;
       });
       this.#needs.set(escape, needs);

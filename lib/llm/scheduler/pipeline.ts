@@ -35,7 +35,7 @@ interface Flight {
 }
 
 export class Pipeline {
-  readonly pace = new Pace();
+  readonly pace: Pace;
   /** Set if steps run ahead of the host. On the CPU, that would only hold each token back. */
   readonly #chosen: Tensor | undefined;
   #flight: Flight | undefined;
@@ -48,6 +48,7 @@ export class Pipeline {
     /** Whether one sequence runs, and no other could start. */
     private readonly isAlone: () => boolean,
   ) {
+    this.pace = new Pace(executor.device);
     this.#chosen = executor.stream && executor.chosen;
   }
 
@@ -147,10 +148,17 @@ export class Pipeline {
       };
       this.#onWake();
       void Promise.all(late).then(resolve);
+      if (this.#chosen) void this.#stayAwake();
     }).then(() => {
       this.#onWake = undefined;
       clearTimeout(timer);
     });
+  }
+
+  /** Keeps the event loop turning while masks are awaited. One that sleeps can wake later than a GPU's step ends. */
+  async #stayAwake(): Promise<void> {
+    const [wait, end] = [this.#onWake, performance.now() + PATIENCE_MS];
+    while (this.#onWake === wait && performance.now() < end) await setImmediate();
   }
 
   #sample(
