@@ -58,7 +58,7 @@ const SOURCES: Source[] = [
     columns: ["Work", "node-kernels", "`torch.ops`"],
     rows: {
       "`silu_and_mul`, 1,024 floats, output given": "A small call, stable ABI",
-      "relu (classic), 1,024 floats": "A small call, classic",
+      "relu (classic, on an H200), 1,024 floats, output given": "A small call, classic (H200)",
       "flash-attn3, causal, `[4, 4096, 16, 128]`, device time": "flash-attn3, 4 × 4,096 tokens",
     },
   },

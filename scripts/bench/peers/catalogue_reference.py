@@ -127,6 +127,11 @@ def dense_decode(q, kcache, seqlens_k, block_table):
     return torch.stack(outputs)
 
 
+def sparse_decode(q, indices, values, scales, rope):
+    tokens = torch.cat([values * scales.repeat_interleave(128, dim=-1), rope], dim=-1).flatten(0, 2)
+    return latent_attention(q, tokens[indices.long()])
+
+
 def lora_by_segment(y, x, wa, wb, s_start, s_end, rank):
     for down, up, start, end in zip(wa[:, 1], wb[:, 1], s_start.long(), s_end.long()):
         y[start:end] += x[start:end] @ (down if rank < 16 else down.T) @ up
@@ -173,6 +178,7 @@ RULES = {
         weights=query_weight @ key_weight.mT, **rest
     ),
     "dense_decode": dense_decode,
+    "sparse_decode": sparse_decode,
     "sparse_prefill": lambda q, kv, indices: latent_attention(q, kv[indices[:, 0].long(), 0]),
     "lora_by_segment": lora_by_segment,
     "product_by_row": lambda y, x, weights, indices: y + torch.einsum("boi,bi->bo", weights[indices.long(), 1], x),

@@ -162,6 +162,17 @@ function* flashMla(kernel: Kernel): Generator<Case> {
   yield caseOf("dense_decode", paged, firstOf(kernel.run({ ...paged, causal: true })));
   const sparse = { q: random([5, 64, 576]), kv: random([300, 1, 576]), indices: scattered([5, 1, 128], 300) };
   yield caseOf("sparse_prefill", sparse, firstOf(kernel.ops.sparse_prefill_fwd!.run(sparse)));
+
+  // A cached token is 512 float8 values, a scale for each 128 of them, and 64 bfloat16 values with the rotary embedding.
+  const values = random([4, 64, 1, 512]).to("float8_e4m3fn");
+  const [scales, rope] = [sigmoid(floats(4, 64, 1, 4)), random([4, 64, 1, 64])];
+  const kv = cat(
+    [values, scales, rope].map((part) => part.bitcast("uint8")),
+    3,
+  );
+  const step = { q: random([2, 1, 64, 576]), indices: scattered([2, 1, 128], 256) };
+  const output = firstOf(kernel.ops.sparse_decode_fwd!.run({ ...step, kv }));
+  yield caseOf("sparse_decode", { ...step, values: values.to("float32"), scales, rope }, output);
 }
 
 function* punicaSgmv({ run, ops }: Kernel): Generator<Case> {
