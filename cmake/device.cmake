@@ -19,12 +19,12 @@ foreach(entry IN LISTS NK_PACKS)
     set(module "modules/${pack}/${name}.module")
     cmake_path(GET module PARENT_PATH folder)
     file(MAKE_DIRECTORY "${PROJECT_BINARY_DIR}/${folder}")
-    # The top of that file says why it must not fuse multiplies and adds.
-    string(COMPARE EQUAL "${name}" megakernel/decode/decode is_decode)
+    # The top of decode.cu says why that kernel must not fuse multiplies and adds.
+    string(REGEX MATCH "^megakernel/decode/" is_decode "${name}")
     add_custom_command(OUTPUT "${module}" DEPENDS "${source}" "${NK_NVCC}" DEPFILE "${module}.d"
       COMMAND ${CMAKE_CUDA_COMPILER_LAUNCHER} "${NK_NVCC}" -ccbin "${CMAKE_CXX_COMPILER}"
         -std=c++20 -O3 -DNDEBUG --expt-relaxed-constexpr -arch=${architecture}
-        $<IF:$<BOOL:${is_ptx}>,-ptx,-cubin> $<${is_decode}:-fmad=false>
+        $<IF:$<BOOL:${is_ptx}>,-ptx,-cubin> $<$<BOOL:${is_decode}>:-fmad=false>
         "-I${cuda_folder}" -Igenerated -isystem tvm-ffi "-Xcudafe=--orig_src_path_name=${source}"
         -MD -MF "${module}.d" "${cuda_folder}/${name}.cu" -o "${module}"
       COMMENT "Building ${source} for ${pack}" VERBATIM COMMAND_EXPAND_LISTS)

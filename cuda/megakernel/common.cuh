@@ -1,4 +1,4 @@
-// Arithmetic and addressing that decoding and prefill share.
+// Arithmetic on short runs of floats, which the stages of the decode kernel share.
 #pragma once
 
 #include "launch/kernel.cuh"
@@ -9,12 +9,6 @@
 #include "primitives/warp.cuh"
 
 namespace nk::megakernel {
-
-/// The index of an element in a tiled matrix.
-__device__ __forceinline__ int64_t tiled_index(int row, int column, int columns) {
-  return int64_t{row / kGroupRows} * kGroupRows * columns +
-         swizzled_offset<kGroupRows>(row % kGroupRows, column / kChunkColumns) / 2 + column % kChunkColumns;
-}
 
 template <int Count>
 __device__ __forceinline__ Floats<Count> load_floats(const float* address) {
@@ -77,6 +71,10 @@ __device__ __forceinline__ void warp_sums(float (&values)[Count]) {
 __device__ __forceinline__ float fast_exp(float x) { return fast_exp2(x * kLog2E); }
 __device__ __forceinline__ float sigmoid(float x) { return __fdividef(1.f, 1.f + fast_exp(-x)); }
 __device__ __forceinline__ float silu(float x) { return x * sigmoid(x); }
+/// GELU in its tanh form, which uses that (1 + tanh(y)) / 2 is sigmoid(2 y).
+__device__ __forceinline__ float gelu(float x) {
+  return x * sigmoid(x * fmaf(0.07135482f * x, x, 1.5957691f));
+}
 
 __device__ __forceinline__ float inverse_rms(float sum_of_squares, Norm norm) {
   return rsqrtf(__fdividef(sum_of_squares, norm.size) + norm.epsilon);
@@ -95,37 +93,45 @@ __device__ __forceinline__ float inverse_length(float sum_of_squares) {
 }
 
 /// The logarithm of the decay by which a token multiplies the DeltaNet state.
-__device__ __forceinline__ float log_decay(float projected, float rate, float bias) {
+__device__ __forceinline__ float log_decay(float projected, float log_rate, float bias) {
   const float x = projected + bias;
-  return -rate * (fmaxf(x, 0.f) + log1pf(fast_exp(-fabsf(x))));
+  return -fast_exp(log_rate) * (fmaxf(x, 0.f) + log1pf(fast_exp(-fabsf(x))));
 }
 
-/// The rotary embedding (RoPE) of a lane's `Count` values of a head. Unrotated pairs have frequency 0.
+/// The rotary embedding (RoPE) of a head, of which each lane has `Count` neighbouring values. The number of
+/// rotated pairs is a multiple of `Count`, so all the partners of a lane's values are in one other lane.
 template <int Count>
-struct Rotation {
-  Floats<Count / 2> cosines, sines;
-
-  __device__ __forceinline__ Rotation(const float* frequencies, int position) {
-    const auto own = load_floats<Count / 2>(frequencies + lane_index() * (Count / 2));
+class Rotation {
+ public:
+  __device__ __forceinline__ Rotation(const StageEntry& entry, int position) {
+    const int column = lane_index() * Count, pairs = entry.rotary_pairs;
+    const bool is_first = column < pairs, rotates = column < 2 * pairs;
+    partner_ = (is_first ? column + pairs : rotates ? column - pairs : column) / unsigned{Count};
+    Floats<Count> frequencies{};
+    if (rotates) frequencies = load_floats<Count>(entry.frequencies + (is_first ? column : column - pairs));
+    const float scale = rotates ? entry.rotary_scale : 1;
 #pragma unroll
-    for (int i = 0; i < Count / 2; ++i) {
+    for (int i = 0; i < Count; ++i) {
       // The hardware's sine is accurate only near zero, so the angle is first reduced modulo 2 pi, with 2 pi
       // split into two floats (Cody-Waite reduction).
-      const float angle = __fmul_rn(own[i], position);
+      const float angle = __fmul_rn(frequencies[i], position);
       const float turns = rintf(angle * 0.15915494f);
-      __sincosf(fmaf(turns, 1.7484555e-7f, fmaf(turns, -6.2831855f, angle)), &sines[i], &cosines[i]);
+      __sincosf(fmaf(turns, 1.7484555e-7f, fmaf(turns, -6.2831855f, angle)), &sines_[i], &cosines_[i]);
     }
+    cosines_ = cosines_ * scale;
+    sines_ = sines_ * (is_first ? -scale : scale);
   }
 
-  __device__ __forceinline__ Floats<Count> operator()(const Floats<Count>& values) const {
-    Floats<Count> rotated;
+  __device__ __forceinline__ Floats<Count> operator()(Floats<Count> values) const {
 #pragma unroll
-    for (int i = 0; i < Count / 2; ++i) {
-      rotated[2 * i] = values[2 * i] * cosines[i] - values[2 * i + 1] * sines[i];
-      rotated[2 * i + 1] = values[2 * i + 1] * cosines[i] + values[2 * i] * sines[i];
-    }
-    return rotated;
+    for (int i = 0; i < Count; ++i)
+      values[i] = fmaf(__shfl_sync(kAllLanes, values[i], partner_), sines_[i], values[i] * cosines_[i]);
+    return values;
   }
+
+ private:
+  Floats<Count> cosines_, sines_;
+  int partner_;
 };
 
 }  // namespace nk::megakernel

@@ -1,67 +1,57 @@
-// The host interface of the language-model kernels. lib/llm/checkpoint/layout.ts lays the model out in memory
-// to match, and lib/runtime/native/kernel-constants.ts has the limits and codes that both sides use.
+// The host interface of the decode megakernel. It works in place on the general executor's weights, KV pages
+// and recurrent slots, which it finds through a stage table (table.h). lib/runtime/native/kernel-constants.ts
+// has the limits and codes that TypeScript uses too.
 //
-// A weight matrix is stored in tiles of 8 rows by 64 columns, swizzled as in primitives/hardware.h. A "group"
-// is 8 rows, and its tiles are contiguous. So a plain copy to shared memory leaves weights ready for the
-// tensor cores, and decode and prefill share one copy of them. Sizes are padded with zeros: widths to a
-// multiple of 64, attention heads to 64, 128 or 256, and DeltaNet heads to 128.
-//
-// The rows of a layer's first projection are
-//   attention: queries, keys, values, then gates if it has them; rotary pairs are neighbours
-//   DeltaNet:  queries, keys, values, output gates, then (write strength, decay) for each value head
-// and the rows of the MLP's first projection alternate between gate and up.
-//
-// The "compact" head is an int8 copy of the LM head (see decode/head.cuh). It is stored as a tiled 16-bit
-// matrix with half as many rows: of every 16 rows of the head, the first 8 are the low bytes of a group's
-// elements, and the other 8 are the high bytes.
+// The "compact" head is an int8 copy of the LM head (see decode/head.cuh). It is stored as a 16-bit matrix
+// with half as many rows: of every 16 rows of the head, the first 8 are the low bytes of 8 stored rows, and
+// the other 8 are their high bytes.
 #pragma once
 
 #include <cstdint>
 
 #include "kernel_constants.h"
 #include "launch/gpu.h"
+#include "table.h"
 
 namespace nk::megakernel {
 
-/// The number of rows in a weight tile, and so in a group.
+/// The rows of a matrix are streamed and multiplied in "groups" of this many.
 inline constexpr int kGroupRows = 8;
-inline constexpr int kTileBytes = kGroupRows * kPanelRowBytes;
+/// The keys in a page of the KV cache.
+inline constexpr int kPageSize = 64;
 
-/// Where and how a kernel runs. `element` is the type of weights and of 16-bit activations.
-struct Target {
-  Gpu& gpu;
-  Element element;
-};
+/// The most experts in a mixture, and the number that their width is a multiple of.
+inline constexpr int kMaxExperts = 256, kExpertColumns = 128;
 
-/// An RMS norm over `size` values, not counting padding.
+/// An RMS norm over `size` values.
 struct Norm {
   int size;
   float epsilon;
 };
 
+/// The rows of the input projection are the queries, the keys and then the values. If the layer is `gated`,
+/// each head's query is followed by its output gate. A layer's KV cache is [pages, 2 (K, V), kv_heads,
+/// kPageSize, head_size].
 struct AttentionShape {
   int query_heads, kv_heads, head_size;
-  /// The number of positions in the KV cache. Each layer's cache has the shape [2, kv_heads, context,
-  /// head_size + kRowPadding].
-  int context;
   /// The per-head norm of queries and keys (QK norm). A size of 0 means that the model has none.
   Norm norm;
   float scale;
   bool gated;
 
   NK_ANYWHERE int width() const { return query_heads * head_size; }
-  NK_ANYWHERE int gate_row() const { return (query_heads + 2 * kv_heads) * head_size; }
-  NK_ANYWHERE int rows() const { return gate_row() + (gated ? width() : 0); }
-  NK_ANYWHERE int64_t head_stride() const { return int64_t{context} * (head_size + kRowPadding); }
+  NK_ANYWHERE int kv_width() const { return kv_heads * head_size; }
+  NK_ANYWHERE int key_row() const { return width() << gated; }
 };
 
-/// A gated DeltaNet (linear attention) layer. Its state is float32: the convolution's past inputs as
-/// [channels, 4], oldest first and the last unused, then the recurrent state as [value_heads, value, key].
-/// Its constants are the convolution's taps as [channels, 4], then [value_heads, 4], of which the first two
-/// are the decay's rate and bias.
+/// A gated DeltaNet (linear attention) layer. The rows of its input projection are the queries, keys and
+/// values (the convolution's "channels"), the output gates, the write strengths and the decays.
+///
+/// A sequence's slot is float32: the convolution's past inputs as [channels, 4], oldest first and the last
+/// unused, then the recurrent state as [value_heads, value, key].
 struct DeltaShape {
   int key_heads, value_heads;
-  /// The norm of each head's output. The kernels do not scale the queries, and the epsilon is adjusted to
+  /// The norm of each head's output. The kernel does not scale the queries, and the epsilon is adjusted to
   /// compensate.
   Norm norm;
 
@@ -69,19 +59,46 @@ struct DeltaShape {
   NK_ANYWHERE int value_row() const { return 2 * key_heads * kDeltaHeadSize; }
   NK_ANYWHERE int channels() const { return value_row() + width(); }
   NK_ANYWHERE int strength_row() const { return channels() + width(); }
-  NK_ANYWHERE int rows() const { return (strength_row() + 2 * value_heads + 7) / 8 * 8; }
-  NK_ANYWHERE int state_floats() const { return channels() * 4 + width() * kDeltaHeadSize; }
+  NK_ANYWHERE int slot_floats() const { return channels() * 4 + width() * kDeltaHeadSize; }
 };
 
+/// A mixture of experts in place of every MLP, unless `experts` is 0. Each of the gate, up and down matrices
+/// has the rows of all experts, one after another. The `active` experts that a token chooses, and then any
+/// shared one, act as one MLP of their total width.
+struct MixtureShape {
+  int experts, active, width;
+  bool has_shared;
+  /// Whether the router's softmax is over the chosen experts alone.
+  bool renormalizes;
+
+  NK_ANYWHERE int chosen() const { return active + has_shared; }
+};
+
+/// What all layers have in common. Whatever differs between them is in the stage table.
 struct ModelShape {
   int layers, hidden, mlp, vocabulary;
   Norm norm;
   AttentionShape attention;
   DeltaShape delta;
+  MixtureShape mixture;
+  /// The type of plain weights, of biases and of the KV cache.
+  Element element;
+  float embedding_scale;
+  /// Whether the MLP's activation is GELU, in its tanh form. Otherwise it is SiLU.
+  bool uses_gelu;
+  /// Whether any projection has a bias, and whether the model needs the kernel for quantised matrices.
+  bool has_biases, is_quantized;
+  /// Whether each block's result goes through a norm before it is added to the residual stream, as in Gemma.
+  bool norms_results;
   bool is_delta[kMaxLayers];
   /// Whether this is a multi-token prediction (MTP) head, which the code calls a predictor. Its input at
   /// position p is the main model's token at p + 1, joined with the main model's hidden state at p.
   bool is_predictor;
+
+  /// Four GEMVs, and any router's.
+  NK_ANYWHERE int layer_stages() const { return 4 + (mixture.experts > 0); }
+  /// Those of the layers, two before them for an MTP head's inputs, and one for the LM head.
+  NK_ANYWHERE int table_entries() const { return 2 * is_predictor + layer_stages() * layers + 1; }
 };
 
 /// The quantization of one row of the int8 LM head: the exact row is `scale` * (int8 row + error), and the
@@ -112,19 +129,14 @@ struct Sampling {
 struct DecodeArguments {
   ModelShape shape;
   Sampling sampling;
-  /// The layers' matrices in the order of their use.
-  const char* weights;
-  const char* head;
-  /// The int8 copy of the LM head's last `screened_rows` rows. `bounds` has an entry for every row of the
-  /// head.
+  const StageEntry* table;
+  /// The sequence's pages of the KV cache, in order, and its slot of the recurrent state.
+  const int* pages;
+  int slot;
+  /// The int8 copy of the LM head's last `screened_rows` rows, and their bounds.
   const char* compact_head;
   const RowBound* bounds;
   int screened_rows;
-  const char* embedding;
-  /// The rotary frequencies, then the norms and DeltaNet constants in the order of their use.
-  const float* constants;
-  float* state;
-  char* cache;
   uint32_t* scratch;
   /// A row of logits for each token of the last step, after the repetition penalty and any Gumbel noise. A
   /// token that the int8 head ruled out has only an upper bound of its logit.
@@ -134,53 +146,36 @@ struct DecodeArguments {
   float* hidden;
   /// Nonzero for tokens that the repetition penalty applies to.
   uint8_t* seen;
-  /// Host memory. The host may set word 0 to `kAbort` or `kPause`. Result i goes to word i + 1: a token,
-  /// `kAborted` or `kNotFinite`.
+  /// Host memory, or null. The host may set word 0 to `kAbort` or `kPause`. Result i goes to word i + 1: a
+  /// token, `kAborted` or `kNotFinite`.
   volatile int* mailbox;
+  /// Unless null, device memory that holds the token at `position`, in place of `tokens[0]`.
+  const int* chosen_token;
   int position, steps;
   bool verifies;
   /// The token at `position`, followed by any draft tokens.
   int tokens[1 + kMaxDraft];
 };
 
-/// The size in bytes of each buffer in `DecodeArguments`.
-struct DecodeSizes {
-  int64_t weights, constants, state, cache, scratch;
-  /// Whether shared memory has room for the inputs of one token, and for those of `kVerifyTokens`.
-  bool can_decode, can_verify;
-};
+/// The size of `DecodeArguments::scratch` for steps of this many tokens, or -1 if the kernel cannot run
+/// such steps on this GPU.
+int64_t scratch_bytes(const DeviceTraits& device, const ModelShape& shape, int tokens);
+void decode(Gpu& gpu, const DecodeArguments& arguments);
 
-/// A row-major matrix whose rows are `stride` elements apart.
-struct Matrix {
-  void* data;
+struct CompactArguments {
+  uint16_t* copy;
+  RowBound* bounds;
+  const void* weights;
   int rows, columns;
-  int64_t stride;
 };
 
-/// What a GEMM does with its result.
-enum class Epilogue { kStore, kAddToFloat, kSwiGlu };
+NK_DECLARE_KERNEL(compact_head, CompactArguments)
 
-DecodeSizes decode_sizes(const DeviceTraits& device, const ModelShape& shape);
-void decode(Target target, const DecodeArguments& arguments);
-
-/// Writes source[r][c] to row `rows[first_row + r]` and column `columns[c]` of tiled `weights`. A null `rows`
-/// or `columns` is the identity, and a negative index drops the element.
-void pack(Target target, Matrix weights, Matrix source, Element source_element, const int* rows,
-          int first_row, const int* columns);
-/// Quantizes tiled `weights` to the int8 `copy`, and writes each row's scale and error bound.
-void compact(Target target, void* copy, RowBound* bounds, Matrix weights);
-void embed(Target target, Matrix out, Matrix embedding, const int* tokens);
-void normalize(Target target, Matrix out, const float* x, const float* weight, Norm norm);
-/// Multiplies `x` by the transpose of tiled `weights`.
-void project(Target target, Matrix out, Matrix x, Matrix weights, Epilogue epilogue);
-/// Applies the QK norm and RoPE. Queries are updated in place, and keys and values are written to the KV
-/// cache from `position` on.
-void prepare_attention(Target target, Matrix projected, void* cache, const float* norms,
-                       const float* frequencies, AttentionShape shape, int position);
-void gate_attention(Target target, Matrix mixed, Matrix projected, AttentionShape shape);
-int64_t delta_scratch_bytes(DeltaShape shape, int tokens);
-/// Runs everything in a DeltaNet layer between its input and output projections.
-void mix_delta(Target target, Matrix mixed, Matrix projected, float* state, const float* constants,
-               const float* norm, void* scratch, DeltaShape shape);
+/// Quantizes rows of the LM head to int8, and writes each row's scale and error bound. The last row is
+/// repeated up to a multiple of `kCompactRows`.
+inline void compact(Gpu& gpu, Element element, const CompactArguments& arguments) {
+  gpu.launch(kernels::compact_head, {element},
+             {{ceil_div<int>(arguments.rows, kCompactRows)}, kGroupRows * kWarpSize}, arguments);
+}
 
 }  // namespace nk::megakernel

@@ -1,9 +1,10 @@
 // A ring buffer in shared memory. Producer warps ("writers") prefetch into it from global memory, ahead of
 // the consumer warps ("readers").
 //
-// Writers and readers go through the same sequence of "pieces" of data, one piece to a slot. On Hopper one
-// thread issues TMA bulk copies, and mbarriers signal when a slot is full or free. On other GPUs two teams of
-// warps take turns to copy through their registers, and counters in shared memory are the signals.
+// Writers and readers go through the same sequence of "pieces" of data, one piece to a slot. A piece is eight
+// runs of contiguous bytes, each from an address of its own. On Hopper each writer issues TMA bulk copies for
+// two of the runs, and mbarriers signal when a slot is full or free. On other GPUs two teams of warps take
+// turns to copy through their registers, and counters in shared memory are the signals.
 #pragma once
 
 #include "common.cuh"
@@ -13,7 +14,16 @@
 
 namespace nk::megakernel {
 
-inline constexpr int kWriterWarps = writer_warps(kArchitecture);
+/// The kernel is compiled twice, so that dense models with 16-bit weights do not pay for the quantised
+/// formats, nor for mixtures of experts.
+#ifdef NK_QUANTIZED_DECODE
+inline constexpr bool kQuantized = true;
+#else
+inline constexpr bool kQuantized = false;
+#endif
+
+inline constexpr int kRunBytes = run_bytes(kQuantized), kRunStride = run_stride(kQuantized);
+inline constexpr int kSlotStride = slot_stride(kQuantized);
 
 /// Bounds a spin-wait: it counts iterations, and traps after some tens of seconds rather than hang the GPU.
 class Patience {
@@ -37,7 +47,7 @@ class Ring {
     if (slot >= end_) return;
     signals(slot).closed = false;
 #if NK_HOPPER
-    signals(slot).full.init(1);
+    signals(slot).full.init(kWriterWarps);
     signals(slot).free.init(reader_warps);
     fence_barrier_init();
 #else
@@ -103,7 +113,7 @@ class Ring {
   };
 
   __device__ __forceinline__ static Signals& signals(uint32_t slot) {
-    return shared_at<Signals>(slot + kSlotBytes);
+    return shared_at<Signals>(slot + kRuns * kRunStride);
   }
 
   __device__ __forceinline__ void advance(Cursor& cursor) const {
@@ -131,13 +141,10 @@ class Ring {
   Cursor next_;
 };
 
-/// The producer's side of the ring. The block's last `kWriterWarps` warps all make the same calls, from the
-/// threads for which `active()` is true.
+/// The producer's side of the ring. All threads of its `kWriterWarps` warps make the same calls.
 class RingWriter : Ring {
  public:
   __device__ __forceinline__ explicit RingWriter(const Ring& ring) : Ring(ring), oldest_(next_) {}
-
-  __device__ __forceinline__ static bool active() { return !NK_HOPPER || lane_index() == 0; }
 
   /// Whether the readers have closed the ring. From then on `push` does nothing.
   __device__ __forceinline__ bool closed() const { return closed_; }
@@ -145,54 +152,68 @@ class RingWriter : Ring {
   /// Waits until `ready()`, or until the ring is closed.
   template <typename Ready>
   __device__ __forceinline__ void wait_until(Ready ready) {
-    for (Patience patience; !closed_ && !(NK_HOPPER ? ready() : __all_sync(kAllLanes, ready()));
-         patience.spend()) {
-      closed_ = signals(begin_).closed;
-      if (!NK_HOPPER) {
-        closed_ = __any_sync(kAllLanes, closed_);
-        __nanosleep(64);  // leaves the scheduler to the readers
-      }
+    for (Patience patience; !closed_ && !__all_sync(kAllLanes, ready()); patience.spend()) {
+      // Nothing changes once the ring is closed, so with the second look all writers stop at the same piece.
+      closed_ = __any_sync(kAllLanes, signals(begin_).closed) && !__all_sync(kAllLanes, ready());
+      if (!NK_HOPPER) __nanosleep(64);  // leaves the scheduler to the readers
     }
   }
 
-  /// Copies a piece into the next slot, keeping at most `in_flight` copies outstanding. `in_flight` must not
-  /// exceed the number of slots. A piece that is `read_once` is marked evict-first in L2.
-  __device__ __forceinline__ void push(const char* source, int bytes, int in_flight, bool read_once) {
+  /// Copies a piece into the next slot, keeping at most `in_flight` pieces outstanding. `in_flight` must not
+  /// exceed the number of slots. Lane r of the first eight gives the `source` and `bytes` of run r, which are
+  /// multiples of 16. What a short run leaves of the slot holds stale data.
+  __device__ __forceinline__ void push(const char* source, int bytes, int in_flight) {
     Signals& slot = signals(next_.slot);
+    const int lane = lane_index();
 #if NK_HOPPER
+    if (lane >= kRuns || lane % kWriterWarps != threadIdx.x / kWarpSize % kWriterWarps || bytes < 0)
+      bytes = 0;
+    const int total = __reduce_add_sync(kAllLanes, bytes);
     wait_until([&] { return try_wait(slot.free, ~next_.lap & 1); });
     if (closed_) return;
     settle(in_flight - 1);
-    slot.full.arrive_expecting(bytes);
-    bulk_load(next_.slot, source, bytes, slot.full, read_once ? evict_first_policy() : evict_normal_policy());
+    if (lane == 0) slot.full.arrive_expecting(total);
+    // Each piece is read once, so it should not push the activations out of L2.
+    if (bytes > 0) bulk_load(next_.slot + lane * kRunStride, source, bytes, slot.full, evict_first_policy());
+    __syncwarp();
     ++pending_;
 #else
-    constexpr int kTeamThreads = kTeamWarps * kWarpSize;
-    constexpr int kLoads = kSlotBytes / 16 / kTeamThreads;
-    const int thread = blockDim.x - 1 - threadIdx.x;
+    constexpr int kWarpRuns = kRuns / kTeamWarps, kLoadBytes = kWarpSize * 16;
+    constexpr int kLongestRun = kQuantized ? kRunStride : kRunBytes,
+                  kLoads = ceil_div(kLongestRun, kLoadBytes);
+    const int warp = warp_index() % kWriterWarps, first_run = warp % kTeamWarps * kWarpRuns;
     if (closed_) return;
-    if (++pending_ % 2 == thread / kTeamThreads) {
-      const int first = (threadIdx.x % kWarpSize + thread % kTeamThreads / kWarpSize * kWarpSize) * 16;
-      uint4 words[kLoads];
+    if (++pending_ % 2 == warp / kTeamWarps) {
+      uint4 words[kWarpRuns][kLoads];
 #pragma unroll
-      for (int i = 0, at = first; i < kLoads; ++i, at += kTeamThreads * 16) {
-        words[i] = at < bytes ? __ldcg(reinterpret_cast<const uint4*>(source + at)) : uint4{};
+      for (int run = 0; run < kWarpRuns; ++run) {
+        const auto from = __shfl_sync(kAllLanes, reinterpret_cast<uint64_t>(source), first_run + run);
+        const int length = __shfl_sync(kAllLanes, bytes, first_run + run);
+#pragma unroll
+        for (int i = 0, at = lane * 16; i < kLoads; ++i, at += kLoadBytes)
+          words[run][i] = at < length ? __ldcg(reinterpret_cast<const uint4*>(from + at)) : uint4{};
       }
       wait_until([&] { return reached(slot.free, next_.lap * slot.readers); });
       if (closed_) return;
 #pragma unroll
-      for (int i = 0; i < kLoads; ++i)
-        shared_at<uint4>(next_.slot + first + i * kTeamThreads * 16) = words[i];
+      for (int run = 0; run < kWarpRuns; ++run) {
+#pragma unroll
+        for (int i = 0, at = lane * 16; i < kLoads; ++i, at += kLoadBytes) {
+          if (at < kLongestRun)
+            shared_at<uint4>(next_.slot + (first_run + run) * kRunStride + at) = words[run][i];
+        }
+      }
       count_warp(slot.full);
     }
 #endif
     advance(next_);
   }
 
-  /// Waits until at most `copies` copies are outstanding. A block must not exit while any are.
-  __device__ __forceinline__ void settle(uint32_t copies = 0) {
+  /// Waits until at most `pieces` pieces are outstanding. A block must not exit while any are.
+  __device__ __forceinline__ void settle(uint32_t pieces = 0) {
 #if NK_HOPPER
-    for (; pending_ > copies; --pending_) {
+#pragma unroll 1
+    for (; pending_ > pieces; --pending_) {
       signals(oldest_.slot).full.wait(oldest_.lap & 1);
       advance(oldest_);
     }

@@ -4,6 +4,8 @@ import type { DeviceName } from "../runtime/device/device.js";
 import { Scorer, scorerSpec } from "./compress/scorer.js";
 import { withDrafter } from "./dflash/dflash.js";
 import { ownPart } from "./dflash/drafter-spec.js";
+import type { KernelPlan } from "./engine/decoder.js";
+import { withMegakernel } from "./engine/solo.js";
 import { planExecutor, type Companion, type openExecutor } from "./executor/open-executor.js";
 import { findDrafter } from "./find-drafter.js";
 import { findModel, reporterFor, withWeights } from "./find-model.js";
@@ -12,10 +14,11 @@ import type { LoadOptions } from "./spec/load-options.js";
 import type { ModelSpec } from "./spec/spec.js";
 import { Tokenizer } from "./text/tokenizer.js";
 
-/** `open` loads the target, once the drafter is known to fit it. */
+/** `open` loads the target, once the drafter is known to fit it. `kernel` is what the megakernel can do for the target. */
 export async function openWithDrafter(
   source: string,
   target: ModelSpec,
+  kernel: KernelPlan | undefined,
   options: LoadOptions,
   open: (companion: Companion) => ReturnType<typeof openExecutor>,
 ) {
@@ -23,15 +26,13 @@ export async function openWithDrafter(
   return withWeights({ openWeights }, async (weights) => {
     checkTensors(ownPart(spec), spec.family, weights, () => true);
     const { executor, sequences } = await open({ spec: ownPart(spec), source: weights });
-    try {
-      return {
-        executor: await withDrafter(executor, spec, weights, reporterFor(source, options)),
-        sequences,
-      };
-    } catch (error) {
-      executor.dispose();
-      throw error;
-    }
+    const drafted = await withDrafter(executor, spec, weights, reporterFor(source, options)).catch(
+      (error: unknown) => {
+        executor.dispose();
+        throw error;
+      },
+    );
+    return { executor: kernel ? await withMegakernel(executor, kernel, drafted) : drafted, sequences };
   });
 }
 

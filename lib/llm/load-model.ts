@@ -1,22 +1,16 @@
 import { checkRules, invalidArgument } from "../base/arguments.js";
-import { KernelError } from "../base/errors.js";
 import { reportingErrors } from "../hub/failures.js";
 import { deviceName, resolveDevice, type DeviceName } from "../runtime/device/device.js";
-import { Checkpoint } from "./checkpoint/checkpoint.js";
-import { layOut } from "./engine/layout.js";
-import { engineTakes, openEngine, planEngine } from "./engine/open-engine.js";
-import type { Companion } from "./executor/open-executor.js";
+import { openEngine } from "./engine/open-engine.js";
+import { planKernel } from "./engine/solo.js";
+import { openExecutor, planExecutor } from "./executor/open-executor.js";
 import { findModel, reporterFor, withWeights } from "./find-model.js";
+import { loadScorer, openWithDrafter } from "./load-companions.js";
 import { Model } from "./model.js";
 import { Runner } from "./runner/runner.js";
 import { checkWeights } from "./spec/check-weights.js";
 import { LOAD_RULES, type LoadOptions } from "./spec/load-options.js";
-import type { ModelSpec } from "./spec/spec.js";
 import { Tokenizer } from "./text/tokenizer.js";
-
-// These bring in all the ops, which a model on the megakernel does without.
-const generalExecutor = () => import("./executor/open-executor.js");
-const companions = () => import("./load-companions.js");
 
 /** Loads a language model from a folder or a GGUF file, or else from the Hub repo `owner/name`. */
 export async function loadModel(repoOrPath: string, options: LoadOptions = {}): Promise<Model> {
@@ -35,7 +29,7 @@ async function load(source: string, options: LoadOptions): Promise<Model> {
   const scorer =
     options.scorer === undefined || (group && group.rank > 0)
       ? undefined
-      : await (await companions()).loadScorer(options.scorer, options, device);
+      : await loadScorer(options.scorer, options, device);
   try {
     if (!group) return new Model(await loadRunner(source, options, device), scorer);
     const { runner, follow } = await (await import("./load-split.js")).loadSplit(source, options, group);
@@ -48,43 +42,22 @@ async function load(source: string, options: LoadOptions): Promise<Model> {
 
 async function loadRunner(source: string, options: LoadOptions, device: DeviceName): Promise<Runner> {
   const { sequences = 1, drafter } = options;
-  // The megakernel is much the faster executor, but it runs one sequence, from plain safetensors.
-  async function takesFastPath(spec: ModelSpec, isPlain: boolean) {
-    const takes = isPlain && (sequences === 1 || sequences === "auto") && (await engineTakes(spec, device));
-    if (!takes || drafter === undefined) return takes;
-    throw new KernelError(
-      "INVALID_ARGUMENT",
-      `${source} runs on the megakernel, which takes no drafter and is faster than the general executor with one. ` +
-        "Leave the drafter out, or set sequences to 2 or more, which uses the general executor.",
-    );
-  }
-  const found = await findModel(source, options, async (spec, packedBytes) =>
-    (await takesFastPath(spec, packedBytes === undefined))
-      ? planEngine([layOut(spec)], device)
-      : (await generalExecutor()).planExecutor({ ...spec, predictor: undefined }, device, sequences, {
-          bytes: packedBytes,
-        }),
+  const found = await findModel(source, options, (spec, bytes) =>
+    Promise.resolve(planExecutor({ ...spec, predictor: undefined }, device, sequences, { bytes })),
   );
   const onLoad = reporterFor(source, options);
   return withWeights(found, async (weights) => {
     const spec = checkWeights(found.spec, weights);
     const tokenizer = await Tokenizer.read(found.tokenizerPath);
-    const defaults = found.generation;
-    if (await takesFastPath(spec, weights instanceof Checkpoint))
-      return Runner.ofEngine(
-        await openEngine(spec, weights as Checkpoint, device, onLoad),
-        tokenizer,
-        defaults,
-      );
-    const { openExecutor } = await generalExecutor();
-    const open = (companion?: Companion) =>
-      openExecutor({ ...spec, predictor: undefined }, weights, device, sequences, onLoad, companion);
+    const bare = { ...spec, predictor: undefined };
     const opened = await (drafter === undefined
-      ? open()
-      : (await companions()).openWithDrafter(drafter, spec, options, open));
+      ? openEngine(spec, weights, device, sequences, onLoad)
+      : openWithDrafter(drafter, spec, await planKernel(bare, weights, device), options, (companion) =>
+          openExecutor(bare, weights, device, sequences, onLoad, companion),
+        ));
     return Runner.ofExecutor(opened.executor, tokenizer, {
       stopTokens: spec.stopTokens,
-      defaults,
+      defaults: found.generation,
       sequences: opened.sequences,
     });
   });

@@ -2,7 +2,9 @@
 import { devices, emptyCache, memoryStats } from "node-kernels";
 import { loadModel, type GenerateOptions, type Model } from "node-kernels/llm";
 import { readConfig } from "../../lib/llm/checkpoint/config.js";
-import { layOut } from "../../lib/llm/engine/layout.js";
+import { cacheSizesOf } from "../../lib/llm/executor/capacity.js";
+import { weightBytes } from "../../lib/llm/executor/load-parameters.js";
+import { PAGE_SIZE } from "../../lib/llm/executor/metadata.js";
 import { median, report, requireGpu, run, type Row } from "./harness.js";
 import { folderOfShape } from "./support/model-folders.js";
 import { MODEL_SHAPES } from "./support/model-shapes.js";
@@ -80,9 +82,11 @@ async function benchmark(name: Name): Promise<Row[]> {
   };
   const { spec } = await readConfig(folder);
   const bytesAt = (context: number, withPredictor = false) => {
-    const { weights, cache, state } = layOut({ ...spec, context }, withPredictor);
+    const counted = withPredictor ? spec : { ...spec, predictor: undefined };
+    const placement = { device: "cuda:0", dtype: "bfloat16" } as const;
+    const { page, slot } = cacheSizesOf(counted, placement);
     // A step reads the state and writes it, and memory holds it and a saved copy.
-    return 2 * (weights.length + cache.length) + 8 * state.length;
+    return weightBytes(counted, placement) + (page * context) / PAGE_SIZE + 2 * slot;
   };
 
   const maxContext = name === MAIN ? LONG + DECODED : 2048;

@@ -1,7 +1,7 @@
 // `npm run bench -- speculation`: the cost of a step that verifies, on random weights, and the gain on the trained
 // chat model in the folder NODE_KERNELS_TEST_MODEL. With that set, the argument `trained` leaves the first out.
 import { loadModel, type Generation, type Model } from "node-kernels/llm";
-import { Predictor } from "../../lib/llm/engine/predictor.js";
+import { MegakernelStint } from "../../lib/llm/engine/stint.js";
 import { PromptLookup } from "../../lib/llm/scheduler/prompt-lookup.js";
 import { MEGAKERNEL } from "../../lib/runtime/native/kernel-constants.js";
 import { median, report, requireGpu, type Row } from "./harness.js";
@@ -29,7 +29,7 @@ async function compare(model: Model, generate: (speculate: boolean) => Generatio
   return { ...timed[ROUNDS >> 1]!.drafted, plainMs: median(timed.map(({ plain }) => plain.generateMs)) };
 }
 
-const predict = Reflect.get(Predictor.prototype, "propose");
+const predict = Reflect.get(MegakernelStint.prototype, "predict");
 
 /**
  * Times steps whose guesses are all right, which it arranges by replacing the drafters for good. With a
@@ -51,8 +51,8 @@ async function stepCost(
   });
   PromptLookup.prototype.hasGuess = () => !predictedVocabulary;
   PromptLookup.prototype.propose = truth;
-  Predictor.prototype.propose = async function (tokens) {
-    await predict.call(this, Array<number>(tokens.length).fill(predictedVocabulary! - 1));
+  MegakernelStint.prototype.predict = async function (tokens, pages) {
+    await predict.call(this, Array<number>(tokens.length).fill(predictedVocabulary! - 1), pages);
     return truth(tokens, MEGAKERNEL.verifyTokens - 1);
   };
   const result = await compare(model, (speculate) => model.generate(prompt, { ...options, speculate }));

@@ -1,7 +1,8 @@
 import { Tensor } from "node-kernels";
 import { loadModel } from "node-kernels/llm";
 import { afterEach, beforeEach, expect, test, vi } from "vitest";
-import * as compactHead from "../../lib/llm/engine/compact-head.js";
+import { canScreen, CompactHead } from "../../lib/llm/engine/compact-head.js";
+import { Decoder } from "../../lib/llm/engine/decoder.js";
 import { qwen35 } from "../../scripts/bench/support/model-shapes.js";
 import { randomTokens, writeRandomModel } from "../../scripts/bench/support/random-model.js";
 import { describeGpu } from "../support/gpu.js";
@@ -22,11 +23,7 @@ async function withHead(columns: number, weight: (row: number, column: number, n
 }
 
 test("only draws that need few exact logits are screened", () => {
-  const screens = (sampling) =>
-    compactHead.canScreen(
-      { temperature: 1, topK: 0, topP: 1, ...sampling },
-      { multiprocessors: 132, layout: { head: { length: 1e8 } } },
-    );
+  const screens = (sampling) => canScreen({ temperature: 1, topK: 0, topP: 1, ...sampling }, 1e8, 132);
   expect([{}, { temperature: 0, topP: 0.5 }, { topK: 50, topP: 0.5 }].map(screens)).toEqual([
     true,
     true,
@@ -42,17 +39,17 @@ test("only draws that need few exact logits are screened", () => {
 describeGpu("decoding with the compact head", () => {
   const folder = useFolders();
   // Heads this small are not screened otherwise.
-  beforeEach(() => void vi.spyOn(compactHead, "canScreen").mockReturnValue(true));
+  beforeEach(() => void vi.spyOn(CompactHead.prototype, "helps").mockReturnValue(true));
   afterEach(() => vi.restoreAllMocks());
 
   /** Holds each token to the exact logits. Gives the last step's logits, as screened and as they are. */
   async function check(model, prompt: number[], repetitionPenalty = 1) {
-    const prepare = vi.spyOn(compactHead, "prepareCompactHead").mockClear();
+    const prepare = vi.spyOn(CompactHead.prototype, "prepare").mockClear();
+    const decode = vi.spyOn(Decoder.prototype, "decode").mockClear();
     model.reset();
     const options = { maxTokens: 24, stopTokens: [], speculate: false, repetitionPenalty };
     const { ids } = await collect(model.generate(prompt, options));
-    const memory = prepare.mock.calls[0][1];
-    const screened = (await memory.logits.toArray()).subarray(0, model.vocabularySize);
+    const screened = (await decode.mock.contexts[0].logits.toArray()).subarray(0, model.vocabularySize);
     model.reset();
     let exact;
     for (const [step, id] of ids.entries()) {
@@ -66,7 +63,7 @@ describeGpu("decoding with the compact head", () => {
       expect(screened[ids.at(-1)]).toBe(exact[ids.at(-1)]);
     }
     return {
-      rows: prepare.mock.results[0].value,
+      rows: prepare.mock.results[0].value[0].shape[0],
       spared: screened.filter((bound, token) => bound > exact[token]).length,
     };
   }
@@ -81,7 +78,7 @@ describeGpu("decoding with the compact head", () => {
       const options = { ...sampling, seed: 4, maxTokens: 60, stopTokens: [], speculate: false };
       const answers = [];
       for (const screens of [false, true]) {
-        vi.spyOn(compactHead, "canScreen").mockReturnValue(screens);
+        vi.spyOn(CompactHead.prototype, "helps").mockReturnValue(screens);
         model.reset();
         answers.push((await collect(model.generate([1, 2, 3], options))).ids);
       }
@@ -99,7 +96,7 @@ describeGpu("decoding with the compact head", () => {
   };
   const models = [
     ["bfloat16", 64, tinyHybrid({ vocab_size: VOCABULARY })],
-    ["float16", 1100, tinyLlama({ vocab_size: VOCABULARY, hidden_size: 1100 })],
+    ["float16", 1096, tinyLlama({ vocab_size: VOCABULARY, hidden_size: 1096 })],
   ];
   test.each(models.flatMap((model) => Object.keys(heads).map((head) => [head, ...model])))(
     "gives the exact answer with %s, in %s",

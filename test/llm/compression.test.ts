@@ -152,7 +152,6 @@ describeEachDevice("compression", (device: DeviceName) => {
     }
   });
 
-  // On a GPU, one sequence runs on the megakernel and two on the general executor.
   test.each([1, 2])("chat and generate say what they dropped, with %i sequences", async (sequences) => {
     using model = await loadModel(llama, { device, sequences, scorer: hybrid, maxContext: 1024 });
     expect(() => model.chat(messages)).toThrow(/context holds 1024/);

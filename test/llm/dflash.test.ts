@@ -12,6 +12,7 @@ import { randomTokens, writeRandomModel } from "../../scripts/bench/support/rand
 import { describeEachDevice, describeGpu } from "../support/gpu.js";
 import { useHub } from "../support/hub/index.js";
 import { runTransformers } from "../support/python.js";
+import { relativeError } from "./cases.js";
 import { collect, failure, tinyHybrid, tinyLlama, useFolders } from "./models.js";
 
 const folder = useFolders();
@@ -217,9 +218,18 @@ describe("loading a drafter", () => {
   });
 });
 
-describeGpu("a model that the megakernel takes", () => {
-  test("refuses a drafter, which would make it slower", async () => {
-    const loading = loadModel(await writeRandomModel(folder(), LLAMA), { drafter: await writeDrafter() });
-    await expect(loading).rejects.toMatchObject(failure("INVALID_ARGUMENT", "runs on the megakernel"));
+describeGpu("a drafter beside the megakernel", () => {
+  test("guesses from the kernel's hidden states as it does from the CPU's", async () => {
+    const [target, drafter] = [await writeRandomModel(folder(), LLAMA), await writeDrafter()];
+    const text = randomTokens(9, 256);
+    const [step, follow] = [vi.spyOn(DFlash.prototype, "step"), vi.spyOn(DFlash.prototype, "follow")];
+    const guessesOn = async (device: DeviceName) => {
+      using model = await loadModel(target, { device, drafter, maxContext: 64 });
+      for (let length = 3; length <= text.length; length++) await model.logits(text.slice(0, length));
+      using logits = await step.mock.contexts.at(-1).logits(7, { position: text.length, pages: [0] }, 15);
+      return await logits.toArray();
+    };
+    expect(relativeError(await guessesOn("cuda:0"), await guessesOn("cpu"))).toBeLessThan(0.03);
+    expect(follow).toHaveBeenCalledTimes(7);
   });
 });

@@ -127,15 +127,17 @@ describe.each(cases)("$name", ({ name, folder, config, maxContext }) => {
   });
 });
 
-test("the megakernel takes the dense models with no bias, window or second kind of rope", async () => {
-  const taken = cases.filter(({ config, maxContext }) =>
-    fitsMegakernel(describeModel(config, "config", maxContext)),
+test("the megakernel takes the dense models, apart from a few odd ones", () => {
+  const left = cases.filter(
+    ({ config, maxContext }) => !fitsMegakernel(describeModel(config, "config", maxContext)),
   );
-  expect(taken.map(({ name }) => name)).toEqual([
-    "Mistral",
-    "Qwen3 with all of YaRN's settings",
-    "Qwen3 with an attn_factor",
+  expect(left.map(({ name }) => name)).toEqual([
+    "Llama with GELU, in float16",
+    "Qwen3 with experts",
+    "Qwen3 with stacked experts",
     "Qwen3.5",
-    "Phi-3 past its first length",
+    "Qwen3.5 with one tap and YaRN",
+    "Qwen3.5 with experts and a vision tower",
+    "Gemma 3",
   ]);
 });

@@ -3,13 +3,10 @@ import { devices } from "node-kernels";
 
 const sharedKiB = (devices()[0]?.sharedMemoryPerBlock ?? Infinity) / 1024;
 
-function widestLayer({ text_config, ...config }) {
-  const { hidden_size, intermediate_size } = text_config ?? config;
-  return Math.max(hidden_size, intermediate_size);
+/** Whether this GPU has room to verify drafts. Without that, a model decodes plainly. */
+export function canVerify({ text_config, ...config }) {
+  const { hidden_size, intermediate_size, linear_num_value_heads = 0, ...heads } = text_config ?? config;
+  const mixers = [heads.num_attention_heads * heads.head_dim, 128 * linear_num_value_heads];
+  if (sharedKiB <= 64) return Math.max(hidden_size, intermediate_size, ...mixers) <= 1024;
+  return sharedKiB > 100 || hidden_size <= 5120;
 }
-
-/** Whether this GPU can run the model at all. */
-export const canDecode = (config) => sharedKiB > 64 || widestLayer(config) <= 8192;
-
-/** Whether it has room to verify drafts. Without that, a model decodes plainly. */
-export const canVerify = (config) => sharedKiB > 100 || (sharedKiB > 64 && widestLayer(config) <= 4096);

@@ -4,9 +4,8 @@ import { join } from "node:path";
 import { loadModel } from "node-kernels/llm";
 import { describe, expect, test } from "vitest";
 import { readConfig } from "../../lib/llm/checkpoint/config.js";
-import { layOut } from "../../lib/llm/engine/layout.js";
-import { sourcesOf } from "../../lib/llm/engine/load-weights.js";
 import { settingsOf } from "../../lib/llm/sampling/options.js";
+import { parametersOf, requiredParameters } from "../../lib/llm/spec/spec.js";
 import { llama, MODEL_SHAPES } from "../../scripts/bench/support/model-shapes.js";
 import { writeRandomModel } from "../../scripts/bench/support/random-model.js";
 import { useHub } from "../support/hub/index.js";
@@ -64,9 +63,8 @@ describe("config.json", () => {
   test("of Qwen3.5-0.8B accounts for the parameters of its language model and prediction head", async () => {
     const { spec } = await readConfig(withConfig(MODEL_SHAPES["Qwen3.5-0.8B"]));
     const count = (sources) => sources.reduce((sum, { shape }) => sum + shape.reduce((a, b) => a * b), 0);
-    expect(count(sourcesOf(layOut(spec)))).toBe(752_393_024);
-    const named = new Map(sourcesOf(layOut(spec, true)).map((source) => [source.name, source]));
-    const predictor = [...named.values()].filter(({ name }) => name.startsWith("mtp."));
+    expect(count(requiredParameters(spec))).toBe(752_393_024);
+    const predictor = [...parametersOf(spec.predictor)];
     expect([predictor.length, count(predictor)]).toEqual([15, 20_452_864]);
   });
 });

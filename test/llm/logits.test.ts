@@ -2,7 +2,6 @@ import { loadModel } from "node-kernels/llm";
 import { describe, expect, test } from "vitest";
 import { describeGpu, hasGpu } from "../support/gpu.js";
 import { CASES, hasTransformers, mean, prepareCase, relativeError, STEPS } from "./cases.js";
-import { canDecode } from "./gpu-limits.js";
 import { useFolders } from "./models.js";
 
 describeGpu("logits", () => {
@@ -10,7 +9,7 @@ describeGpu("logits", () => {
   describe.runIf(hasGpu && hasTransformers())(
     "against transformers in float32 (skipped if Python does not have it)",
     () => {
-      test.concurrent.each(CASES.filter(({ config }) => canDecode(config)))("$name", async (spec) => {
+      test.concurrent.each(CASES)("$name", async (spec) => {
         const path = folder();
         const { tokens, logits, bfloat16Errors } = await prepareCase(path, spec);
         using model = await loadModel(path, { maxContext: tokens.length });

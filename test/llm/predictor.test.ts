@@ -2,7 +2,7 @@ import { Tensor } from "node-kernels";
 import { loadModel } from "node-kernels/llm";
 import { afterEach, describe, expect, test, vi } from "vitest";
 import { Decoder } from "../../lib/llm/engine/decoder.js";
-import { Predictor } from "../../lib/llm/engine/predictor.js";
+import { MegakernelStint } from "../../lib/llm/engine/stint.js";
 import { PromptLookup } from "../../lib/llm/scheduler/prompt-lookup.js";
 import { randomTokens, writeRandomModel } from "../../scripts/bench/support/random-model.js";
 import { describeGpu, hasGpu } from "../support/gpu.js";
@@ -11,13 +11,13 @@ import { canVerify } from "./gpu-limits.js";
 import { collect, tinyHybrid, useFolders } from "./models.js";
 
 const SAMPLED = { temperature: 1, seed: 3, stopTokens: [] };
-const [propose, runPlainly] = [Predictor.prototype.propose, Decoder.prototype.run];
+const [propose, decode] = [MegakernelStint.prototype.predict, Decoder.prototype.decode];
 
 /** Leaves the guessing to the head, and gives it a turn at least every `steps`. */
 function onlyPredict(steps: number) {
   vi.spyOn(PromptLookup.prototype, "hasGuess").mockReturnValue(false);
-  vi.spyOn(Decoder.prototype, "run").mockImplementation(function (launch, token, most, wantsPause) {
-    return runPlainly.call(this, launch, token, Math.min(most, steps), wantsPause);
+  vi.spyOn(Decoder.prototype, "decode").mockImplementation(function (run, most, wantsPause) {
+    return decode.call(this, run, Math.min(most, steps), wantsPause);
   });
 }
 
@@ -59,13 +59,13 @@ function agreeable(tensors) {
           // The head runs, but the drafts are right up to each place in turn. So its cache is filled in every way.
           const drafts = [];
           onlyPredict(5);
-          vi.spyOn(Predictor.prototype, "propose").mockImplementation(async function (tokens) {
-            const { guesses } = await propose.call(this, tokens);
-            const vocabulary = predict.mock.lastCall[3];
+          vi.spyOn(MegakernelStint.prototype, "predict").mockImplementation(async function (tokens, pages) {
+            const { guesses } = await propose.call(this, tokens, pages);
+            const vocabulary = predict.mock.lastCall[2];
             drafts.push({
               length: tokens.length,
               guesses,
-              logits: (await this.decoder.memory.logits.toArray()).slice(0, vocabulary),
+              logits: (await this.decoder.logits.toArray()).slice(0, vocabulary),
             });
             const right = text.slice(tokens.length, tokens.length + 3);
             return {

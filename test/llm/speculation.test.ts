@@ -1,14 +1,14 @@
 import fc from "fast-check";
 import { loadModel } from "node-kernels/llm";
 import { afterAll, afterEach, beforeAll, describe, expect, test, vi } from "vitest";
-import * as compactHead from "../../lib/llm/engine/compact-head.js";
+import { canScreen, CompactHead } from "../../lib/llm/engine/compact-head.js";
 import { Decoder } from "../../lib/llm/engine/decoder.js";
 import { PromptLookup } from "../../lib/llm/scheduler/prompt-lookup.js";
 import { Speculation } from "../../lib/llm/scheduler/speculation.js";
 import { randomTokens, writeRandomModel } from "../../scripts/bench/support/random-model.js";
 import { describeGpu } from "../support/gpu.js";
 import { CASES } from "./cases.js";
-import { canDecode, canVerify } from "./gpu-limits.js";
+import { canVerify } from "./gpu-limits.js";
 import { collect, failure, tinyHybrid, useFolders } from "./models.js";
 
 describe("prompt lookup", () => {
@@ -84,8 +84,7 @@ describe("speculation", () => {
   });
 });
 
-const { canScreen } = compactHead;
-const runPlainly = Decoder.prototype.run;
+const { decode } = Decoder.prototype;
 const ANSWER = 300;
 /** Every place in a step, and past the end of a draft. */
 const WRONG_GUESSES = [4, 5, 0, 6, 1, 7, 2, 3, 70, 12, 200];
@@ -94,12 +93,12 @@ const SAMPLED = { temperature: 1, seed: 3 };
 /** Drafts `text`, with a wrong guess at irregular places. */
 function draftFrom(text: number[], spoil = (token: number) => Number(token === 0)) {
   // Even a small head is screened, so that its rows are chosen for four tokens at once.
-  vi.spyOn(compactHead, "canScreen").mockImplementation((sampling, plan) =>
-    canScreen(sampling, { ...plan, layout: { head: { length: Infinity } } }),
+  vi.spyOn(CompactHead.prototype, "helps").mockImplementation((sampling) =>
+    canScreen(sampling, Infinity, 132),
   );
   // A tiny model may finish a long launch before it can be paused.
-  vi.spyOn(Decoder.prototype, "run").mockImplementation(function (launch, token, steps, wantsPause) {
-    return runPlainly.call(this, launch, token, Math.min(steps, 20), wantsPause);
+  vi.spyOn(Decoder.prototype, "decode").mockImplementation(function (run, steps, wantsPause) {
+    return decode.call(this, run, Math.min(steps, 20), wantsPause);
   });
   let launches = 0;
   vi.spyOn(PromptLookup.prototype, "hasGuess").mockReturnValue(true);
@@ -127,77 +126,81 @@ describeGpu("speculative decoding", () => {
   });
 
   const tiny = { name: "a tiny hybrid", prompt: 40, config: tinyHybrid() };
-  describe.each([
-    tiny,
-    ...CASES.filter(({ name, config }) => /small|0\.8B|4B/.test(name) && canDecode(config)),
-  ])("of $name", ({ config, prompt: length, dtype }) => {
-    const prompt = randomTokens(length, (config.text_config ?? config).vocab_size);
-    let model;
-    beforeAll(async () => {
-      model = await loadModel(await writeRandomModel(folder(), config, { dtype }), {
-        maxContext: length + ANSWER,
+  describe.each([tiny, ...CASES.filter(({ name }) => /^small|0\.8B|4B/.test(name))])(
+    "of $name",
+    ({ config, prompt: length, dtype }) => {
+      const prompt = randomTokens(length, (config.text_config ?? config).vocab_size);
+      let model;
+      beforeAll(async () => {
+        model = await loadModel(await writeRandomModel(folder(), config, { dtype }), {
+          maxContext: length + ANSWER,
+        });
       });
-    });
-    afterAll(() => model.dispose());
+      afterAll(() => model.dispose());
 
-    /** The logits after the answer depend on every bit that it left in the cache and the state. */
-    async function answer(options) {
-      model.reset();
-      const result = await collect(model.generate(prompt, { maxTokens: ANSWER, stopTokens: [], ...options }));
-      const logits = await model.logits([...prompt, ...result.ids]);
-      return { ...result, logits: Buffer.from(logits.buffer) };
-    }
-
-    async function expectSameWithDrafts(options, text?: number[]) {
-      const plain = await answer({ ...options, speculate: false });
-      draftFrom([...prompt, ...(text ?? plain.ids)]);
-      const drafted = await answer(options);
-      expect(plain.draftedTokens).toBe(0);
-      expect(drafted.ids).toEqual(plain.ids);
-      expect(drafted.logits.equals(plain.logits)).toBe(true);
-      return drafted;
-    }
-
-    test.each([
-      {},
-      { repetitionPenalty: 3 },
-      SAMPLED,
-      { ...SAMPLED, topK: 20, topP: 0.8, repetitionPenalty: 1.3 },
-    ])("gives the tokens and the logits of plain decoding with %o", async (options) => {
-      const { draftedTokens, acceptedTokens } = await expectSameWithDrafts(options);
-      if (!canVerify(config)) return expect(draftedTokens).toBe(0);
-      expect(acceptedTokens).toBeGreaterThan(20);
-      expect(draftedTokens).toBeGreaterThan(acceptedTokens);
-    });
-
-    test("ends at a stop token in the middle of a draft", async () => {
-      const { ids } = await answer({ ...SAMPLED, speculate: false });
-      for (const id of ids.slice(40, 44)) {
-        expect((await expectSameWithDrafts({ ...SAMPLED, stopTokens: [id] }, ids)).reason).toBe("stop");
+      /** The logits after the answer depend on every bit that it left in the cache and the state. */
+      async function answer(options) {
+        model.reset();
+        const result = await collect(
+          model.generate(prompt, { maxTokens: ANSWER, stopTokens: [], ...options }),
+        );
+        const logits = await model.logits([...prompt, ...result.ids]);
+        return { ...result, logits: Buffer.from(logits.buffer) };
       }
-    });
 
-    test("carries on rightly after being left in the middle of a draft", async () => {
-      const plain = await answer({ ...SAMPLED, speculate: false });
-      const text = [...prompt, ...plain.ids];
-      draftFrom(text);
-      model.reset();
-      const generation = model.generate(prompt, { ...SAMPLED, stopTokens: [] });
-      for (let read = 0; read < 30; read++) await generation.next();
-      await generation.return();
-      const { ids } = await collect(
-        model.generate(prompt, { ...SAMPLED, maxTokens: ANSWER, stopTokens: [] }),
-      );
-      expect(ids).toEqual(plain.ids);
-    });
+      async function expectSameWithDrafts(options, text?: number[]) {
+        const plain = await answer({ ...options, speculate: false });
+        draftFrom([...prompt, ...(text ?? plain.ids)]);
+        const drafted = await answer(options);
+        expect(plain.draftedTokens).toBe(0);
+        expect(drafted.ids).toEqual(plain.ids);
+        expect(drafted.logits.equals(plain.logits)).toBe(true);
+        return drafted;
+      }
 
-    test("gives the same with its own drafts, up to the end of the context", async () => {
-      const generate = (speculate?: boolean) =>
-        collect(model.generate(prompt, { stopTokens: [], repetitionPenalty: 0.01, speculate }));
-      model.reset();
-      const [plain, drafted] = [await generate(false), await generate()];
-      expect(drafted).toMatchObject({ ids: plain.ids, reason: "context" });
-      expect(() => generate("no")).toThrow(expect.objectContaining(failure("INVALID_ARGUMENT", /speculate/)));
-    });
-  });
+      test.each([
+        {},
+        { repetitionPenalty: 3 },
+        SAMPLED,
+        { ...SAMPLED, topK: 20, topP: 0.8, repetitionPenalty: 1.3 },
+      ])("gives the tokens and the logits of plain decoding with %o", async (options) => {
+        const { draftedTokens, acceptedTokens } = await expectSameWithDrafts(options);
+        if (!canVerify(config)) return expect(draftedTokens).toBe(0);
+        expect(acceptedTokens).toBeGreaterThan(20);
+        expect(draftedTokens).toBeGreaterThan(acceptedTokens);
+      });
+
+      test("ends at a stop token in the middle of a draft", async () => {
+        const { ids } = await answer({ ...SAMPLED, speculate: false });
+        for (const id of ids.slice(40, 44)) {
+          expect((await expectSameWithDrafts({ ...SAMPLED, stopTokens: [id] }, ids)).reason).toBe("stop");
+        }
+      });
+
+      test("carries on rightly after being left in the middle of a draft", async () => {
+        const plain = await answer({ ...SAMPLED, speculate: false });
+        const text = [...prompt, ...plain.ids];
+        draftFrom(text);
+        model.reset();
+        const generation = model.generate(prompt, { ...SAMPLED, stopTokens: [] });
+        for (let read = 0; read < 30; read++) await generation.next();
+        await generation.return();
+        const { ids } = await collect(
+          model.generate(prompt, { ...SAMPLED, maxTokens: ANSWER, stopTokens: [] }),
+        );
+        expect(ids).toEqual(plain.ids);
+      });
+
+      test("gives the same with its own drafts, up to the end of the context", async () => {
+        const generate = (speculate?: boolean) =>
+          collect(model.generate(prompt, { stopTokens: [], repetitionPenalty: 0.01, speculate }));
+        model.reset();
+        const [plain, drafted] = [await generate(false), await generate()];
+        expect(drafted).toMatchObject({ ids: plain.ids, reason: "context" });
+        expect(() => generate("no")).toThrow(
+          expect.objectContaining(failure("INVALID_ARGUMENT", /speculate/)),
+        );
+      });
+    },
+  );
 });

@@ -88,7 +88,7 @@ export function withSolo(executor: Executor, settings: SoloSettings = {}): Execu
   };
   const step = (segment) => stepAs("logits")([segment]);
   return withChanges(executor, {
-    solo: { maxSteps, verifies, predicts: predicting !== undefined, begin, step },
+    solo: { maxSteps, verifies, predicts: predicting !== undefined, endsPrompts: true, begin, step },
     step: stepAs("step"),
     copyPage: (from, to) => (endStint(), executor.copyPage(from, to)),
     copySlot: (from, to) => (endStint(), executor.copySlot(from, to)),

@@ -7,7 +7,7 @@ import { PROFILES } from "./profiles.js";
 const include = [
   "test/smaller-gpus/limits.check.ts",
   "test/{attention,ops}/*.test.ts",
-  "test/llm/{compact-head,generate,logits,memory,predictor,real-model,sampling,speculation}.test.ts",
+  "test/llm/{compact-head,generate,logits,megakernel,memory,predictor,real-model,sampling,speculation}.test.ts",
   // The general executor is what launches the delta rule, and multiplies by quantised weights that it has loaded.
   "test/llm/{batching,dflash,families,sampler,schemes}.test.ts",
   "test/gguf/{families,random-models}.test.ts",

@@ -32,7 +32,7 @@ struct Json {
 };
 
 ModelShape shapeFrom(const Json& model) {
-  const Json attention = model["attention"], delta = model["delta"];
+  const Json attention = model["attention"], delta = model["delta"], mixture = model["mixture"];
   const std::vector<bool> isDelta = model["isDelta"].list<bool>();
   ModelShape shape{int(isDelta.size()),
                    model["hidden"],
@@ -40,16 +40,31 @@ ModelShape shapeFrom(const Json& model) {
                    model["vocabulary"],
                    model["norm"].norm(),
                    {attention["queryHeads"], attention["kvHeads"], attention["headSize"],
-                    attention["context"], attention["norm"].norm(), attention["scale"], attention["gated"]},
-                   {delta["keyHeads"], delta["valueHeads"], delta["norm"].norm()}};
+                    attention["norm"].norm(), attention["scale"], attention["gated"]},
+                   {delta["keyHeads"], delta["valueHeads"], delta["norm"].norm()},
+                   {mixture["experts"], mixture["active"], mixture["width"], mixture["hasShared"],
+                    mixture["renormalizes"]},
+                   bool(model["isBFloat16"]) ? Element::kBFloat16 : Element::kFloat16,
+                   model["embeddingScale"],
+                   model["usesGelu"],
+                   model["hasBiases"],
+                   model["isQuantized"],
+                   model["normsResults"]};
   const auto divides = [](int divisor, int value) {
     return divisor > 0 && value > 0 && value % divisor == 0;
   };
   const int headSize = shape.attention.head_size;
-  requireFit(shape.layers <= kMaxLayers && divides(64, shape.hidden) && divides(64, shape.mlp));
+  requireFit(shape.layers <= kMaxLayers && divides(kGroupRows, shape.hidden) &&
+             divides(kGroupRows, shape.mlp));
   requireFit(shape.vocabulary > 0 && shape.vocabulary <= kMaxVocabulary);
-  requireFit(headSize == 64 || headSize == 128 || headSize == 256);
+  requireFit(divides(kGroupRows, headSize) && headSize <= kMaxHeadSize);
   requireFit(divides(shape.attention.kv_heads, shape.attention.query_heads));
+  if (const MixtureShape& experts = shape.mixture; experts.experts != 0) {
+    requireFit(shape.is_quantized && experts.experts <= kMaxExperts &&
+               divides(kExpertColumns, experts.width));
+    requireFit(experts.active > 0 && experts.active <= experts.experts && experts.active < kWarpSize);
+    requireFit(shape.mlp == experts.chosen() * experts.width);
+  }
   for (int layer = 0; layer < shape.layers; ++layer) {
     shape.is_delta[layer] = isDelta[layer];
     requireFit(!isDelta[layer] || divides(shape.delta.key_heads, shape.delta.value_heads));
@@ -57,8 +72,8 @@ ModelShape shapeFrom(const Json& model) {
   return shape;
 }
 
-// Parses a text only if it differs from the last. A prefill's layers all pass the same shape, and a
-// generation's launches the same sampling settings.
+// Parses a text only if it differs from the last. A generation's launches all pass the same shape and the
+// same sampling settings.
 template <auto Convert>
 const auto& parseCached(Napi::Env env, const std::string& text) {
   thread_local std::string lastText;

@@ -12,47 +12,76 @@
 
 namespace nk::megakernel {
 
-__host__ __device__ constexpr int tile_keys(int head_size) {
-  return head_size == kMaxHeadSize ? kMaxTileKeys / 2 : kMaxTileKeys;
-}
+/// The log2 of the number of keys in a tile, which fills a piece of the ring and lies within one page.
+__host__ __device__ constexpr int tile_shift(int head_size) { return head_size > kMaxHeadSize / 2 ? 5 : 6; }
+static_assert(1 << tile_shift(0) == kMaxTileKeys && kPageSize % kMaxTileKeys == 0);
 
-/// Divides attention up to `position` into shares, each run by one block. Share i is KV split i / teams of
-/// team i % teams.
+/// Divides the attention of the tokens from `first` to `last` into shares, each run by one block. Share i is
+/// KV split i / teams of team i % teams.
 struct AttentionShares {
-  int tiles, splits, count;
+  int first_tile, end_tile;
+  /// Tile j goes to split j % `stride`. A sliding window spans at least that many tiles, so no split ever
+  /// runs out of keys, and leaves a stale result (exchange.cuh).
+  int stride;
+  /// The numbers of splits and of shares that have keys.
+  int splits, count;
 
-  __device__ __forceinline__ AttentionShares(const DecodePlan& plan, int position)
-      : tiles((plan.shape.attention.head_size == kMaxHeadSize ? position / tile_keys(kMaxHeadSize)
-                                                              : position / kMaxTileKeys) +
-              1),
-        splits(min(tiles, plan.splits)),
-        count(splits * plan.teams.value) {}
+  __device__ __forceinline__ AttentionShares(const DecodePlan& plan, int window, int first, int last) {
+    const int shift = tile_shift(plan.shape.attention.head_size);
+    first_tile = max(first + 1 - window, 0) >> shift;
+    end_tile = (last >> shift) + 1;
+    stride = min(plan.splits, ((window - 1) >> shift) + 1);
+    splits = min(end_tile, stride);
+    count = splits * plan.teams.value;
+  }
+
+  __device__ __forceinline__ int first_tile_of(int split) const {
+    return split >= first_tile ? split : split + ceil_div(first_tile - split, stride) * stride;
+  }
 };
 
-/// The producer's side: pushes the K and V tiles that `run_attention` reads in a step whose last token is at
-/// `position`.
-__device__ __forceinline__ void stream_cache(RingWriter& ring, const DecodePlan& plan, const char* cache,
-                                             int position, int bytes_in_flight) {
+/// The address in a layer's KV cache of a key (`half` 0) or a value (`half` 1). `page` holds `position`.
+__device__ __forceinline__ char* cache_row(const DecodePlan& plan, const StageEntry& entry, int page,
+                                           int half, int kv_head, int position) {
   const AttentionShape& shape = plan.shape.attention;
-  const AttentionShares shares(plan, position);
-  const int keys = tile_keys(shape.head_size), row_bytes = (shape.head_size + kRowPadding) * 2;
-  const int in_flight = copies_in_flight(plan, keys * row_bytes, bytes_in_flight);
+  const int64_t head = (int64_t{page} * 2 + half) * shape.kv_heads + kv_head;
+  return entry.memory + (head * kPageSize + position % unsigned{kPageSize}) * (shape.head_size * 2);
+}
+
+__device__ __forceinline__ int page_of(const DecodePlan& plan, int position) {
+  return __ldg(plan.pages + position / unsigned{kPageSize});
+}
+
+/// The producer's side: pushes the K and V tiles that `run_attention` reads for the tokens from `first` to
+/// `last`.
+__device__ __forceinline__ void stream_cache(RingWriter& ring, const DecodePlan& plan,
+                                             const StageEntry& entry, int first, int last,
+                                             int bytes_in_flight) {
+  const AttentionShares shares(plan, warp_uniform(entry.window), first, last);
+  const int head_size = plan.shape.attention.head_size, keys = 1 << tile_shift(head_size),
+            run_keys = keys / kRuns;
+  const int in_flight = pieces_in_flight(plan, keys * head_size * 2, bytes_in_flight);
   for (int share = blockIdx.x; share < shares.count; share += gridDim.x) {
     const int kv_head = plan.team_count_per_kv_head.quotient(plan.teams.remainder(share));
-    for (int tile = plan.teams.quotient(share); tile < shares.tiles; tile += plan.splits) {
-      const char* source = cache + kv_head * shape.head_stride() * 2 + int64_t{tile} * keys * row_bytes;
+    for (int tile = shares.first_tile_of(plan.teams.quotient(share)); tile < shares.end_tile;
+         tile += shares.stride) {
+      const int page = page_of(plan, tile * keys), key = tile * keys + lane_index() % kRuns * run_keys;
+      const int bytes = max(0, min(run_keys, last + 1 - key)) * head_size * 2;
 #pragma unroll 1
-      for (int half = 0; half < 2; ++half, source += half_cache_bytes(shape)) {
-        ring.push(source, min(keys, position + 1 - tile * keys) * row_bytes, in_flight, true);
-      }
+      for (int half = 0; half < 2; ++half)
+        ring.push(cache_row(plan, entry, page, half, kv_head, key), bytes, in_flight);
     }
   }
 }
 
+/// A head is padded on chip to `HeadSize`, which is 64, 128 or 256.
+///
+/// Each run of a tile's piece holds neighbouring keys, and `ldmatrix` takes one key from each run. So the
+/// MMAs see the keys in another order: their key 8i + r is key i of run r.
 template <typename T, int HeadSize, int Tokens>
 class AttentionShare {
-  static constexpr int kKeys = tile_keys(HeadSize);
-  static constexpr int kRowBytes = (HeadSize + kRowPadding) * 2;
+  static constexpr int kKeys = 1 << tile_shift(HeadSize);
+  static constexpr int kRunKeys = kKeys / kRuns;
   static constexpr int kLaneValues = HeadSize / kWarpSize;
   static constexpr int kWarpColumns = HeadSize / kWorkerWarps;
 
@@ -62,22 +91,24 @@ class AttentionShare {
         plan_(worker.plan),
         shared_(worker.shared().attention),
         team_(plan_.teams.remainder(share)),
-        split_(plan_.teams.quotient(share)) {}
+        split_(plan_.teams.quotient(share)),
+        head_size_(plan_.shape.attention.head_size) {}
 
-  __device__ __forceinline__ void run(int tiles) {
-    int last_tile = split_;
-    while (last_tile + plan_.splits < tiles) last_tile += plan_.splits;
-    receive_heads(Tokens == 1 ? last_tile == tiles - 1 : worker_.position < (last_tile + 1) * kKeys);
+  __device__ __forceinline__ void run(const AttentionShares& shares, int window) {
+    const int first_tile = shares.first_tile_of(split_);
+    int last_tile = first_tile;
+    while (last_tile + shares.stride < shares.end_tile) last_tile += shares.stride;
+    receive_heads(worker_.position < (last_tile + 1) * kKeys);
     sync_workers();
     worker_.clock.lap(kAttentionWait);
 #pragma unroll 1
-    for (int tile = split_; tile <= last_tile; tile += plan_.splits) {
+    for (int tile = first_tile; tile <= last_tile; tile += shares.stride) {
       const uint32_t keys = worker_.ring.acquire(), values = worker_.ring.acquire();
       const int newest_row = worker_.position - tile * kKeys;
       if (newest_row < kKeys) complete_tile(keys, values, newest_row);
-      if (worker_.warp < kKeys / 8) score(keys);
+      if (worker_.warp < kRunKeys) score(keys);
       sync_workers();
-      accumulate(values, newest_row + query_token());
+      accumulate(values, newest_row + query_token(), window);
       worker_.side ^= 1;
       if (tile == last_tile) publish_partial();
       if (newest_row < kKeys) Ring::fence_slot_writes();
@@ -89,23 +120,33 @@ class AttentionShare {
  private:
   __device__ __forceinline__ int query_token() const { return worker_.lane / 4u % Tokens; }
 
+  /// The byte offset of a key's row within its tile's slot.
+  __device__ __forceinline__ int row_offset(int key) const {
+    return key / unsigned{kRunKeys} * kRunStride + key % unsigned{kRunKeys} * head_size_ * 2;
+  }
+
   /// Receives the team's queries, one to a warp, and applies the QK norm and RoPE. A block that `appends`
   /// also receives the step's keys and values, and writes them to the KV cache.
   __device__ __forceinline__ void receive_heads(bool appends) {
     const AttentionShape& shape = plan_.shape.attention;
     const int column = worker_.lane * kLaneValues, kv_head = plan_.team_count_per_kv_head.quotient(team_);
+    const bool is_padding = column >= head_size_;
+    const StageEntry& entry = worker_.entry();
 #pragma unroll 1
     for (int i = worker_.warp; i < (plan_.team_heads + (appends ? 2 : 0)) * Tokens; i += kWorkerWarps) {
       const int token = i % Tokens, position = worker_.position + token;
       const int half = i / Tokens - plan_.team_heads;  // 0 for the key, 1 for the value
-      const int head = half < 0 ? team_ * plan_.team_heads + i / Tokens
-                                : shape.query_heads + half * shape.kv_heads + kv_head;
-      const auto weights = load_floats<kLaneValues>(worker_.constants + (half < 0 ? 0 : HeadSize) + column);
-      const Rotation<kLaneValues> rotate(plan_.constants, position);
+      const int row = half < 0 ? (team_ * plan_.team_heads + i / Tokens) * head_size_ << shape.gated
+                               : shape.key_row() + (half * shape.kv_heads + kv_head) * head_size_;
+      Floats<kLaneValues> weights{}, values;
+      if (shape.norm.size && !is_padding)
+        weights = load_floats<kLaneValues>((half < 0 ? entry.query_norm : entry.key_norm) + column);
+      const int page = half < 0 ? 0 : page_of(plan_, position);
+      const Rotation<kLaneValues> rotate(entry, position);
       const uint32_t* source =
-          worker_.scratch(plan_.products[kAttentionIn].target + head * HeadSize + column, token);
-      Floats<kLaneValues> values;
+          worker_.scratch(plan_.products[kAttentionIn].target + row + (is_padding ? 0 : column), token);
       poll([&] { return peek(values, source, worker_.tag); });
+      if (is_padding) values = {};
       if (half < 1) values = rotate(shape.norm.size ? normalize_head(values, weights, shape.norm) : values);
       store_elements(
           reinterpret_cast<T*>(half < 0 ? shared_.queries[i] : shared_.newest[token][half]) + column, values);
@@ -115,8 +156,9 @@ class AttentionShare {
             load_elements<kLaneValues>(reinterpret_cast<T*>(shared_.newest[token][half]) + column);
         shared_.overflows[token] = __any_sync(kAllLanes, dot(stored, {}) != 0);
       }
-      T* rows = reinterpret_cast<T*>(worker_.cache) + (half * shape.kv_heads + kv_head) * shape.head_stride();
-      store_elements(rows + int64_t{position} * (HeadSize + kRowPadding) + column, values);
+      if (!is_padding)
+        store_elements(reinterpret_cast<T*>(cache_row(plan_, entry, page, half, kv_head, position)) + column,
+                       values);
     }
   }
 
@@ -129,16 +171,16 @@ class AttentionShare {
     constexpr int kChunks = HeadSize / kChunkColumns;
     static_assert(Tokens * 2 * kChunks <= kWorkers);
     const int token = threadIdx.x / (2 * kChunks), row = first_row + token;
-    if (token < Tokens && row >= 0 && row < kKeys) {
-      const int half = threadIdx.x / kChunks % 2, chunk = threadIdx.x % kChunks;
-      uint4 words = reinterpret_cast<const uint4*>(shared_.newest[token][half])[chunk];
-      if (Tokens > 1 && shared_.overflows[token]) words = {half ? 0 : ~0u};
-      shared_at<uint4>((half ? values : keys) + row * kRowBytes + chunk * 16) = words;
-    }
+    const int half = threadIdx.x / kChunks % 2, chunk = threadIdx.x % kChunks;
+    if (chunk * kChunkColumns < head_size_) {
+      if (token < Tokens && row >= 0 && row < kKeys) {
+        uint4 words = reinterpret_cast<const uint4*>(shared_.newest[token][half])[chunk];
+        if (Tokens > 1 && shared_.overflows[token]) words = {half ? 0 : ~0u};
+        shared_at<uint4>((half ? values : keys) + row_offset(row) + chunk * 16) = words;
+      }
 #pragma unroll 1
-    for (int at = (first_row + Tokens) * kRowBytes + threadIdx.x * 16; at < kKeys * kRowBytes;
-         at += kWorkers * 16) {
-      shared_at<uint4>(values + at) = {};
+      for (int key = first_row + Tokens + threadIdx.x / kChunks; key < kKeys; key += kWorkers / kChunks)
+        shared_at<uint4>(values + row_offset(key) + chunk * 16) = {};
     }
     sync_workers();
   }
@@ -148,13 +190,15 @@ class AttentionShare {
   __device__ __forceinline__ void score(uint32_t keys) {
     const int lane = worker_.lane;
     const uint32_t query_address = shared_address(&shared_.queries[lane % 8][lane / 8 * kChunkColumns]);
-    const uint32_t key_address = keys + (worker_.warp * 8 + lane % 8) * kRowBytes + lane / 8 * 16;
+    const uint32_t key_address = keys + row_offset(lane % 8 * kRunKeys + worker_.warp);
     float sums[2][4] = {};
 #pragma unroll
     for (int column = 0; column < HeadSize; column += 32) {
       uint32_t query[4], key[4];
       load_matrices(query, query_address + column * 2);
-      load_matrices(key, key_address + column * 2);
+      // The queries' padding is zero, so any real (finite) part of the key will do there.
+      load_matrices(key,
+                    key_address + min(column + lane / 8 * kChunkColumns, head_size_ - kChunkColumns) * 2);
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
         const uint32_t left[] = {query[2 * i], 0, query[2 * i + 1], 0};
@@ -171,15 +215,16 @@ class AttentionShare {
 
   /// The online softmax and P V, for this warp's columns of the output. Every warp computes the same softmax
   /// statistics.
-  __device__ __forceinline__ void accumulate(uint32_t values, int last_row) {
+  __device__ __forceinline__ void accumulate(uint32_t values, int last_row, unsigned window) {
     float2 scores[kKeys / 8];
     float maximum = maximum_;
 #pragma unroll
     for (int i = 0; i < kKeys / 8; ++i) {
-      const int row = i * 8 + worker_.lane % 4 * 2;
+      const int age = last_row - (worker_.lane % 4 * 2 * kRunKeys + i);
       scores[i] = own_scores()[i * 4];
-      if (row > last_row) scores[i].x = -INFINITY;
-      if (row >= last_row) scores[i].y = -INFINITY;
+      // A later key has a negative age, which is huge when unsigned.
+      if (unsigned(age) >= window) scores[i].x = -INFINITY;
+      if (unsigned(age - kRunKeys) >= window) scores[i].y = -INFINITY;
       maximum = fmaxf(maximum, fmaxf(scores[i].x, scores[i].y));
     }
     maximum = ceilf(warp_max<4>(maximum));  // the tag in its low byte cannot change a whole number
@@ -199,8 +244,9 @@ class AttentionShare {
 #pragma unroll
       for (int row = 0; row < kKeys; row += 32) {
         uint32_t right[4];
-        load_matrices_transposed(
-            right, values + (row + worker_.lane) * kRowBytes + (worker_.warp * kWarpColumns + block * 8) * 2);
+        const int key = worker_.lane % 8 * kRunKeys + row / 8 + worker_.lane / 8;
+        load_matrices_transposed(right,
+                                 values + row_offset(key) + (worker_.warp * kWarpColumns + block * 8) * 2);
 #pragma unroll
         for (int i = 0; i < 2; ++i) {
           const uint32_t left[] = {weights[row / 8 + 2 * i], 0, weights[row / 8 + 2 * i + 1], 0};
@@ -217,12 +263,13 @@ class AttentionShare {
     const float sum = warp_sum<4>(sum_);
     if (worker_.lane / 4 >= plan_.team_heads * Tokens) return;
     const int head = team_ * plan_.team_heads + worker_.lane / 4 / Tokens;
-    const int column = head * HeadSize + worker_.warp * kWarpColumns + (worker_.lane & 2) * 2;
+    const int column = head * head_size_ + worker_.warp * kWarpColumns + (worker_.lane & 2) * 2;
     uint32_t* target = worker_.scratch(
         plan_.partial_outputs + column * kMaxSplits + split_ * 4 + (worker_.lane & 1) * 2, query_token());
 #pragma unroll
     for (int block = 0; block < kWarpColumns / 8; ++block) {
-      publish<2>(target + block * 8 * kMaxSplits, output_[block], worker_.tag);
+      if (worker_.warp * kWarpColumns + block * 8 < head_size_)
+        publish<2>(target + block * 8 * kMaxSplits, output_[block], worker_.tag);
     }
     if (worker_.warp == 0 && worker_.lane % 4 == 0) {
       publish<2>(worker_.scratch(plan_.partial_sums + (head * kMaxSplits + split_) * 2, query_token()),
@@ -233,9 +280,10 @@ class AttentionShare {
   Worker<Tokens>& worker_;
   const DecodePlan& plan_;
   AttentionShared<Tokens>& shared_;
-  const int team_, split_;
+  const int team_, split_, head_size_;
   Floats<2> output_[kWarpColumns / 8] = {};
-  float maximum_ = -INFINITY, sum_ = 0;
+  /// The maximum starts finite, since all keys of the first tile may be masked.
+  float maximum_ = -0x1p100f, sum_ = 0;
 };
 
 /// Merges the KV splits for four columns of a head, and applies any output gate. Each lane loads `Rounds`
@@ -244,12 +292,12 @@ template <int Rounds, int Tokens>
 __device__ __forceinline__ void merge_columns(Worker<Tokens>& worker, int token, int column, int splits) {
   const DecodePlan& plan = worker.plan;
   const AttentionShape& shape = plan.shape.attention;
-  const int head = column >> (31 - __clz(shape.head_size));
+  const int head = plan.head_size.quotient(column);
   float gate = 1;
   if (shape.gated) {
     Floats<1> projected;
     const uint32_t* source =
-        worker.scratch(plan.products[kAttentionIn].target + shape.gate_row() + column, token);
+        worker.scratch(plan.products[kAttentionIn].target + (head + 1) * shape.head_size + column, token);
     poll([&] { return peek(projected, source + worker.lane % 4, worker.tag); });
     gate = sigmoid(projected[0]);
   }
@@ -286,30 +334,32 @@ template <typename T, int Tokens>
 __device__ __forceinline__ void run_attention(Worker<Tokens>& worker) {
   const DecodePlan& plan = worker.plan;
   const AttentionShape& shape = plan.shape.attention;
-  const AttentionShares shares(plan, worker.position + Tokens - 1);
+  const int window = warp_uniform(worker.entry().window);
+  const AttentionShares shares(plan, window, worker.position, worker.position + Tokens - 1);
 #pragma unroll 1
   for (int share = blockIdx.x; share < shares.count; share += gridDim.x) {
-    if (shape.head_size == 64) {
-      AttentionShare<T, 64, Tokens>(worker, share).run(shares.tiles);
-    } else if (shape.head_size == 128) {
-      AttentionShare<T, 128, Tokens>(worker, share).run(shares.tiles);
+    if (shape.head_size <= 64) {
+      AttentionShare<T, 64, Tokens>(worker, share).run(shares, window);
+    } else if (shape.head_size <= 128) {
+      AttentionShare<T, 128, Tokens>(worker, share).run(shares, window);
     } else {
-      AttentionShare<T, 256, Tokens>(worker, share).run(shares.tiles);
+      AttentionShare<T, 256, Tokens>(worker, share).run(shares, window);
     }
   }
+  if (kIsLean<Tokens>) sync_workers();
   worker.clock.lap(kAttentionLap);
 #pragma unroll 1
   for (int task = worker.warp * gridDim.x + blockIdx.x; task < shape.width() / 4 * Tokens;
        task += kWorkerWarps * gridDim.x) {
     // Leave out any split whose keys all come after this token.
-    const int token = task % Tokens, splits = AttentionShares(plan, worker.position + token).splits;
+    const int token = task % Tokens,
+              splits = AttentionShares(plan, window, 0, worker.position + token).splits;
     if (splits <= kWarpSize) {
       merge_columns<1>(worker, token, task / Tokens * 4, splits);
     } else {
       merge_columns<kMaxSplits / kWarpSize>(worker, token, task / Tokens * 4, splits);
     }
   }
-  worker.cache += 2 * half_cache_bytes(shape);
   worker.clock.lap(kMergeLap);
 }
 

@@ -17,13 +17,12 @@ namespace nk::megakernel {
 template <int Tokens>
 class StateColumns {
  public:
-  __device__ __forceinline__ StateColumns(const Worker<Tokens>& worker, int column)
+  __device__ __forceinline__ StateColumns(const Worker<Tokens>& worker, float* slot, int column)
       : key_row(worker.plan.value_heads_per_key_head.quotient(column / kDeltaHeadSize) * kDeltaHeadSize +
                 worker.lane * 4),
         worker_(worker),
         column_(column),
-        address_(worker.state() + worker.plan.shape.delta.channels() * 4 + column * kDeltaHeadSize +
-                 worker.lane * 4),
+        address_(slot + worker.plan.shape.delta.channels() * 4 + column * kDeltaHeadSize + worker.lane * 4),
         columns_{load_floats<4>(address_), load_floats<4>(address_ + kDeltaHeadSize)} {}
 
   __device__ __forceinline__ const Floats<4>& operator[](int i) const { return columns_[i]; }
@@ -97,7 +96,7 @@ __device__ __forceinline__ void run_delta(Worker<Tokens>& worker) {
   const DeltaShape& shape = plan.shape.delta;
   const int step = worker.taken() / Tokens;
   for_own_columns(worker, [&](int column) {
-    StateColumns state(worker, column);
+    StateColumns state(worker, worker.state(worker.entry()), column);
     if (Tokens > 1 && step > 0) state.replay(step - 1, Tokens);
 
     const int head = column / kDeltaHeadSize;
@@ -151,19 +150,26 @@ __device__ __forceinline__ void settle_state(Worker<kVerifyTokens>& worker, int 
   const DecodePlan& plan = worker.plan;
   const Share share = layer_share(plan, kDeltaIn);
   const int end = min(share.group(share.count) * kGroupRows, plan.shape.delta.channels());
+  const auto for_each_slot = [&](auto visit) {
+    worker.delta_layer = 0;
 #pragma unroll 1
-  for (worker.delta_layer = 0; worker.delta_layer < plan.delta_layers; ++worker.delta_layer) {
+    for (int layer = 0; layer < plan.shape.layers; ++layer) {
+      if (!plan.shape.is_delta[layer]) continue;
+      visit(worker.state(plan.table[4 * layer]));
+      ++worker.delta_layer;
+    }
+  };
+  for_each_slot([&](float* slot) {
     for_own_columns(worker, [&](int column) {
-      StateColumns(worker, column).replay(worker.taken() / kVerifyTokens, accepted);
+      StateColumns(worker, slot, column).replay(worker.taken() / kVerifyTokens, accepted);
     });
-  }
-  // Each warp rolls back different layers, so that their memory latencies overlap.
-#pragma unroll 1
-  for (worker.delta_layer = worker.warp; worker.delta_layer < plan.delta_layers;
-       worker.delta_layer += kWorkerWarps) {
+  });
+  for_each_slot([&](float* slot) {
+    // Each warp rolls back different layers, so that their memory latencies overlap.
+    if (worker.delta_layer % kWorkerWarps != worker.warp) return;
 #pragma unroll 1
     for (int row = share.row(worker.lane); row < end; row += kWarpSize) {
-      auto& stored = *reinterpret_cast<Floats<4>*>(worker.state() + 4 * row);
+      auto& stored = *reinterpret_cast<Floats<4>*>(slot + 4 * row);
       const auto dropped = load_floats<4>(worker.journal().dropped_inputs(row));
       Floats<4> history = stored;
 #pragma unroll
@@ -172,7 +178,7 @@ __device__ __forceinline__ void settle_state(Worker<kVerifyTokens>& worker, int 
       }
       stored = history;
     }
-  }
+  });
 }
 
 }  // namespace nk::megakernel

@@ -16,6 +16,8 @@
 
 namespace nk::megakernel {
 
+using sampling::distance, sampling::kFarthest;
+
 template <int Tokens>
 class Draw {
  public:
@@ -45,7 +47,7 @@ class Draw {
       if (by_mass || options_.top_p == 1) break;
       by_mass = true;
     }
-    const Noise noise(worker_, index_);
+    const auto noise = noise_for(worker_, index_);
     uint64_t best[1] = {};
     visit_logits([&](int token, float logit) {
       if (distance(largest - logit, inverse_temperature) > bound) return;
@@ -60,8 +62,6 @@ class Draw {
   }
 
  private:
-  static constexpr uint32_t kFarthest = (1 << 24) - 1;
-
   template <typename Visit>
   __device__ __forceinline__ void visit_logits(Visit visit) const {
     if (!listed_) return visit_own_logits(plan_, index_, visit);
@@ -94,12 +94,6 @@ class Draw {
         own[i] = i + 1 < kWideExchange ? own[(i + 1) % kWideExchange] : 0;
     }
     grid_.exchange(shortlist_);
-  }
-
-  /// How far a logit is below the largest, as a fixed-point number in units of 2^-18. A temperature under 1
-  /// is applied first.
-  __device__ __forceinline__ static uint32_t distance(float below, float inverse_temperature) {
-    return fminf(below * fmaxf(inverse_temperature, 1.f) * 0x1p18f, kFarthest);
   }
 
   /// The radix select. Returns the smallest distance that includes the top-k tokens or, if `by_mass`, the

@@ -11,11 +11,24 @@
 // only if k different blocks each have a logit that is known to be larger.
 #pragma once
 
+#include "batch.cuh"
 #include "logits.cuh"
-#include "multiply.cuh"
 #include "reduce.cuh"
 
 namespace nk::megakernel {
+
+/// The producer's side of the int8 pass.
+__device__ __forceinline__ void stream_compact_head(RingWriter& ring, const DecodePlan& plan,
+                                                    int bytes_in_flight) {
+  const Share share = head_share(plan, kScreen);
+#pragma unroll 1
+  for (int start = 0; start < share.count; start += batch_groups(true)) {
+    const Share batch = share.batch(start, batch_groups(true));
+    stream_plain(ring, plan, batch.count, {0, plan.shape.hidden}, bytes_in_flight, [&](int index) {
+      return plan.compact_head + int64_t{batch.row(index)} * plan.shape.hidden * 2;
+    });
+  }
+}
 
 template <typename T, int Tokens>
 class Head {
@@ -24,17 +37,17 @@ class Head {
 
   /// Writes the logits, and returns the best candidate that this thread has seen for its own token.
   __device__ __forceinline__ uint64_t run(GridReducer<Tokens>& grid) {
-    scale_ = receive_input<T, Input::kNormed>(worker_, plan_.products[kHead]);
+    scale_ = receive_input<T, Input::kNormed>(worker_, plan_.products[kHead], whole_input());
     store_squares(worker_, kSquaresRow, scale_.sum_of_squares);
     store_squares(worker_, kOperandRow, operand_squares());
     sync_workers();
     factor_ = norm_factor(worker_);
     length_ = sqrtf(total(worker_, kOperandRow));
-    worker_.side ^= 1;
+    worker_.finish_with_sums();
     worker_.clock.lap(2 * kHead);
     multiply_rows();
     worker_.clock.lap(2 * kHead + 1);
-    if (plan_.screened_rows == 0) return best_;
+    if (kQuantized || plan_.screened_rows == 0) return best_;
 
     const uint64_t floor = larger(best_, candidate(bound_rows(), 0));
     worker_.clock.lap(2 * kScreen + 1);
@@ -51,6 +64,8 @@ class Head {
   static constexpr int kOperandRow = 0;
   /// Top-k (draw.cuh) treats logits this close as tied and keeps them all, so they must not be ruled out.
   static constexpr float kTieMargin = 0x1p-16f;
+
+  __device__ __forceinline__ Chunk whole_input() const { return {0, plan_.shape.hidden}; }
 
   /// This warp's part of the squared length of x, for this thread's token.
   __device__ __forceinline__ float operand_squares() const {
@@ -79,7 +94,7 @@ class Head {
     multiply();
     sync_workers();
     if (live) plan_.logits_of(worker_.own_token())[row] = finish(total(worker_, worker_.own_row()), adjust);
-    worker_.side ^= 1;
+    worker_.finish_with_sums();
   }
 
   template <typename Multiply>
@@ -96,10 +111,10 @@ class Head {
   __device__ __forceinline__ void multiply_rows() {
     const Share share = head_share(plan_, kHead);
 #pragma unroll 1
-    for (int batch = 0; batch < share.count; batch += kBatchGroups) {
-      const int groups = min(kBatchGroups, share.count - batch);
-      run_exact_batch(share.row(batch * kGroupRows + worker_.own_row()), groups,
-                      [&] { multiply_batch<T, false>(worker_, groups, plan_.shape.hidden, scale_); });
+    for (int start = 0; start < share.count; start += kBatchGroups) {
+      const Share batch = share.batch(start);
+      run_exact_batch(batch.row(worker_.own_row()), batch.count,
+                      [&] { multiply_batch<T>(worker_, kHead, batch, whole_input(), scale_.divisor); });
     }
   }
 
@@ -113,7 +128,7 @@ class Head {
     // A global load queues behind the streamed weights for as long as a batch takes, so each row's bound is
     // loaded one batch ahead.
     const auto bound_at = [&](int batch) {
-      return plan_.bounds[min(row_at(batch), plan_.shape.vocabulary - 1)];
+      return plan_.bounds[min(row_at(batch) - plan_.first_screened_row(), plan_.screened_rows - 1)];
     };
     RowBound next = bound_at(0);
     float highest_lower = -INFINITY;
@@ -124,7 +139,7 @@ class Head {
       if (worker_.own_row() < kBatchRows) next = bound_at(batch + batch_groups(true));
       run_batch(
           row_at(batch), worker_.own_row() < groups * kCompactRows,
-          [&] { multiply_batch<T, true>(worker_, groups, plan_.shape.hidden, scale_); },
+          [&] { multiply_plain<T, true>(worker_, {groups, 0, whole_input(), scale_.divisor}); },
           [&](float middle, const Adjustment& adjust) {
             const float reach = bound.radius * length_, factor = bound.scale * factor_;
             highest_lower = fmaxf(highest_lower, adjust(plan_, (middle - reach) * factor));
@@ -152,7 +167,8 @@ class Head {
                 row + i < plan_.shape.vocabulary && !(uppers[i] < score_of(floors[token]) - kTieMargin);
         }
       }
-      if (remains) prefetch_l2(weights_of(row), kGroupRows * plan_.shape.hidden * 2);
+      if (remains)
+        prefetch_l2(weights_of(row), min(kGroupRows, plan_.shape.vocabulary - row) * plan_.shape.hidden * 2);
       auto& candidates = worker_.shared().sampler.candidates[side];
       candidates[worker_.warp] = __ballot_sync(kAllLanes, remains);
       sync_workers();
@@ -165,20 +181,20 @@ class Head {
   }
 
   __device__ __forceinline__ const char* weights_of(int row) const {
-    return plan_.head + int64_t{row} * plan_.shape.hidden * 2;
+    return row_address(worker_.entry().matrices[0], row);
   }
 
   __device__ __forceinline__ void recheck(int first_row) {
     run_exact_batch(first_row + worker_.own_row(), 1, [&] {
-      float sums[1][4] = {};
+      float sums[4] = {};
 #pragma unroll 1
       for (int piece = 0; piece < plan_.shape.hidden; piece += kPieceColumns) {
         const Slice<T> slice(worker_, piece, plan_.shape.hidden);
         SliceWeights weights;
-        slice.load(weights, weights_of(first_row) + piece * kGroupRows * 2);
-        slice.multiply(sums[0], weights);
+        slice.load(weights, weights_of(first_row + worker_.lane / 4) + piece * 2);
+        slice.multiply(sums, weights);
       }
-      store_sums<T>(worker_, sums, scale_);
+      store_sum<T>(worker_, {1, 0, whole_input(), scale_.divisor}, 0, sums[0] + sums[3]);
     });
   }
 

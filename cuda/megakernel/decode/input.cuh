@@ -13,13 +13,19 @@ struct InputScale {
   float divisor = 1;
 };
 
-/// What is applied to the input as it is loaded: nothing, the RMS norm's weights, or DeltaNet's per-head norm
-/// and output gate.
-enum class Input { kPlain, kNormed, kGatedHeads };
+/// The columns of a GEMV that are in shared memory together.
+struct Chunk {
+  int first, columns;
+};
 
-/// Receives this warp's slices of `Pieces` pieces of the input, and leaves them in shared memory as T.
+__device__ __forceinline__ Chunk chunk_at(const DecodePlan& plan, const Product& product, int first) {
+  return {first, min(plan.chunk_columns, product.columns - first)};
+}
+
+/// Receives this warp's slices of `Pieces` pieces of a chunk, from its column `first_column` on, and leaves
+/// them in shared memory as T.
 template <typename T, Input Kind, int Pieces, int Tokens>
-__device__ __forceinline__ void receive_slices(Worker<Tokens>& worker, const Product& product,
+__device__ __forceinline__ void receive_slices(Worker<Tokens>& worker, const Product& product, Chunk chunk,
                                                int first_column, InputScale (&scales)[Tokens]) {
   const DecodePlan& plan = worker.plan;
   const int column = first_column + threadIdx.x * 4;
@@ -27,8 +33,11 @@ __device__ __forceinline__ void receive_slices(Worker<Tokens>& worker, const Pro
   int clamped[Pieces];
 #pragma unroll
   for (int i = 0; i < Pieces; ++i) {
-    clamped[i] = min(column + i * kPieceColumns, product.columns - 4);
-    if (Kind == Input::kNormed) weights[i] = load_floats<4>(worker.constants + clamped[i]);
+    clamped[i] = chunk.first + min(column + i * kPieceColumns, chunk.columns - 4);
+    if (kQuantized && Kind == Input::kGatedHeads) {
+      if (const int* order = worker.entry().matrices[0].column_order) clamped[i] = __ldg(order + clamped[i]);
+    }
+    if (Kind == Input::kNormed) weights[i] = load_floats<4>(worker.entry().norm + clamped[i]);
   }
   const auto receive = [&](Floats<4>(&into)[Tokens][Pieces], int source) {
     const auto receive_tokens = [&](int first, int end) {
@@ -51,7 +60,7 @@ __device__ __forceinline__ void receive_slices(Worker<Tokens>& worker, const Pro
   };
   Floats<4> head_norm;
   if (Kind == Input::kGatedHeads) {
-    head_norm = load_floats<4>(worker.constants + worker.lane * 4);
+    head_norm = load_floats<4>(worker.entry().norm + worker.lane * 4);
     receive(gates, plan.products[kDeltaIn].target + plan.shape.delta.channels());
   }
   receive(values, product.source);
@@ -61,7 +70,7 @@ __device__ __forceinline__ void receive_slices(Worker<Tokens>& worker, const Pro
     InputScale& scale = scales[token];
 #pragma unroll
     for (int i = 0; i < Pieces; ++i) {
-      if (column + i * kPieceColumns >= product.columns) values[token][i] = {};
+      if (column + i * kPieceColumns >= chunk.columns) values[token][i] = {};
       if (Kind == Input::kNormed) scale.sum_of_squares += dot(values[token][i], values[token][i]);
     }
     // Before its norm the residual stream may be out of float16's range.
@@ -77,7 +86,7 @@ __device__ __forceinline__ void receive_slices(Worker<Tokens>& worker, const Pro
         slice = normalize_head(slice, head_norm, plan.shape.delta.norm) * gates[token][i];
       if (kRescale) slice = slice * __fdividef(1.f, scale.divisor);
       if (Kind == Input::kNormed) slice = slice * weights[i];
-      if (Pieces == 1 || (Pieces == 2 && Tokens == 1) || first_column + i * kPieceColumns < product.columns) {
+      if (Pieces == 1 || (Pieces == 2 && Tokens == 1) || first_column + i * kPieceColumns < chunk.columns) {
         store_elements(&shared_at<T>(worker.input_address(token) + (column + i * kPieceColumns) * 2), slice);
       }
     }
@@ -86,18 +95,19 @@ __device__ __forceinline__ void receive_slices(Worker<Tokens>& worker, const Pro
 
 /// Returns the scale of this thread's own token, with the sum of squares taken over the warp.
 template <typename T, Input Kind, int Tokens>
-__device__ __forceinline__ InputScale receive_input(Worker<Tokens>& worker, const Product& product) {
+__device__ __forceinline__ InputScale receive_input(Worker<Tokens>& worker, const Product& product,
+                                                    Chunk chunk) {
   // With several tokens the gates take half of the registers, so fewer pieces are loaded at a time.
   constexpr int kMostPieces = Kind == Input::kGatedHeads && Tokens > 1 ? 2 : 4;
   InputScale scales[Tokens];
-  if (product.columns <= kPieceColumns) {
-    receive_slices<T, Kind, 1>(worker, product, 0, scales);
-  } else if (kMostPieces > 2 && product.columns <= 2 * kPieceColumns) {
-    receive_slices<T, Kind, 2>(worker, product, 0, scales);
+  if (chunk.columns <= kPieceColumns) {
+    receive_slices<T, Kind, 1>(worker, product, chunk, 0, scales);
+  } else if (kMostPieces > 2 && chunk.columns <= 2 * kPieceColumns) {
+    receive_slices<T, Kind, 2>(worker, product, chunk, 0, scales);
   } else {
 #pragma unroll 1
-    for (int column = 0; column < product.columns; column += kMostPieces * kPieceColumns) {
-      receive_slices<T, Kind, kMostPieces>(worker, product, column, scales);
+    for (int column = 0; column < chunk.columns; column += kMostPieces * kPieceColumns) {
+      receive_slices<T, Kind, kMostPieces>(worker, product, chunk, column, scales);
     }
   }
   __syncwarp();

@@ -1,32 +1,20 @@
-// Helpers for logits: the repetition penalty, Gumbel noise, sort keys for the argmax, and which block owns
+// Helpers for logits: the repetition penalty, Gumbel noise, and which block owns
 // each token.
 #pragma once
 
+#include "primitives/sampling.h"
 #include "worker.cuh"
 
 namespace nk::megakernel {
 
-/// Gumbel noise, for sampling by argmax. It depends only on the seed, the position and the token, so
-/// speculative decoding samples the same tokens as plain decoding.
-class Noise {
- public:
-  /// The noise for sampling the successor of the step's token `index`. An MTP head uses the noise that the
-  /// main model will use for the same token, so that more draft tokens are accepted.
-  template <int Tokens>
-  __device__ __forceinline__ Noise(const Worker<Tokens>& worker, int index)
-      : stream_(split_mix(split_mix(worker.plan.sampling.seed + kSplitMixStep) +
-                          (worker.position + index + worker.plan.shape.is_predictor) * kSplitMixStep)) {}
+using sampling::candidate, sampling::score_of, sampling::token_of;
 
-  __device__ __forceinline__ float operator()(int token) const {
-    // Small values of `uniform` make the large noise, and that is where floats are finest.
-    const float uniform =
-        fminf((uint32_t(split_mix(stream_ + token * kSplitMixStep) >> 32) + 0.5f) * 0x1p-32f, 1 - 0x1p-24f);
-    return -__logf(-log1pf(-uniform));
-  }
-
- private:
-  const uint64_t stream_;
-};
+/// The Gumbel noise for sampling the successor of the step's token `index`. An MTP head uses the noise that
+/// the main model will use for the same token, so that more draft tokens are accepted.
+template <int Tokens>
+__device__ __forceinline__ sampling::Noise noise_for(const Worker<Tokens>& worker, int index) {
+  return {worker.plan.sampling.seed, worker.position + index + worker.plan.shape.is_predictor};
+}
 
 /// Applies the repetition penalty and the noise to one row of the LM head, for this thread's token. It is
 /// monotonic in the logit, so it can be applied to the int8 head's bounds too.
@@ -36,7 +24,7 @@ class Adjustment {
   __device__ __forceinline__ void prepare(const Worker<Tokens>& worker, int row) {
     const Sampling& sampling = worker.plan.sampling;
     if (sampling.temperature > 0 && !sampling.truncates())
-      noise_ = sampling.temperature * Noise(worker, worker.own_token())(row);
+      noise_ = sampling.temperature * noise_for(worker, worker.own_token())(row);
     if (sampling.repetition_penalty == 1) return;
     seen_ = worker.plan.seen[row];
 #pragma unroll
@@ -53,20 +41,6 @@ class Adjustment {
   uint32_t seen_ = 0;
   float noise_ = 0;
 };
-
-/// Packs a score and a token into a sort key: a higher score is larger, and a tie goes to the lower token id.
-/// The lowest byte is left free for a tag.
-__device__ __forceinline__ uint64_t candidate(float score, int token) {
-  const uint32_t bits = __float_as_uint(score);
-  return uint64_t{bits >> 31 ? ~bits : bits | 1u << 31} << 32 | uint32_t(~token) << 8;
-}
-
-__device__ __forceinline__ int token_of(uint64_t candidate) { return ~(int(candidate) >> 8); }
-
-__device__ __forceinline__ float score_of(uint64_t candidate) {
-  const uint32_t bits = candidate >> 32;
-  return __uint_as_float(bits >> 31 ? bits ^ 1u << 31 : ~bits);
-}
 
 /// Prepares a per-token maximum: puts `own` at the index of this thread's token, and 0 (the smallest sort
 /// key) at the others.

@@ -1,4 +1,4 @@
-// The GEMV that every stage of the decode kernel uses.
+// The GEMV of 16-bit weights, and the split-K reduction that quantised weights share.
 //
 // The rows are divided among the blocks, and the columns among a block's warps (split-K). The RMS norm's 1 /
 // RMS factor is applied to the finished sums, not to the input.
@@ -24,33 +24,33 @@ class Slice {
  public:
   template <int Tokens>
   __device__ __forceinline__ Slice(const Worker<Tokens>& worker, int piece, int columns)
-      : lane_(worker.lane) {
+      : lane_(worker.lane), first_column_(worker.warp * kSliceColumns), columns_(columns - piece) {
 #pragma unroll
-    for (int tile = 0; tile < 2; ++tile) {
-      const int column = worker.warp * kSliceColumns + tile * kPanelColumns;
-      load_matrices(input_[tile], worker.input_address(lane_ / 2u % Tokens) + (piece + column) * 2 +
-                                      lane_ / 8 * 32 + lane_ % 2 * 16);
-      // Past the last column the input is zero, so any tile of real (finite) weights will do.
-      tiles_[tile] = piece + column < columns ? column / kPanelColumns * kTileBytes : 0;
+    for (int half = 0; half < 2; ++half) {
+      const int column = piece + first_column_ + half * kSliceColumns / 2;
+      load_matrices(input_[half],
+                    worker.input_address(lane_ / 2u % Tokens) + column * 2 + lane_ / 8 * 32 + lane_ % 2 * 16);
+      // After an expert's columns come those of the next, and not zeros.
+      if (kQuantized && Tokens == 1 && first_column_ >= columns_) {
+        for (uint32_t& word : input_[half]) word = 0;
+      }
     }
+#pragma unroll
+    for (int i = 0; i < 4; ++i) offsets_[i] = lane_ % 8 * kRunStride + offset_of(i * 32 + lane_ / 8 * 8);
   }
 
-  /// Loads this warp's weights from a piece in shared memory.
-  __device__ __forceinline__ void load(SliceWeights& weights, uint32_t piece) const {
+  /// Loads this warp's weights from a piece in the ring.
+  __device__ __forceinline__ void load(SliceWeights& weights, uint32_t slot) const {
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      load_matrices(weights[i],
-                    piece + (tiles_[i / 2] + swizzled_offset<kGroupRows>(lane_ % 8, lane_ / 8) ^ i % 2 * 64));
-    }
+    for (int i = 0; i < 4; ++i) load_matrices(weights[i], slot + offsets_[i]);
   }
 
-  /// Loads this warp's weights from a piece in global memory.
-  __device__ __forceinline__ void load(SliceWeights& weights, const char* piece) const {
+  /// Loads this warp's weights from global memory. Each lane gives the piece's start in the group's row `lane
+  /// / 4`.
+  __device__ __forceinline__ void load(SliceWeights& weights, const char* row) const {
 #pragma unroll
-    for (int i = 0; i < 16; ++i) {
-      const char* chunk = piece + tiles_[i / 8] + swizzled_offset<kGroupRows>(lane_ / 4, i % 8);
-      weights[i / 4][i % 4] = __ldcg(reinterpret_cast<const uint32_t*>(chunk) + lane_ % 4);
-    }
+    for (int i = 0; i < 16; ++i)
+      weights[i / 4][i % 4] = __ldcg(reinterpret_cast<const uint32_t*>(row + offset_of(i * 8)) + lane_ % 4);
   }
 
   __device__ __forceinline__ void multiply(float (&sums)[4], const SliceWeights& weights) const {
@@ -62,29 +62,42 @@ class Slice {
   }
 
  private:
-  const int lane_;
-  uint32_t input_[2][4], tiles_[2];
+  /// The byte offset in a row of the slice's `column`. Past the last column the input is zero, so any real
+  /// (finite) weights will do.
+  __device__ __forceinline__ int offset_of(int column) const {
+    return first_column_ + column < columns_ ? (first_column_ + column) * 2 : 0;
+  }
+
+  const int lane_, first_column_, columns_;
+  uint32_t input_[2][4], offsets_[4];
 };
 
-/// Stores this warp's split-K partial sums in shared memory.
-template <typename T, int Groups, int Tokens>
-__device__ __forceinline__ void store_sums(Worker<Tokens>& worker, const float (&sums)[Groups][4],
-                                           InputScale scale) {
+/// Some row groups of a batch, times one chunk of the input.
+struct Task {
+  /// The number of groups, and the place of the first within its batch.
+  int groups, start;
+  Chunk chunk;
+  /// The input's `InputScale::divisor`.
+  float divisor;
+};
+
+/// Stores this warp's split-K partial sum for row `lane / 4` of a task's group and for token `lane % 4`, or
+/// after the first chunk adds to it.
+template <typename T, int Tokens>
+__device__ __forceinline__ void store_sum(Worker<Tokens>& worker, const Task& task, int group, float sum) {
   if (worker.lane % 4 >= Tokens) return;
-  PartialSums<Tokens>& partial = worker.shared().sums[worker.side];
-#pragma unroll
-  for (int group = 0; group < Groups; ++group) {
-    const float sum = sums[group][0] + sums[group][3];
-    partial.part(group * kGroupRows + worker.lane / 4, worker.own_token(), worker.warp) =
-        kIsBFloat16<T> ? sum : sum * scale.divisor;
-  }
+  float& part = worker.sums().part((task.start + group) * kGroupRows + worker.lane / 4, worker.own_token(),
+                                   worker.warp);
+  if (!kIsBFloat16<T>) sum *= task.divisor;
+  if (task.chunk.first > 0) sum += part;
+  part = sum;
 }
 
-/// Multiplies the ring's next `groups` row groups by the input. `Compact` weights are int8, and their groups
+/// Runs a task whose weights are the ring's next pieces. `Compact` weights are int8, and their groups
 /// have twice as many rows.
 template <typename T, bool Compact, int Tokens>
-__device__ __forceinline__ void multiply_batch(Worker<Tokens>& worker, int groups, int columns,
-                                               InputScale scale) {
+__device__ __forceinline__ void multiply_plain(Worker<Tokens>& worker, const Task& task) {
+  const int groups = task.groups, columns = task.chunk.columns;
   constexpr int kGroups = batch_groups(Compact);
   float sums[kBatchGroups][4] = {};
 #pragma unroll 1
@@ -121,19 +134,23 @@ __device__ __forceinline__ void multiply_batch(Worker<Tokens>& worker, int group
       if (last) break;
     }
   }
-  store_sums<T>(worker, sums, scale);
+#pragma unroll
+  for (int group = 0; group < kBatchGroups; ++group) {
+    if (!kQuantized || Compact || group < groups)
+      store_sum<T>(worker, task, group, sums[group][0] + sums[group][3]);
+  }
 }
 
 /// The split-K reduction: adds up the warps' partial sums of a row, for this thread's token.
 template <int Tokens>
 __device__ __forceinline__ float total(Worker<Tokens>& worker, int row) {
-  const Floats<kWorkerWarps> parts = worker.shared().sums[worker.side].all(row, worker.own_token());
+  const Floats<kWorkerWarps> parts = worker.sums().all(row, worker.own_token());
   return ((parts[0] + parts[1]) + (parts[2] + parts[3])) + ((parts[4] + parts[5]) + (parts[6] + parts[7]));
 }
 
 template <int Tokens>
 __device__ __forceinline__ void store_squares(Worker<Tokens>& worker, int row, float squares) {
-  worker.shared().sums[worker.side].part(row, worker.own_token(), worker.warp) = squares;
+  worker.sums().part(row, worker.own_token(), worker.warp) = squares;
 }
 
 /// The 1 / RMS factor of the input's norm, by which every row's sum is multiplied.
@@ -142,24 +159,18 @@ __device__ __forceinline__ float norm_factor(Worker<Tokens>& worker) {
   return inverse_rms(total(worker, kSquaresRow), worker.plan.shape.norm);
 }
 
-/// The producer's side of a GEMV: pushes this block's weights in the order that `multiply_batch` reads them.
-__device__ __forceinline__ void stream_product(RingWriter& ring, const DecodePlan& plan, Stage stage,
-                                               const char* weights, int bytes_in_flight) {
-  constexpr int kColumnBytes = kGroupRows * 2;
-  const Product product = plan.products[stage];
-  const int groups = batch_groups(stage == kScreen);
-  const Share share = stage >= kHead ? head_share(plan, stage) : layer_share(plan, stage);
-  for (int batch = 0; batch < share.count; batch += groups) {
-    for (int column = 0; column < product.columns; column += kPieceColumns) {
-      const char* source = weights + (int64_t{share.group(batch)} * product.columns + column) * kColumnBytes;
-      const int bytes = min(kPieceColumns, product.columns - column) * kColumnBytes;
-      const int in_flight = copies_in_flight(plan, bytes, bytes_in_flight);
+/// The producer's side of `multiply_plain`. `address_of(i)` is the start of row i of the groups.
+template <typename AddressOf>
+__device__ __forceinline__ void stream_plain(RingWriter& ring, const DecodePlan& plan, int groups,
+                                             Chunk chunk, int bytes_in_flight, AddressOf address_of) {
 #pragma unroll 1
-      for (int left = min(groups, share.count - batch); left > 0; --left) {
-        ring.push(source, bytes, in_flight, true);
-        source += share.stride * product.columns * kColumnBytes;
-      }
-    }
+  for (int column = 0; column < chunk.columns; column += kPieceColumns) {
+    const int bytes = min(kPieceColumns, chunk.columns - column) * 2;
+    const int in_flight = pieces_in_flight(plan, bytes * kGroupRows, bytes_in_flight);
+#pragma unroll 1
+    for (int group = 0; group < groups; ++group)
+      ring.push(address_of(group * kGroupRows + lane_index() % kGroupRows) + (chunk.first + column) * 2,
+                bytes, in_flight);
   }
 }
 

@@ -2,6 +2,7 @@
 #include "plan.h"
 
 #include <algorithm>
+#include <climits>
 #include <utility>
 
 namespace nk::megakernel {
@@ -17,48 +18,83 @@ void plan_exchanges(DecodePlan& plan) {
   const auto place = [&](int count) { return std::exchange(words, words + ceil_div(count, 64) * 64); };
   const int hidden = shape.hidden, before_mixer = place(hidden), before_mlp = place(hidden),
             activated = place(shape.mlp);
-  const auto set = [&](Stage stage, int rows, int columns, int source, int target, int residual,
-                       int constants) {
-    plan.products[stage] = {ceil_div(rows, kGroupRows), columns, source, target, residual, constants};
+  const auto set = [&](Stage stage, std::initializer_list<int> matrix_rows, int columns, Input input,
+                       int source) -> Product& {
+    int groups = 0, *first_row = plan.first_rows[stage];
+    std::fill_n(first_row, kStageMatrices + 1, INT_MAX);
+    for (const int rows : matrix_rows) {
+      *first_row++ = groups * kGroupRows;
+      groups += ceil_div(rows, kGroupRows);
+    }
+    return plan.products[stage] = {groups, columns, source, -1, -1, input};
   };
-  set(kDeltaIn, delta.rows(), hidden, before_mixer, place(delta.rows()), -1,
-      hidden + 4 * (delta.channels() + delta.value_heads));
-  set(kDeltaOut, hidden, delta.width(), place(delta.width()), before_mlp, before_mixer, kDeltaHeadSize);
-  set(kAttentionIn, attention.rows(), hidden, before_mixer, place(attention.rows()), -1, hidden);
-  set(kAttentionOut, hidden, attention.width(), place(attention.width()), before_mlp, before_mixer,
-      2 * attention.head_size);
-  set(kUp, 2 * shape.mlp, hidden, before_mlp, activated, -1, hidden);
-  set(kDown, hidden, shape.mlp, activated, before_mixer, before_mlp, 0);
-  const int joined = place(hidden);
-  set(kJoinToken, hidden, hidden, place(hidden), joined, -1, hidden);
-  set(kJoinHidden, hidden, hidden, place(hidden), before_mixer, joined, hidden);
-  set(kHead, shape.vocabulary - plan.screened_rows, hidden, before_mixer, -1, -1, 0);
-  set(kScreen, plan.screened_rows / 2, hidden, before_mixer, -1, -1, 0);
+  const auto give_own_target = [&](Product& product) { product.target = place(product.groups * kGroupRows); };
+  const auto add_to = [&](Product& product, int residual, int target) {
+    product.residual = residual;
+    product.target = target;
+  };
+  // With a norm on a block's result, `add_normed_result` makes the sum once the GEMV has finished.
+  const auto end_block = [&](Product& product, int residual, int target) {
+    shape.norms_results ? give_own_target(product) : add_to(product, residual, target);
+  };
+  using enum Input;
+  give_own_target(set(kDeltaIn, {delta.channels(), delta.width(), delta.value_heads, delta.value_heads},
+                      hidden, kNormed, before_mixer));
+  end_block(set(kDeltaOut, {hidden}, delta.width(), kGatedHeads, place(delta.width())), before_mixer,
+            before_mlp);
+  give_own_target(set(kAttentionIn, {attention.key_row(), attention.kv_width(), attention.kv_width()}, hidden,
+                      kNormed, before_mixer));
+  end_block(set(kAttentionOut, {hidden}, attention.width(), kPlain, place(attention.width())), before_mixer,
+            before_mlp);
+  give_own_target(
+      set(kRouter, {shape.mixture.experts, shape.mixture.has_shared}, hidden, kNormed, before_mlp));
+  set(kUp, {shape.mlp, shape.mlp}, hidden, kNormed, before_mlp).target = activated;
+  end_block(set(kDown, {hidden}, shape.mlp, kPlain, activated), before_mlp, before_mixer);
+  give_own_target(set(kJoinToken, {hidden}, hidden, kNormed, place(hidden)));
+  add_to(set(kJoinHidden, {hidden}, hidden, kNormed, place(hidden)), plan.products[kJoinToken].target,
+         before_mixer);
+  set(kHead, {shape.vocabulary - plan.screened_rows}, hidden, kNormed, before_mixer);
+  set(kScreen, {plan.screened_rows / 2}, hidden, kNormed, before_mixer);
   plan.partial_outputs = place(attention.width() * kMaxSplits);
   plan.partial_sums = place(attention.query_heads * kMaxSplits * 2);
   plan.entries = place(kEntryWords);
   plan.histograms = place(2 * kBins * 2);
   plan.token_words = words;
-  plan.delta_layers = std::count(shape.is_delta, shape.is_delta + shape.layers, true);
+  plan.end_product = shape.layer_stages() * shape.layers;
+  if (shape.mixture.experts > 0) plan.expert_width = Divisor(shape.mixture.width);
 }
 
-int64_t scratch_bytes(const DecodePlan& plan, int tokens) {
-  const int64_t journals = tokens > 1 ? int64_t{plan.delta_layers} * journal_words(plan.shape.delta) : 0;
-  return (int64_t{tokens} * plan.token_words + journals) * sizeof(uint32_t);
+int64_t scratch_bytes_of(const DecodePlan& plan, int tokens) {
+  const ModelShape& shape = plan.shape;
+  const int64_t journals = tokens > 1 ? std::count(shape.is_delta, shape.is_delta + shape.layers, true) : 0;
+  return (int64_t{tokens} * plan.token_words + journals * journal_words(shape.delta)) * sizeof(uint32_t);
 }
 
-// The 64 KiB of sm_75 have just enough room for layers 8,192 wide, such as those of Llama-3.2-1B.
-static_assert(sizeof(DecodeShared<1>) + 8192 * 2 + 2 * kSlotStride <= 64 << 10);
+/// The chunks of a GEMV's input fix its order of summation, so they are the same for every number of tokens.
+/// Those of a verification step should take at most a third of shared memory. An input that goes through a
+/// norm must be one chunk, and so must the activations of a mixture's experts.
+int chunk_columns(const DecodePlan& plan, const DeviceTraits& device) {
+  constexpr int kUnit = 4 * kPieceColumns;  // what a block receives in one trip to L2
+  const int affordable = device.shared_bytes_per_block / 3 / (2 * kVerifyTokens);
+  int columns = 0;
+  for (const Product& product : plan.products) columns = std::max(columns, product.columns);
+  if (columns > std::max(affordable, kUnit))
+    columns = std::max({plan.shape.hidden, kUnit, affordable / kUnit * kUnit});
+  if (plan.shape.mixture.experts > 0) columns = std::max(columns, plan.shape.mlp);
+  return ceil_div(columns, kPieceColumns) * kPieceColumns;
+}
 
 /// Gives the ring whatever shared memory the input vectors leave. Returns false if that is too little.
 bool plan_ring(DecodePlan& plan, const DeviceTraits& device, int tokens) {
-  int widest = 0;
-  for (const Product& product : plan.products) widest = std::max(widest, product.columns);
+  plan.chunk_columns = chunk_columns(plan, device);
   // The padding puts the tokens' inputs in different banks.
-  plan.input_bytes = ceil_div(widest, kPieceColumns) * kPieceColumns * 2 + (tokens > 1 ? 32 : 0);
-  plan.ring_offset = (tokens > 1 ? sizeof(DecodeShared<kVerifyTokens>) : sizeof(DecodeShared<1>)) +
-                     tokens * plan.input_bytes;
-  plan.slots = (device.shared_bytes_per_block - plan.ring_offset) / kSlotStride;
+  plan.input_bytes = plan.chunk_columns * 2 + (tokens > 1 ? 32 : 0);
+  const int fixed_bytes = is_lean(device.architecture, tokens) ? sizeof(LeanShared<kVerifyTokens>)
+                          : tokens > 1                         ? sizeof(RoomyShared<kVerifyTokens>)
+                                                               : sizeof(RoomyShared<1>);
+  plan.table_offset = fixed_bytes + tokens * plan.input_bytes;
+  plan.ring_offset = plan.table_offset + kDecodeThreads / kWarpSize * kEntryBytes;
+  plan.slots = (device.shared_bytes_per_block - plan.ring_offset) / slot_stride(plan.shape.is_quantized);
   // Attention holds a tile of keys and one of values at once.
   return plan.slots >= 2;
 }
@@ -71,6 +107,7 @@ void plan_heads(DecodePlan& plan, int tokens) {
     return heads;
   };
   plan.team_heads = team_of_at_most(kMaxTeamQueries / tokens);
+  plan.head_size = Divisor(attention.head_size);
   plan.teams = Divisor(attention.query_heads / plan.team_heads);
   plan.team_count_per_kv_head = Divisor(group / plan.team_heads);
   // The number of KV splits fixes the order of summation. Verification must match a one-token step bit for
@@ -90,35 +127,28 @@ DecodePlan plan_for(const DecodeArguments& arguments) {
 
 }  // namespace
 
-DecodeSizes decode_sizes(const DeviceTraits& device, const ModelShape& shape) {
+int64_t scratch_bytes(const DeviceTraits& device, const ModelShape& shape, int tokens) {
   DecodePlan plan = plan_for({.shape = shape});
-  DecodeSizes sizes{.constants = (shape.attention.head_size / 2 + shape.hidden) * 4,
-                    .scratch = scratch_bytes(plan, kVerifyTokens),
-                    .can_decode = plan_ring(plan, device, 1),
-                    .can_verify = plan_ring(plan, device, kVerifyTokens)};
-  for (int index = plan.first_product(); index < plan.end_product(); ++index) {
-    const Stage stage = plan.stage(index);
-    sizes.weights += plan.products[stage].bytes();
-    sizes.constants += plan.products[stage].constants * 4;
-    if (stage == kDeltaOut) sizes.state += shape.delta.state_floats() * 4;
-    if (stage == kAttentionOut) sizes.cache += 2 * half_cache_bytes(shape.attention);
-  }
-  return sizes;
+  // The tokens of a draft would choose different experts, so verifying them together would save little.
+  if (tokens > 1 && shape.mixture.experts > 0) return -1;
+  return plan_ring(plan, device, tokens) ? scratch_bytes_of(plan, tokens) : -1;
 }
 
-void decode(Target target, const DecodeArguments& arguments) {
-  const DeviceTraits& device = target.gpu.traits;
+void decode(Gpu& gpu, const DecodeArguments& arguments) {
+  const DeviceTraits& device = gpu.traits;
   const int tokens = arguments.verifies ? kVerifyTokens : 1;
+  const bool is_quantized = arguments.shape.is_quantized;
   DecodePlan plan = plan_for(arguments);
   plan_ring(plan, device, tokens);
   plan.blocks = Divisor(std::min(device.multiprocessors, kMaxBlocks));
   plan_heads(plan, tokens);
-  target.gpu.zero(plan.scratch, scratch_bytes(plan, tokens));
+  gpu.zero(plan.scratch, scratch_bytes_of(plan, tokens));
   const LaunchShape shape{.blocks = {plan.blocks.value},
-                          .threads = decode_threads(device.architecture),
-                          .shared_bytes = plan.ring_offset + plan.slots * kSlotStride,
+                          .threads = kDecodeThreads,
+                          .shared_bytes = plan.ring_offset + plan.slots * slot_stride(is_quantized),
                           .cooperative = true};
-  target.gpu.launch(kernels::decode, {target.element, {tokens}}, shape, plan);
+  gpu.launch(is_quantized ? kernels::decode_quantized : kernels::decode, {plan.shape.element, {tokens}},
+             shape, plan);
 }
 
 }  // namespace nk::megakernel

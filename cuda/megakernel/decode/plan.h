@@ -26,7 +26,8 @@ inline constexpr int kBins = kWorkers;
 
 /// A decode step is a sequence of GEMVs ("products"), one for each stage. Attention and the delta rule run
 /// just before the output projection that reads them. Only an MTP head has the two join stages, which project
-/// its two inputs. `kScreen` is the int8 part of the LM head, and `kHead` is the remaining rows.
+/// its two inputs, and only a mixture of experts has `kRouter`, before `kUp`. `kScreen` is the int8 part of
+/// the LM head, and `kHead` is the remaining rows.
 enum Stage {
   kDeltaIn,
   kAttentionIn,
@@ -38,43 +39,43 @@ enum Stage {
   kJoinHidden,
   kHead,
   kScreen,
+  kRouter,
   kStages
 };
+
+/// What is applied to a GEMV's input as it is loaded: nothing, the RMS norm's weights, or DeltaNet's per-head
+/// norm and output gate.
+enum class Input { kPlain, kNormed, kGatedHeads };
 
 struct Product {
   int groups, columns;
   /// Word offsets in the scratch buffer: of the input, the output, and the residual that is added to the
   /// output (-1 for none).
   int source, target, residual;
-  /// How many floats of `DecodeArguments::constants` the stage consumes.
-  int constants;
-
-  NK_ANYWHERE int64_t bytes() const { return int64_t{groups} * kGroupRows * columns * 2; }
+  Input input;
 };
 
 struct DecodePlan : DecodeArguments {
   Product products[kStages];
+  /// A stage's matrices are stacked, each padded to whole groups. This is the first row of each, and then a
+  /// number that no row reaches.
+  int first_rows[kStages][kStageMatrices + 1];
   /// Word offsets in the scratch buffer: of attention's split-KV results, and of the buffers of reduce.cuh.
   int partial_outputs, partial_sums, entries, histograms;
   /// The stride from one token of a step to the next, in the scratch buffer and in the shared-memory inputs.
   int token_words, input_bytes;
-  int delta_layers;
+  /// Shared memory holds this many columns of a GEMV's input, so a wider GEMV takes its input in chunks.
+  int chunk_columns;
   Divisor blocks;
-  int ring_offset, slots;
+  int table_offset, ring_offset, slots;
   /// The query heads of a KV head form teams of `team_heads`, and each team's keys are divided among `splits`
   /// blocks (split-KV).
   int team_heads, splits;
-  Divisor teams, team_count_per_kv_head, value_heads_per_key_head;
+  Divisor head_size, teams, team_count_per_kv_head, value_heads_per_key_head, expert_width;
 
-  /// The GEMVs before the LM head are numbered from 0, four to a layer. An MTP head's joins are -2 and -1.
+  /// The layers' GEMVs are numbered from 0 up to `end_product`. An MTP head's joins are -2 and -1.
+  int end_product;
   NK_ANYWHERE int first_product() const { return shape.is_predictor ? -2 : 0; }
-  NK_ANYWHERE int end_product() const { return 4 * shape.layers; }
-
-  NK_ANYWHERE Stage stage(int index) const {
-    if (index < 0) return Stage(kHead + index);
-    const int layer = index / 4, part = index % 4;
-    return Stage(part < 2 ? 2 * part + !shape.is_delta[layer] : part + 2);
-  }
 
   NK_ANYWHERE int first_screened_row() const { return products[kHead].groups * kGroupRows; }
   NK_ANYWHERE float* logits_of(int token) const {
@@ -82,21 +83,15 @@ struct DecodePlan : DecodeArguments {
   }
 };
 
-constexpr int decode_threads(Architecture architecture) {
-  return kWorkers + writer_warps(architecture) * kWarpSize;
-}
+inline constexpr int kDecodeThreads = kWorkers + kWriterWarps * kWarpSize;
 
 /// The variant's size is the number of tokens in a step.
 NK_DECLARE_KERNEL(decode, DecodePlan)
+NK_DECLARE_KERNEL(decode_quantized, DecodePlan)
 
 /// How many values each block sends in an all-gather (`GridReducer::exchange`) of more than one value.
 inline constexpr int kWideExchange = kVerifyTokens;
 inline constexpr int kEntryWords = 2 * (1 + kWideExchange) * kMaxBlocks * 2;
-
-/// The KV cache's stride in bytes from a layer's keys to its values, and from those to the next layer's keys.
-NK_ANYWHERE int64_t half_cache_bytes(const AttentionShape& shape) {
-  return shape.kv_heads * shape.head_stride() * 2;
-}
 
 /// The size in words of one DeltaNet layer's `Journal`.
 NK_ANYWHERE int journal_words(const DeltaShape& shape) {
@@ -105,7 +100,8 @@ NK_ANYWHERE int journal_words(const DeltaShape& shape) {
 
 template <int Tokens>
 struct AttentionShared {
-  uint16_t queries[kMaxTeamQueries][kMaxHeadSize + kRowPadding];
+  /// The padding avoids bank conflicts.
+  uint16_t queries[kMaxTeamQueries][kMaxHeadSize + 8];
   uint16_t newest[Tokens][2][kMaxHeadSize];
   float scores[2][kMaxTeamQueries][kMaxTileKeys + 8];
   /// Whether a token's V vector holds an infinity or a NaN.
@@ -122,6 +118,14 @@ struct SamplerShared {
   uint64_t weight_before;
   int chosen_bin;
   bool takes_whole_bin, flagged;
+};
+
+/// The experts that a layer has chosen for the token, the likeliest first and the shared one last.
+struct Route {
+  uint32_t keys[kWorkers];
+  int experts[kWarpSize];
+  /// Each expert's weight in the sum of their results. Until that is known, its logit.
+  float shares[kWarpSize];
 };
 
 /// The partial sums have one extra row, which holds the input's sum of squares for the RMS norm.
@@ -153,16 +157,38 @@ struct PartialSums<1> {
   NK_ANYWHERE Floats<kWorkerWarps> all(int row, int) { return parts[row]; }
 };
 
-/// The start of a block's shared memory. The input vectors follow, and then the ring.
+/// The start of a block's shared memory. The input vectors follow, then each warp's entry of the stage table,
+/// and then the ring.
 template <int Tokens>
-struct alignas(128) DecodeShared {
+struct alignas(128) RoomyShared {
   PartialSums<Tokens> sums[2];
   union alignas(16) {
     AttentionShared<Tokens> attention;
     SamplerShared<Tokens> sampler;
+    Route route;
   };
-  /// How many steps have written their keys and values to the KV cache.
-  volatile int cached_steps;
+  /// How many steps have written their keys and values to the KV cache, and how many layers have chosen
+  /// experts.
+  volatile int cached_steps, routed_layers;
 };
+
+/// The same in half the room, which lets a GPU with 99 KB verify drafts for 27B models. It takes more syncs,
+/// since the partial sums have one buffer, and attention uses that memory too.
+template <int Tokens>
+struct alignas(128) LeanShared {
+  union alignas(16) {
+    struct {
+      PartialSums<Tokens> sums[1];
+      SamplerShared<Tokens> sampler;
+    };
+    AttentionShared<Tokens> attention;
+    Route route;
+  };
+  volatile int cached_steps, routed_layers;
+};
+
+constexpr bool is_lean(Architecture architecture, int tokens) {
+  return tokens > 1 && !architecture.is_hopper();
+}
 
 }  // namespace nk::megakernel

@@ -1,72 +1,114 @@
-// The GEMVs of a layer, with their fused epilogues: SwiGLU, the residual add, and DeltaNet's convolution and
-// gates.
+// The GEMVs of a layer, with their fused epilogues: biases, the MLP's activation, the residual add, and
+// DeltaNet's convolution and gates.
 #pragma once
 
-#include "multiply.cuh"
+#include "batch.cuh"
 
 namespace nk::megakernel {
 
-/// The epilogue of one output row for one token. `prepare` runs before the wait for the GEMV's input, which
+/// The epilogue of one output row for one token. It is made before the wait for the GEMV's input, which
 /// hides the latency of its loads.
-template <int Tokens>
+template <typename T, int Tokens>
 class RowFinisher {
  public:
-  __device__ __forceinline__ void prepare(const Worker<Tokens>& worker, Stage stage, const Product& product,
-                                          int row) {
-    if (stage == kDeltaIn) {
-      const DeltaShape& delta = worker.plan.shape.delta;
-      const float* taps = worker.constants + product.columns;
-      const int head = min((row - delta.strength_row()) / 2, delta.value_heads - 1);
-      const bool convolved = row < delta.channels();
-      constants_ = load_floats<4>(taps + 4 * (convolved ? row : delta.channels() + max(head, 0)));
-      if (convolved) history_ = load_floats<4>(worker.state() + 4 * row);
-    } else if (product.residual >= 0) {
-      // This same thread wrote the residual, so there is no need to poll for it.
-      load_relaxed<1>(&residual_, worker.scratch(product.residual + row, worker.own_token()));
-    }
+  __device__ __forceinline__ RowFinisher(Worker<Tokens>& worker, Stage stage, const Product& product,
+                                         Share batch)
+      : worker_(worker),
+        stage_(stage),
+        product_(product),
+        // The MLP's gate and up rows give one output for each pair.
+        outputs_(batch.count * (stage == kUp ? kGroupRows / 2 : kGroupRows)),
+        row_(stage == kUp ? batch.first * (kGroupRows / 2) + worker.own_row() : batch.row(worker.own_row())),
+        live_(worker.own_row() < outputs_) {
+    if (live_) prepare(batch);
   }
 
-  /// All lanes must call this, because it shuffles. A lane that has no row passes false for `live`.
-  __device__ __forceinline__ void finish(const Worker<Tokens>& worker, Stage stage, const Product& product,
-                                         int row, bool live, float sum) {
-    const int token = worker.own_token();
-    if (stage == kDeltaIn) {
+  /// All lanes must call this, because it shuffles.
+  __device__ __forceinline__ void finish() {
+    const int token = worker_.own_token();
+    const float norm = norm_factor(worker_), factor = product_.input == Input::kNormed ? norm : 1.f;
+    float sum = fmaf(total(worker_, worker_.own_row()), factor, bias_);
+    if (stage_ == kDeltaIn) {
       // The step's earlier tokens are the newest of the convolution's past inputs.
 #pragma unroll
       for (int earlier = 0; earlier < Tokens - 1; ++earlier) {
-        const float input = __shfl_sync(kAllLanes, sum, worker.lane - token + earlier);
+        const float input = __shfl_sync(kAllLanes, sum, worker_.lane - token + earlier);
         if (earlier < token) history_ = {history_[1], history_[2], input, 0};
       }
     }
-    if (stage == kUp) {
-      sum = silu(sum) * __shfl_xor_sync(kAllLanes, sum, Tokens);
-      live &= row % 2 == 0;
-      row /= 2;
+    if (!live_) return;
+    if (stage_ == kUp) {
+      const float up = fmaf(total(worker_, worker_.own_row() + outputs_), factor, constants_[0]);
+      sum = (worker_.plan.shape.uses_gelu ? gelu(sum) : silu(sum)) * up;
+      if (Tokens == 1 && has_experts(worker_.plan))
+        sum *= worker_.shared().route.shares[worker_.plan.expert_width.quotient(row_)];
     }
-    if (!live) return;
-    if (stage == kDeltaIn) sum = activate_delta(worker, row, sum);
-    if (product.residual >= 0) sum += without_tag(__uint_as_float(residual_));
-    publish<1>(worker.scratch(product.target + row, token), {sum},
-               stage == kDown ? next_tag(worker.tag) : worker.tag);
+    if (stage_ == kDeltaIn) sum = activate_delta(sum);
+    if (product_.residual >= 0) sum += without_tag(__uint_as_float(residual_));
+    const bool ends_layer = stage_ == kDown && product_.residual >= 0;
+    publish<1>(worker_.scratch(product_.target + row_, token), {sum},
+               ends_layer ? next_tag(worker_.tag) : worker_.tag);
+    if (ends_layer) worker_.tap(row_, sum);
   }
 
  private:
-  __device__ __forceinline__ float activate_delta(const Worker<Tokens>& worker, int row, float sum) const {
-    const DeltaShape& delta = worker.plan.shape.delta;
-    if (row >= delta.strength_row()) {
-      return row % 2 ? log_decay(sum, constants_[0], constants_[1]) : sigmoid(sum);
+  __device__ __forceinline__ void prepare(Share batch) {
+    const DecodePlan& plan = worker_.plan;
+    const StageEntry& entry = worker_.entry();
+    if (plan.shape.has_biases) {
+      const auto bias_of = [&](int index) {
+        const auto [matrix, row] = locate(plan, stage_, batch, index);
+        const Weights& weights = entry.matrices[matrix];
+        return weights.bias && row < weights.rows ? float(static_cast<const T*>(weights.bias)[row]) : 0.f;
+      };
+      bias_ = bias_of(worker_.own_row());
+      if (stage_ == kUp) constants_[0] = bias_of(worker_.own_row() + outputs_);
     }
-    if (row < delta.channels()) {
-      const int token = worker.own_token();
+    if (stage_ == kDeltaIn) {
+      const DeltaShape& delta = plan.shape.delta;
+      if (row_ < delta.channels()) {
+        constants_ = load_floats<4>(entry.convolution + 4 * row_);
+        history_ = load_floats<4>(worker_.state(entry) + 4 * row_);
+      } else if (row_ >= delta.strength_row()) {
+        // A head's write strength and decay are published side by side, so that one load reads both.
+        const auto [matrix, head] = locate(plan, stage_, batch, worker_.own_row());
+        live_ = head < delta.value_heads;
+        row_ = delta.strength_row() + 2 * head + matrix % 2;
+        if (live_) constants_ = {entry.log_rate[head], entry.step_bias[head]};
+      }
+    } else if (product_.residual >= 0) {
+      // This same thread wrote the residual, so there is no need to poll for it.
+      load_relaxed<1>(&residual_, worker_.scratch(product_.residual + row_, worker_.own_token()));
+    }
+  }
+
+  __device__ __forceinline__ float activate_delta(float sum) const {
+    const DeltaShape& delta = worker_.plan.shape.delta;
+    if (row_ >= delta.strength_row()) {
+      return row_ % 2 ? log_decay(sum, constants_[0], constants_[1]) : sigmoid(sum);
+    }
+    if (row_ < delta.channels()) {
+      const int token = worker_.own_token();
       if (token == Tokens - 1)
-        *reinterpret_cast<Floats<4>*>(worker.state() + 4 * row) = {history_[1], history_[2], sum, 0};
-      if (Tokens > 1) worker.journal().dropped_inputs(row)[token] = history_[0];
+        *reinterpret_cast<Floats<4>*>(worker_.state(worker_.entry()) + 4 * row_) = {history_[1], history_[2],
+                                                                                    sum, 0};
+      if (Tokens > 1) worker_.journal().dropped_inputs(row_)[token] = history_[0];
       sum = dot(constants_, {history_[0], history_[1], history_[2], sum});
     }
     return silu(sum);
   }
 
-  Floats<4> constants_{}, history_{};
+  Worker<Tokens>& worker_;
+  const Stage stage_;
+  const Product& product_;
+  const int outputs_;
+  /// Where in the GEMV's output this thread's result goes, if it has one.
+  int row_;
+  bool live_;
+  float bias_ = 0;
+  /// The convolution's taps, the decay's rate and bias, or the up projection's bias.
+  Floats<4> constants_{};
+  Floats<4> history_{};
   uint32_t residual_ = 0;
 };
 
@@ -75,30 +117,29 @@ __device__ __forceinline__ void run_product(Worker<Tokens>& worker, Stage stage)
   const DecodePlan& plan = worker.plan;
   const Product product = plan.products[stage];
   const Share share = layer_share(plan, stage);
-  const bool normed = product.residual < 0 || stage == kJoinHidden;
   InputScale scale;
 #pragma unroll 1
-  for (int batch = 0; batch < share.count; batch += kBatchGroups) {
-    const int groups = min(kBatchGroups, share.count - batch);
-    const int row = share.row(batch * kGroupRows + worker.own_row());
-    const bool live = worker.own_row() < groups * kGroupRows;
-    RowFinisher<Tokens> finisher;
-    if (live) finisher.prepare(worker, stage, product, row);
-    if (batch == 0) {
-      scale = normed               ? receive_input<T, Input::kNormed>(worker, product)
-              : stage == kDeltaOut ? receive_input<T, Input::kGatedHeads>(worker, product)
-                                   : receive_input<T, Input::kPlain>(worker, product);
-      worker.clock.lap(2 * stage);
-    }
-    store_squares(worker, kSquaresRow, scale.sum_of_squares);
-    multiply_batch<T, false>(worker, groups, product.columns, scale);
+  for (int start = 0; start < share.count; start += kBatchGroups) {
+    const Share batch = share.batch(start);
+    RowFinisher<T, Tokens> finisher(worker, stage, product, batch);
+    int column = 0;
+#pragma unroll 1
+    do {
+      const Chunk chunk = chunk_at(plan, product, column);
+      // An input of one chunk stays in shared memory for all batches.
+      if (start == 0 || chunk.columns < product.columns) {
+        scale = product.input == Input::kNormed ? receive_input<T, Input::kNormed>(worker, product, chunk)
+                : product.input == Input::kGatedHeads
+                    ? receive_input<T, Input::kGatedHeads>(worker, product, chunk)
+                    : receive_input<T, Input::kPlain>(worker, product, chunk);
+        worker.clock.lap(2 * stage);
+      }
+      store_squares(worker, kSquaresRow, scale.sum_of_squares);
+      multiply_batch<T>(worker, stage, batch, chunk, scale.divisor);
+    } while ((column += plan.chunk_columns) < product.columns);
     sync_workers();
-    if (worker.warp < Tokens * kBatchRows / kWarpSize) {
-      const float factor = norm_factor(worker);
-      finisher.finish(worker, stage, product, row, live,
-                      total(worker, worker.own_row()) * (normed ? factor : 1.f));
-    }
-    worker.side ^= 1;
+    if (worker.warp < Tokens * kBatchRows / kWarpSize) finisher.finish();
+    worker.finish_with_sums();
   }
   worker.clock.lap(2 * stage + 1);
 }

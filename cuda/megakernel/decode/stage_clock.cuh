@@ -10,7 +10,7 @@ namespace nk::megakernel {
 /// Counter 2s times the wait for the input of stage s, and counter 2s + 1 times its GEMV. The counters named
 /// here come after those.
 enum Lap {
-  kDeltaWait = 20,
+  kDeltaWait = 22,
   kDeltaLap,
   kAttentionWait,
   kAttentionLap,

@@ -1,38 +1,52 @@
-// What the stages of the decode kernel share: a worker thread's state, and its block's share of each GEMV.
+// What the stages of the decode kernel share: a worker thread's state, and its view of the stage table.
 #pragma once
 
 #include "exchange.cuh"
-#include "plan.h"
+#include "share.cuh"
 #include "stage_clock.cuh"
 
 namespace nk::megakernel {
 
-/// The row groups of a GEMV that one block computes.
-struct Share {
-  int first, stride, count;
+template <int Tokens>
+inline constexpr bool kIsLean = is_lean(kArchitecture, Tokens);
+template <int Tokens>
+using DecodeShared = std::conditional_t<kIsLean<Tokens>, LeanShared<Tokens>, RoomyShared<Tokens>>;
 
-  __device__ __forceinline__ int group(int index) const { return first + index * stride; }
-  template <int GroupRows = kGroupRows>
-  __device__ __forceinline__ int row(int index) const {
-    return group(index / unsigned{GroupRows}) * GroupRows + index % unsigned{GroupRows};
+/// Goes round the stage table, and keeps the current entry in a warp's own part of shared memory. The next
+/// entry is loaded a stage ahead, because a load queues behind the streamed weights.
+class TableReader {
+ public:
+  /// Starts at the table's last entry.
+  __device__ __forceinline__ TableReader(const DecodePlan& plan, uint32_t block_address)
+      : address_(block_address + plan.table_offset + warp_index() * kEntryBytes),
+        next_index_(plan.shape.table_entries() - 1) {
+    load(plan);
+    advance(plan);
   }
+
+  __device__ __forceinline__ const StageEntry& entry() const { return shared_at<StageEntry>(address_); }
+
+  __device__ __forceinline__ void advance(const DecodePlan& plan) {
+    __syncwarp();
+    shared_at<uint2>(address_ + lane_index() * sizeof(uint2)) = next_;
+    __syncwarp();
+    if (++next_index_ == plan.shape.table_entries()) next_index_ = 0;
+    load(plan);
+  }
+
+ private:
+  __device__ __forceinline__ void load(const DecodePlan& plan) {
+    static_assert(kEntryBytes == kWarpSize * sizeof(uint2));
+    next_ = __ldg(reinterpret_cast<const uint2*>(plan.table + next_index_) + lane_index());
+  }
+
+  const uint32_t address_;
+  int next_index_;
+  uint2 next_;
 };
 
-/// A block takes a contiguous run of a layer's rows.
-__device__ __forceinline__ Share layer_share(const DecodePlan& plan, Stage stage) {
-  const int groups = plan.products[stage].groups, first = plan.blocks.quotient(groups * blockIdx.x);
-  return {first, 1, plan.blocks.quotient(groups * (blockIdx.x + 1)) - first};
-}
-
-/// The LM head's rows go to the blocks round-robin. Likely tokens have neighbouring ids, and this spreads
-/// them over the blocks.
-__device__ __forceinline__ Share head_share(const DecodePlan& plan, Stage stage) {
-  return {int(blockIdx.x), plan.blocks.value,
-          plan.blocks.quotient(plan.products[stage].groups + plan.blocks.value - 1 - blockIdx.x)};
-}
-
-/// How many copies of `bytes` each to keep in flight.
-__device__ __forceinline__ int copies_in_flight(const DecodePlan& plan, int bytes, int bytes_in_flight) {
+/// How many pieces of `bytes` each to keep in flight.
+__device__ __forceinline__ int pieces_in_flight(const DecodePlan& plan, int bytes, int bytes_in_flight) {
   return min(plan.slots, max(2, int(__fdividef(bytes_in_flight + 1, bytes))));
 }
 
@@ -65,6 +79,7 @@ template <int Tokens>
 struct Worker {
   const DecodePlan& plan;
   Ring ring;
+  TableReader table;
   uint32_t shared_address;
   int warp, lane;
   /// The position of the step's first token.
@@ -73,23 +88,37 @@ struct Worker {
   /// Which half of each double buffer in shared memory is next. With two halves, one sync for each use is
   /// enough.
   int side;
-  const float* constants;
   /// How many DeltaNet layers the step has been through.
   int delta_layer;
-  char* cache;
+  /// Where the current expert's columns start in the input.
+  int expert_column;
   StageClock clock;
 
   __device__ __forceinline__ DecodeShared<Tokens>& shared() const {
     return shared_at<DecodeShared<Tokens>>(shared_address);
   }
+  __device__ __forceinline__ PartialSums<Tokens>& sums() const {
+    return shared().sums[kIsLean<Tokens> ? 0 : side];
+  }
+  /// Every worker calls this between reading a batch's partial sums and writing the next batch's.
+  __device__ __forceinline__ void finish_with_sums() {
+    side ^= 1;
+    if (kIsLean<Tokens>) sync_workers();
+  }
   __device__ __forceinline__ uint32_t input_address(int token) const {
-    return shared_address + sizeof(DecodeShared<Tokens>) + token * plan.input_bytes;
+    return shared_address + sizeof(DecodeShared<Tokens>) + token * plan.input_bytes +
+           (kQuantized && Tokens == 1 ? 2 * expert_column : 0);
   }
   __device__ __forceinline__ uint32_t* scratch(int offset, int token = 0) const {
     return plan.scratch + (offset + token * plan.token_words);
   }
-  __device__ __forceinline__ float* state() const {
-    return plan.state + int64_t{delta_layer} * plan.shape.delta.state_floats();
+  __device__ __forceinline__ const StageEntry& entry() const { return table.entry(); }
+  __device__ __forceinline__ void tap(int row, float value) const {
+    if (Tokens == 1 && entry().tap) entry().tap[row] = value;
+  }
+  /// The sequence's slot in a DeltaNet layer.
+  __device__ __forceinline__ float* state(const StageEntry& layer) const {
+    return reinterpret_cast<float*>(layer.memory) + int64_t{plan.slot} * plan.shape.delta.slot_floats();
   }
   __device__ __forceinline__ Journal journal() const {
     return {plan.shape.delta, scratch(delta_layer * journal_words(plan.shape.delta), kVerifyTokens)};

@@ -5,10 +5,10 @@
  * each step of the target. They lie in pages with the same ids as the target's, so they are shared, copied and evicted
  * along with those. A block's own keys and values go after them, and the target's next step overwrites those.
  */
-import { argmax } from "../../ops/index.js";
+import { argmax, cat } from "../../ops/index.js";
 import { Tensor } from "../../runtime/tensor/tensor.js";
 import { cacheKeysAndValues } from "../executor/attention.js";
-import type { Batch } from "../executor/batch.js";
+import { Batch } from "../executor/batch.js";
 import { workspaceFor } from "../executor/capacity.js";
 import {
   withChanges,
@@ -26,6 +26,7 @@ import { ownPart, type DrafterSpec } from "./drafter-spec.js";
 export class DFlash implements BlockDrafter {
   readonly blockSize: number;
   readonly relativeCost: number;
+  readonly taps: readonly number[];
 
   constructor(
     private readonly spec: DrafterSpec,
@@ -33,6 +34,7 @@ export class DFlash implements BlockDrafter {
     private readonly own: GeneralExecutor,
   ) {
     this.blockSize = spec.blockSize;
+    this.taps = spec.taps;
     // The LM head counts as one layer.
     this.relativeCost = (spec.layers.length + 1) / (target.spec.layers.length + 1);
   }
@@ -51,6 +53,12 @@ export class DFlash implements BlockDrafter {
   /** A step of the target, which also gives the drafter its keys and values for the step's tokens. */
   step(segments: readonly Segment[]): Promise<Tensor<"float32">> {
     return this.target.step(segments, { afterLayer: (...state) => this.#tap(...state) });
+  }
+
+  follow(results: ReadonlyMap<number, Tensor>, place: Place): void {
+    using batch = Batch.of([{ ...place, tokens: [0], slot: 0, outputs: 0 }], this.own.device);
+    const tapped = this.taps.map((layer) => results.get(layer)!);
+    this.#addContext(cat(tapped, 1).to(this.own.dtype), batch);
   }
 
   /** Collects the hidden states that the drafter reads, side by side. */

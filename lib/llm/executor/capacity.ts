@@ -35,6 +35,12 @@ export interface Capacity {
   readonly workspaceBytes: number;
 }
 
+/** What the megakernel asks for: a workspace of at least some size, and memory beside the executor's. */
+export interface Reserve {
+  readonly leastWorkspace: number;
+  readonly otherBytes: number;
+}
+
 function freeBytes({ device }: Placement): number {
   if (device === "cpu")
     return Math.min(freemem(), (process.constrainedMemory() || Infinity) - process.memoryUsage.rss());
@@ -44,7 +50,7 @@ function freeBytes({ device }: Placement): number {
 }
 
 /** The bytes of one page and of one slot, over all layers. */
-function cacheSizesOf(spec: ModelSpec, { dtype }: Placement) {
+export function cacheSizesOf(spec: ModelSpec, { dtype }: Placement) {
   const bytesOf = (layout: { shape: number[]; dtype: DType }) =>
     countElements(layout.shape) * DTYPES.get(layout.dtype)!.bytes;
   let [page, slot] = [0, 0];
@@ -104,6 +110,7 @@ export function planCapacity(
   placement: Placement,
   weightBytes: number,
   wanted: number | "auto",
+  { leastWorkspace, otherBytes }: Reserve = { leastWorkspace: 0, otherBytes: 0 },
 ): Capacity {
   const limits = placement.device === "cpu" ? CPU : GPU;
   const sizes = cacheSizesOf(spec, placement);
@@ -113,11 +120,11 @@ export function planCapacity(
   const affordable = Math.floor((limits.share * (free - weightBytes)) / 2 / leastSlotBytes);
   const sequences = wanted === "auto" ? Math.max(1, Math.min(limits.sequences, affordable)) : wanted;
   const stepTokens = stepTokensFor(spec, placement, weightBytes, sequences);
-  const workspaceBytes = workspaceFor(spec, placement, { sequences, stepTokens });
+  const workspaceBytes = Math.max(leastWorkspace, workspaceFor(spec, placement, { sequences, stepTokens }));
 
   const cacheBytes = contextPages * sizes.page + sequences * leastSlotBytes;
   // Verifying a draft keeps one more copy of a recurrent state.
-  const needed = weightBytes + cacheBytes + sizes.slot + workspaceBytes;
+  const needed = weightBytes + cacheBytes + sizes.slot + workspaceBytes + otherBytes;
   if (needed > free) throw doesNotFit(needed, cacheBytes, spec.context, placement.device, free);
   // One sequence keeps to the memory of one context.
   let spare = sequences === 1 ? 0 : limits.share * (free - needed);

@@ -31,6 +31,10 @@ export interface BlockDrafter {
   readonly blockSize: number;
   /** The time of a guess, over that of a step with as many tokens. */
   readonly relativeCost: number;
+  /** The layers whose results it reads. */
+  readonly taps: readonly number[];
+  /** Takes in the token of a `Solo.step`, from those layers' results: float32 `[1, hidden]`. It is called on the stream. */
+  follow(results: ReadonlyMap<number, Tensor>, place: Place): void;
   /** The `count` tokens after `token`, which no step has taken in yet. The pages must have room for them all. */
   guess(token: number, place: Place, count: number): Promise<number[]>;
 }
@@ -74,11 +78,14 @@ export interface Solo {
   /** Whether this GPU can run `Stint.verify`, and whether the model has an MTP head too. */
   readonly verifies: boolean;
   readonly predicts: boolean;
+  /** Whether a lone prompt's last token is worth a step of its own here. It then rounds alike, cached or not. */
+  readonly endsPrompts: boolean;
   /** `tokens` is the sequence so far, which a repetition penalty needs. The pages and the slot hold all but its last. */
   begin(tokens: readonly number[], slot: number, sampling: Sampling): Stint;
   /**
    * A quicker `Executor.step` for one segment with one token, which may be negative, and one output. It serves what
-   * the kernel cannot sample by itself, such as masks and logprobs. It enqueues the launch and waits for nothing.
+   * the kernel cannot sample by itself, such as masks and logprobs, and a model with a `BlockDrafter`, which
+   * gets no stints. It enqueues the launch and waits for nothing.
    */
   step(segment: Segment): Tensor<"float32">;
 }

@@ -4,7 +4,7 @@ import { unsupportedModel } from "../families/config.js";
 import { placementFor } from "../spec/placement.js";
 import type { ModelSpec } from "../spec/spec.js";
 import type { OnLoad, WeightSource } from "../spec/weights.js";
-import { planCapacity } from "./capacity.js";
+import { planCapacity, type Reserve } from "./capacity.js";
 import { GeneralExecutor } from "./general.js";
 import { loadParameters, weightBytes } from "./load-parameters.js";
 
@@ -19,7 +19,12 @@ export function planExecutor(
   spec: ModelSpec,
   device: DeviceName,
   sequences: number | "auto",
-  { source, bytes, companion }: { source?: WeightSource; bytes?: number; companion?: Companion },
+  {
+    source,
+    bytes,
+    companion,
+    reserve,
+  }: { source?: WeightSource; bytes?: number; companion?: Companion; reserve?: Reserve },
 ) {
   const layers = [...spec.layers, ...(companion?.spec.layers ?? [])];
   for (const { body } of layers.map(({ mixer }) => mixer)) {
@@ -29,7 +34,7 @@ export function planExecutor(
   const placement = placementFor(spec, device, source);
   bytes ??= weightBytes(spec, placement, source);
   if (companion) bytes += weightBytes(companion.spec, placement, companion.source);
-  return { placement, capacity: planCapacity({ ...spec, layers }, placement, bytes, sequences) };
+  return { placement, capacity: planCapacity({ ...spec, layers }, placement, bytes, sequences, reserve) };
 }
 
 /** An MTP head is loaded, and its KV cache kept up, if the spec has one. */
@@ -41,7 +46,15 @@ export async function openExecutor(
   onLoad: OnLoad,
   companion?: Companion,
 ): Promise<{ executor: GeneralExecutor; sequences: number }> {
-  const { placement, capacity } = planExecutor(spec, device, sequences, { source, companion });
+  return loadExecutor(spec, source, planExecutor(spec, device, sequences, { source, companion }), onLoad);
+}
+
+export async function loadExecutor(
+  spec: ModelSpec,
+  source: WeightSource,
+  { placement, capacity }: ReturnType<typeof planExecutor>,
+  onLoad: OnLoad,
+): Promise<{ executor: GeneralExecutor; sequences: number }> {
   const weights = await loadParameters(spec, source, placement, onLoad);
   try {
     return { executor: new GeneralExecutor(spec, weights, capacity), sequences: capacity.sequences };

@@ -4,7 +4,6 @@ import type { DeviceName } from "../../runtime/device/device.js";
 import { KernelError } from "../../base/errors.js";
 import type { Choice, Logprobs } from "../../ops/sample/sample.js";
 import type { DType } from "../../runtime/tensor/dtype.js";
-import type { Engine } from "../engine/engine.js";
 import type { Executor } from "../executor/executor.js";
 import { streamOf, type Generation, type Summary, type Token } from "./generation.js";
 import type { Constraint, ConstraintMaker } from "../sampling/constraint.js";
@@ -16,7 +15,6 @@ import { Scheduler } from "../scheduler/scheduler.js";
 import { withinLimit } from "../text/prompt-limit.js";
 import { TextStream } from "../text/text-stream.js";
 import type { Tokenizer } from "../text/tokenizer.js";
-import { EngineQueue } from "./engine-queue.js";
 import { unlessAborted } from "./unless-aborted.js";
 
 /** Text, or token ids. */
@@ -77,22 +75,6 @@ export class Runner {
   readonly #calls = new Set<AbortController>();
   #resets = 0;
   #disposed = false;
-
-  /** Runs one sequence at a time on the megakernel. */
-  static ofEngine(engine: Engine, tokenizer: Tokenizer | undefined, defaults?: unknown): Runner {
-    const { plan, dtype } = engine.memory;
-    const { shape, spec } = plan.layout;
-    const traits = {
-      device: plan.device,
-      dtype,
-      vocabularySize: shape.vocabulary,
-      maxContext: shape.attention.context,
-    };
-    return new Runner(new EngineQueue(engine), traits, tokenizer, {
-      stopTokens: spec.stopTokens,
-      defaults,
-    });
-  }
 
   /** Runs sequences in batches. The executor's pages must hold one whole context. */
   static ofExecutor(executor: Executor, tokenizer: Tokenizer | undefined, options: RunnerOptions): Runner {

@@ -1,4 +1,4 @@
-/** What a `Runner` asks of whatever runs its calls: the batching scheduler, or the megakernel's queue. */
+/** What a `Runner` asks of the scheduler, which runs its calls. */
 import type { Choice, Logprobs } from "../../ops/sample/sample.js";
 import type { Sampler } from "../sampling/sampler.js";
 import type { DraftCounts } from "./speculation.js";

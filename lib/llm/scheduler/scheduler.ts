@@ -5,7 +5,7 @@
  * if the executor has one, until another comes.
  */
 import { setImmediate } from "node:timers/promises";
-import type { Executor, Place } from "../executor/executor.js";
+import type { Executor, Place, Solo } from "../executor/executor.js";
 import { decodeAlone } from "./alone.js";
 import { speculationAlone, speculationOn } from "./drafting.js";
 import type { Backend, Job, Occupancy, Outcome } from "./job.js";
@@ -86,11 +86,16 @@ export class Scheduler implements Backend {
     else free();
   }
 
+  /** The megakernel, if it samples this answer. A drafter's blocks are verified by the general executor instead. */
+  #soloFor(answer: Job["answer"]): Solo | undefined {
+    return answer?.sampler.fitsKernel && !this.executor.drafter ? this.executor.solo : undefined;
+  }
+
   #speculationFor({ answer, prompt }: Job, sequence: () => Sequence): Speculation | undefined {
     if (!answer?.sampler.settings.speculate) return undefined;
-    const { solo } = this.executor;
+    const solo = this.#soloFor(answer);
     const reserve = (count: number) => this.#reserveDraft(sequence(), count);
-    return solo && answer.sampler.fitsKernel
+    return solo
       ? speculationAlone(solo, prompt, reserve, () => sequence().stint!)
       : speculationOn(this.executor, prompt, reserve);
   }
@@ -139,7 +144,7 @@ export class Scheduler implements Backend {
     const lone = this.#running[0]!;
     if (this.#isAlone && !lone.parked && !lone.isScoring && lone.pending === 1) {
       const { speculation, job } = lone;
-      const solo = job.answer?.sampler.fitsKernel ? this.executor.solo : undefined;
+      const solo = this.#soloFor(job.answer);
       if (pipeline.isBusy && (solo || speculation?.wantsPause())) return pipeline.drain().then(() => true);
       if (solo) return decodeAlone(solo, this.#cache, lone, () => !this.#isAlone).then(() => true);
       // In a batch, rejected drafts would cost the others time.
@@ -234,8 +239,7 @@ export class Scheduler implements Backend {
       const position = lease!.length;
       const pausesAt = this.#cache.isRecurrent && position < saveAt ? saveAt : Infinity;
       const scoresTo = nextOutput + Math.ceil(PROMPT_LOGITS / this.executor.vocabularySize);
-      // Alone, a prompt's last token goes to the megakernel, as it does when all the rest is cached. So both round alike.
-      const kept = this.executor.solo && this.#running.length === 1 ? 1 : 0;
+      const kept = this.executor.solo?.endsPrompts && this.#running.length === 1 ? 1 : 0;
       const length = Math.min(room, pending - kept, pausesAt - position, scoresTo - position);
       const part = this.#partOf(sequence, length);
       parts.push(part);

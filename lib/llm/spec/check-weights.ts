@@ -1,11 +1,11 @@
 /** Checks that a spec and a weight source describe the same model. */
 import { KernelError } from "../../base/errors.js";
-import { SOURCE_DTYPES } from "../../ops/megakernel.js";
 import { QUANTIZED_FORMATS } from "../../ops/quantized/matrix.js";
 import { formatShape, sameShape } from "../../runtime/tensor/layout.js";
 import { LM_HEAD, parametersOf, requiredParameters, type ModelSpec, type Parameter } from "./spec.js";
 import type { WeightSource } from "./weights.js";
 
+const SOURCE_DTYPES = ["bfloat16", "float16", "float32"];
 /** The language model's modules. A checkpoint may have others beside them, such as a vision tower or a value head. */
 const OWN_TENSOR = /^(embed_tokens|layers|norm|lm_head)\./;
 /** Older checkpoints store RoPE's frequencies, which follow from the config. */
