@@ -30,6 +30,16 @@ __device__ __forceinline__ void tma_load(uint32_t destination, const TensorMap& 
       : "memory");
 }
 
+/// `policy` tells L2 how long to keep the data: see bulk_copy.cuh.
+__device__ __forceinline__ void tma_load_with_policy(uint32_t destination, const TensorMap& map,
+                                                     Barrier& barrier, int4 at, uint64_t policy) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+      "[%0], [%1, {%3, %4, %5, %6}], [%2], %7;" ::"r"(destination),
+      "l"(&map), "r"(shared_address(&barrier)), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "l"(policy)
+      : "memory");
+}
+
 /// For a tensor of five axes: `outer` is the last coordinate.
 __device__ __forceinline__ void tma_load(uint32_t destination, const TensorMap& map, Barrier& barrier,
                                          int4 at, int outer) {

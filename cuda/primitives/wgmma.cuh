@@ -81,40 +81,59 @@ __device__ __forceinline__ void claim_registers() {
 //
 // Inline PTX needs each register spelt out, hence the macros.
 // clang-format off
-#define NK_D8(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3]), \
-                 "+f"(d[i + 4]), "+f"(d[i + 5]), "+f"(d[i + 6]), "+f"(d[i + 7])
-#define NK_NAMES_16 "%0, %1, %2, %3, %4, %5, %6, %7"
-#define NK_NAMES_32 NK_NAMES_16 ", %8, %9, %10, %11, %12, %13, %14, %15"
-#define NK_NAMES_48 NK_NAMES_32 ", %16, %17, %18, %19, %20, %21, %22, %23"
-#define NK_NAMES_64 NK_NAMES_48 ", %24, %25, %26, %27, %28, %29, %30, %31"
-#define NK_NAMES_80 NK_NAMES_64 ", %32, %33, %34, %35, %36, %37, %38, %39"
-#define NK_NAMES_96 NK_NAMES_80 ", %40, %41, %42, %43, %44, %45, %46, %47"
-#define NK_NAMES_112 NK_NAMES_96 ", %48, %49, %50, %51, %52, %53, %54, %55"
-#define NK_NAMES_128 NK_NAMES_112 ", %56, %57, %58, %59, %60, %61, %62, %63"
-#define NK_NAMES_144 NK_NAMES_128 ", %64, %65, %66, %67, %68, %69, %70, %71"
-#define NK_NAMES_160 NK_NAMES_144 ", %72, %73, %74, %75, %76, %77, %78, %79"
+#define NK_D4(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
+#define NK_NAMES_8 "%0, %1, %2, %3"
+#define NK_NAMES_16 NK_NAMES_8 ", %4, %5, %6, %7"
+#define NK_NAMES_24 NK_NAMES_16 ", %8, %9, %10, %11"
+#define NK_NAMES_32 NK_NAMES_24 ", %12, %13, %14, %15"
+#define NK_NAMES_40 NK_NAMES_32 ", %16, %17, %18, %19"
+#define NK_NAMES_48 NK_NAMES_40 ", %20, %21, %22, %23"
+#define NK_NAMES_56 NK_NAMES_48 ", %24, %25, %26, %27"
+#define NK_NAMES_64 NK_NAMES_56 ", %28, %29, %30, %31"
+#define NK_NAMES_72 NK_NAMES_64 ", %32, %33, %34, %35"
+#define NK_NAMES_80 NK_NAMES_72 ", %36, %37, %38, %39"
+#define NK_NAMES_88 NK_NAMES_80 ", %40, %41, %42, %43"
+#define NK_NAMES_96 NK_NAMES_88 ", %44, %45, %46, %47"
+#define NK_NAMES_104 NK_NAMES_96 ", %48, %49, %50, %51"
+#define NK_NAMES_112 NK_NAMES_104 ", %52, %53, %54, %55"
+#define NK_NAMES_120 NK_NAMES_112 ", %56, %57, %58, %59"
+#define NK_NAMES_128 NK_NAMES_120 ", %60, %61, %62, %63"
+#define NK_NAMES_136 NK_NAMES_128 ", %64, %65, %66, %67"
+#define NK_NAMES_144 NK_NAMES_136 ", %68, %69, %70, %71"
+#define NK_NAMES_152 NK_NAMES_144 ", %72, %73, %74, %75"
+#define NK_NAMES_160 NK_NAMES_152 ", %76, %77, %78, %79"
 #define NK_NAMES_176 NK_NAMES_160 ", %80, %81, %82, %83, %84, %85, %86, %87"
 #define NK_NAMES_192 NK_NAMES_176 ", %88, %89, %90, %91, %92, %93, %94, %95"
 #define NK_NAMES_208 NK_NAMES_192 ", %96, %97, %98, %99, %100, %101, %102, %103"
 #define NK_NAMES_224 NK_NAMES_208 ", %104, %105, %106, %107, %108, %109, %110, %111"
 #define NK_NAMES_240 NK_NAMES_224 ", %112, %113, %114, %115, %116, %117, %118, %119"
 #define NK_NAMES_256 NK_NAMES_240 ", %120, %121, %122, %123, %124, %125, %126, %127"
-#define NK_VALUES_16 NK_D8(0)
-#define NK_VALUES_32 NK_VALUES_16, NK_D8(8)
-#define NK_VALUES_48 NK_VALUES_32, NK_D8(16)
-#define NK_VALUES_64 NK_VALUES_48, NK_D8(24)
-#define NK_VALUES_80 NK_VALUES_64, NK_D8(32)
-#define NK_VALUES_96 NK_VALUES_80, NK_D8(40)
-#define NK_VALUES_112 NK_VALUES_96, NK_D8(48)
-#define NK_VALUES_128 NK_VALUES_112, NK_D8(56)
-#define NK_VALUES_144 NK_VALUES_128, NK_D8(64)
-#define NK_VALUES_160 NK_VALUES_144, NK_D8(72)
-#define NK_VALUES_176 NK_VALUES_160, NK_D8(80)
-#define NK_VALUES_192 NK_VALUES_176, NK_D8(88)
-#define NK_VALUES_208 NK_VALUES_192, NK_D8(96)
-#define NK_VALUES_224 NK_VALUES_208, NK_D8(104)
-#define NK_VALUES_240 NK_VALUES_224, NK_D8(112)
-#define NK_VALUES_256 NK_VALUES_240, NK_D8(120)
+#define NK_VALUES_8 NK_D4(0)
+#define NK_VALUES_16 NK_VALUES_8, NK_D4(4)
+#define NK_VALUES_24 NK_VALUES_16, NK_D4(8)
+#define NK_VALUES_32 NK_VALUES_24, NK_D4(12)
+#define NK_VALUES_40 NK_VALUES_32, NK_D4(16)
+#define NK_VALUES_48 NK_VALUES_40, NK_D4(20)
+#define NK_VALUES_56 NK_VALUES_48, NK_D4(24)
+#define NK_VALUES_64 NK_VALUES_56, NK_D4(28)
+#define NK_VALUES_72 NK_VALUES_64, NK_D4(32)
+#define NK_VALUES_80 NK_VALUES_72, NK_D4(36)
+#define NK_VALUES_88 NK_VALUES_80, NK_D4(40)
+#define NK_VALUES_96 NK_VALUES_88, NK_D4(44)
+#define NK_VALUES_104 NK_VALUES_96, NK_D4(48)
+#define NK_VALUES_112 NK_VALUES_104, NK_D4(52)
+#define NK_VALUES_120 NK_VALUES_112, NK_D4(56)
+#define NK_VALUES_128 NK_VALUES_120, NK_D4(60)
+#define NK_VALUES_136 NK_VALUES_128, NK_D4(64)
+#define NK_VALUES_144 NK_VALUES_136, NK_D4(68)
+#define NK_VALUES_152 NK_VALUES_144, NK_D4(72)
+#define NK_VALUES_160 NK_VALUES_152, NK_D4(76)
+#define NK_VALUES_176 NK_VALUES_160, NK_D4(80), NK_D4(84)
+#define NK_VALUES_192 NK_VALUES_176, NK_D4(88), NK_D4(92)
+#define NK_VALUES_208 NK_VALUES_192, NK_D4(96), NK_D4(100)
+#define NK_VALUES_224 NK_VALUES_208, NK_D4(104), NK_D4(108)
+#define NK_VALUES_240 NK_VALUES_224, NK_D4(112), NK_D4(116)
+#define NK_VALUES_256 NK_VALUES_240, NK_D4(120), NK_D4(124)
 
 #define NK_WGMMA_TYPED(TYPE, N, ACCUMULATE, OPERANDS, ...)                                        \
   asm volatile("{\n.reg .pred p;\nsetp.ne.b32 p, %" #ACCUMULATE ", 0;\n"                          \
@@ -140,13 +159,26 @@ __device__ __forceinline__ void claim_registers() {
              "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));                                         \
   }
 
+NK_DEFINE_WGMMA(8, 4, 5, 6, 7, 8, 9, 10)
 NK_DEFINE_WGMMA(16, 8, 9, 10, 11, 12, 13, 14)
+NK_DEFINE_WGMMA(24, 12, 13, 14, 15, 16, 17, 18)
 NK_DEFINE_WGMMA(32, 16, 17, 18, 19, 20, 21, 22)
+NK_DEFINE_WGMMA(40, 20, 21, 22, 23, 24, 25, 26)
+NK_DEFINE_WGMMA(48, 24, 25, 26, 27, 28, 29, 30)
+NK_DEFINE_WGMMA(56, 28, 29, 30, 31, 32, 33, 34)
 NK_DEFINE_WGMMA(64, 32, 33, 34, 35, 36, 37, 38)
+NK_DEFINE_WGMMA(72, 36, 37, 38, 39, 40, 41, 42)
 NK_DEFINE_WGMMA(80, 40, 41, 42, 43, 44, 45, 46)
+NK_DEFINE_WGMMA(88, 44, 45, 46, 47, 48, 49, 50)
 NK_DEFINE_WGMMA(96, 48, 49, 50, 51, 52, 53, 54)
+NK_DEFINE_WGMMA(104, 52, 53, 54, 55, 56, 57, 58)
+NK_DEFINE_WGMMA(112, 56, 57, 58, 59, 60, 61, 62)
+NK_DEFINE_WGMMA(120, 60, 61, 62, 63, 64, 65, 66)
 NK_DEFINE_WGMMA(128, 64, 65, 66, 67, 68, 69, 70)
+NK_DEFINE_WGMMA(136, 68, 69, 70, 71, 72, 73, 74)
+NK_DEFINE_WGMMA(144, 72, 73, 74, 75, 76, 77, 78)
 NK_DEFINE_WGMMA(160, 80, 81, 82, 83, 84, 85, 86)
+NK_DEFINE_WGMMA(176, 88, 89, 90, 91, 92, 93, 94)
 NK_DEFINE_WGMMA(192, 96, 97, 98, 99, 100, 101, 102)
 NK_DEFINE_WGMMA(256, 128, 129, 130, 131, 132, 133, 134)
 // clang-format on

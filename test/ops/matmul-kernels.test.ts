@@ -10,6 +10,8 @@ import { Random } from "./differential/inputs.js";
 const GPU = "cuda:0";
 const ROUNDING = { float32: 2 ** -18, float16: 2 ** -10, bfloat16: 2 ** -7 };
 type Float = keyof typeof ROUNDING;
+/** Tensor cores truncate as they add, which a float32 result shows. */
+const TRUNCATION = 2 ** -15;
 const PADDING = 7;
 
 /** Random values in a view whose lines are aligned and have `PADDING` between them. */
@@ -22,9 +24,13 @@ function padded(shape: number[], dtype: DType, transposed = false, scale = 1) {
   return { view: transposed ? lines.transpose() : lines, gaps: whole.slice(-1, length) };
 }
 
-async function expectClose(actual: Tensor, expected: Tensor, slack: number): Promise<void> {
+async function expectClose(
+  actual: Tensor,
+  expected: Tensor,
+  slack: number,
+  rounding = ROUNDING[actual.dtype as Float],
+): Promise<void> {
   const [ours, theirs] = (await Promise.all([actual.toArray(), expected.toArray()])) as Float32Array[];
-  const rounding = ROUNDING[actual.dtype as Float];
   const wrong: number[] = [];
   theirs!.forEach(
     (value, i) =>
@@ -53,20 +59,29 @@ function caseFor(tiling: Tiling, index: number, random: Random) {
   const dtype = random.pick(dtypesOf(tiling));
   const isDots = tiling.family === "dots";
   const isPersistent = tiling.family === "persistent";
-  const transposes = [tiling.rows % 64 === 0 && index % 2 === 1, !isDots && index % 4 >= 2] as const;
+  const { panels = 1, paired = false } = tiling;
+  // Only tiles of one or two whole pieces can be transposed, and a step of several panels takes no batch.
+  const turns = (size: number) => panels === 1 && (isPersistent || size === 64 || size === 128);
+  const transposes = [
+    turns(tiling.rows) && index % 2 === 1,
+    turns(tiling.columns) && !paired && index % 4 >= 2,
+  ] as const;
+  const isLayer = index % 8 >= 4 || panels > 1;
   // A transposed factor is read in place only if its lines are whole chunks.
   const unit = transposes[0] ? 8 : 1;
-  const rows = unit * random.int(1, ((isPersistent ? 5 : 2.5) * tiling.rows) / unit);
+  const rows = paired
+    ? tiling.rows + unit * random.int(1, tiling.rows / unit)
+    : unit * random.int(1, ((isPersistent ? 5 : 2.5) * tiling.rows) / unit);
   const columns = isPersistent || random.int(0, 2) ? 8 * random.int(1, 70) : random.int(2, 300);
+  const wholeDepth = Math.max(64 * panels * tiling.splits, random.pick([64, 384, 896, 1344]));
   const depth = isDots
     ? random.pick([8, 1024, 2504])
-    : Math.max(64 * tiling.splits, random.pick([64, 400, 904, 1400])) - random.pick([0, 0, 8, 27]);
-  const isLayer = index % 8 >= 4;
+    : wholeDepth - (panels > 1 ? 0 : random.pick([0, 0, 8, 27]));
+  const takesAnyWidth = tiling.family === "clustered" && panels === 1 && !transposes[1];
+  const takesGate = isDots || tiling.columns % (takesAnyWidth ? 16 : 128) === 0;
   const outType = isLayer ? random.pick([dtype, "float32"] as const) : dtype;
   const activation = random.pick([undefined, "relu", "gelu", "silu"] as const);
-  const terms = ["bias", "residual", ...([64, 192].includes(tiling.columns) ? [] : ["gate"])].filter(() =>
-    random.int(0, 1),
-  );
+  const terms = ["bias", "residual", ...(takesGate ? ["gate"] : [])].filter(() => random.int(0, 1));
   const label = JSON.stringify([
     tiling,
     dtype,
@@ -96,15 +111,18 @@ function caseFor(tiling: Tiling, index: number, random: Random) {
       return linear(place(x), place(weight), { ...placed, activation, ...extra });
     };
     const { view: out, gaps } = padded([...batch, rows, columns], outType);
-    const path = new ForcedTiling(tiling) as never;
-    run((tensor) => tensor, { path, out });
-    const expected = run(onCpu, { out: onCpu(out) });
-    // The second call adds to the residual in place.
+    run((tensor) => tensor, { path: new ForcedTiling(tiling) as never, out });
+    await expectClose(
+      out,
+      run(onCpu, { out: onCpu(out) }),
+      depth * (options.gate ? 1e-4 : 2e-6),
+      outType === dtype ? undefined : TRUNCATION,
+    );
+    // By now the weights are constant. The second call also adds to the residual in place.
     const again = run((tensor) => tensor, {
-      path,
+      path: new ForcedTiling(tiling, true) as never,
       out: (isLayer && options.residual) || out.clone().fill(0),
     });
-    await expectClose(out, expected, depth * (options.gate ? 1e-4 : 2e-6));
     const bytesOf = async (tensor: Tensor) => Buffer.from(((await tensor.toArray()) as Float32Array).buffer);
     if (!(await bytesOf(out)).equals(await bytesOf(again))) throw new Error("a second call gave other bits");
     if (((await gaps.toArray()) as Float32Array).some((value) => value !== PADDING))

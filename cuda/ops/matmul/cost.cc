@@ -1,9 +1,12 @@
 // The Hopper kernels' constants were fitted to timings of their tilings on 82 shapes on an H100, so as to
-// lose the least time to wrong choices. scripts/bench/matmul-sweep.ts takes such timings.
+// lose the least time to wrong choices. The clustered kernel has gained tilings since, and the terms for
+// those are estimates. scripts/bench/matmul-sweep.ts takes such timings.
 #include "cost.h"
 
 #include <algorithm>
 #include <cmath>
+
+#include "clustered_tilings.h"
 
 namespace nk::matmul {
 
@@ -42,25 +45,35 @@ double persistent_time(const DeviceTraits& traits, const Problem& p, const Tilin
 
 double clustered_time(const DeviceTraits& traits, const Problem& p, const Tiling& t, const Workload& work) {
   // A block can start under the previous kernel only if there is room beside that one's.
-  constexpr double kStart = 0.875, kExclusiveStart = 1.07, kCrowdedStart = 1.91, kNextWave = 1.56;
-  constexpr double kSplitting = 1.18, kEachSplit = 0.0239, kFinishEachSum = 5.46e-05;
-  // Clusters of over two blocks leave multiprocessors unused, and blocks that may share one sometimes do.
-  constexpr double kUsableShare = 0.865, kSharingPenalty = 0.273;
-  // A step is bound by the rows that a multiprocessor can take in, by its sums, or by the latency of its
-  // loads.
-  constexpr double kRowRate = 865, kSumRate = 40300, kStepOverhead = 0.0581, kLoadLatency = 1.21;
+  constexpr double kStart = 0.875, kExclusiveStart = 1.07, kCrowdedStart = 1.4, kNextWave = 1.56;
+  constexpr double kPairedStart = 0.3, kFirstStepEachRow = 0.001;
+  constexpr double kSplitting = 0.8, kEachSplit = 0.0239, kFinishEachSum = 8e-05, kReduceEachSum = 7e-05;
+  // Blocks that may share a multiprocessor sometimes do.
+  constexpr double kSharingPenalty = 0.273;
+  // A multiprocessor is bound by the rows that it can take in, or by its sums.
+  constexpr double kRowRate = 865, kSumRate = 46000, kStepOverhead = 0.0581, kMulticastGain = 0.03;
+  // A block is bound by the latency of its products, or of its loads.
+  constexpr double kPanelLatency = 0.14, kStepLatency = 0.04, kLoadLatency = 1.21;
 
-  const double fill = work.tiles * t.splits / (traits.multiprocessors * (t.splits > 2 ? kUsableShare : 1));
+  const double fill = double(work.tiles) * t.splits / clustered::usable_multiprocessors(traits, t.splits);
   const int residents = t.exclusive ? 1 : 2, rows = std::min(t.rows, p.output.rows);
   const double waves = std::ceil(fill / residents);
   const double busiest =
       t.exclusive ? waves : std::max(std::ceil(fill), 1 + kSharingPenalty * std::min(fill, 1.0));
-  const double step = std::max((rows + t.columns) / kRowRate, t.rows * t.columns / kSumRate) + kStepOverhead;
+  const double panel = std::max((rows + t.columns) / kRowRate, t.rows * whole_pieces(t.columns) / kSumRate) *
+                       (1 - kMulticastGain * t.paired);
+  const double latency =
+      std::max(t.panels * kPanelLatency + kStepLatency, kLoadLatency / clustered::most_stages(traits, t));
   const double multiplying = ceil_div(work.steps, t.splits) *
-                             std::max(busiest * step, waves * kLoadLatency / clustered_stages(traits, t));
-  const double start = kStart + (t.exclusive ? kExclusiveStart : fill > 1 ? kCrowdedStart : 0);
-  return start + kSplitting * (t.splits > 1) + kEachSplit * t.splits + overlap(memory_time(p), multiplying) +
-         busiest * rows * t.columns / t.splits * kFinishEachSum + (waves - 1) * kNextWave;
+                             std::max(busiest * (t.panels * panel + kStepOverhead), waves * latency);
+  const double start = kStart +
+                       (t.exclusive ? kExclusiveStart
+                        : fill > 1  ? kCrowdedStart
+                                    : 0) +
+                       kPairedStart * t.paired + kFirstStepEachRow * t.panels * (t.rows + t.columns);
+  const double finish = (kSplitting + busiest * rows * t.columns * kReduceEachSum) * (t.splits > 1) +
+                        kEachSplit * t.splits + busiest * rows * t.columns / t.splits * kFinishEachSum;
+  return start + overlap(memory_time(p), multiplying) + finish + (waves - 1) * kNextWave;
 }
 
 /// For the mma and scalar kernels. These constants, and those of the dots kernel, are read off a few timings.
@@ -87,18 +100,6 @@ double dots_time(const DeviceTraits& traits, const Problem& p, const Tiling& t, 
 }
 
 }  // namespace
-
-int clustered_shared_room(const DeviceTraits& traits, const Tiling& t) {
-  // The driver keeps some of a multiprocessor's shared memory for each block.
-  constexpr int kReservedBytes = 1024;
-  return t.exclusive ? traits.shared_bytes_per_block
-                     : traits.shared_bytes_per_multiprocessor / 2 - kReservedBytes;
-}
-
-int clustered_stages(const DeviceTraits& traits, const Tiling& t) {
-  return std::min(kMaxStages,
-                  (clustered_shared_room(traits, t) - kBarrierBytes) / stage_bytes(t.rows, t.columns));
-}
 
 double predict_time(const DeviceTraits& traits, const Problem& p, const Tiling& t, const Workload& work) {
   if (t.family == Family::kPersistent) return persistent_time(traits, p, t, work);

@@ -58,6 +58,8 @@ struct MapAxes {
   bool transposed;
   /// False along a batch axis on which the matrix repeats.
   bool inner_batch, outer_batch;
+  /// The panels of 64 along the depth that one box holds. Several take the place of the inner batch axis.
+  int panels;
 };
 
 struct HopperParams {
@@ -68,14 +70,22 @@ struct HopperParams {
   int steps, stages;
   /// The blocks of a cluster: see each kernel.
   int cluster;
-  /// For the clustered kernel: the rows of x that one load takes, and the steps of weights that it
-  /// prefetches.
-  int x_box_rows, prefetch_steps;
+  /// The rest is for the clustered kernel. Its cluster's blocks either split the depth, or are two that share
+  /// their weights.
+  int splits, sharers;
+  /// A stage holds this many rows of weights, and then of x, of which TMA fills `x_box_rows`.
+  int stage_columns, stage_rows, x_box_rows;
+  /// Before earlier kernels end, a block loads its weights up to the first of these steps, and asks L2 for
+  /// them up to the second.
+  int early_steps, prefetch_steps;
+  /// The next kernel may start when this many steps are left to load.
+  int lead_steps;
+  bool reads_weights_once;
 };
 
 /// The barriers come first in a Hopper kernel's shared memory.
 inline constexpr int kBarrierBytes = 1024;
-inline constexpr int kMaxStages = 16;
+inline constexpr int kMaxStages = 32;
 inline constexpr int kMaxCluster = 8;
 
 inline constexpr int kPersistentRows = 128;
@@ -85,12 +95,26 @@ inline constexpr int kStoreRows = 16;
 inline constexpr int kStoreBuffers = 2;
 inline constexpr int kStoreBytes = kStoreRows * kPanelRowBytes;
 
-/// Up to this many rows, two blocks of the clustered kernel have the registers to share a multiprocessor.
-inline constexpr int kMaxSharingRows = 128;
+/// A tile of the clustered kernel has a multiple of `kTileUnit` columns, and a warpgroup for each 64 of them.
+inline constexpr int kTileUnit = 8;
+/// Its variants take tiles of up to this many rows. The short one has 96 registers a thread, and the tall one
+/// 128, which limits a block's columns. Two blocks share a multiprocessor only if they are short and narrow.
+inline constexpr int kShortRows = 136, kTallRows = 192;
+inline constexpr int kMaxColumns = 256, kMaxTallColumns = 192, kMaxSharingColumns = 128;
+/// What a tile's rows are a multiple of.
+NK_ANYWHERE constexpr int row_unit(int rows) { return rows <= kShortRows ? kTileUnit : 2 * kTileUnit; }
+/// One warp loads the weights, and another x.
+inline constexpr int kLoaderThreads = 2 * kWarpSize;
+NK_ANYWHERE constexpr int clustered_threads(int columns) {
+  return ceil_div(columns, kPieceRows) * kWarpgroupSize + kLoaderThreads;
+}
+
+/// The columns that a tile's warpgroups compute. Those past the tile's own are never used.
+NK_ANYWHERE constexpr int whole_pieces(int columns) { return ceil_div(columns, kPieceRows) * kPieceRows; }
 
 /// Variants: the tile's columns.
 NK_DECLARE_KERNEL(persistent_matmul, HopperParams)
-/// Variants: the tile's rows.
+/// Variants: `kShortRows` and `kTallRows`.
 NK_DECLARE_KERNEL(clustered_matmul, HopperParams)
 
 /// The tiles of the kernels that run on every GPU.

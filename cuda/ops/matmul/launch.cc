@@ -20,62 +20,79 @@ void repack(Gpu& gpu, const Problem& p, Matrices& factor, int rows, const Factor
   scratch += plan.copy_bytes;
 }
 
-/// A box is 64 contiguous elements of each of `box_lines` lines.
+/// A box is 64 contiguous elements of each of `box_lines` lines, in each of its panels.
 TensorMap map_of(Gpu& gpu, const Problem& p, const Matrices& matrices, int rows, int columns, bool transposed,
-                 int box_lines) {
+                 int box_lines, int panels = 1) {
   // An axis of one element needs some valid stride.
   const auto axis = [](int extent, int64_t stride, int box = 1) {
     return TensorAxis{extent, extent > 1 ? stride : kChunkColumns, box};
   };
   const Batch batches = distinct_batches(matrices, p.batches);
+  TensorAxis along{transposed ? rows : columns, 1, kPanelColumns},
+      third = axis(batches.inner, matrices.inner_batch);
+  if (panels > 1) along.extent = kPanelColumns, third = axis(columns / kPanelColumns, kPanelColumns, panels);
   return gpu.tensor_map(
       matrices.data,
-      {{transposed ? rows : columns, 1, kPanelColumns},
-       transposed ? axis(columns, matrices.column, box_lines) : axis(rows, matrices.row, box_lines),
-       axis(batches.inner, matrices.inner_batch),
-       axis(batches.outer, matrices.outer_batch)},
+      {along, transposed ? axis(columns, matrices.column, box_lines) : axis(rows, matrices.row, box_lines),
+       third, axis(batches.outer, matrices.outer_batch)},
       true);
 }
 
-MapAxes axes_of(const Matrices& factor, const FactorPlan& plan) {
-  return {plan.transposed, factor.inner_batch != 0, factor.outer_batch != 0};
+MapAxes axes_of(const Matrices& factor, const FactorPlan& plan, int panels) {
+  return {plan.transposed, factor.inner_batch != 0, factor.outer_batch != 0, panels};
 }
 
-/// On an H100, prefetching more than a quarter of L2 slows a product. So do more than a few steps where
-/// several tiles read the same weights.
-int prefetch_steps(const DeviceTraits& traits, const Plan& plan) {
-  const int64_t step_bytes = int64_t{plan.blocks} * plan.tiling.columns * kPanelRowBytes;
-  return std::min<int64_t>(traits.l2_bytes / 4 / step_bytes, plan.tiles.row_tiles > 1 ? 4 : 16);
+/// The steps in which all blocks together read `bytes` of weights.
+int steps_for(const Plan& plan, int64_t bytes) {
+  const Tiling& t = plan.tiling;
+  const int64_t distinct_blocks = plan.blocks / plan.tiles.row_tiles;
+  return bytes / (std::max<int64_t>(distinct_blocks, 1) * t.columns * t.panels * kPanelRowBytes);
 }
 
 void launch_hopper(Gpu& gpu, const Plan& plan, const Problem& p) {
   const Output& o = p.output;
   const Tiling& t = plan.tiling;
-  const auto weight_map = [&](const Matrices& weight) {
-    return map_of(gpu, p, weight, o.columns, p.depth, plan.weight.transposed, kPieceRows);
-  };
   const bool is_persistent = t.family == Family::kPersistent;
-  const int x_box_rows = is_persistent || plan.x.transposed ? kPieceRows : plan.tiles.rows;
-  HopperParams params{.x = map_of(gpu, p, p.x, o.rows, p.depth, plan.x.transposed, x_box_rows),
-                      .weight = weight_map(p.weight),
-                      .gate = o.gated ? weight_map(p.gate) : TensorMap{},
-                      .x_axes = axes_of(p.x, plan.x),
-                      .weight_axes = axes_of(p.weight, plan.weight),
+  // The clustered kernel takes a tile's rows in one box, unless they are transposed.
+  const auto factor_map = [&](const Matrices& factor, int rows, const FactorPlan& how, int tile_rows) {
+    return map_of(gpu, p, factor, rows, p.depth, how.transposed,
+                  is_persistent || how.transposed ? kPieceRows : tile_rows, t.panels);
+  };
+  // Panels must start on a swizzled group of rows.
+  const int x_rows = t.panels > 1 ? t.rows : plan.tiles.rows;
+  const int weight_rows = t.paired ? t.columns / 2 : plan.tiles.columns, cluster = t.splits << t.paired;
+  // An H100 reads a twelfth of its L2 in about 1.3 µs, and two or three such spans pass between two products.
+  const int span = gpu.traits.l2_bytes / 12;
+  const bool reads_weights_once = plan.tiles.count == plan.tiles.column_tiles;
+  HopperParams params{.x = factor_map(p.x, o.rows, plan.x, x_rows),
+                      .weight = factor_map(p.weight, o.columns, plan.weight, weight_rows),
+                      .gate = o.gated ? factor_map(p.gate, o.columns, plan.weight, weight_rows) : TensorMap{},
+                      .x_axes = axes_of(p.x, plan.x, t.panels),
+                      .weight_axes = axes_of(p.weight, plan.weight, t.panels),
                       .output = o,
                       .tiles = plan.tiles,
-                      .steps = ceil_div(p.depth, kStepDepth),
+                      .steps = ceil_div(p.depth, kStepDepth * t.panels),
                       .stages = plan.stages,
-                      .cluster = t.splits,
-                      .x_box_rows = x_box_rows,
-                      .prefetch_steps = prefetch_steps(gpu.traits, plan)};
-  LaunchShape shape{.blocks = {plan.blocks}, .shared_bytes = plan.shared_bytes, .cluster = t.splits};
+                      .cluster = cluster,
+                      .splits = t.splits,
+                      .sharers = 1 + t.paired,
+                      .stage_columns = t.columns,
+                      .stage_rows = t.rows,
+                      .x_box_rows = x_rows,
+                      // An aligned copy of the weights is the previous kernel's output.
+                      .early_steps = p.has_constant_weights && plan.weight.copy_bytes == 0 ? plan.stages : 0,
+                      .prefetch_steps = steps_for(plan, reads_weights_once ? 2 * span : span),
+                      .lead_steps = steps_for(plan, span),
+                      .reads_weights_once = reads_weights_once};
+  LaunchShape shape{.blocks = {plan.blocks}, .shared_bytes = plan.shared_bytes, .cluster = cluster};
   if (is_persistent) {
     if (!o.widened) params.out = map_of(gpu, p, o.out, o.rows, o.columns, false, kStoreRows);
     shape.threads = kPersistentThreads;
     gpu.launch(kernels::persistent_matmul, {p.element, {t.columns}}, shape, params);
   } else {
-    shape.threads = t.columns / kPieceRows * kWarpgroupSize + kWarpSize;
-    gpu.launch(kernels::clustered_matmul, {p.element, {t.rows}}, shape, params);
+    shape.threads = clustered_threads(t.columns);
+    gpu.launch(kernels::clustered_matmul, {p.element, {t.rows <= kShortRows ? kShortRows : kTallRows}}, shape,
+               params);
   }
 }
 

@@ -1,6 +1,7 @@
 // The host's side of matrix products: planning, and running a plan.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 
 #include "formats/formats.h"
@@ -30,13 +31,24 @@ struct Tiling {
   /// Whether a block of the clustered kernel takes a whole multiprocessor's shared memory. Otherwise two fit,
   /// and one loads while the other starts or ends; but two may then share one while another is idle.
   bool exclusive;
+  /// Whether two blocks of the clustered kernel, one above the other, load their weights together
+  /// (multicast).
+  bool paired = false;
+  /// The panels of 64 along the depth that the clustered kernel takes in a step. Small steps cost more to
+  /// issue than to move.
+  int panels = 1;
 
-  bool operator==(const Tiling&) const = default;
-
-  /// A request has a byte for each field, from the lowest, with the tile's sizes in fours.
+  /// A request has a byte for each field, from the lowest, with the tile's sizes in fours. The last three
+  /// fields share a byte.
   static Tiling decode(int64_t request) {
     const auto byte = [=](int index) { return int(request >> 8 * index & 255); };
-    return {Family(byte(0)), 4 * byte(1), 4 * byte(2), byte(3), byte(4) != 0};
+    return {.family = Family(byte(0)),
+            .rows = 4 * byte(1),
+            .columns = 4 * byte(2),
+            .splits = byte(3),
+            .exclusive = (byte(4) & 1) != 0,
+            .paired = (byte(4) & 2) != 0,
+            .panels = std::max(byte(4) >> 2, 1)};
   }
 };
 

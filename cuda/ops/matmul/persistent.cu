@@ -268,7 +268,7 @@ __device__ __forceinline__ void multiply_tiles(const HopperParams& p) {
     for_each_tile(p, [&](const Tile& tile) {
       WarpEpilogue<T, Columns / kPanelColumns> epilogue(
           p, {tile.batch, tile.row + warp * kStoreRows, tile.column});
-      multiply_steps<T>(sums, ring, p.steps, {uint32_t(warp / 4 * kPieceBytes), p.x_axes.transposed},
+      multiply_steps<T>(sums, ring, p.steps, 1, {uint32_t(warp / 4 * kPieceBytes), p.x_axes.transposed},
                         {kPersistentRows * kPanelRowBytes, p.weight_axes.transposed}, [&](int stage) {
                           if (lane_index() < p.cluster) arrive_in_block(ring.empty(stage), lane_index());
                         });

@@ -17,9 +17,9 @@ class Ring {
       : base_(shared_base()), stages_(stages), bytes_(bytes_each) {}
 
   /// All threads call this, and then synchronise.
-  __device__ __forceinline__ void init(int readers) const {
+  __device__ __forceinline__ void init(int readers, int loaders = 1) const {
     if (threadIdx.x >= stages_) return;
-    full(threadIdx.x).init(1);
+    full(threadIdx.x).init(loaders);
     empty(threadIdx.x).init(readers);
     fence_barrier_init();
   }
@@ -71,20 +71,27 @@ class Ring {
 class Cursor {
  public:
   __device__ __forceinline__ Cursor(const MapAxes& axes, Batch batch, int row, int step)
-      : at_{axes.transposed ? row : step * kStepDepth, axes.transposed ? step * kStepDepth : row,
-            axes.inner_batch ? batch.inner : 0, axes.outer_batch ? batch.outer : 0},
+      : at_{axes.transposed ? row : 0, axes.transposed ? 0 : row, axes.inner_batch ? batch.inner : 0,
+            axes.outer_batch ? batch.outer : 0},
         to_next_piece_(axes.transposed ? int2{kPieceRows, 0} : int2{0, kPieceRows}),
-        to_next_step_(axes.transposed ? int2{0, kStepDepth} : int2{kStepDepth, 0}) {}
+        to_next_step_(axes.panels > 1   ? int3{0, 0, axes.panels}
+                      : axes.transposed ? int3{0, kStepDepth, 0}
+                                        : int3{kStepDepth, 0, 0}) {
+    advance(step);
+  }
 
   __device__ __forceinline__ int4 piece(int index) const {
     return {at_.x + index * to_next_piece_.x, at_.y + index * to_next_piece_.y, at_.z, at_.w};
   }
 
-  __device__ __forceinline__ void advance() { at_.x += to_next_step_.x, at_.y += to_next_step_.y; }
+  __device__ __forceinline__ void advance(int steps = 1) {
+    at_.x += steps * to_next_step_.x, at_.y += steps * to_next_step_.y, at_.z += steps * to_next_step_.z;
+  }
 
  private:
   int4 at_;
-  int2 to_next_piece_, to_next_step_;
+  int2 to_next_piece_;
+  int3 to_next_step_;
 };
 
 __device__ __forceinline__ void prefetch_tensor_maps(const HopperParams& p) {
@@ -97,36 +104,43 @@ __device__ __forceinline__ void prefetch_tensor_maps(const HopperParams& p) {
 struct StagedFactor {
   uint32_t offset;
   bool transposed;
+  /// From one panel of a step to the next.
+  uint32_t panel_bytes = 0;
 };
 
 /// Has a warpgroup set `sums` to the product of one piece of `left` and `2 * Count` rows of `right`, over one
 /// step or more. `release(stage)` tells the loader that this warp has read a stage.
 template <typename T, int Count, typename Release>
-__device__ __forceinline__ void multiply_steps(float (&sums)[Count], Ring& ring, int steps, StagedFactor left,
-                                               StagedFactor right, Release release) {
+__device__ __forceinline__ void multiply_steps(float (&sums)[Count], Ring& ring, int steps, int panels,
+                                               StagedFactor left, StagedFactor right, Release release) {
   // Only whole pieces can be transposed.
   constexpr bool kRightIsWhole = 2 * Count % kPieceRows == 0;
   with_constants(
       left.transposed, kRightIsWhole && right.transposed, [&]<bool LeftTransposed, bool RightTransposed>() {
-        int previous = 0, step = 0;
+        int previous = 0, step = 0, panel = 0;
         pin_registers(sums);
+    // One loop, since ptxas would wait for all products at the end of an inner one.
 #pragma unroll 1
         do {
-          const WgmmaTile<kPieceRows> a(ring.address() + left.offset), b(ring.address() + right.offset);
-          ring.wait_until_full();
+          const WgmmaTile<kPieceRows> a(ring.address() + left.offset + panel * left.panel_bytes),
+              b(ring.address() + right.offset + panel * right.panel_bytes);
+          if (panel == 0) ring.wait_until_full();
           wgmma_fence();
 #pragma unroll
           for (int i = 0; i < kStepDepth / 16; ++i) {
             wgmma<T, RightTransposed, LeftTransposed>(sums, LeftTransposed ? a.rows(i) : a.columns(i),
                                                       RightTransposed ? b.rows(i) : b.columns(i),
-                                                      step > 0 || i > 0);
+                                                      step + panel > 0 || i > 0);
           }
           wgmma_commit();
           wgmma_wait<1>();
-          if (step > 0) release(previous);
-          previous = ring.stage();
-          ring.advance();
-        } while (++step < steps);
+          if (step > 0 && panel == 0) release(previous);
+          if (++panel == panels) {
+            previous = ring.stage();
+            ring.advance();
+            panel = 0, ++step;
+          }
+        } while (step < steps);
         wgmma_wait<0>();
         pin_registers(sums);
         release(previous);

@@ -1,8 +1,12 @@
 // Chooses a kernel and a tiling for a product, and works out what it needs.
 #include <algorithm>
+#include <array>
 #include <climits>
+#include <cmath>
 #include <cstdlib>
+#include <map>
 
+#include "clustered_tilings.h"
 #include "cost.h"
 
 namespace nk::matmul {
@@ -77,78 +81,83 @@ class Planner {
   }
 
   std::optional<Plan> plan(const Tiling& request) {
-    const bool is_free = request.family == Family::kAuto || request.family == Family::kPortable;
-    std::optional<Tiling> best;
-    double least = 0;
-    const auto consider = [&](const Tiling& t) {
-      if (!can_run(t) || !(is_free || t == request)) return;
-      const double time = predict_time(traits_, p_, t, workload(t));
-      if (!best || time < least) best = t, least = time;
-    };
-    // TMA cannot describe a factor with no elements.
-    const bool has_hopper = traits_.architecture.is_hopper() && !is_scalar_ && p_.depth > 0;
-    if (has_hopper && request.family != Family::kPortable) list_hopper_tilings(is_free, consider);
-    if (!has_hopper || request.family != Family::kAuto) list_portable_tilings(is_free, consider);
-    return best ? complete(*best) : std::nullopt;
+    if (request.family != Family::kAuto && request.family != Family::kPortable)
+      return can_run(request) ? complete(request) : std::nullopt;
+    // Choosing takes longer than a launch, so each thread remembers its choices. The key has all that they
+    // depend on.
+    constexpr size_t kMostChoices = 4096;
+    thread_local std::map<std::array<int64_t, 7>, Tiling> choices;
+    const Output& o = p_.output;
+    int64_t details = int(p_.element);
+    for (bool detail : {request.family == Family::kAuto, o.gated, o.aligned, plan_.x.transposed,
+                        plan_.weight.transposed, suits_dots()})
+      details = details * 2 + detail;
+    const std::array<int64_t, 7> key{o.rows,
+                                     o.columns,
+                                     p_.depth,
+                                     p_.batches.inner,
+                                     p_.batches.outer,
+                                     details,
+                                     traits_.architecture.sm * 65536 + traits_.multiprocessors};
+    if (const auto found = choices.find(key); found != choices.end()) return complete(found->second);
+    if (choices.size() == kMostChoices) choices.clear();
+    return complete(choices[key] = choose(request.family == Family::kAuto && has_hopper()));
   }
 
  private:
-  // Planning is part of each call. So with `prunes`, the lists leave out tilings that cannot win.
+  /// TMA cannot describe a factor with no elements.
+  bool has_hopper() const { return traits_.architecture.is_hopper() && !is_scalar_ && p_.depth > 0; }
 
-  template <typename Visit>
-  void list_splits(Tiling t, std::initializer_list<int> counts, int most_blocks, Visit visit) const {
-    const int64_t tiles = workload(t).tiles;
-    for (int splits : counts) {
-      if (splits > 1 && tiles * splits > most_blocks) return;
-      t.splits = splits;
-      visit(t);
-    }
-  }
-
-  template <typename Visit>
-  void list_hopper_tilings(bool prunes, Visit visit) const {
-    for (int columns : {256, 192, 128}) {
-      for (int cluster : {1, 2}) visit({Family::kPersistent, kPersistentRows, columns, cluster});
-    }
-    for (int rows : {16, 32, 64, 96, 128, 160}) {
-      if (prunes && rows < std::min(p_.output.rows, 256) / 4) continue;
-      for (int columns : {64, 128}) {
-        for (bool exclusive : {false, true}) {
-          if (!exclusive && rows > kMaxSharingRows) continue;
-          const int most_blocks = prunes ? (exclusive ? 1 : 2) * traits_.multiprocessors : INT_MAX;
-          list_splits({Family::kClustered, rows, columns, 1, exclusive}, {1, 2, 3, 4, 6, kMaxCluster},
-                      most_blocks, visit);
-        }
-      }
-      if (prunes && rows >= p_.output.rows && (rows % kPieceRows == 0 || !plan_.x.transposed)) return;
-    }
-  }
-
-  template <typename Visit>
-  void list_portable_tilings(bool prunes, Visit visit) const {
-    for (int rows : {16, 64, 128}) {
-      list_splits({is_scalar_ ? Family::kScalar : Family::kMma, rows, kPortableColumns, 1},
-                  {1, 2, 3, 4, 6, 8, 12, 16, 32, 64}, prunes ? 6 * traits_.multiprocessors : INT_MAX, visit);
-    }
+  bool suits_dots() const {
     const int columns = p_.output.columns;
-    if (is_scalar_ && is_plain(p_, p_.x, p_.output.rows) && is_plain(p_, p_.weight, columns) &&
-        (!p_.output.gated || is_plain(p_, p_.gate, columns))) {
-      for (int rows : {4, 8}) visit({Family::kDots, rows, kDotsColumns, 1});
+    return is_scalar_ && is_plain(p_, p_.x, p_.output.rows) && is_plain(p_, p_.weight, columns) &&
+           (!p_.output.gated || is_plain(p_, p_.gate, columns));
+  }
+
+  Tiling choose(bool uses_hopper) const {
+    Tiling best{};
+    double least = INFINITY;
+    for (const Tiling& t : uses_hopper ? hopper_tilings() : portable_tilings()) {
+      const double time = can_run(t) ? predict_time(traits_, p_, t, workload(t)) : INFINITY;
+      if (time < least) best = t, least = time;
     }
+    return best;
+  }
+
+  std::vector<Tiling> hopper_tilings() const {
+    std::vector<Tiling> found = clustered::candidates(traits_, plan_);
+    for (int columns : {256, 192, 128}) {
+      for (int cluster : {1, 2}) found.push_back({Family::kPersistent, kPersistentRows, columns, cluster});
+    }
+    return found;
+  }
+
+  std::vector<Tiling> portable_tilings() const {
+    std::vector<Tiling> found;
+    for (int rows : {16, 64, 128}) {
+      for (int splits : {1, 2, 3, 4, 6, 8, 12, 16, 32, 64}) {
+        const Tiling t{is_scalar_ ? Family::kScalar : Family::kMma, rows, kPortableColumns, splits};
+        if (splits == 1 || workload(t).tiles * splits <= 6 * traits_.multiprocessors) found.push_back(t);
+      }
+    }
+    for (int rows : {4, 8}) found.push_back({Family::kDots, rows, kDotsColumns, 1});
+    return found;
   }
 
   bool can_run(const Tiling& t) const {
-    if (t.family == Family::kDots) return true;
-    if (p_.output.gated && t.columns % (2 * kPieceRows) != 0) return false;
-    if (t.family == Family::kPersistent) return p_.output.aligned;
-    if (t.family != Family::kScalar && plan_.x.transposed && t.rows % kPieceRows != 0) return false;
-    return t.splits == 1 || t.splits <= steps_of(t);
+    if (t.family == Family::kDots) return suits_dots();
+    if (t.family == Family::kPersistent)
+      return has_hopper() && p_.output.aligned && t.columns % (kPieceRows << p_.output.gated) == 0;
+    if (t.splits > std::max(steps_of(t), 1)) return false;
+    if (t.family == Family::kClustered) return has_hopper() && clustered::can_run(traits_, plan_, t);
+    if (t.family == Family::kScalar) return is_scalar_;
+    return !is_scalar_ && (!plan_.x.transposed || t.rows % kPieceRows == 0);
   }
 
   int steps_of(const Tiling& t) const {
     if (t.family == Family::kDots) return ceil_div(p_.depth, kDotsStepDepth);
     return t.family == Family::kScalar ? ceil_div(p_.depth, kScalarStepDepth)
-                                       : ceil_div(p_.depth, kStepDepth);
+                                       : ceil_div(p_.depth, kStepDepth * t.panels);
   }
 
   TileOrder order_of(const Tiling& t) const {
@@ -156,12 +165,13 @@ class Planner {
     const int columns = p_.output.gated ? t.columns / 2 : t.columns;
     const unsigned row_tiles = ceil_div(p_.output.rows, rows);
     // The tiles that run together then cover about as many rows as columns.
+    // A band's height is even, so that it never parts two paired blocks.
     constexpr int kBandRows = 2048;
     return {rows,
             columns,
             row_tiles,
             unsigned(ceil_div(p_.output.columns, columns)),
-            std::min<unsigned>(row_tiles, kBandRows / rows),
+            std::min<unsigned>(row_tiles, kBandRows / rows / 2 * 2),
             unsigned(p_.batches.inner)};
   }
 
@@ -181,9 +191,8 @@ class Planner {
       plan_.stages = (traits_.shared_bytes_per_block - fixed) / stage;
       return fixed + plan_.stages * stage;
     }
-    plan_.stages = std::min(clustered_stages(traits_, t), ceil_div(steps_of(t), t.splits));
-    if (t.exclusive) return clustered_shared_room(traits_, t);
-    return kBarrierBytes + std::max(plan_.stages * stage, sums_bytes(t.rows, t.columns));
+    plan_.stages = std::min(clustered::most_stages(traits_, t), ceil_div(steps_of(t), t.splits));
+    return clustered::shared_bytes(traits_, t, plan_.stages);
   }
 
   std::optional<Plan> complete(const Tiling& t) {

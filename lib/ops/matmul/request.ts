@@ -15,6 +15,8 @@ export interface Tiling {
   columns: number;
   splits: number;
   exclusive?: boolean;
+  paired?: boolean;
+  panels?: number;
 }
 
 /** A `path` that only the package's own code can give. */
@@ -23,15 +25,17 @@ export class InternalPath {
 }
 
 /**
- * Promises that no kernel which may still be running writes the weight or the gate. The product may then start loading
+ * Promises that no kernel which may still be running writes the weight or the gate. The product then starts loading
  * them before the previous kernel has ended.
  */
 export const CONSTANT_WEIGHTS = new InternalPath(256 ** 5) as unknown as "auto";
 
 /** For tests and benchmarks: replaces the cost model's choice. */
 export class ForcedTiling extends InternalPath {
-  constructor({ family, rows, columns, splits, exclusive = false }: Tiling) {
-    const bytes = [FAMILIES.indexOf(family), rows / 4, columns / 4, splits, Number(exclusive)];
+  constructor(tiling: Tiling, hasConstantWeights = false) {
+    const { family, rows, columns, splits, exclusive = false, paired = false, panels = 1 } = tiling;
+    const details = +exclusive + 2 * +paired + 4 * panels;
+    const bytes = [FAMILIES.indexOf(family), rows / 4, columns / 4, splits, details, +hasConstantWeights];
     super(bytes.reduceRight((packed, byte) => packed * 256 + byte));
   }
 }

@@ -19,7 +19,7 @@ def measure(job):
         return torch.randn(*shape, device="cuda", dtype=getattr(torch, job["dtype"]))
 
     x, bias = randn(rows, inputs), randn(outputs)
-    weights = [randn(outputs, inputs) for _ in range(job["sets"])]
+    weights = [randn(outputs, inputs) for _ in range(job["calls"])]
 
     def call(weight):
         return F.gelu(F.linear(x, weight, bias)) if job["gelu"] else F.linear(x, weight)
@@ -27,8 +27,8 @@ def measure(job):
     call(weights[0])
     graph = torch.cuda.CUDAGraph()
     graph.capture_begin()
-    for i in range(job["calls"]):
-        call(weights[i % len(weights)])
+    for weight in weights:
+        call(weight)
     graph.capture_end()
 
     torch.cuda.synchronize()

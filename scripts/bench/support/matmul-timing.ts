@@ -16,14 +16,13 @@ export interface Job {
 export const operationsOf = ([rows, outputs, inputs]: LayerShape): number => 2 * rows * outputs * inputs;
 
 /**
- * Weights rotate over 200 MB, or as many as there are calls, to keep them out of L2. Large products soon reach the
+ * Each call has weights of its own, to keep them out of L2. Large products soon reach the
  * power limit, and the clock then depends on what ran before. So a graph is short, and follows a rest.
  */
 export function methodFor({ shape, dtype = "bfloat16", gelu = false }: Job) {
   const work = operationsOf(shape) * (dtype === "float32" ? 15 : 1);
   const calls = Math.max(2, Math.min(20, Math.floor(1e12 / work)));
-  const sets = Math.min(calls, Math.ceil(100e6 / (shape[1] * shape[2])));
-  return { shape, dtype, gelu, calls, sets, replays: 3, restMs: Math.floor((calls * work) / 1e11) };
+  return { shape, dtype, gelu, calls, replays: 3, restMs: Math.floor((calls * work) / 1e11) };
 }
 
 /** Random tensors for a job. Make it in a scope. */
@@ -34,10 +33,10 @@ export class Layer {
   readonly #options: LinearOptions;
 
   constructor(job: Job) {
-    const { shape, dtype, gelu, sets } = (this.#method = methodFor(job));
+    const { shape, dtype, gelu, calls } = (this.#method = methodFor(job));
     const [rows, outputs, inputs] = shape;
     this.#x = Tensor.randn([rows, inputs], { dtype });
-    this.#weights = Array.from({ length: sets }, () => Tensor.randn([outputs, inputs], { dtype }));
+    this.#weights = Array.from({ length: calls }, () => Tensor.randn([outputs, inputs], { dtype }));
     this.#options = gelu ? { bias: Tensor.randn([outputs], { dtype }), activation: "gelu" } : {};
   }
 
@@ -60,10 +59,9 @@ export class Layer {
 
   /** Microseconds a call through the public API, with the output allocated. */
   async time(path?: LinearOptions["path"]): Promise<number> {
-    const { calls, sets, replays, restMs } = this.#method;
+    const { calls, replays, restMs } = this.#method;
     using graph = captureGraph(() => {
-      for (let i = 0; i < calls; i++)
-        linear(this.#x, this.#weights[i % sets]!, { ...this.#options, path }).dispose();
+      for (const weight of this.#weights) linear(this.#x, weight, { ...this.#options, path }).dispose();
     });
     if (restMs > 0) await sleep(restMs);
     const events = Array.from({ length: replays + 1 }, () => new Event());
