@@ -70,6 +70,15 @@ struct Lines {
     return apart != 0 && apart < std::abs(steps.of[kInput]);
   }
 
+  /// Whether each `width` neighbouring lines of the input, at `data`, lie side by side, as aligned 16-byte
+  /// vectors.
+  bool has_column_vectors(const void* data, int width) const {
+    int64_t multiples = batch.shape[0] | steps.of[kInput];
+    for (int i = 1; i < batch.rank; ++i) multiples |= batch.strides[i].of[kInput];
+    return are_interleaved() && batch.strides[0].of[kInput] == 1 && multiples % width == 0 &&
+           reinterpret_cast<uintptr_t>(data) % 16 == 0;
+  }
+
   /// Where each line starts.
   Batch<3> batch;
   int64_t length = 1;

@@ -12,6 +12,7 @@ const mask = lt(a, b);
 const x = Tensor.randn([ROWS, COLUMNS], { dtype: "bfloat16" });
 const g = Tensor.randn([COLUMNS], { dtype: "bfloat16" });
 const turned = x.reshape([COLUMNS, ROWS]).transpose();
+const images = Tensor.zeros([64, 512, 512, 3], { dtype: "uint8" });
 const gate = fuse((value, gain) => mul(silu(add(mul(value, gain), 1)), value));
 const GATE = "F.silu(x * g + 1) * x";
 
@@ -34,6 +35,10 @@ const LARGE_CALLS: Record<string, () => Tensor> = {
   "F.gelu(x)": () => gelu(x),
   "x + turned": () => add(x, turned),
   "torch.cat([x, x], 1)": () => cat([x, x], 1),
+  "turned.contiguous()": () => turned.contiguous(),
+  "torch.randn_like(x)": () => Tensor.randn(x.shape, { dtype: "bfloat16", seed: 1 }),
+  "images.permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format)": () =>
+    images.permute([0, 3, 1, 2]).to("float32"),
 };
 
 const jobs = [

@@ -79,6 +79,12 @@ describeEachDevice("ops along a dimension", (device) => {
     }
   });
 
+  test("give the same softmax of long columns into any view", async () => {
+    const x = matrix(300, 24);
+    const out = Tensor.zeros([24, 301], { device }).slice(1, 1).transpose();
+    expectSameBytes(await ops.softmax(x, 0, { out }).toArray(), await ops.softmax(x, 0).toArray());
+  });
+
   test("reduce into a part of their input", async () => {
     const x = Tensor.from(range(9), { shape: [3, 3], device });
     expect(await valuesOf(ops.sum(x, 1, { out: x.select(0, 2) }))).toEqual([3, 12, 21]);
@@ -164,6 +170,21 @@ describeGpu("ops along a dimension on the GPU", () => {
     for (const [i, call] of calls.entries())
       expectSameBytes(await graph.result[i]!.toArray(), await call().toArray());
   });
+
+  // Blocks then take several strips each, and the longer columns narrow the strips.
+  test.each([
+    [33000, 264],
+    [70000, 132],
+  ])("give the softmax of [%d, %d]'s columns as of its transpose's rows", (...shape) =>
+    scope(async () => {
+      const x = Tensor.randn(shape, { seed: 1 });
+      const expected = ops.softmax(x.transpose().contiguous(), 1).transpose();
+      using graph = captureGraph(() => ops.softmax(x, 0));
+      graph.replay();
+      graph.replay();
+      await assertClose(graph.result, expected, { rtol: 1e-5, atol: 0 });
+    }),
+  );
 
   // These are shared out differently from the differential tests' inputs, which are too small to fill a GPU.
   test.each([

@@ -1,4 +1,4 @@
-// Cuts lines into slices that fit in shared memory, and launches the kernels of normalize.cu.
+// Cuts lines into slices that fit in shared memory, and launches the kernels of this folder.
 #include "normalize.h"
 
 #include "statistics.h"
@@ -30,13 +30,10 @@ bool normalize_rows(Gpu& gpu, const Problem& problem) {
   const Kind kind = kind_of(problem.dtype);
   if (is_softmax(problem.method) || problem.method == kL1Norm || kind > kFloat32) return false;
   int64_t multiples = length, addresses = 0;
-  for (int i = 0; i < batch.rank; ++i)
-    multiples |= batch.strides[i].of[kInput] | batch.strides[i].of[kOutput];
-  for (const void* data : {problem.x, problem.weight, problem.bias, static_cast<const void*>(problem.out)})
+  for (int i = 0; i < batch.rank; ++i) multiples |= batch.strides[i].of[kInput];
+  for (const void* data : {problem.x, problem.weight, problem.bias})
     addresses |= reinterpret_cast<uintptr_t>(data);
-  if (steps.of[kInput] != 1 || steps.of[kOutput] != 1 || multiples % kRunLength != 0 ||
-      addresses % kVectorBytes != 0)
-    return false;
+  if (steps.of[kInput] != 1 || multiples % kRunLength != 0 || addresses % kVectorBytes != 0) return false;
 
   const int64_t runs = length / kRunLength, warps = ceil_div<int64_t>(runs, kWarpSize);
   const bool are_few = runs <= kMostRowThreads && batch.count * warps <= gpu.traits.multiprocessors * 16;
@@ -49,8 +46,49 @@ bool normalize_rows(Gpu& gpu, const Problem& problem) {
   return true;
 }
 
+// Gives false, having done nothing, unless the kernel of columns.cu suits the problem.
+bool normalize_columns(Gpu& gpu, const Problem& problem) {
+  constexpr int kLeastLength = 128, kMostAcross = kMostStripColumns / 8;
+  const Lines& lines = problem.lines;
+  const Kind kind = kind_of(problem.dtype);
+  const int width = kVectorBytes / (problem.dtype.bits / 8), multiprocessors = gpu.traits.multiprocessors;
+  if (!is_softmax(problem.method) || kind > kFloat32 || lines.length < kLeastLength ||
+      !lines.has_column_vectors(problem.x, width))
+    return false;
+
+  // The driver keeps 1 KiB of shared memory for each block.
+  const int room = gpu.traits.shared_bytes_per_multiprocessor / kColumnBlocks - 1024 - kColumnStatisticsBytes;
+  const int most_each = room / (kColumnThreads * kVectorBytes);
+  const int64_t vectors = lines.batch.count / width;
+  int across = std::bit_ceil<uint32_t>(std::min<int64_t>(vectors, kMostAcross));
+  const auto slices_for = [&](int each) {
+    return ceil_div<int64_t>(lines.length * across, kColumnThreads * each);
+  };
+  // Strips narrow until each takes a third of the GPU at most, but no further than a 32-byte sector.
+  while (across > 2 && slices_for(most_each) > multiprocessors) across /= 2;
+  const int64_t slices = slices_for(most_each), strips = ceil_div<int64_t>(vectors, across);
+  if (slices > std::min(kColumnBlocks * multiprocessors, kMostStripSlices)) return false;
+
+  ColumnPass pass{problem, across, int(ceil_div(slices_for(1), slices)), int(slices), strips};
+  std::shared_ptr<void> exchange;
+  if (slices > 1) {
+    const size_t bytes = strips * (slices + 1) * across * width * sizeof(uint64_t);
+    exchange = gpu.scratch(bytes);
+    gpu.zero(exchange.get(), bytes);
+    pass.exchange = static_cast<uint64_t*>(exchange.get());
+  }
+  gpu.launch(kernels::softmax_columns, {.sizes = {kind}},
+             {.blocks = {std::min(strips, kColumnBlocks * multiprocessors / slices) * slices},
+              .threads = kColumnThreads,
+              .shared_bytes = kColumnStatisticsBytes + pass.vectors_each * kColumnThreads * kVectorBytes,
+              .cooperative = slices > 1},
+             pass);
+  return true;
+}
+
+// The choice of kernel sets the order of the sums, so it ignores the layout of `out`.
 void normalize_on_gpu(Gpu& gpu, const Problem& problem) {
-  if (normalize_rows(gpu, problem)) return;
+  if (normalize_rows(gpu, problem) || normalize_columns(gpu, problem)) return;
   const DeviceTraits& traits = gpu.traits;
   const int64_t count = problem.lines.batch.count;
   const bool interleaved = problem.lines.are_interleaved();

@@ -4,6 +4,7 @@
 // (see statistics.h), and a third time to write the result. Each thread reads back only what it copied, so
 // the copy needs no barrier. Positions count from the aligned address before the line's start, so that the
 // lines of a matrix with an odd width are moved as vectors too.
+#include "exponential.cuh"
 #include "lines/runs.cuh"
 #include "lines/team.cuh"
 #include "primitives/shared_memory.cuh"
@@ -11,12 +12,6 @@
 
 namespace nk::normalize {
 namespace {
-
-template <int Kind>
-__device__ __forceinline__ Computed<Kind> exponential(Computed<Kind> x) {
-  if constexpr (Kind < kFloat32) return fast_exp2(x * kLog2E);
-  return std::exp(x);
-}
 
 // A block may write to another's shared memory only once that one has started. So each announces its start,
 // and waits for the others' announcements when it has something to send.

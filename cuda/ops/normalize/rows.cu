@@ -1,5 +1,5 @@
 // Norms of contiguous, aligned rows, such as a model's hidden states. A block holds one row in its registers,
-// so a launch waits for memory once. normalize.cu takes all other cases.
+// so a launch waits for memory once. normalize.cu takes other inputs.
 #include "launch/kernel.cuh"
 #include "lines/runs.cuh"
 #include "primitives/shared_memory.cuh"
@@ -73,8 +73,8 @@ __device__ __forceinline__ void normalize_row(const Problem& p) {
     if (p.bias)
       update([&, biases = read_run(p.bias, p.weight_dtype, run)](int j) { return values[j] + biases[j]; });
     with_kind<Kind>(p.out_dtype, [&]<int Out>() {
-      auto* out = static_cast<Stored<Out>*>(p.out) + line.of[kOutput];
-      reinterpret_cast<Packed<Out, kRunLength>*>(out)[run] = pack<Out, kRunLength>(values);
+      Strip<Out, kRunLength>(p.out, line.of[kOutput], p.lines.steps.of[kOutput], 0, runs * kRunLength)
+          .write(run * kRunLength, values);
     });
   });
 }

@@ -80,7 +80,24 @@ NK_ANYWHERE constexpr int most_runs(int kind) { return kind == kFloat32 ? 2 : 4;
 /// The variant's sizes are the kind, and the runs of a thread.
 NK_DECLARE_KERNEL(norm_rows, Problem)
 
+/// The kernel of columns.cu: its threads, the blocks on a multiprocessor, and the limits of a strip.
+inline constexpr int kColumnThreads = 256, kColumnBlocks = 3, kMostStripColumns = 128, kMostStripSlices = 512;
+/// The statistics of each column: the strip's, and each warp's.
+inline constexpr int kColumnStatisticsBytes =
+    (1 + kColumnThreads / kWarpSize) * kMostStripColumns * sizeof(Statistics<float>);
+
+struct ColumnPass {
+  Problem problem;
+  /// The vectors in a strip's row, which is a power of two, and those that a thread takes.
+  int across, vectors_each;
+  int slices;
+  int64_t strips;
+  /// With several slices, zeros: [strip][slices + 1][column].
+  uint64_t* exchange;
+};
+
 // The variant's size is the kind.
+NK_DECLARE_KERNEL(softmax_columns, ColumnPass)
 NK_DECLARE_KERNEL(softmax, Pass)
 NK_DECLARE_KERNEL(norm, Pass)
 

@@ -26,16 +26,6 @@ void launch(Gpu& gpu, const Kernel<Pass>& kernel, const Pass& pass) {
 
 int vector_width(const Problem& problem) { return kVectorBytes / (problem.dtype.bits / 8); }
 
-// Whether each run of neighbouring lines can be read as aligned vectors.
-bool has_column_vectors(const Problem& problem) {
-  const auto& [batch, length, steps] = problem.lines;
-  if (kind_of(problem.dtype) > kFloat32 || !problem.lines.are_interleaved()) return false;
-  int64_t multiples = batch.shape[0] | steps.of[kInput];
-  for (int i = 1; i < batch.rank; ++i) multiples |= batch.strides[i].of[kInput];
-  return batch.strides[0].of[kInput] == 1 && multiples % vector_width(problem) == 0 &&
-         reinterpret_cast<uintptr_t>(problem.x) % kVectorBytes == 0;
-}
-
 // Teams for `count` lines that are read `width` elements at a time, with slices enough for `blocks` blocks.
 Teams teams_for(const Lines& lines, int64_t count, int width, int loads_per_lane, int64_t blocks) {
   const int64_t loads = ceil_div<int64_t>(lines.length, width);
@@ -51,7 +41,8 @@ Teams teams_for(const Lines& lines, int64_t count, int width, int loads_per_lane
 void fold(Gpu& gpu, const Problem& problem, const Kernels& kernels) {
   const Lines& lines = problem.lines;
   const int64_t count = lines.batch.count, multiprocessors = gpu.traits.multiprocessors;
-  const bool columns = has_column_vectors(problem);
+  const bool columns =
+      kind_of(problem.dtype) <= kFloat32 && lines.has_column_vectors(problem.x, vector_width(problem));
   const bool has_vectors = lines.steps.of[kInput] == 1 && kind_of(problem.dtype) != kInteger;
   // Columns have many partial results, so their blocks make one wave. Other blocks are small and many, so
   // that the last wave is short.

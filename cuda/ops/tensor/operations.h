@@ -46,14 +46,42 @@ struct Fill {
 // Counter-based: element n depends on the seed and n alone. SplitMix64, then the Box-Muller transform.
 struct Normal {
   NK_ANYWHERE float load(int64_t, int64_t number) const {
-    uint64_t bits = split_mix(key + (number + 1) * kSplitMixStep);
-    float radius = sqrtf(-2 * logf((static_cast<uint32_t>(bits) + 0.5f) * 0x1p-32f));
-    return radius * cosf((bits >> 40) * (6.2831853f * 0x1p-24f));
+    const uint64_t bits = split_mix(key + (number + 1) * kSplitMixStep);
+    const float uniform = (static_cast<uint32_t>(bits) + 0.5f) * 0x1p-32f;
+    const float angle = static_cast<uint32_t>(bits >> 40) * (6.2831853f * 0x1p-24f);
+#ifdef __CUDA_ARCH__
+    // The hardware's logarithm is too coarse near 1, where a series takes over, and its cosine beyond pi.
+    const float gap = 1 - uniform, series = gap * (2 + gap * (1 + gap * (2.f / 3 + gap * 0.5f)));
+    float logarithm, radius;
+    asm("lg2.approx.ftz.f32 %0, %1;" : "=f"(logarithm) : "f"(uniform));
+    asm("sqrt.approx.ftz.f32 %0, %1;" : "=f"(radius) : "f"(gap < 0x1p-5f ? series : -2 * kLn2 * logarithm));
+    return -radius * __cosf(angle - 3.14159265f);
+#else
+    return sqrtf(-2 * logf(uniform)) * cosf(angle);
+#endif
   }
   NK_ANYWHERE void store(int64_t offset, float value) const { tensor::store(type, target, offset, value); }
   void* target;
   Type type;
   uint64_t key;
+};
+
+// Four neighbours at a time, of float32, float16 or bfloat16.
+struct FourNormals : Normal {
+  NK_ANYWHERE Floats<4> load(int64_t, int64_t number) const {
+    Floats<4> values;
+    for (int i = 0; i < 4; ++i) values[i] = Normal::load(0, 4 * number + i);
+    return values;
+  }
+  NK_ANYWHERE void store(int64_t offset, Floats<4> values) const {
+    const auto narrow = [&]<class Word>(Word, Type to) {
+      Run<Word, 4> words;
+      for (int i = 0; i < 4; ++i) tensor::store(to, words.values, i, values[i]);
+      at<Run<Word, 4>>(target, offset) = words;
+    };
+    if (type == kFloat32) return narrow(float{}, kFloat32);
+    type == kFloat16 ? narrow(__half{}, kFloat16) : narrow(__nv_bfloat16{}, kBfloat16);
+  }
 };
 
 struct alignas(16) Bytes16 {
@@ -67,6 +95,8 @@ template <class Operation>
 struct ForEach {
   Walk walk;
   Operation operation;
+  // The walk's sizes but the outermost, if indices have 32 bits.
+  Divisor sizes[7];
 };
 
 // Calls X(kernel name, operation) for every operation that `forEach` is used with.
@@ -93,9 +123,10 @@ struct ForEach {
   X(fill_4, Fill<uint32_t>)                                                      \
   X(fill_8, Fill<uint64_t>)                                                      \
   X(fill_16, Fill<Bytes16>)                                                      \
-  X(normal, Normal)
+  X(normal, Normal)                                                              \
+  X(normal_x4, FourNormals)
 
-// The variant's size is the number of bits in an element's index: 32 or 64.
+// The variant's size is the number of bits in an element's index and offsets: 32 or 64.
 #define NK_DECLARE_FOR_EACH(name, ...)          \
   NK_DECLARE_KERNEL(name, ForEach<__VA_ARGS__>) \
   constexpr const auto& kernelFor(const __VA_ARGS__&) { return kernels::name; }

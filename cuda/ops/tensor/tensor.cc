@@ -45,8 +45,12 @@ void forEach(Gpu* gpu, const Walk& walk, Operation operation) {
   if constexpr (std::is_same_v<Operation, Move<Word>> && sizeof(Word) <= 8) {
     if (transpose(*gpu, walk, operation)) return;
   }
-  gpu->launch(kernelFor(operation), {.sizes = {walk.count <= INT32_MAX ? 32 : 64}},
-              {{ceil_div<int64_t>(walk.count, kThreads * kElementsPerThread)}, kThreads}, {walk, operation});
+  ForEach<Operation> launch{walk, operation};
+  const bool isSmall = walk.isSmall();
+  for (int i = 0; isSmall && i + 1 < walk.ndim; ++i)
+    launch.sizes[i] = Divisor(std::max<int>(walk.shape[i], 1));
+  gpu->launch(kernelFor(operation), {.sizes = {isSmall ? 32 : 64}},
+              {{ceil_div<int64_t>(walk.count, kThreads * kElementsPerThread)}, kThreads}, launch);
 }
 
 // Calls use(Word{}) with the unsigned type of this many bytes, up to 8.
@@ -146,7 +150,11 @@ void fill(Gpu* gpu, const DLTensor& target, double value) {
 }
 
 void randn(Gpu* gpu, const DLTensor& target, int64_t seed) {
-  forEach(gpu, Walk(target, target), Normal{target.data, typeOf(target), split_mix(seed)});
+  Walk walk(target, target);
+  const Normal normal{target.data, typeOf(target), split_mix(seed)};
+  const bool isCommon = normal.type == kFloat32 || normal.type == kFloat16 || normal.type == kBfloat16;
+  if (isCommon && group(walk, target, target, 4)) return forEach(gpu, walk, FourNormals{normal});
+  forEach(gpu, walk, normal);
 }
 
 void publish(Gpu& gpu, const DLTensor& source, void* target, uint32_t* flag) {

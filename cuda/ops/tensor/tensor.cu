@@ -8,23 +8,36 @@ namespace {
 // A block takes a run of consecutive elements. Each thread loads all of its share before it stores any.
 template <int IndexBits, class Operation>
 __device__ __forceinline__ void applyToEach(const ForEach<Operation>& launch) {
-  using Index = WordOf<IndexBits / 8>;
-  const auto& [walk, operation] = launch;
+  using Index = std::conditional_t<IndexBits == 32, int, int64_t>;
+  const auto& [walk, operation, sizes] = launch;
+  const Index first = Index(blockIdx.x) * (kThreads * kElementsPerThread) + threadIdx.x, count = walk.count;
+  Index numbers[kElementsPerThread], targets[kElementsPerThread] = {}, sources[kElementsPerThread] = {};
+#pragma unroll
+  for (int i = 0; i < kElementsPerThread; ++i) numbers[i] = min(first + i * kThreads, count - 1);
+  // Walk::offsets, for all of a thread's elements together, and without division where indices are short.
+  const auto take = [&](int dim, auto quotient) {
+#pragma unroll
+    for (int i = 0; i < kElementsPerThread; ++i) {
+      const Index outer = quotient(numbers[i]), position = numbers[i] - outer * Index(walk.shape[dim]);
+      targets[i] += position * Index(walk.strides[dim].target);
+      sources[i] += position * Index(walk.strides[dim].source);
+      numbers[i] = outer;
+    }
+  };
+#pragma unroll 1
+  for (int dim = 0; dim + 1 < walk.ndim; ++dim)
+    take(dim, [&](Index number) {
+      return IndexBits == 32 ? sizes[dim].quotient(number) : number / walk.shape[dim];
+    });
+  take(walk.ndim - 1, [](Index) { return 0; });
+
   follow_earlier_kernels();
-  const Index first = Index{blockIdx.x} * (kThreads * kElementsPerThread) + threadIdx.x;
-  int64_t targets[kElementsPerThread];
   decltype(operation.load(0, 0)) values[kElementsPerThread];
 #pragma unroll
-  for (int i = 0; i < kElementsPerThread; ++i) {
-    Index number = first + i * kThreads;
-    if (number >= walk.count) break;
-    Offsets offsets = walk.offsets(number);
-    targets[i] = offsets.target;
-    values[i] = operation.load(offsets.source, number);
-  }
+  for (int i = 0; i < kElementsPerThread; ++i) values[i] = operation.load(sources[i], first + i * kThreads);
 #pragma unroll
   for (int i = 0; i < kElementsPerThread; ++i) {
-    if (first + i * kThreads < walk.count) operation.store(targets[i], values[i]);
+    if (first + i * kThreads < count) operation.store(targets[i], values[i]);
   }
 }
 

@@ -1,6 +1,9 @@
 // Pairs up the elements of a target and a source of the same shape.
 #pragma once
 
+#include <algorithm>
+#include <cstdlib>
+
 #include "elements.h"
 
 namespace nk::tensor {
@@ -41,6 +44,14 @@ struct Walk {
       number = outer;
     }
     return result;
+  }
+
+  // Whether numbers and offsets all fit in 31 bits, with room to pass the end by a block.
+  bool isSmall() const {
+    int64_t reach = 0;
+    for (int i = 0; i < ndim; ++i)
+      reach += std::max(std::abs(strides[i].target), std::abs(strides[i].source)) * (shape[i] - 1);
+    return std::max(reach, count) < INT32_MAX - 0x10000;
   }
 
   int ndim = 0;

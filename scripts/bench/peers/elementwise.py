@@ -12,6 +12,7 @@ a, b = torch.randn(2, small, device="cuda")
 x = torch.randn(rows, columns, dtype=torch.bfloat16, device="cuda")
 g = torch.randn(columns, dtype=torch.bfloat16, device="cuda")
 names = dict(torch=torch, F=torch.nn.functional, a=a, b=b, mask=a < b, x=x, g=g, turned=x.view(columns, rows).T)
+names["images"] = torch.zeros(64, 512, 512, 3, dtype=torch.uint8, device="cuda")
 
 
 def measure(job):
