@@ -88,6 +88,7 @@ async function benchmark(name: string, device: DeviceName, sizes: typeof GPU): P
   const add = (label: string, ours: number, unit: string, bound?: number) => {
     const work = `${name}: ${label}`;
     rows.push({ work, ours, unit, isRate: unit !== "ms", bound, ...TARGETS[work] });
+    console.error(`${work}: ${ours.toFixed(1)} ${unit}`);
   };
   const equal = (count: number, length: number) => Array<number>(count).fill(length);
 
