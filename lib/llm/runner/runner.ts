@@ -51,9 +51,7 @@ export interface Activity extends Occupancy {
   readonly waiting: number;
 }
 
-type Traits = Pick<Executor, "device" | "dtype" | "vocabularySize" | "maxContext"> & {
-  readonly pageSize?: number;
-};
+type Traits = Pick<Executor, "device" | "dtype" | "vocabularySize" | "maxContext" | "pageSize">;
 
 /** Runs the calls on one model: checks them, hands them to a `Backend`, and turns their tokens into text. */
 export class Runner {
@@ -94,7 +92,7 @@ export class Runner {
     this.vocabularySize = traits.vocabularySize;
     this.maxContext = traits.maxContext;
     this.sequences = backend.sequences;
-    this.cacheTokens = backend.occupancy.pages * (traits.pageSize ?? traits.maxContext);
+    this.cacheTokens = backend.occupancy.pages * traits.pageSize;
     this.defaults = samplingDefaultsOf(options.defaults);
     const stopTokens = new Set([...options.stopTokens, tokenizer?.endToken ?? -1]);
     this.stopTokens = [...stopTokens].filter((id) => id >= 0 && id < this.vocabularySize);

@@ -6,7 +6,7 @@ import { Runner } from "../../../lib/llm/runner/runner.js";
 import type { Backend } from "../../../lib/llm/scheduler/job.js";
 
 const TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct";
-const TRAITS = { device: "cpu", dtype: "float32", vocabularySize: 49_152, maxContext: 8192 };
+const TRAITS = { device: "cpu", dtype: "float32", vocabularySize: 49_152, maxContext: 8192, pageSize: 64 };
 const TEXT =
   "The keeper climbed the stairs at dusk, as he had for 31 years, and lit the lamp. “Steady,” he said.\n";
 
