@@ -11,8 +11,8 @@ import type { Sizes } from "./metadata.js";
 export const MOST_GRAPH_ROWS = 1024;
 /** The least recently used go first. */
 const MOST_GRAPHS = 64;
-/** A capture costs about two eager passes, so a bucket that is seen once or twice does without. */
-const EAGER_RUNS = 2;
+/** The GPU cannot start on a pass while it is being captured, so a bucket that is seen once does without. */
+const EAGER_RUNS = 1;
 
 const powerOfTwo = (least: number) => (least <= 1 ? least : 2 ** Math.ceil(Math.log2(least)));
 
