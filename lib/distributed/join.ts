@@ -38,8 +38,8 @@ async function keepNcclOnLoopback({ host }: Membership): Promise<void> {
   if (address && isLoopback(address.address)) process.env.NCCL_SOCKET_IFNAME ||= "lo";
 }
 
-async function allJoined(communicator: Communicator, signal: AbortSignal): Promise<void> {
-  while (!communicator.hasJoined()) {
+async function until(isDone: () => boolean | Promise<boolean>, signal: AbortSignal): Promise<void> {
+  while (!(await isDone())) {
     if (signal.aborted) throw new Error("Another rank has not started, or has stopped.");
     await sleep(POLL_MS);
   }
@@ -62,8 +62,10 @@ export async function joinGroup(options: JoinOptions = {}): Promise<Group> {
   try {
     const met = await meet(membership, () => ncclBinding().ncclUniqueId(library), signal);
     store = met.store;
+    // NCCL's own join cannot be given up, and may crash a process that exits under it. So it starts once all ranks are here.
+    await until(async () => (signal.aborted ? 0 : await met.store.arrivals(signal)) >= size, signal);
     communicator = ncclBinding().joinNccl(library, device, met.id, rank, size, timeoutMs);
-    await allJoined(communicator, signal);
+    await until(() => communicator!.hasJoined(), signal);
     // A later group at this address must not find the id of this one.
     if (rank === 0) await store.delete(ID_KEY, signal);
     return new Group({ rank, size, device, timeoutMs, communicator, store, server });

@@ -4,7 +4,7 @@ import { connect, type Socket } from "node:net";
 import type { Address } from "./options.js";
 import { field, int64, MAGIC, Reader, REQUESTS } from "./store-wire.js";
 
-/** When PyTorch serves the store, it starts only once this counter has reached the number of ranks. */
+/** Every client adds one to this counter, as PyTorch's do. */
 const ARRIVALS_KEY = "init/";
 /** PyTorch puts this before every other key. */
 const KEY_PREFIX = "/";
@@ -18,8 +18,7 @@ export class StoreClient implements Disposable {
     await client.#unless(signal, async () => {
       await once(client.socket, "connect");
       client.#send(REQUESTS.validate, MAGIC);
-      client.#send(REQUESTS.add, field(ARRIVALS_KEY), int64(1));
-      await client.#reader.int64();
+      await client.#addArrivals(1);
     });
     return client;
   }
@@ -30,6 +29,11 @@ export class StoreClient implements Disposable {
   private constructor(readonly socket: Socket) {
     // An error also ends the reader, which reports it.
     this.#reader = new Reader(socket.on("error", () => undefined));
+  }
+
+  /** How many clients have connected, PyTorch's ranks included. */
+  arrivals(signal?: AbortSignal): Promise<number> {
+    return this.#inTurn(signal, () => this.#addArrivals(0));
   }
 
   set(key: string, value: Buffer): void {
@@ -56,6 +60,11 @@ export class StoreClient implements Disposable {
   /** Resolves once every request so far has been answered, or has failed. */
   async drained(): Promise<void> {
     await this.#last;
+  }
+
+  async #addArrivals(count: number): Promise<number> {
+    this.#send(REQUESTS.add, field(ARRIVALS_KEY), int64(count));
+    return Number(await this.#reader.int64());
   }
 
   #inTurn<Result>(signal: AbortSignal | undefined, request: () => Promise<Result>): Promise<Result> {

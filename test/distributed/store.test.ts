@@ -30,6 +30,8 @@ test("PyTorch's ranks find each other through our store", { timeout: 900_000 }, 
   );
   for (const output of outputs)
     expect(JSON.parse(output.trim().split("\n").at(-1)!)).toEqual({ total: [3, 6, 9], gathered: [10, 11] });
+  using client = await StoreClient.connect(address, never);
+  expect(await client.arrivals()).toBe(3);
 });
 
 test("our client sets, awaits and deletes keys in PyTorch's store", async () => {

@@ -1,13 +1,17 @@
 // What reaches NCCL, and what the watchdog does, against stand-ins for it and the driver.
 import { dirname } from "node:path";
-import { expect, test } from "vitest";
+import { expect, test, vi } from "vitest";
 import { freePort } from "../../lib/cli/common/ranks.js";
+import { StoreClient } from "../../lib/distributed/store-client.js";
 import { buildFixture } from "../support/native.js";
 import { runScript, stubDriver } from "../support/process.js";
 
-async function run(body: string, settings: object, rank = 0, size = 1) {
+async function run(body: string, settings: object, rank = 0, size = 1, hasPeer = false) {
   const nccl = await buildFixture("test/fixtures/driver/stub-nccl.cc", { name: "libnccl.so.2" });
-  const driver = await stubDriver({ ...settings, MASTER_PORT: `${await freePort()}` });
+  const address = { host: "127.0.0.1", port: await freePort() };
+  const driver = await stubDriver({ ...settings, MASTER_PORT: `${address.port}` });
+  const arrive = () => StoreClient.connect(address, new AbortController().signal);
+  const otherRank = hasPeer && vi.waitFor(arrive, { timeout: 60_000 });
   const { code, stdout, stderr } = await runScript(
     `const { joinGroup } = await import("node-kernels/distributed");
     const join = (timeoutMs) => joinGroup({ rank: ${rank}, size: ${size}, timeoutMs });
@@ -16,6 +20,7 @@ async function run(body: string, settings: object, rank = 0, size = 1) {
     ${body}`,
     { ...driver, LD_LIBRARY_PATH: `${driver.LD_LIBRARY_PATH}:${dirname(nccl)}` },
   );
+  if (otherRank) (await otherRank)[Symbol.dispose]();
   expect(code, stderr).toBe(0);
   return { result: JSON.parse(stdout), calls: stderr.trim().split("\n") };
 }
@@ -40,6 +45,7 @@ test("each collective gives NCCL its counts, types and ranks", async () => {
     {},
     0,
     2,
+    true,
   );
   expect(calls).toEqual([
     "init 0 of 2 with the id on lo",
@@ -58,10 +64,14 @@ test("each collective gives NCCL its counts, types and ranks", async () => {
   });
 });
 
-test("a rank whose rank 0 never starts gets an error", async () => {
-  const { result } = await run("return failure(() => join(200));", {}, 1, 2);
-  expect(result).toMatchObject({ code: "GROUP_FAILED", message: expect.stringContaining("within 200 ms") });
-});
+test.each([0, 1])(
+  "rank %i gets an error if the other never starts, before NCCL's join has begun",
+  async (rank) => {
+    const { result, calls } = await run("return failure(() => join(200));", {}, rank, 2);
+    expect(calls).toEqual([""]);
+    expect(result).toMatchObject({ code: "GROUP_FAILED", message: expect.stringContaining("within 200 ms") });
+  },
+);
 
 test.each([
   ["outlasts the timeout", { STUB_CUDA_BUSY_MS: "4000" }, "", "did not finish within 2000 ms"],
