@@ -5,7 +5,7 @@ import { attention, cos, mul, rmsNorm, rope, sin } from "node-kernels/ops";
 import { expect, test } from "vitest";
 import { attendPages, pageRowLength, writeCache } from "../../lib/ops/attention/pages.js";
 import { reachOf } from "../../lib/ops/attention/options.js";
-import { describeEachDevice } from "../support/gpu.js";
+import { describeEachDevice, describeGpu } from "../support/gpu.js";
 import { DTYPES, floatsOf, largestGap } from "./scenario.js";
 
 const [PAGES, PAGE_SIZE, ROPE_SCALE, EPSILON] = [3, 8, 1.25, 1e-3];
@@ -169,4 +169,19 @@ describeEachDevice("attention over a model's pages", (device) => {
       expect(Number.isFinite(expand(await pages.toArray(), 8)[2])).toBe(false);
     }),
   );
+});
+
+describeGpu("a prompt over a model's pages", () => {
+  test("does not fault where the cache starts a mapping of its own", () =>
+    scope(async () => {
+      const dtype = DTYPES[0];
+      const indices = [[0, 70], [70], [[1, 0]]].map((values) => Tensor.from(values, { dtype: "int32" }));
+      for (const count of [300, 700, 1100]) {
+        const pages = Tensor.empty([count, 2, 4, 64, 128], { dtype });
+        pages.slice(0, 0, 2).fill(1);
+        const q = Tensor.randn([70, 16, 128], { dtype });
+        attendPages(q, q, pages, ...indices, 0.1, ...reachOf({ causal: true }));
+        expect((await floatsOf(q)).every((value) => Math.abs(value - 1) < 0.01)).toBe(true);
+      }
+    }));
 });

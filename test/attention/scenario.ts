@@ -1,5 +1,6 @@
 /** Lays random sequences out as a scenario asks, runs attention on them, and compares with the reference. */
 import { devices, getKernel, scope, Tensor, type AttentionOptions, type DType } from "node-kernels";
+import { stack } from "node-kernels/ops";
 import { expect } from "vitest";
 import { hasGpu } from "../support/gpu.js";
 import { attendRow, roundTo, type Precision } from "./reference.js";
@@ -19,6 +20,8 @@ export interface Scenario extends Pick<
   /** With "batch", all sequences have as many keys. The others have NaN in every unused slot. */
   keys?: "batch" | "cache" | "packed" | "paged";
   pageSize?: number;
+  /** Whether each page holds its keys and then its values, in one tensor. */
+  joinsPages?: boolean;
   /** The share of blocks that a random block mask keeps. */
   density?: number;
   /** Which of [batch, heads, queries, keys] a random bias, and a random per-token mask, vary along. */
@@ -78,7 +81,9 @@ function layOutKeys(scenario: Scenario, k: Tensor, v: Tensor): [Tensor, Tensor, 
   const table = lengths.map((n, i) =>
     Array.from({ length: pages }, (_, p) => (p * pageSize < n ? p * batch + i : -7)),
   );
-  return [pool(k), pool(v), { kvLengths: int32(lengths), pageTable: int32(table) }];
+  const joined = scenario.joinsPages && stack([pool(k), pool(v)], 1);
+  const [keyPages, valuePages] = joined ? [joined.select(1, 0), joined.select(1, 1)] : [pool(k), pool(v)];
+  return [keyPages, valuePages, { kvLengths: int32(lengths), pageTable: int32(table) }];
 }
 
 /** A random table as a transposed view, and a way to look a score's entry up in it. */

@@ -67,6 +67,7 @@ describe("attention on the default device against float64, over random scenarios
     );
     const layouts = fc.record({
       keys: fc.constantFrom("paged", "paged", "paged", "cache"),
+      joinsPages: fc.constantFrom(true, true, true, false),
       pageSize: fc.constantFrom(16, 32, 48, 64, 64, 64),
       window: sometimes(fc.tuple(fc.constantFrom(17, 64, 100, 300), fc.constant(0))),
       lengths: fc

@@ -122,7 +122,7 @@ void attendPages(Device& device, Tensor out, Tensor q, Tensor pages, Tensor qOff
       .window_right = windowRight};
   if (!device.isCuda()) return attention::run_on_cpu(p, {}, elementOf(q.dtype));
   Gpu& gpu = *gpuOf(device);
-  const attention::Plan plan = attention::plan_step(gpu.traits, p);
+  const attention::Plan plan = attention::make_plan(gpu.traits, p, {}, false);
   const auto scratch = plan.scratch_bytes ? gpu.scratch(plan.scratch_bytes) : nullptr;
   attention::run(gpu, p, {}, plan, scratch.get());
 }

@@ -115,14 +115,14 @@ struct Plan {
   /// Hopper only: whether blocks take tiles from an atomic counter (dynamic scheduling), because the tiles'
   /// costs differ.
   bool draws_tiles;
+  /// In a batch that mixes prompts with decoding sequences, the ragged decode kernel takes those with up to
+  /// this many rows for a KV head, and `path` the others. Otherwise it is 0.
+  int ragged_rows;
   size_t scratch_bytes;
 };
 
 Plan make_plan(const DeviceTraits& device, const Problem& problem, const ScoreTerms& terms,
                bool force_portable);
-
-/// The plan for a model's step, which gives a batch of decoding sequences to the ragged kernel.
-Plan plan_step(const DeviceTraits& device, const Problem& problem);
 
 /// `scratch` holds `plan.scratch_bytes`, aligned to 16 bytes, with any contents.
 void run(Gpu& gpu, const Problem& problem, const ScoreTerms& terms, const Plan& plan, void* scratch);

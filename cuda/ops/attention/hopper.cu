@@ -43,7 +43,8 @@ __device__ __forceinline__ void attend(const HopperParams& launch) {
 
   if (warp < kWarpsPerGroup) {
     release_registers<Shape::kProducerRegisters>();
-    if (warp < 2) load_steps(p, launch.kv[warp], shared, warp);
+    if (warp < 2 && !p.pages.data) load_steps<false>(p, launch.kv[warp], shared, warp);
+    if (warp < 2 && p.pages.data) load_steps<true>(p, launch.kv[warp], shared, warp);
     if (warp == 2) schedule_tiles(p, launch.q, shared, groups);
   } else {
     claim_registers<Shape::kConsumerRegisters>();

@@ -75,8 +75,38 @@ __device__ __forceinline__ void schedule_tiles(const Params& p, const TensorMap&
   }
 }
 
-/// Walks each tile's keys, and fills the ring of K or that of V.
+/// The page of the step's box whose number is this lane's, or -1, which TMA reads as zeros.
+template <int Keys>
+__device__ __forceinline__ int page_of_box(const Params& p, const Tile& tile, const Step& step) {
+  const int offset = lane_index() * p.box_keys, key = step.start + offset;
+  if (offset >= Keys || key + p.box_keys <= step.begin) return -1;
+  return p.pages.data[tile.sequence * p.pages.stride + p.page_size.quotient(key)];
+}
+
+/// Loads a step from pages, a box at a time. A box with keys outside the tile's is moved along the row axis,
+/// so that those fall out of bounds, and back along the origin axis (see `describe_pages`). K keeps any rows
+/// past the end, since the mask replaces their scores.
 template <typename Shape>
+__device__ __forceinline__ void load_boxes(const Params& p, const TensorMap& map, const Tile& tile,
+                                           const Step& step, int pages, uint32_t buffer, Barrier& full,
+                                           int which) {
+  const int lead = which == kValueRing ? p.box_keys : 0;
+#pragma unroll 1
+  for (int offset = 0, box = 0; offset < Shape::kKeys; offset += p.box_keys, ++box) {
+    const int page = __shfl_sync(kAllLanes, pages, box), key = step.start + offset;
+    const int shift = key < step.begin ? key - step.begin : clamp(key + p.box_keys - tile.key_end, 0, lead);
+    const int origin = p.page_size.remainder(max(key, 0)) - shift + lead;
+    if (!elect_one()) continue;
+#pragma unroll
+    for (int panel = 0; panel < HopperShared<Shape>::kPanels; ++panel) {
+      tma_load(buffer + (panel * Shape::kKeys + offset) * kPanelRowBytes, map, full,
+               int4{panel * kPanelColumns, tile.kv_head, shift, origin}, page);
+    }
+  }
+}
+
+/// Walks each tile's keys, and fills the ring of K or that of V.
+template <bool Paged, typename Shape>
 __device__ __forceinline__ void load_steps(const Params& p, const TensorMap& map, HopperShared<Shape>& shared,
                                            int which) {
   using Shared = HopperShared<Shape>;
@@ -98,23 +128,24 @@ __device__ __forceinline__ void load_steps(const Params& p, const TensorMap& map
       const auto box = [&](int panel) {
         return int4{panel * kPanelColumns, kv_head, step.start - step.begin, step.begin};
       };
+      const int pages = Paged ? page_of_box<Shape::kKeys>(p, tile, step) : 0;
       if (which == kKeyRing && step.is_last && p.tile_counter && elect_one()) shared.tile_walked.arrive();
       shared.kv_ring[which].empty[ring.stage].wait(ring.parity ^ 1);
       if (loads < 2) {
-        if (loads == 0 && elect_one()) prefetch_box<Shared::kPanels>(map, box(0), kv_batch);
+        if (!Paged && loads == 0 && elect_one()) prefetch_box<Shared::kPanels>(map, box(0), kv_batch);
         wait_for_earlier_kernels();
         if (loads++ > 0 || which == kValueRing) shared.queries_started.wait(0);
       }
+      const uint32_t buffer = shared_address(shared.kv[which][ring.stage]);
+      Barrier& full = shared.kv_ring[which].full[ring.stage];
       if (elect_one()) {
         if (which == kKeyRing) shared.steps[ring.stage] = step;
-        Barrier& full = shared.kv_ring[which].full[ring.stage];
         full.arrive_expecting(Shared::kKeyBytes);
 #pragma unroll
-        for (int panel = 0; panel < Shared::kPanels; ++panel) {
-          tma_load(shared_address(shared.kv[which][ring.stage]) + panel * Shape::kKeys * kPanelRowBytes, map,
-                   full, box(panel), kv_batch);
-        }
+        for (int panel = 0; !Paged && panel < Shared::kPanels; ++panel)
+          tma_load(buffer + panel * Shape::kKeys * kPanelRowBytes, map, full, box(panel), kv_batch);
       }
+      if (Paged) load_boxes<Shape>(p, map, tile, step, pages, buffer, full, which);
       ring.advance();
     } while (!step.is_last);
   }

@@ -21,6 +21,19 @@ TensorMap describe_queries(Gpu& gpu, const Params& p) {
                         true);
 }
 
+/// As `describe_keys`, for pages. The row axis is one box long, so a box can also lose its last keys, by
+/// starting at a later row and an earlier origin. For that, the origin axis starts `lead` rows before the
+/// page.
+TensorMap describe_pages(Gpu& gpu, const Params& p, const Operand& operand, int lead) {
+  return gpu.tensor_map(operand.data - lead * operand.row_stride,
+                        {{p.head_size, 1, kPanelColumns},
+                         {p.kv_heads, operand.head_stride},
+                         {p.box_keys, operand.row_stride, p.box_keys},
+                         {p.pages.page_size + lead, operand.row_stride},
+                         {p.pages.page_count, operand.batch_stride}},
+                        true);
+}
+
 /// The tensor map of K or V. It has two row axes: an origin, and a row relative to that origin. Each step
 /// sets the origin to its first valid key, so earlier keys have negative rows and TMA fills them with zeros.
 /// Masking alone would not be enough, because such a row of V may hold NaN, and 0 times NaN is NaN.
@@ -37,8 +50,11 @@ TensorMap describe_keys(Gpu& gpu, const Params& p, const Operand& operand) {
 void launch_hopper(Gpu& gpu, const Params& p) {
   const int size = padded_head_size(p.head_size), groups = p.tile_rows.value / kWgmmaRows;
   const int max_groups = hopper_max_groups(size, groups);
+  const auto describe = [&](const Operand& operand, int lead) {
+    return p.pages.data ? describe_pages(gpu, p, operand, lead) : describe_keys(gpu, p, operand);
+  };
   const HopperParams parameters{
-      p, describe_queries(gpu, p), {describe_keys(gpu, p, p.k), describe_keys(gpu, p, p.v)}, groups};
+      p, describe_queries(gpu, p), {describe(p.k, 0), describe(p.v, p.box_keys)}, groups};
   if (p.tile_counter) gpu.launch(kernels::reset_tile_counter, {}, {{1}, 1}, p.tile_counter);
   const LaunchShape shape{{std::min(p.tile_count, gpu.traits.multiprocessors)},
                           (groups + 1) * kWarpgroupSize,
@@ -80,7 +96,12 @@ void launch_ragged(Gpu& gpu, const Problem& problem, int most_rows) {
   const DeviceTraits& device = gpu.traits;
   const DecodeShape decode =
       decode_shape(device.architecture, padded_head_size(problem.head_size), problem.int8_rows);
-  const int blocks = device.multiprocessors * resident_decode_blocks(device, decode);
+  // On an H200, exactly one block on each multiprocessor is up to 14% faster than two. An 8-bit cache
+  // keeps two, for the work of expanding its rows.
+  const bool is_alone = device.architecture.is_hopper() && !problem.int8_rows;
+  const int blocks = device.multiprocessors * (is_alone ? 1 : resident_decode_blocks(device, decode));
+  const int shared_bytes =
+      std::max(decode.warps * decode.ring_bytes(), is_alone ? device.shared_bytes_per_multiprocessor / 2 : 0);
   const int workers = blocks * decode.warps, parts = 2 * workers;
   const auto scratch = gpu.scratch(parts * (sizeof(RaggedPart) + sizeof(float) * kDecodeRows * decode.size));
   RaggedParams p{.params = make_params(device, problem, plan_ragged(problem), nullptr),
@@ -91,8 +112,9 @@ void launch_ragged(Gpu& gpu, const Problem& problem, int most_rows) {
   // The causal mask hides the rows past a sequence's end. It hides nothing else from a lone query.
   p.params.window_right = 0;
   gpu.launch(kernels::ragged_attention, {element_of(problem), {decode.size, problem.int8_rows ? 8 : 16}},
-             {{blocks}, decode.warps * kWarpSize, decode.warps * decode.ring_bytes()}, p);
-  gpu.launch(kernels::merge_ragged_parts, {}, {{parts * kWarpSize / kMergeThreads}, kMergeThreads}, p);
+             {{blocks}, decode.warps * kWarpSize, shared_bytes}, p);
+  gpu.launch(kernels::merge_ragged_parts, {},
+             {{parts * kWarpSize / kMergeThreads, decode.size / kPanelColumns}, kMergeThreads}, p);
 }
 
 void launch_merge(Gpu& gpu, const Params& p) {
@@ -112,6 +134,7 @@ void run(Gpu& gpu, const Problem& problem, const ScoreTerms& terms, const Plan& 
     gpu.launch(kernels::clear_unused_rows, {}, {{blocks}, kMergeThreads}, problem);
   }
   if (plan.path == Path::kRagged) return launch_ragged(gpu, problem, INT_MAX);
+  if (plan.ragged_rows > 0) launch_ragged(gpu, problem, plan.ragged_rows);
   const Params p = make_params(gpu.traits, problem, plan, scratch);
   if (plan.path == Path::kHopper) launch_hopper(gpu, p);
   if (plan.path == Path::kPortable)

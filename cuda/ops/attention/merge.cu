@@ -36,6 +36,10 @@ __device__ __forceinline__ void merge(const MergeParams& launch) {
 
   if (split_lane != 0 || row >= p.output_rows) return;
   if (p.q_offsets && (token < p.q_offsets[0] || token >= p.q_offsets[p.batch])) return;
+  if (p.ragged_rows > 0) {
+    const int sequence = find_sequence(p, token, [&](int i) { return launch.params.q_offsets[i]; });
+    if (is_left_to_ragged(p, packed_span(p.q_offsets, sequence, p.q_rows).y)) return;
+  }
   store_part(p, merged, place, column, kWhole);
 }
 

@@ -26,6 +26,12 @@ struct Params : Problem {
   /// The output's rows, indexed as [sequence, position, head].
   int output_rows;
   int* tile_counter;
+  /// The keys that one TMA load takes from a page, a power of two. Steps then start at multiples of it, and
+  /// the causal mask hides those past a tile's last key. It is 1 where TMA does not read pages.
+  int box_keys;
+  /// A sequence with no more rows than this, counting all the query heads of a KV head, is left to the ragged
+  /// decode kernel.
+  int ragged_rows;
 };
 
 /// The most splits that one warp of the merge kernel can take.

@@ -1,6 +1,7 @@
 // Chooses a kernel and a tiling from the problem's sizes and the device's.
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "params.h"
 
@@ -9,6 +10,9 @@ namespace {
 
 /// Scratch starts with the tile counter.
 constexpr size_t kCounterBytes = 16;
+
+/// The range of `Params::box_keys`.
+constexpr int kLeastBoxKeys = 16, kMostBoxKeys = 64;
 
 int64_t output_rows(const Problem& p) { return int64_t{p.q_offsets ? 1 : p.batch} * p.q_rows * p.heads; }
 
@@ -107,10 +111,33 @@ Plan plan_hopper(const Problem& p, const DeviceTraits& device) {
       if (cycles < best_cycles) best = plan, best_cycles = cycles;
     }
   }
-  const KeyCounts counts = visited_keys(p, best);
-  const int64_t rounds = ceil_div<int64_t>(tile_count(p, best), device.multiprocessors);
-  best.draws_tiles = lengths_vary(p) ? rounds > 1 : counts.mean != counts.longest && rounds > 2;
   return best;
+}
+
+bool draws_tiles(const Problem& p, const Plan& plan, const DeviceTraits& device) {
+  const KeyCounts counts = visited_keys(p, plan);
+  const int64_t rounds = ceil_div<int64_t>(tile_count(p, plan), device.multiprocessors);
+  // One sequence's tiles come in the order of their cost, whatever its length.
+  const bool is_sorted = !lengths_vary(p) || (p.batch == 1 && !p.mask.data);
+  return is_sorted ? counts.mean != counts.longest && rounds > 2 : rounds > 1;
+}
+
+/// TMA reads pages in whole boxes, which needs a causal mask, and a window too wide for one box to be cut at
+/// both ends. V's tensor map starts a box early, and TMA faults if that address is not mapped, even though no
+/// load is from there. So each page must hold its keys and then its values.
+bool pages_fit_tma(const Problem& p) {
+  const int64_t keys_before = p.v.data - p.k.data;
+  return p.pages.page_size % kLeastBoxKeys == 0 && p.pages.page_count > 0 && !p.int8_rows && !p.mask.data &&
+         p.window_right == 0 && p.window_left >= kMostBoxKeys && keys_before < p.k.batch_stride &&
+         keys_before >= std::min(p.pages.page_size, kMostBoxKeys) * p.v.row_stride;
+}
+
+/// TMA cannot describe a tensor that is empty, or has a stride that is not positive.
+bool fits_tma(const Problem& p) {
+  const auto ascends = [](const Operand& x) {
+    return std::min({x.batch_stride, x.row_stride, x.head_stride}) > 0;
+  };
+  return p.kv_rows > 0 && ascends(p.q) && ascends(p.k) && ascends(p.v) && (!p.pages.data || pages_fit_tma(p));
 }
 
 Plan plan_portable(const Problem& p, const DeviceTraits& device, bool is_biased) {
@@ -122,12 +149,6 @@ Plan plan_portable(const Problem& p, const DeviceTraits& device, bool is_biased)
   return plan;
 }
 
-/// How many decode blocks fit on a multiprocessor.
-int resident_decode_blocks(const Problem& p, const DeviceTraits& device) {
-  const DecodeShape shape = decode_shape(device.architecture, padded_head_size(p.head_size));
-  return std::max(device.shared_bytes_per_block / (shape.warps * shape.ring_bytes()), 1);
-}
-
 /// Estimated nanoseconds, from what was measured on an H100.
 double decode_time(const Problem& p, const Plan& plan, const DeviceTraits& device) {
   // Bytes per nanosecond: a multiprocessor's even share of the memory bandwidth, and the most that one can
@@ -136,9 +157,10 @@ double decode_time(const Problem& p, const Plan& plan, const DeviceTraits& devic
   constexpr double kWaveTime = 1500, kMergeTime = 1500;
   const double bytes = 4.0 * p.head_size * visited_keys(p, plan).longest / plan.splits;
   const double rounds = double(tile_count(p, plan)) / device.multiprocessors;
+  const DecodeShape shape = decode_shape(device.architecture, padded_head_size(p.head_size));
   const double merge = plan.splits == 1 ? 0 : kMergeTime;
   return bytes * std::max(rounds / kShare, std::ceil(rounds) / kMostRate) +
-         std::ceil(rounds / resident_decode_blocks(p, device)) * kWaveTime + merge;
+         std::ceil(rounds / resident_decode_blocks(device, shape)) * kWaveTime + merge;
 }
 
 Plan plan_decode(const Problem& p, const DeviceTraits& device) {
@@ -168,6 +190,33 @@ bool fits_ragged(const Problem& p, const DeviceTraits& device) {
          (p.batch > 1 || p.int8_rows) && p.batch <= kMostRaggedSequences && most_steps < 1 << 30;
 }
 
+/// The plan for one kernel that takes every sequence.
+Plan plan_tiles(const DeviceTraits& device, const Problem& p, const ScoreTerms& terms, bool force_portable) {
+  const bool on_hopper = device.architecture.is_hopper() && !force_portable && fits_tma(p) && !terms.any();
+  const Plan plan = on_hopper ? plan_hopper(p, device) : plan_portable(p, device, terms.any());
+  // Prefer the decode kernel, unless its 16-row tiles would make more passes over K and V.
+  const int64_t group = p.heads / p.kv_heads, queries = typical_queries(p);
+  const int64_t passes =
+      group / plan.packed_heads * ceil_div<int64_t>(queries * plan.packed_heads, plan.tile_rows);
+  const bool decodes = !p.int8_rows && !p.mask.data && !terms.any() &&
+                       ceil_div<int64_t>(queries * group, kDecodeRows) <= passes;
+  return decodes ? plan_decode(p, device) : plan;
+}
+
+/// Only the device knows which packed sequences are prompts. Unless there is no room for any, the ragged
+/// kernel takes those with few queries, and another kernel the rest, planned as if they were one.
+Plan plan_mixed(const DeviceTraits& device, const Problem& p, bool force_portable) {
+  constexpr int kRaggedRows = 4 * kDecodeRows;
+  Problem prompts = p;
+  prompts.batch = 1;
+  prompts.q_rows = p.q_rows - p.batch / 2;
+  if (p.q_rows <= p.batch || int64_t{prompts.q_rows} * (p.heads / p.kv_heads) <= kRaggedRows)
+    return plan_ragged(p);
+  Plan plan = plan_tiles(device, prompts, {}, force_portable);
+  plan.ragged_rows = kRaggedRows;
+  return plan;
+}
+
 }  // namespace
 
 Plan plan_ragged(const Problem& p) {
@@ -189,6 +238,9 @@ Params make_params(const DeviceTraits& device, const Problem& problem, const Pla
                         : plan.path == Path::kBiased   ? biased_step_keys(size)
                                                        : decode_shape(device.architecture, size).step_keys);
   p.min_split_keys = plan.min_split_keys;
+  const bool reads_boxes = plan.path == Path::kHopper && p.pages.data;
+  p.box_keys = reads_boxes ? std::gcd(std::gcd(p.pages.page_size, p.step_keys.value), kMostBoxKeys) : 1;
+  p.ragged_rows = plan.ragged_rows;
 
   // Tiles of equal cost are ordered unit by unit, for L2 reuse. With unequal costs, Hopper's static schedule
   // needs the whole list sorted by cost, so it gets a single section.
@@ -222,32 +274,17 @@ Params make_params(const DeviceTraits& device, const Problem& problem, const Pla
 }
 
 Plan make_plan(const DeviceTraits& device, const Problem& p, const ScoreTerms& terms, bool force_portable) {
-  // TMA cannot gather small pages, nor describe a tensor that is empty or has a stride that is not positive.
-  const auto ascends = [](const Operand& x) {
-    return std::min({x.batch_stride, x.row_stride, x.head_stride}) > 0;
-  };
-  const bool fits_tma = !p.pages.data && p.kv_rows > 0 && ascends(p.q) && ascends(p.k) && ascends(p.v);
-  const bool on_hopper = device.architecture.is_hopper() && !force_portable && fits_tma && !terms.any();
-  Plan plan = on_hopper ? plan_hopper(p, device) : plan_portable(p, device, terms.any());
-  // Prefer the decode kernel, unless its 16-row tiles would make more passes over K and V.
-  const int64_t group = p.heads / p.kv_heads, queries = typical_queries(p);
-  const int64_t passes =
-      group / plan.packed_heads * ceil_div<int64_t>(queries * plan.packed_heads, plan.tile_rows);
-  if (!p.int8_rows && !p.mask.data && !terms.any() &&
-      ceil_div<int64_t>(queries * group, kDecodeRows) <= passes)
-    plan = plan_decode(p, device);
-
+  const bool is_ragged = !p.mask.data && !terms.any() && fits_ragged(p, device);
+  Plan plan = is_ragged && p.q_offsets ? plan_mixed(device, p, force_portable)
+                                       : plan_tiles(device, p, terms, force_portable);
+  if (is_ragged && !p.q_offsets && plan.path == Path::kDecode) plan = plan_ragged(p);
+  plan.draws_tiles = plan.path == Path::kHopper && draws_tiles(p, plan, device);
   if (plan.splits > 1) {
     plan.scratch_bytes = kCounterBytes + sizeof(float) * plan.splits * output_rows(p) * (p.head_size + 1);
   } else if (plan.draws_tiles) {
     plan.scratch_bytes = kCounterBytes;
   }
   return plan;
-}
-
-Plan plan_step(const DeviceTraits& device, const Problem& p) {
-  if (p.q_rows <= p.batch && fits_ragged(p, device)) return plan_ragged(p);
-  return make_plan(device, p, {}, false);
 }
 
 }  // namespace nk::attention

@@ -216,8 +216,9 @@ __device__ __forceinline__ void attend(const RaggedParams& launch) {
   RaggedWorker<T, Size, Bits>(launch).run();
 }
 
-/// A warp for each part. A unit's outputs are divided among the warps of its parts, so each has about as much
-/// to read. A few neighbouring lanes share four columns of a row, and divide the parts among them.
+/// A warp for each part and 64 columns of the head. A unit's outputs are divided among the warps of its
+/// parts, so each has about as much to read. A few neighbouring lanes share four columns of a row, and divide
+/// the parts among them.
 __device__ __forceinline__ void merge(const RaggedParams& launch) {
   const Params& p = launch.params;
   follow_earlier_kernels();
@@ -229,8 +230,8 @@ __device__ __forceinline__ void merge(const RaggedParams& launch) {
   const int lane_bits = min(32 - __clz((unit.workers - 1) / kSplitsPerLane), 5), lanes = 1 << lane_bits;
   const int warp_quads = kWarpSize >> lane_bits, part_lane = lane_index() & (lanes - 1);
 #pragma unroll 1
-  for (int first = (own / 2 - unit.first_worker) * warp_quads; first < unit.rows << quad_bits;
-       first += unit.workers * warp_quads) {
+  for (int first = ((own / 2 - unit.first_worker) * gridDim.y + blockIdx.y) * warp_quads;
+       first < unit.rows << quad_bits; first += unit.workers * gridDim.y * warp_quads) {
     const int quad = first + (lane_index() >> lane_bits);
     const int row = min(quad >> quad_bits, unit.rows - 1), column = quad * 4 & (size - 1);
     SoftmaxPart merged{-INFINITY};

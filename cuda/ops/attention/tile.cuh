@@ -41,6 +41,30 @@ __device__ __forceinline__ int first_slot(const Params& p, int sequence) {
   return p.tile_rows.quotient(clamp(p.q_offsets[sequence], 0, p.q_rows) * p.packed_heads.value) + sequence;
 }
 
+/// The last packed sequence whose `first_of(sequence)` is at most `value`, by binary search.
+template <typename FirstOf>
+__device__ __forceinline__ int find_sequence(const Params& p, int value, FirstOf first_of) {
+  int sequence = 0;
+  for (int end = p.batch; end - sequence > 1;) {
+    const int middle = (sequence + end) / 2;
+    if (first_of(middle) <= value) {
+      sequence = middle;
+    } else {
+      end = middle;
+    }
+  }
+  return sequence;
+}
+
+__device__ __forceinline__ bool is_left_to_ragged(const Params& p, int queries) {
+  return queries * p.heads_per_kv_head.value <= p.ragged_rows;
+}
+
+/// Rounds a key up to where a step may start.
+__device__ __forceinline__ int align_key(const Params& p, int key) {
+  return (key + p.box_keys - 1) & -p.box_keys;
+}
+
 /// Reads the start and length of one packed sequence, kept inside `rows`.
 __device__ __forceinline__ int2 packed_span(const int* offsets, int sequence, int rows) {
   const int start = clamp(offsets[sequence], 0, rows);
@@ -69,16 +93,10 @@ __device__ __forceinline__ Tile locate_tile(const Params& p, int index) {
   if (reads_lengths(p)) wait_for_earlier_kernels();
   int2 queries{tile.sequence, p.q_rows};
   if (p.q_offsets) {
-    for (int end = p.batch; end - tile.sequence > 1;) {
-      const int middle = (tile.sequence + end) / 2;
-      if (first_slot(p, middle) <= slot) {
-        tile.sequence = middle;
-      } else {
-        end = middle;
-      }
-    }
+    tile.sequence = find_sequence(p, slot, [&](int sequence) { return first_slot(p, sequence); });
     slot -= first_slot(p, tile.sequence);
     queries = packed_span(p.q_offsets, tile.sequence, p.q_rows);
+    if (is_left_to_ragged(p, queries.y)) queries.y = 0;
   }
   int2 keys{tile.sequence, p.kv_rows};
   if (p.kv_offsets) keys = packed_span(p.kv_offsets, tile.sequence, p.kv_rows);
@@ -102,11 +120,13 @@ __device__ __forceinline__ Tile locate_tile(const Params& p, int index) {
   tile.common_end = first_key + p.window_right + 1;
 
   if (p.splits.value > 1) {
-    const int share = p.splits.quotient(max(tile.key_end - tile.key_begin, 0) + p.splits.value - 1);
+    const int whole_end = align_key(p, tile.key_end);
+    const int share = p.splits.quotient(max(whole_end - tile.key_begin, 0) + p.splits.value - 1);
     const int part =
         p.step_keys.quotient(max(share, p.min_split_keys) + p.step_keys.value - 1) * p.step_keys.value;
-    tile.key_end = max(tile.key_end - tile.split * part, 0);
-    tile.key_begin = max(tile.key_begin, tile.key_end - part);
+    const int end = max(whole_end - tile.split * part, 0);
+    tile.key_end = min(tile.key_end, end);
+    tile.key_begin = max(tile.key_begin, end - part);
   } else {
     tile.split = kWhole;
   }
@@ -137,6 +157,7 @@ class KeyWalk {
       find_run(p, tile);
     }
     if (end_ <= begin_) begin_ = end_ = 0;
+    end_ = align_key(p, end_);
   }
 
   __device__ __forceinline__ Step next(const Params& p, const Tile& tile) {

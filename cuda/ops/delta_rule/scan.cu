@@ -167,33 +167,34 @@ class Scan {
   }
 
  private:
+  /// Row r of an accumulator's half h is this warp's column 4 (r / 2) + 2 h + r % 2. So a lane's values of
+  /// one token are four neighbouring columns.
   template <typename Visit>
   __device__ __forceinline__ void for_state_pairs(Visit visit) {
-    float* stored =
-        p_.state(sequence_.slot, 0) + (column_ + lane_index() / 4) * kHeadSize + lane_index() % 4 * 2;
+    const int row = lane_index() / 4, column = column_ + row / 2 * 4 + row % 2;
+    float* stored = p_.state(sequence_.slot, 0) + column * kHeadSize + lane_index() % 4 * 2;
 #pragma unroll
     for (int i = 0; i < 32; ++i)
-      visit(*reinterpret_cast<float2*>(stored + i % 2 * 8 * kHeadSize + i / 2 * 8), state_ + 2 * i);
+      visit(*reinterpret_cast<float2*>(stored + i % 2 * 2 * kHeadSize + i / 2 * 8), state_ + 2 * i);
   }
 
-  /// Calls `visit(index, word, exists)` for each of this lane's words of a chunk's values or outputs. Words
-  /// `index` of all lanes make up an 8 x 8 matrix, whose transpose is pair `index` of an accumulator.
+  /// Calls `visit(index, words, exists)` for this lane's words `index` and `index + 1` of a chunk's values or
+  /// outputs. Words `index` of all lanes make up an 8 x 8 matrix, whose transpose is that pair of an
+  /// accumulator.
   template <typename Visit>
   __device__ __forceinline__ void for_own_words(int first, Visit visit) {
     const int token = first + lane_index() / 4;
-    T* address = p_.out.at<T>(sequence_.first_row + token, column_ + lane_index() % 4 * 2);
+    T* address = p_.out.at<T>(sequence_.first_row + token, column_ + lane_index() % 4 * 4);
 #pragma unroll
-    for (int block = 0; block < 8; ++block, address += 8 * p_.out.stride) {
-#pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        visit(2 * block + half, reinterpret_cast<uint32_t*>(address + half * 8),
-              token + block * 8 < sequence_.tokens);
-      }
-    }
+    for (int block = 0; block < 8; ++block, address += 8 * p_.out.stride)
+      visit(2 * block, reinterpret_cast<uint2*>(address), token + block * 8 < sequence_.tokens);
   }
 
   __device__ __forceinline__ void load_values(int first) {
-    for_own_words(first, [&](int i, const uint32_t* word, bool exists) { values_[i] = exists ? *word : 0; });
+    for_own_words(first, [&](int i, const uint2* words, bool exists) {
+      const uint2 loaded = exists ? *words : uint2{};
+      values_[i] = loaded.x, values_[i + 1] = loaded.y;
+    });
   }
 
   __device__ __forceinline__ void step(uint32_t address, int first) {
@@ -229,9 +230,12 @@ class Scan {
     pack<T>(decayed, updates);
     start_product<T>(state_, decayed, keys);
     finish<1>(outputs);
-    for_own_words(first, [&](int i, uint32_t* word, bool exists) {
-      const uint32_t pair = transpose_matrix(pack_pair<T>(outputs[2 * i], outputs[2 * i + 1]));
-      if (exists) *word = pair;
+    const auto word = [&](int i) {
+      return transpose_matrix(pack_pair<T>(outputs[2 * i], outputs[2 * i + 1]));
+    };
+    for_own_words(first, [&](int i, uint2* words, bool exists) {
+      const uint2 result{word(i), word(i + 1)};
+      if (exists) *words = result;
     });
     finish<0>(state_);
   }
