@@ -66,8 +66,13 @@ class LaneCodes {
                                        : bytes(step) >> 8 * half & kMask;
   }
 
-  /// The same codes as a pair of T, whose values are too small by `2 ^ exponent<T>(step)`. FP8's NaN is read
-  /// as 480.
+  /// For `kInt4`: the sum of `integers` over steps `2 * pair` and the next, which takes one instruction.
+  __device__ __forceinline__ uint32_t nibble_pairs(int pair, int half) const {
+    return half ? __byte_perm(low_[pair], 0, 0x4341) : low_[pair] & 0x00ff00ff;
+  }
+
+  /// The codes of `integers` as a pair of T, whose values are too small by `2 ^ exponent<T>(step)`. FP8's NaN
+  /// is read as 480.
   template <typename T>
   __device__ __forceinline__ uint32_t pair(int step, int half) const {
     if constexpr (Kind != Codes::kFloat8) return integers(step, half);
@@ -139,10 +144,14 @@ __device__ __forceinline__ void with_scales(const TileLayout& layout, Use use) {
       const uint4 words = aligned_at<uint4>(header + row * 16);
       const float2 factors = unpack_pair<Half>(words.x);
       // Byte i of each word has all that groups i and 4 + i need. As in `KBlock::six_bits`, for both at once.
-      const uint32_t both = permute_bytes(words.y, words.z, 0x40 + 0x11 * i);
-      const uint32_t nibbles = permute_bytes(words.w, words.w >> 4, 0x40 + 0x11 * i);
-      const uint32_t six = both >> 2 * half & (half ? 0x3030 : 0x3f3f) | nibbles & (half ? 0x0f0f : 0);
-      return uniform(factors.x * uint8_t(six), 0, -(factors.y * uint8_t(six >> 8)));
+      const uint32_t both = permute_bytes(words.y, words.z, 0x400 + 0x101 * i);
+      const uint32_t nibbles = permute_bytes(words.w, words.w >> 4, 0x400 + 0x101 * i);
+      // In float16 the last bit of 1,024 is worth 1, so an OR adds a small integer to it.
+      const uint32_t sums = both >> 2 * half & (half ? 0x00300030 : 0x003f003f) | 0x64006400 |
+                            nibbles & (half ? 0x000f000f : 0);
+      const float2 six =
+          __half22float2(__hsub2(reinterpret_cast<const __half2&>(sums), __float2half2_rn(1024)));
+      return uniform(factors.x * six.x, 0, -(factors.y * six.y));
     });
   } else if (is(kQ41) || is(kQ51)) {
     use([&](const uint8_t* header, int row, int half, int i) {

@@ -6,8 +6,10 @@
 
 namespace nk::megakernel {
 
-/// Calls `visit(weights, columns, groups, task)` for each part of a batch and a chunk that lies in one
-/// matrix, which has that many `columns`. In an expert's task, the chunk is the expert's place in the input.
+/// Calls `visit(weights, columns, groups, task, is_joined)` for each part of a batch and a chunk that lies in
+/// one matrix, which has that many `columns`. In an expert's task, the chunk is the expert's place in the
+/// input. The quantised down projections of narrow experts are joined into one task, whose `groups` are those
+/// of expert 0.
 template <typename Visit>
 __device__ __forceinline__ void for_each_task(const DecodePlan& plan, const StageEntry& entry,
                                               const Route& route, Stage stage, Share batch, Chunk chunk,
@@ -20,12 +22,16 @@ __device__ __forceinline__ void for_each_task(const DecodePlan& plan, const Stag
     int choice = 0;
 #pragma unroll 1
     do {
+      Task task{groups.count, start, chunk};
+      bool is_joined = false;
       if (is_split) {
         matrix = choice == mixture.active;
-        groups.first = first_group + route.experts[choice] * plan.products[kDown].groups;
-        chunk = {choice * columns, columns};
+        is_joined = warp_uniform(choice == 0 && columns <= kPieceColumns && is_quantized(entry.matrices[0]));
+        groups.first = first_group + (is_joined ? 0 : route.experts[choice] * plan.products[kDown].groups);
+        task.chunk = {choice * columns, is_joined ? mixture.active * columns : columns};
+        if (is_joined) task.span_columns = columns, choice = mixture.active - 1;
       }
-      visit(entry.matrices[matrix], columns, groups, Task{groups.count, start, chunk});
+      visit(entry.matrices[matrix], columns, groups, task, is_joined);
     } while (is_split && ++choice < mixture.chosen());
   });
 }
@@ -38,7 +44,7 @@ __device__ __forceinline__ void multiply_batch(Worker<Tokens>& worker, Stage sta
     // An expert's columns need not start at a whole piece, so a warp reads slices that others have received.
     if (Tokens == 1 && stage == kDown && has_experts(worker.plan)) sync_workers();
     for_each_task(worker.plan, worker.entry(), worker.shared().route, stage, batch, chunk,
-                  [&](const Weights& weights, int columns, Share, Task task) {
+                  [&](const Weights& weights, int columns, Share, Task task, bool) {
                     task.divisor = divisor;
                     worker.expert_column = task.chunk.first - chunk.first;
                     warp_uniform(is_quantized(weights))
@@ -63,15 +69,20 @@ __device__ __forceinline__ void stream_product(RingWriter& ring, const DecodePla
     if constexpr (kQuantized) {
 #pragma unroll 1
       for (int column = 0; column < product.columns; column += plan.chunk_columns) {
-        for_each_task(plan, entry, route, stage, batch, chunk_at(plan, product, column),
-                      [&](const Weights& weights, int columns, Share groups, const Task& task) {
-                        const Chunk chunk{column, task.chunk.columns};
-                        if (warp_uniform(is_quantized(weights)))
-                          return stream_quantized(ring, plan, weights, columns, groups, chunk,
-                                                  bytes_in_flight);
-                        stream_plain(ring, plan, groups.count, chunk, bytes_in_flight,
-                                     [&](int index) { return row_address(weights, groups.row(index)); });
-                      });
+        for_each_task(
+            plan, entry, route, stage, batch, chunk_at(plan, product, column),
+            [&](const Weights& weights, int columns, Share groups, const Task& task, bool is_joined) {
+              const Chunk chunk{column, task.chunk.columns};
+              const auto span_start = [&](int span) {
+                return is_joined ? int2{route.experts[span] * product.groups, 0}
+                                 : int2{0, column / kPieceColumns + span};
+              };
+              if (warp_uniform(is_quantized(weights)))
+                return stream_quantized(ring, plan, weights, columns, groups, task, bytes_in_flight,
+                                        span_start);
+              stream_plain(ring, plan, groups.count, chunk, bytes_in_flight,
+                           [&](int index) { return row_address(weights, groups.row(index)); });
+            });
       }
     } else {
       // With one format, the order of the pieces depends neither on the matrices nor on the chunks.

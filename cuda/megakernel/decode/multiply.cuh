@@ -79,18 +79,26 @@ struct Task {
   Chunk chunk;
   /// The input's `InputScale::divisor`.
   float divisor;
+  /// Quantised weights take the chunk in spans of this many columns. In a task of several experts, each is a
+  /// span.
+  int span_columns = kPieceColumns;
 };
 
-/// Stores this warp's split-K partial sum for row `lane / 4` of a task's group and for token `lane % 4`, or
-/// after the first chunk adds to it.
+/// Stores this warp's split-K partial sum for row `lane / 4` of a task's group and for this thread's token,
+/// or after the first chunk adds to it.
 template <typename T, int Tokens>
-__device__ __forceinline__ void store_sum(Worker<Tokens>& worker, const Task& task, int group, float sum) {
-  if (worker.lane % 4 >= Tokens) return;
+__device__ __forceinline__ void add_sum(Worker<Tokens>& worker, const Task& task, int group, float sum) {
   float& part = worker.sums().part((task.start + group) * kGroupRows + worker.lane / 4, worker.own_token(),
                                    worker.warp);
   if (!kIsBFloat16<T>) sum *= task.divisor;
   if (task.chunk.first > 0) sum += part;
   part = sum;
+}
+
+/// As `add_sum`, where lane `4 * row + token` has the sum.
+template <typename T, int Tokens>
+__device__ __forceinline__ void store_sum(Worker<Tokens>& worker, const Task& task, int group, float sum) {
+  if (worker.lane % 4 < Tokens) add_sum<T>(worker, task, group, sum);
 }
 
 /// Runs a task whose weights are the ring's next pieces. `Compact` weights are int8, and their groups

@@ -1,8 +1,9 @@
 // The GEMV of quantised weights, which lie in the tiles of formats/tiles.h. A row group is one band.
 //
-// A piece is 1,024 columns of two or four bands, and each warp takes half a tile of each band: four groups of
-// 32 columns. The codes go to the tensor cores as they are, and the scales are applied to the float32 sums,
-// so no weight is rounded.
+// A piece has two or four units, each one span (`Task::span_columns`) of one band. The units are different
+// bands, or where too few bands are left, further spans of the same ones. Each warp takes half a tile of
+// every unit: four groups of 32 columns. The codes go to the tensor cores as they are, and the scales are
+// applied to the float32 sums, so no weight is rounded.
 //
 // One MMA takes a group of a band, with the group's first 16 columns as rows 0 to 7 of its left operand and
 // the other 16 as rows 8 to 15. For group t the right operand has those two halves of the input in columns 2t
@@ -17,38 +18,54 @@ namespace nk::megakernel {
 
 static_assert(kGroupRows == formats::kBandRows && 2 * kSliceColumns == formats::kTileColumns);
 
-/// How a matrix's tiles fill the runs of a piece. A run holds two tiles if they fit, and otherwise one.
+/// How a matrix's tiles fill the runs of a piece.
 struct TiledPiece {
   formats::TileLayout layout;
-  int run_tiles, bands, band_runs;
+  /// A run holds two tiles if they fit, and otherwise one. On Hopper a unit's runs are joined into one copy.
+  int run_tiles, units, unit_runs;
 
-  __device__ __forceinline__ TiledPiece(const Weights& weights, int columns)
-      : layout({weights.format, weights.group_size}, columns),
+  __device__ __forceinline__ TiledPiece(int format, int group_size, int columns)
+      : layout({format, group_size}, columns),
         run_tiles(2 * layout.tile_bytes <= kRunStride ? 2 : 1),
-        bands(2 * run_tiles),
-        band_runs(run_tiles == 2 ? 2 : 4) {}
+        units(2 * run_tiles),
+        unit_runs(run_tiles == 2 ? 2 : 4) {}
+
+  __device__ __forceinline__ int tile_offset(int tile) const {
+    if (NK_HOPPER) return tile * layout.tile_bytes;
+    return run_tiles == 2 ? tile / 2 * kRunStride + tile % 2 * layout.tile_bytes : tile * kRunStride;
+  }
+
+  /// With `left` bands to go, the next pieces have 2 to this power of them. Unit i is the band in its low
+  /// bits.
+  __device__ __forceinline__ int band_bits(int left) const { return min(left - 1, run_tiles); }
 };
 
-/// The producer's side: pushes a chunk of the columns of these row groups of `weights`, a matrix with
-/// `columns`.
+/// The producer's side: pushes these row groups of `weights`, a matrix with `columns`. `span_start(i)` places
+/// the task's span i: how many bands further on it lies, and after how many whole spans of its band.
+template <typename SpanStart>
 __device__ __forceinline__ void stream_quantized(RingWriter& ring, const DecodePlan& plan,
                                                  const Weights& weights, int columns, Share groups,
-                                                 Chunk chunk, int bytes_in_flight) {
-  const TiledPiece piece(weights, columns);
-  const int run_bytes = piece.run_tiles * piece.layout.tile_bytes, band_bytes = piece.band_runs * run_bytes;
-  const int own_band = lane_index() % kRuns * piece.bands / kRuns,
-            own_run = lane_index() & piece.band_runs - 1;
+                                                 const Task& task, int bytes_in_flight,
+                                                 SpanStart span_start) {
+  const TiledPiece piece(weights.format, weights.group_size, columns);
+  const int unit_bytes = kPieceColumns / formats::kTileColumns * piece.layout.tile_bytes;
+  const int unit = lane_index() % kRuns * piece.units / kRuns, run = lane_index() & piece.unit_runs - 1;
+  const int run_bytes = !NK_HOPPER ? piece.run_tiles * piece.layout.tile_bytes : run == 0 ? unit_bytes : 0;
+  // Too few bytes in flight cost more than too many, so this mostly rounds up.
+  const int bytes = piece.units * min(unit_bytes, weights.row_bytes);
+  const int in_flight = pieces_in_flight(plan, bytes, bytes_in_flight + bytes * 3 / 4);
 #pragma unroll 1
-  for (int first = 0; first < groups.count; first += piece.bands) {
-    const int bands = min(piece.bands, groups.count - first);
-    // Pieces vary in size, and too few bytes in flight cost more than too many, so this mostly rounds up.
-    const int bytes = bands * band_bytes,
-              in_flight = pieces_in_flight(plan, bytes, bytes_in_flight + bytes * 3 / 4);
-    const char* band = weights.data + int64_t{groups.group(first + own_band)} * weights.row_bytes;
-    int offset = chunk.first / kPieceColumns * band_bytes + own_run * run_bytes;
+  for (int first = 0; first < groups.count; first += 1 << piece.band_bits(groups.count - first)) {
+    const int bits = piece.band_bits(groups.count - first), index = first + (unit & (1 << bits) - 1);
 #pragma unroll 1
-    for (int column = 0; column < chunk.columns; column += kPieceColumns, offset += band_bytes)
-      ring.push(band + offset, own_band < bands ? min(run_bytes, weights.row_bytes - offset) : 0, in_flight);
+    for (int spans = 0; spans * task.span_columns < task.chunk.columns; spans += piece.units >> bits) {
+      const int span = spans + (unit >> bits);
+      const bool exists = index < groups.count && span * task.span_columns < task.chunk.columns;
+      const auto [later_bands, in_band] = span_start(exists ? span : 0);
+      const int at = in_band * unit_bytes + run * run_bytes;
+      ring.push(weights.data + int64_t{groups.group(index) + later_bands} * weights.row_bytes + at,
+                exists ? min(run_bytes, weights.row_bytes - at) : 0, in_flight);
+    }
   }
 }
 
@@ -86,110 +103,145 @@ class GroupedSlice {
   uint32_t operands_[4][2];
 };
 
-/// Multiplies up to `Bands` row groups of a task, from number `first` on. It always computes that many, so
-/// that the loop has no branches, and drops the sums of those that are not there.
-template <typename T, formats::Codes Kind, int Bands, int Tokens>
+/// Gives lane t of each four neighbouring lanes the sum of their `values[t]`.
+__device__ __forceinline__ float quad_sums(const float (&values)[4], int lane) {
+  const auto add_pair = [&](float low, float high, int bit) {
+    return (lane & bit ? high : low) + __shfl_xor_sync(kAllLanes, lane & bit ? low : high, bit);
+  };
+  return add_pair(add_pair(values[0], values[1], 1), add_pair(values[2], values[3], 1), 2);
+}
+
+/// Multiplies `1 << band_bits` row groups of a task, from number `first` on. The loop has no branches, so
+/// that the units' instructions interleave: it computes all `Units`, and drops the sums of those that are not
+/// there.
+template <typename T, formats::Codes Kind, int Units, int Tokens>
 __device__ __forceinline__ void multiply_bands(Worker<Tokens>& worker, const TiledPiece& piece,
-                                               const Task& task, int first) {
+                                               const Task& task, int first, int band_bits) {
   using namespace formats;
   using Lane = LaneCodes<Kind>;
   // The products of a group's first half are too small by this factor, and the other sums are brought into
   // line.
   constexpr int kExponent = Lane::template exponent<T>(0) - GroupedSlice<T>::kBoost;
-  const int lane = worker.lane, tile = worker.warp / 2, half = worker.warp % 2;
-  const int in_band =
-      piece.run_tiles == 2 ? tile / 2 * kRunStride + tile % 2 * piece.layout.tile_bytes : tile * kRunStride;
+  const int lane = worker.lane, half = worker.warp % 2, in_unit = piece.tile_offset(worker.warp / 2);
   const int to_codes = piece.layout.header_bytes + half * 2 * chunk_bytes(Kind);
-  float sums[Bands][Tokens] = {};
+  const int end = worker.warp * kSliceColumns < task.span_columns ? task.chunk.columns : 0;
+  float sums[4][Tokens] = {};
 
+  int start = 0;
 #pragma unroll 1
-  for (int column = worker.warp * kSliceColumns; column - worker.warp * kSliceColumns < task.chunk.columns;
-       column += kPieceColumns) {
+  do {
+    const uint32_t slot = worker.ring.acquire();
+    const auto header = [&](int unit) {
+      return &shared_at<uint8_t>(slot + in_unit) + unit * piece.unit_runs % kRuns * kRunStride;
+    };
+    Lane codes[Units][2];
+#pragma unroll
+    for (int i = 0; i < 2 * Units; ++i)
+      codes[i / 2][i % 2] = {header(i / 2) + to_codes + i % 2 * chunk_bytes(Kind), lane};
+    float scales[Units][2], offsets[Units][2];
+    with_scales<Kind>(piece.layout, [&](auto scales_of) {
+#pragma unroll
+      for (int unit = 0; unit < Units; ++unit) {
+        const GroupScales group = scales_of(header(unit), lane / 4, half, lane % 4);
+#pragma unroll
+        for (int i = 0; i < 2; ++i)
+          scales[unit][i] = group.scales[i],
+          offsets[unit][i] = fmaf(-group.zero, group.scales[i], group.minimum);
+      }
+    });
+
+    uint32_t used = 0;
     GroupedSlice<T> slices[Tokens];
 #pragma unroll
-    for (int token = 0; token < Tokens; ++token)
-      slices[token].load(worker.input_address(token) + column * 2, lane);
-    const uint32_t slot = worker.ring.acquire();
-    uint32_t used = 0;
-    // Past the last column the slot holds stale bytes, which may not be finite scales.
-    if (column < task.chunk.columns) {
-      const auto header = [&](int band) {
-        return &shared_at<uint8_t>(slot + in_band + band * piece.band_runs % kRuns * kRunStride);
-      };
-      Lane codes[Bands][2];
+    for (int unit = 0; unit < Units; ++unit) {
+      const int column = start + (unit >> band_bits) * task.span_columns + worker.warp * kSliceColumns;
 #pragma unroll
-      for (int i = 0; i < 2 * Bands; ++i)
-        codes[i / 2][i % 2] = {header(i / 2) + to_codes + i % 2 * chunk_bytes(Kind), lane};
-      float scales[Bands][2], offsets[Bands][2];
-      with_scales<Kind>(piece.layout, [&](auto scales_of) {
+      for (int token = 0; token < Tokens; ++token)
+        slices[token].load(worker.input_address(token) + column * 2, lane);
+      float dots[Tokens][4] = {};
 #pragma unroll
-        for (int band = 0; band < Bands; ++band) {
-          const GroupScales group = scales_of(header(band), lane / 4, half, lane % 4);
-#pragma unroll
-          for (int i = 0; i < 2; ++i)
-            scales[band][i] = group.scales[i],
-            offsets[band][i] = fmaf(-group.zero, group.scales[i], group.minimum);
-        }
-      });
-
-      float dots[Bands][Tokens][4] = {};
-#pragma unroll
-      for (int i = 0; i < 4 * Bands; ++i) {
-        const int group = i / Bands, band = i % Bands;
+      for (int group = 0; group < 4; ++group) {
         uint32_t operand[4];
 #pragma unroll
-        for (int j = 0; j < 4; ++j)
-          operand[j] = codes[band][group / 2].template pair<T>(group % 2 * 2 + j % 2, j / 2);
+        for (int i = 0; i < 4; ++i) {
+          const Lane& own = codes[unit][group / 2];
+          const int step = group % 2 * 2 + i % 2;
+          if constexpr (Kind == Codes::kInt4)
+            operand[i] = own.nibble_pairs(group % 2, i / 2) & (i % 2 ? 0x00f000f0 : ~0u);
+          else
+            operand[i] = own.template pair<T>(step, i / 2);
+        }
 #pragma unroll
-        for (int token = 0; token < Tokens; ++token)
-          slices[token].multiply(dots[band][token], operand, group);
+        for (int token = 0; token < Tokens; ++token) slices[token].multiply(dots[token], operand, group);
       }
 #pragma unroll
-      for (int i = 0; i < Bands * Tokens; ++i) {
-        const int band = i / Tokens, token = i % Tokens;
-        const float *dot = dots[band][token], *input = slices[token].sums, unit = two_to(-kExponent);
-        float& sum = sums[band][token];
+      for (int token = 0; token < Tokens; ++token) {
+        const float *dot = dots[token], *input = slices[token].sums, small = two_to(-kExponent);
+        float sum = sums[unit][token];
         if constexpr (Kind == Codes::kInt6) {
-          sum = fmaf(scales[band][0], dot[0], fmaf(offsets[band][0], input[0] * unit, sum));
-          sum = fmaf(scales[band][1], dot[3], fmaf(offsets[band][1], input[1] * unit, sum));
+          sum = fmaf(scales[unit][0], dot[0], fmaf(offsets[unit][0], input[0] * small, sum));
+          sum = fmaf(scales[unit][1], dot[3], fmaf(offsets[unit][1], input[1] * small, sum));
         } else {
-          sum = fmaf(offsets[band][0], (input[0] + input[1]) * unit, sum);
-          sum = fmaf(scales[band][0], fmaf(dot[3], two_to(-Lane::shift(1)), dot[0]), sum);
+          // The 4-bit codes of the first half were not masked. What the second half's added to them is
+          // `dot[2]`.
+          const float both = Kind == Codes::kInt4 ? fmaf(dot[3], 0x1p-4f, dot[0] - dot[2]) : dot[0] + dot[3];
+          sum = fmaf(scales[unit][0], both, fmaf(offsets[unit][0], (input[0] + input[1]) * small, sum));
         }
         if (token == 0) used |= __float_as_uint(sum);
+        // Past the last column the slot holds stale bytes, which may not be finite scales.
+        if (column < end && unit < piece.units) sums[unit][token] = sum;
       }
     }
     // As in `multiply_plain`, the release must depend on the loaded weights.
     Ring::release(slot + (used & worker.plan.slots >> 31));
-  }
+  } while ((start += (piece.units >> band_bits) * task.span_columns) < task.chunk.columns);
 
 #pragma unroll
-  for (int band = 0; band < Bands; ++band) {
-    float own = 0;
+  for (int token = 0; token < Tokens; ++token) {
+    if (Units > 2 && band_bits < 2) sums[0][token] += sums[2][token], sums[1][token] += sums[3][token];
+    if (band_bits < 1) sums[0][token] += sums[1][token];
+  }
+  const auto store = [&](int band, const float (&values)[4]) {
+    const float sum = quad_sums(values, lane) * two_to(kExponent);
+    if (band < 1 << band_bits && first + band < task.groups) add_sum<T>(worker, task, first + band, sum);
+  };
+  if constexpr (Tokens == 1) {
+    store(lane % 4, {sums[0][0], sums[1][0], sums[2][0], sums[3][0]});
+  } else {
 #pragma unroll
-    for (int token = 0; token < Tokens; ++token) {
-      float sum = sums[band][token];
-      sum += __shfl_xor_sync(kAllLanes, sum, 1);
-      sum += __shfl_xor_sync(kAllLanes, sum, 2);
-      if (token == worker.own_token()) own = sum;
-    }
-    if (band < piece.bands && first + band < task.groups)
-      store_sum<T>(worker, task, first + band, own * two_to(kExponent));
+    for (int band = 0; band < Units; ++band) store(band, sums[band]);
   }
 }
 
 /// The consumer's side: multiplies the pieces of `stream_quantized` by the input, and stores each group's
-/// sums.
+/// sums. The two formats of most files get loops of their own, whose offsets and scales need no choices at
+/// run time.
 template <typename T, int Tokens>
 __device__ __forceinline__ void multiply_quantized(Worker<Tokens>& worker, const Weights& weights,
                                                    int columns, const Task& task) {
-  Weights uniform = weights;
-  uniform.format = warp_uniform(weights.format), uniform.group_size = warp_uniform(weights.group_size);
-  const TiledPiece piece(uniform, columns);
-  formats::with_codes(piece.layout.codes, [&]<formats::Codes Kind>() {
+  using namespace weight_formats;
+  using formats::Codes;
+  const int format = warp_uniform(weights.format);
+  const auto multiply = [&]<Codes Kind>(const TiledPiece& piece, int first) {
 #pragma unroll 1
-    for (int first = 0; first < task.groups; first += piece.bands)
-      multiply_bands<T, Kind, code_bits(Kind) == 4 ? 4 : 2>(worker, piece, task, first);
+    for (int bits; first < task.groups; first += 1 << bits) {
+      bits = piece.band_bits(task.groups - first);
+      multiply_bands<T, Kind, code_bits(Kind) == 4 ? 4 : 2>(worker, piece, task, first, bits);
+    }
+  };
+  if (format == kQ4K) {
+    // Four different bands share their slice of the input.
+    const TiledPiece piece(kQ4K, 0, columns);
+    int first = 0;
+#pragma unroll 1
+    for (; first + 2 < task.groups; first += 4)
+      multiply_bands<T, Codes::kInt4, 4>(worker, piece, task, first, 2);
+    return multiply.template operator()<Codes::kInt4>(piece, first);
+  }
+  if (format == kQ6K) return multiply.template operator()<Codes::kInt6>({kQ6K, 0, columns}, 0);
+  const TiledPiece piece(format, warp_uniform(weights.group_size), columns);
+  formats::with_codes(piece.layout.codes, [&]<Codes Kind>() {
+    if constexpr (Kind != Codes::kInt6) multiply.template operator()<Kind>(piece, 0);
   });
 }
 
