@@ -77,7 +77,8 @@ describeEachDevice("a packed matrix has exactly its values", (device) => {
   async function expectValues(weights, expected: number[][]) {
     const name = `${LAYER}.weight`;
     using matrix = await weights.load(name, device);
-    const { format, bytes } = matrix;
+    using onCpu = matrix.to("cpu");
+    const { format, bytes } = onCpu;
     expect([...weights.tensors]).toMatchObject([
       [name, { shape: [ROWS, COLUMNS], format, bytes: bytes.numel }],
     ]);
