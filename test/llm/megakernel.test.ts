@@ -1,7 +1,7 @@
 // The megakernel against the CPU's float32 forward pass, for each feature that a family may have.
 import { join } from "node:path";
 import { saveSafetensors, scope, Tensor } from "node-kernels";
-import { add, mul } from "node-kernels/ops";
+import { add, mul, QuantizedMatrix } from "node-kernels/ops";
 import { writeFileSync } from "node:fs";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { openEngine } from "../../lib/llm/engine/open-engine.js";
@@ -11,6 +11,7 @@ import { GREEDY } from "../../lib/llm/sampling/options.js";
 import { requiredParameters } from "../../lib/llm/spec/spec.js";
 import { median } from "../../scripts/bench/harness.js";
 import { qwen35 } from "../../scripts/bench/support/model-shapes.js";
+import { groupSizeFor, randomRows } from "../../scripts/bench/support/random-blocks.js";
 import { writeRandomGguf } from "../../scripts/bench/support/random-gguf.js";
 import { randomTokens } from "../../scripts/bench/support/random-model.js";
 import { describeGpu } from "../support/gpu.js";
@@ -124,13 +125,34 @@ const GGUF = [
 const MODELS = [
   ...Object.entries(CONFIGS).map(([name, config]) => [name, config, () => writeModel(config)]),
   ...GGUF.map(([name, mix, config]) => [name, config, () => writeRandomGguf(folder(), config, mix)]),
+  ...["FP8", "INT4", "INT8"].map((format) => {
+    const config = tinyLlama({ ...wide, head_dim: 128 });
+    return [`${format} layers and a plain head`, config, () => writeModel(config), format];
+  }),
 ];
 
-async function open(path: string, device) {
+/** Replaces the layers' matrices by random ones in a format of quantised safetensors. */
+function packedAs(format, source) {
+  const isPacked = (name: string) => name.endsWith("_proj.weight");
+  const tensors = new Map<string, { shape: number[] }>(
+    [...source.tensors].map(([name, stored]) => [name, isPacked(name) ? { ...stored, format } : stored]),
+  );
+  async function load(name: string, device) {
+    if (!isPacked(name)) return source.load(name, device);
+    const { shape } = tensors.get(name)!;
+    using bytes = Tensor.from(new Uint8Array(randomRows(format, shape[0], shape[1])), { device });
+    return new QuantizedMatrix(bytes, { format, shape, groupSize: groupSizeFor(format) });
+  }
+  return { location: source.location, tensors, load };
+}
+
+async function open(path: string, device, format?: string) {
   const found = await findModel(path, { maxContext: 448 }, async () => undefined);
   return withWeights(
     found,
-    async (weights) => (await openEngine(found.spec, weights, device, 2, () => undefined)).executor,
+    async (weights) =>
+      (await openEngine(found.spec, format ? packedAs(format, weights) : weights, device, 2, () => undefined))
+        .executor,
   );
 }
 
@@ -147,9 +169,9 @@ const segment = (position: number, length: number, outputs = length) => ({
 });
 
 describeGpu("the megakernel", () => {
-  describe.each(MODELS)("with %s", (_, config, write) => {
+  describe.each(MODELS)("with %s", (_, config, write, format) => {
     let path: string, executor;
-    beforeAll(async () => void (executor = await open((path = await write()), "cuda:0")));
+    beforeAll(async () => void (executor = await open((path = await write()), "cuda:0", format)));
     afterAll(() => executor.dispose());
     const spoilMemory = () =>
       executor.memory.flat().forEach((tensor) => executor.stream.run(() => tensor.fill(NaN)));
@@ -164,7 +186,7 @@ describeGpu("the megakernel", () => {
         }
         return rows;
       };
-      const cpu = await open(path, "cpu");
+      const cpu = await open(path, "cpu", format);
       const exact = await allLogits(cpu).finally(() => cpu.dispose());
       const general = (await allLogits(executor)).map((logits, position) =>
         relativeError(logits, exact[position]),
