@@ -70,11 +70,12 @@ class Planner {
   int depth_tiles() const { return ceil_div(problem_.depth, kTileColumns); }
 
  private:
-  /// An estimate in clock cycles, without the time that device memory needs for any tiling. It was fitted to an
-  /// H200's timings of Llama-3.1-8B's matrices, with 8 to 520 rows. On other GPUs only the ranking is meant to hold.
+  /// An estimate in clock cycles, without the time that device memory needs for any tiling. It was fitted to
+  /// an H200's timings of Llama-3.1-8B's matrices, with 8 to 520 rows. On other GPUs only the ranking is
+  /// meant to hold.
   double cycles(const Shape& shape) const {
-    // For one tile of the depth: a warpgroup's unpacking, its product with each row, a wait that nothing hides, and
-    // the least that a block takes.
+    // For one tile of the depth: a warpgroup's unpacking, its product with each row, a wait that nothing
+    // hides, and the least that a block takes.
     constexpr double kUnpacking = 610, kEachRow = 5.6, kStall = 750, kLeast = 2150, kBytesEachCycle = 55;
     constexpr double kStart = 4300, kSplitting = 1300, kFinishEachSum = 0.41;
     // Clusters of over two blocks leave multiprocessors unused.
@@ -83,10 +84,12 @@ class Planner {
     const int each = int(std::ceil(double(tiles(shape).count) * shape.splits / usable));
     const int together = std::min(each, shape.sharing);
 
-    const double computing = together * shape.warps / 4. * std::hypot(kUnpacking, kEachRow * shape.rows) + kStall;
+    const double computing =
+        together * shape.warps / 4. * std::hypot(kUnpacking, kEachRow * shape.rows) + kStall;
     const double bytes = together * 2. * (shape.warps * layout_.tile_bytes + shape.rows * kTileColumns);
     const double tile = std::max({computing, bytes / kBytesEachCycle, kLeast});
-    const double ends = kStart + (shape.splits > 1) * kSplitting + together * shape.rows * shape.warps * kWarpRows * kFinishEachSum;
+    const double ends = kStart + (shape.splits > 1) * kSplitting +
+                        together * shape.rows * shape.warps * kWarpRows * kFinishEachSum;
     return ceil_div(each, together) * ends +
            double(each) / together * tile * ceil_div(depth_tiles(), shape.splits);
   }
