@@ -93,14 +93,14 @@ __device__ __forceinline__ Item<Word> limit_after(Item<Word> last) {
 }
 
 /// Adds the items that meet the limit to a list. Their order there varies, but the list is sorted afterwards.
-template <typename Word, int Count, typename List, typename Counter>
+template <typename Word, int Count, typename List>
 __device__ __forceinline__ void collect(const Item<Word> (&share)[Count], Item<Word> limit, List list,
-                                        Counter* counter) {
-  Counter own = 0;
+                                        int* counter) {
+  int own = 0;
 #pragma unroll
   for (int i = 0; i < Count; ++i) own += share[i] < limit;
   if (own == 0) return;
-  Counter at = atomicAdd(counter, own);
+  int at = atomicAdd(counter, own);
 #pragma unroll
   for (int i = 0; i < Count; ++i) {
     if (share[i] < limit) list[at++] = share[i];
@@ -200,16 +200,33 @@ __device__ __forceinline__ void survey(const Selection& selection) {
                                                                    0};
 }
 
+// Each warp gathers what it finds in shared memory first, since atomics on a line's count are slow.
 template <int WordBytes>
 __device__ __forceinline__ void filter(const Selection& selection) {
   using Word = WordOf<WordBytes>;
+  constexpr int kWarps = kMostThreads / kWarpSize, kWarpShare = kTile<Word> / kWarps;
+  __shared__ Item<Word> lists[kWarps][2 * kWarpShare];
+  __shared__ int counters[kWarps];
+  Item<Word>* const found = lists[threadIdx.x / kWarpSize];
+  int* const counter = counters + threadIdx.x / kWarpSize;
   const Slice<Word> slice(selection);
+  if (lane_index() == 0) *counter = 0;
   follow_earlier_kernels();
   Filter<Word>& own = static_cast<Filter<Word>*>(selection.filters)[slice.number];
   const Item<Word> limit = own.limit;
   Item<Word>* list = static_cast<Item<Word>*>(selection.target) + slice.number * selection.room;
-  slice.for_each_tile(selection.length,
-                      [&](const auto& share, bool) { collect(share, limit, list, &own.count); });
+  slice.for_each_tile(selection.length, [&](const auto& share, bool is_last) {
+    __syncwarp();
+    collect(share, limit, found, counter);
+    __syncwarp();
+    const int count = *counter;
+    if (count <= (is_last ? 0 : kWarpShare)) return;
+    __syncwarp();
+    unsigned long long start = 0;
+    if (lane_index() == 0) *counter = 0, start = atomicAdd(&own.count, count);
+    start = __shfl_sync(kAllLanes, start, 0);
+    for (int i = lane_index(); i < count; i += kWarpSize) list[start + i] = found[i];
+  });
 }
 
 }  // namespace
