@@ -43,7 +43,7 @@ class Boxes {
 
 __device__ __forceinline__ void load_weights(const HopperParams& p, Ring& ring, const Tile& tile,
                                              StepRange steps) {
-  const uint64_t policy = p.reads_weights_once ? evict_first_policy() : evict_normal_policy();
+  const uint64_t policy = p.evicts_weights_first ? evict_first_policy() : evict_normal_policy();
   const int bytes = p.stage_columns * p.weight_axes.panels * kPanelRowBytes;
   const bool gated = p.output.gated, is_paired = p.sharers > 1;
   // Each block of a pair loads one half for both.

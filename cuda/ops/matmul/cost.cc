@@ -1,6 +1,6 @@
-// The Hopper kernels' constants were fitted to timings of their tilings on 82 shapes on an H100, so as to
-// lose the least time to wrong choices. The clustered kernel has gained tilings since, and the terms for
-// those are estimates. scripts/bench/matmul-sweep.ts takes such timings.
+// The Hopper kernels' constants were fitted to timings of their tilings, so as to lose the least time to
+// wrong choices: the persistent kernel's on 82 shapes on an H100, and the clustered kernel's on 48 shapes on
+// an H200. scripts/bench/matmul-sweep.ts takes such timings.
 #include "cost.h"
 
 #include <algorithm>
@@ -16,7 +16,7 @@ namespace {
 
 /// Of device memory, in bytes a microsecond; and how much a byte of x or of the result counts beside a
 /// weight's.
-constexpr double kBandwidth = 3.36e6, kActivationShare = 1.57;
+constexpr double kBandwidth = 4.28e6, kActivationShare = 1.87;
 
 /// Two things that overlap take a little longer than the slower one.
 double overlap(double first, double second) {
@@ -32,6 +32,8 @@ double memory_time(const Problem& p) {
 
 double persistent_time(const DeviceTraits& traits, const Problem& p, const Tiling& t, const Workload& work) {
   constexpr double kStart = 2.03, kClusterStart = 0.308, kFinishEachColumn = 0.00485;
+  // Unlike the clustered kernel, this one neither prefetches its weights nor lets L2 drop them first.
+  constexpr double kMemoryPenalty = 1.1;
   // A step's time grows with its columns, and with the share of the GPU that is busy, which lowers the clock.
   constexpr double kColumnRate = 511, kStepOverheadColumns = 43, kBusyPenalty = 0.152,
                    kMulticastGain = 0.0103;
@@ -39,21 +41,23 @@ double persistent_time(const DeviceTraits& traits, const Problem& p, const Tilin
   const bool multicasts = t.splits > 1;
   const double step = (t.columns + kStepOverheadColumns) / kColumnRate * (1 + kBusyPenalty * fill / waves) *
                       (1 - kMulticastGain * multicasts);
-  return kStart + kClusterStart * multicasts + overlap(memory_time(p), waves * work.steps * step) +
+  return kStart + kClusterStart * multicasts +
+         overlap(kMemoryPenalty * memory_time(p), waves * work.steps * step) +
          waves * t.columns * kFinishEachColumn;
 }
 
 double clustered_time(const DeviceTraits& traits, const Problem& p, const Tiling& t, const Workload& work) {
   // A block can start under the previous kernel only if there is room beside that one's.
-  constexpr double kStart = 0.875, kExclusiveStart = 1.07, kCrowdedStart = 1.4, kNextWave = 1.56;
-  constexpr double kPairedStart = 0.3, kFirstStepEachRow = 0.001;
-  constexpr double kSplitting = 0.8, kEachSplit = 0.0239, kFinishEachSum = 8e-05, kReduceEachSum = 7e-05;
+  constexpr double kStart = 1.32, kExclusiveStart = 0.604, kCrowdedStart = 0.254, kNextWave = 2.75;
+  constexpr double kPairedStart = 0.187, kFirstStepEachRow = 0.000842, kPartialPiece = 0.118;
+  constexpr double kSplitting = 0.437, kEachSplit = 0.038, kFinishEachSum = 0.000124,
+                   kReduceEachSum = 0.000101;
   // Blocks that may share a multiprocessor sometimes do.
-  constexpr double kSharingPenalty = 0.273;
+  constexpr double kSharingPenalty = 0.259;
   // A multiprocessor is bound by the rows that it can take in, or by its sums.
-  constexpr double kRowRate = 865, kSumRate = 46000, kStepOverhead = 0.0581, kMulticastGain = 0.03;
+  constexpr double kRowRate = 813, kSumRate = 50500, kStepOverhead = 0.0275, kMulticastGain = 0.0705;
   // A block is bound by the latency of its products, or of its loads.
-  constexpr double kPanelLatency = 0.14, kStepLatency = 0.04, kLoadLatency = 1.21;
+  constexpr double kPanelLatency = 0.0979, kStepLatency = 0.0964, kLoadLatency = 0.749;
 
   const double fill = double(work.tiles) * t.splits / clustered::usable_multiprocessors(traits, t.splits);
   const int residents = t.exclusive ? 1 : 2, rows = std::min(t.rows, p.output.rows);
@@ -70,7 +74,8 @@ double clustered_time(const DeviceTraits& traits, const Problem& p, const Tiling
                        (t.exclusive ? kExclusiveStart
                         : fill > 1  ? kCrowdedStart
                                     : 0) +
-                       kPairedStart * t.paired + kFirstStepEachRow * t.panels * (t.rows + t.columns);
+                       kPairedStart * t.paired + kPartialPiece * (t.columns % kPieceRows != 0) +
+                       kFirstStepEachRow * t.panels * (t.rows + t.columns);
   const double finish = (kSplitting + busiest * rows * t.columns * kReduceEachSum) * (t.splits > 1) +
                         kEachSplit * t.splits + busiest * rows * t.columns / t.splits * kFinishEachSum;
   return start + overlap(memory_time(p), multiplying) + finish + (waves - 1) * kNextWave;

@@ -12,7 +12,7 @@ struct Workload {
   int steps;
 };
 
-/// In microseconds on an H100. On other GPUs only the ranking is meant to hold.
+/// In microseconds on an H200. On other GPUs only the ranking is meant to hold.
 double predict_time(const DeviceTraits& traits, const Problem& problem, const Tiling& tiling,
                     const Workload& work);
 

@@ -80,7 +80,8 @@ struct HopperParams {
   int early_steps, prefetch_steps;
   /// The next kernel may start when this many steps are left to load.
   int lead_steps;
-  bool reads_weights_once;
+  /// Whether L2 drops the weights before other data, which saves up to a tenth of the time.
+  bool evicts_weights_first;
 };
 
 /// The barriers come first in a Hopper kernel's shared memory.

@@ -64,6 +64,12 @@ void launch_hopper(Gpu& gpu, const Plan& plan, const Problem& p) {
   // An H100 reads a twelfth of its L2 in about 1.3 µs, and two or three such spans pass between two products.
   const int span = gpu.traits.l2_bytes / 12;
   const bool reads_weights_once = plan.tiles.count == plan.tiles.column_tiles;
+  // Tiles of one wave read small weights at about the same time.
+  const bool reads_weights_together =
+      p.batch_count() == 1 && plan.blocks <= gpu.traits.multiprocessors &&
+      int64_t{o.columns} * p.depth * (1 + o.gated) * p.element_bytes() <= gpu.traits.l2_bytes / 2;
+  // An aligned copy of the weights is the previous kernel's output.
+  const int early_steps = p.has_constant_weights && plan.weight.copy_bytes == 0 ? plan.stages : 0;
   HopperParams params{.x = factor_map(p.x, o.rows, plan.x, x_rows),
                       .weight = factor_map(p.weight, o.columns, plan.weight, weight_rows),
                       .gate = o.gated ? factor_map(p.gate, o.columns, plan.weight, weight_rows) : TensorMap{},
@@ -79,11 +85,10 @@ void launch_hopper(Gpu& gpu, const Plan& plan, const Problem& p) {
                       .stage_columns = t.columns,
                       .stage_rows = t.rows,
                       .x_box_rows = x_rows,
-                      // An aligned copy of the weights is the previous kernel's output.
-                      .early_steps = p.has_constant_weights && plan.weight.copy_bytes == 0 ? plan.stages : 0,
-                      .prefetch_steps = steps_for(plan, reads_weights_once ? 2 * span : span),
+                      .early_steps = early_steps,
+                      .prefetch_steps = early_steps + steps_for(plan, reads_weights_once ? 2 * span : span),
                       .lead_steps = steps_for(plan, span),
-                      .reads_weights_once = reads_weights_once};
+                      .evicts_weights_first = reads_weights_once || reads_weights_together};
   LaunchShape shape{.blocks = {plan.blocks}, .shared_bytes = plan.shared_bytes, .cluster = cluster};
   if (is_persistent) {
     if (!o.widened) params.out = map_of(gpu, p, o.out, o.rows, o.columns, false, kStoreRows);

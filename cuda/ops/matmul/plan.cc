@@ -125,7 +125,11 @@ class Planner {
   }
 
   std::vector<Tiling> hopper_tilings() const {
-    std::vector<Tiling> found = clustered::candidates(traits_, plan_);
+    // The clustered kernel's costs were not fitted to results that are larger on both sides.
+    constexpr int kMostClusteredSide = 1024;
+    std::vector<Tiling> found;
+    if (p_.output.rows <= kMostClusteredSide || !p_.output.aligned || p_.output.columns <= kMostClusteredSide)
+      found = clustered::candidates(traits_, plan_);
     for (int columns : {256, 192, 128}) {
       for (int cluster : {1, 2}) found.push_back({Family::kPersistent, kPersistentRows, columns, cluster});
     }

@@ -10,12 +10,13 @@ namespace {
 // A line is not cut into slices that give a thread fewer loads than this.
 constexpr int kLeastLoadsPerSlice = 16;
 
+// Small teams have little to merge. On an H200, the sums of [349525, 384] take 69 µs with 16 loads and 82
+// with 4.
+constexpr int kLoadsPerLane = 16;
+
 struct Kernels {
   const Kernel<Pass>&lines, &columns, &merge;
   size_t partial_bytes;
-  // Merging a team's extremes is costly, so their teams are smaller. On an H100, the maxima of [32768, 4096]
-  // take 93 µs with 16 loads and 113 with 4, and the sums are fastest with 4.
-  int loads_per_lane;
 };
 
 Variant variant_of(const Problem& problem) { return {.sizes = {kind_of(problem.dtype)}}; }
@@ -47,8 +48,8 @@ void fold(Gpu& gpu, const Problem& problem, const Kernels& kernels) {
   // Columns have many partial results, so their blocks make one wave. Other blocks are small and many, so
   // that the last wave is short.
   Pass pass{problem, columns ? teams_for(lines, count / vector_width(problem), 1, 8, multiprocessors * 4)
-                             : teams_for(lines, count, has_vectors ? vector_width(problem) : 1,
-                                         kernels.loads_per_lane, multiprocessors * 32)};
+                             : teams_for(lines, count, has_vectors ? vector_width(problem) : 1, kLoadsPerLane,
+                                         multiprocessors * 32)};
   const auto& first = columns ? kernels.columns : kernels.lines;
   if (pass.teams.slices == 1) return launch(gpu, first, pass);
 
@@ -74,7 +75,7 @@ void sum(Gpu* gpu, const DLTensor& out, const DLTensor& x, int dim, bool average
   if (problem.lines.batch.count == 0) return;
   if (!gpu) return sum_on_cpu(problem);
   fold(*gpu, problem,
-       {kernels::sum_lines, kernels::sum_columns, kernels::sum_merge, partial_bytes<Total>(problem), 4});
+       {kernels::sum_lines, kernels::sum_columns, kernels::sum_merge, partial_bytes<Total>(problem)});
 }
 
 void extreme(Gpu* gpu, const DLTensor* values, const DLTensor* indices, const DLTensor& x, int dim,
@@ -89,7 +90,7 @@ void extreme(Gpu* gpu, const DLTensor* values, const DLTensor* indices, const DL
   if (!gpu) return extreme_on_cpu(problem);
   fold(*gpu, problem,
        {kernels::extreme_lines, kernels::extreme_columns, kernels::extreme_merge,
-        partial_bytes<Best>(problem), 16});
+        partial_bytes<Best>(problem)});
 }
 
 void cumsum(Gpu* gpu, const DLTensor& out, const DLTensor& x, int dim) {
