@@ -12,7 +12,7 @@ const TARGET = 0.85;
 /** Llama 3.2's own settings. Random weights repeat themselves, which would flatter drafts. */
 const SAMPLING = { temperature: 0.6, topK: 50, topP: 0.9, speculate: false, maxTokens: TOKENS };
 /** Time for the grammar threads that a first crowd of answers has started. */
-const THREADS_START_MS = 1500;
+const THREADS_START_MS = 2100;
 
 // Random weights seldom close a string, so the first schema stays in one, and the second's limits force it on.
 const short = z.string().max(24);
@@ -56,9 +56,8 @@ const schemas = Object.entries(SCHEMAS).map(([name, type]) => ({ name, schema: z
 const warmUp = async () => {
   for (const { schema } of schemas) await rate(64, { schema, maxTokens: 16 });
 };
-await warmUp();
-await setTimeout(THREADS_START_MS);
-await warmUp();
+// Each schema spreads to more threads in one of the first two rounds.
+for (const wait of [THREADS_START_MS, THREADS_START_MS / 3, 0]) await warmUp().then(() => setTimeout(wait));
 
 const rows: Row[] = [];
 for (const sequences of [1, 64]) {

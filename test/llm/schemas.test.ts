@@ -276,7 +276,7 @@ describe("the grammar threads", () => {
     const pool = new GrammarPool(tokenizer, []);
     const grammar = grammarOf({ enum: [10, 21] });
     const distinctMasks = async () => {
-      const crowd = await Promise.all(Array.from({ length: 40 }, () => pool.constrain(grammar, [END])));
+      const crowd = await Promise.all(Array.from({ length: 20 }, () => pool.constrain(grammar, [END])));
       crowd.forEach((constraint, at) => constraint.accept(49 + (at % 2)));
       const masks = await Promise.all(crowd.map(async (constraint) => constraint.allowed()));
       crowd.forEach((constraint) => constraint.dispose());
@@ -292,7 +292,7 @@ describe("the grammar threads", () => {
 
   test("follow more different schemas at once than there are threads", async () => {
     const constraints = await Promise.all(
-      Array.from({ length: 12 }, (_, at) => pool.constrain(grammarOf({ const: at % 10 }), [END])),
+      Array.from({ length: 14 }, (_, at) => pool.constrain(grammarOf({ const: at % 10 }), [END])),
     );
     for (const [at, constraint] of constraints.entries()) {
       const mask = await constraint.allowed();

@@ -13,11 +13,13 @@ import { GrammarThread } from "./grammar-thread.js";
 import type { Grammar } from "./rules.js";
 import type { Vocabulary } from "./worker.js";
 
-const MAX_THREADS = 8;
+const MAX_THREADS = 12;
 /** Quick grammars share this many threads. */
 const SHARED_THREADS = 4;
-/** A mask takes about 30 µs, and a GPU's step for this many answers at least 1 ms. */
-const ANSWERS_PER_THREAD = 16;
+/** A mask takes about 40 µs, and a thread's masks have only part of a GPU's step of 1 ms. */
+const ANSWERS_PER_THREAD = 8;
+/** A crowded grammar gets another thread while fewer than this many are busy. */
+const CROWD_THREADS = 8;
 const QUICK_MS = 300;
 const COMPILE_LIMIT_MS = 20_000;
 
@@ -94,7 +96,7 @@ export class GrammarPool {
     const holders = this.#threads.filter((thread) => thread.has(key) || thread.compiling === key);
     const answers = holders.reduce((sum, { answers }) => sum + answers, 0);
     const busy = this.#threads.filter(({ isCompiling, answers }) => isCompiling || answers > 0);
-    if (answers < holders.length * ANSWERS_PER_THREAD || busy.length >= SHARED_THREADS) return;
+    if (answers < holders.length * ANSWERS_PER_THREAD || busy.length >= CROWD_THREADS) return;
     // If this fails, the answers stay on the threads that have the grammar.
     this.#freeThread()
       ?.compile(key, grammar, this.limitMs)

@@ -12,6 +12,9 @@ const IDLE_MS = 10 * 60_000;
 /** How often a compilation is checked for being wanted. A quick one ends first, which spares the thread and its grammars. */
 const CHECK_MS = 500;
 
+/** The next mask, or the message of a failure. */
+type MoveResult = Int32Array | string | undefined;
+
 export class GrammarThread {
   /** The key of the grammar that it is compiling. */
   compiling: string | undefined;
@@ -24,7 +27,9 @@ export class GrammarThread {
   });
   readonly #answers = new Set<number>();
   #nextAnswer = 0;
-  #batch: { moves: Move[]; results: ReturnType<Jobs["move"]> } | undefined;
+  #batch: { moves: Move[]; results: Promise<MoveResult[]> } | undefined;
+  /** The masks that the thread refers to by their slots. */
+  readonly #masks: Int32Array[] = [];
   #idleTimer: NodeJS.Timeout | undefined;
 
   constructor(
@@ -118,10 +123,15 @@ export class GrammarThread {
     return mask;
   }
 
-  #send(): ReturnType<Jobs["move"]> {
+  async #send(): Promise<MoveResult[]> {
     const { moves } = this.#batch!;
     this.#batch = undefined;
-    return this.#thread.run("move", [moves]);
+    const results = await this.#thread.run("move", [moves]);
+    return results.map((result) =>
+      typeof result === "object"
+        ? (this.#masks[result.slot] = result.mask ?? this.#masks[result.slot]!)
+        : result,
+    );
   }
 
   #release(): void {

@@ -16,6 +16,14 @@ export type Move = { answer: number } & (
   { grammar: string; stopTokens: readonly number[] } | { token: number } | { isOver: true }
 );
 
+/** Both threads keep the latest masks in numbered slots. `mask` is given if it is new to its slot. */
+export interface MaskReference {
+  readonly slot: number;
+  readonly mask?: Int32Array;
+}
+
+const KEPT_MASKS = 128;
+
 const { bytes, lengths } = workerData as Vocabulary;
 let offset = 0;
 const engine = await openEngine(Array.from(lengths, (length) => bytes.subarray(offset, (offset += length))));
@@ -32,12 +40,17 @@ async function make(move: Move): Promise<Int32Array | undefined> {
   return undefined;
 }
 
-/** Answers are often in like places, such as inside a string. Masks that are one array are sent and uploaded once. */
-function shared(mask: Int32Array, distinct: Map<Buffer, Int32Array>): Int32Array {
+const sent: Buffer[] = [];
+let sentCount = 0;
+
+/** Answers come to like places again and again, such as inside a string, so most masks need not be sent. */
+function reference(mask: Int32Array): MaskReference {
   const own = Buffer.from(mask.buffer);
-  for (const [other, equal] of distinct) if (own.equals(other)) return equal;
-  distinct.set(own, mask);
-  return mask;
+  const known = sent.findIndex((other) => own.equals(other));
+  if (known >= 0) return { slot: known };
+  const [slot, copy] = [sentCount++ % KEPT_MASKS, mask.slice()];
+  sent[slot] = Buffer.from(copy.buffer);
+  return { slot, mask: copy };
 }
 
 const jobs = {
@@ -57,12 +70,11 @@ const jobs = {
   },
 
   /** For each move, the next mask or the message of its failure. */
-  async move(_: JobContext, moves: Move[]): Promise<(Int32Array | string | undefined)[]> {
+  async move(_: JobContext, moves: Move[]): Promise<(MaskReference | string | undefined)[]> {
     const results = [];
-    const distinct = new Map<Buffer, Int32Array>();
     for (const move of moves) {
       const result = await make(move).catch(messageOf);
-      results.push(result instanceof Int32Array ? shared(result, distinct) : result);
+      results.push(result instanceof Int32Array ? reference(result) : result);
     }
     return results;
   },

@@ -55,7 +55,7 @@ async function loadLibrary(): Promise<Library> {
 
 /** Follows one answer through a grammar. */
 export interface Matcher {
-  /** Takes in the token that was chosen, if any, and gives the mask for the next. */
+  /** Takes in the token that was chosen, if any, and gives the mask for the next. The next call overwrites that array. */
   next(token?: number): Promise<Int32Array>;
   dispose(): void;
 }
@@ -85,6 +85,7 @@ export async function openEngine(tokens: readonly Uint8Array[]) {
   ): Promise<Matcher> {
     const matcher = await GrammarMatcher.createGrammarMatcher(compiled);
     const cursor = new StringCursor();
+    const mask = new Int32Array(wordsFor(Math.max(tokens.length, ...stopTokens.map((id) => id + 1))));
     // No probe shows inside a character. The last limit seen then holds, or in a string just opened the shortest.
     let limit = Infinity;
     async function next(token?: number): Promise<Int32Array> {
@@ -94,7 +95,6 @@ export async function openEngine(tokens: readonly Uint8Array[]) {
         if (cursor.read(tokens[token]!).length > 0) limit = SHORTEST_PROBED;
       }
       const whole = await matcher.getNextTokenBitmask();
-      const mask = new Int32Array(wordsFor(Math.max(tokens.length, ...stopTokens.map((id) => id + 1))));
       mask.set(whole.subarray(0, words));
       if (maxLengths.length > 0) {
         const probed = maxLengths.filter((_, probe) => allows(whole, firstProbe + probe));

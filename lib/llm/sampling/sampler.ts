@@ -69,6 +69,10 @@ export class Sampler {
     if (sampling.repetitionPenalty !== 1) for (const id of prompt) edits.count(id, 0);
   }
 
+  get isConstrained(): boolean {
+    return this.#constraint !== undefined;
+  }
+
   /** Asks the constraint for the next token's mask, once. Gives a promise, which never rejects, until that has come. */
   prepare(): Promise<void> | undefined {
     if (this.#allowed || !this.#constraint) return this.#allowed?.pending;

@@ -89,6 +89,11 @@ export class Pipeline {
     if (promptTokens !== undefined && draws.length > 0)
       this.pace.record(promptTokens, end - Math.max(start, this.#lastEnd));
     this.#lastEnd = end;
+    const foreseen = draws.filter(({ position }, index) =>
+      sequences[index]!.foresee(position, choices[index]!),
+    );
+    // The turn sends the tokens to the grammar threads, which then work while this one turns them into text.
+    if (foreseen.length > 0) await setImmediate();
     const size = this.executor.vocabularySize;
     draws.forEach(({ position, row }, index) => {
       const sequence = sequences[index]!;

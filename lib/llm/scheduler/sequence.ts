@@ -37,6 +37,8 @@ export class Sequence {
   /** Set once it needs no more steps. */
   ending: { failed: boolean; error?: unknown } | undefined;
   #reusedTokens: number | undefined;
+  /** Whether the sampler has already accepted the token that is read next. */
+  #isForeseen = false;
 
   constructor(
     readonly job: Job,
@@ -101,6 +103,18 @@ export class Sequence {
     }
   }
 
+  /** Gives a constraint its token ahead of `read`, so that it can start on the next mask. False if there is none. */
+  foresee(position: number, { id }: Choice): boolean {
+    const sampler = this.job.answer?.sampler;
+    if (!sampler?.isConstrained || id < 0 || this.ending || !this.answersAt(position)) return false;
+    try {
+      sampler.accept(id);
+    } catch (error) {
+      this.fail(error);
+    }
+    return (this.#isForeseen = true);
+  }
+
   /** Takes in what came of the logits at `position`. It is given those too if its job wants them. */
   read(position: number, choice: Choice, logits?: Float32Array): void {
     const { prompt, scoring, answer } = this.job;
@@ -117,7 +131,8 @@ export class Sequence {
     if (this.ending) return;
     try {
       if (answers) {
-        answer!.sampler.accept(id);
+        if (!this.#isForeseen) answer!.sampler.accept(id);
+        this.#isForeseen = false;
         this.speculation?.add(id);
         if (!answer!.onToken(choice)) this.finish();
         return;
