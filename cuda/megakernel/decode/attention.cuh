@@ -52,9 +52,25 @@ __device__ __forceinline__ int page_of(const DecodePlan& plan, int position) {
   return __ldg(plan.pages + position / unsigned{kPageSize});
 }
 
+/// The pages of 32 evenly spaced positions, one in each lane. They seldom change within a launch, and loading
+/// them for every tile would stall the stream.
+class TilePages {
+ public:
+  __device__ __forceinline__ void select(const DecodePlan& plan, int first, int stride) {
+    if (first == first_ && stride == stride_) return;
+    first_ = first, stride_ = stride;
+    page_ = page_of(plan, min(first + lane_index() * stride, plan.last_position));
+  }
+
+  __device__ __forceinline__ int operator[](int index) const { return __shfl_sync(kAllLanes, page_, index); }
+
+ private:
+  int first_ = -1, stride_ = 0, page_ = 0;
+};
+
 /// The producer's side: pushes the K and V tiles that `run_attention` reads for the tokens from `first` to
 /// `last`.
-__device__ __forceinline__ void stream_cache(RingWriter& ring, const DecodePlan& plan,
+__device__ __forceinline__ void stream_cache(RingWriter& ring, TilePages& pages, const DecodePlan& plan,
                                              const StageEntry& entry, int first, int last,
                                              int bytes_in_flight) {
   const AttentionShares shares(plan, warp_uniform(entry.window), first, last);
@@ -63,9 +79,10 @@ __device__ __forceinline__ void stream_cache(RingWriter& ring, const DecodePlan&
   const int in_flight = pieces_in_flight(plan, keys * head_size * 2, bytes_in_flight);
   for (int share = blockIdx.x; share < shares.count; share += gridDim.x) {
     const int kv_head = plan.team_count_per_kv_head.quotient(plan.teams.remainder(share));
-    for (int tile = shares.first_tile_of(plan.teams.quotient(share)); tile < shares.end_tile;
-         tile += shares.stride) {
-      const int page = page_of(plan, tile * keys), key = tile * keys + lane_index() % kRuns * run_keys;
+    int tile = shares.first_tile_of(plan.teams.quotient(share));
+    for (unsigned index = 0; tile < shares.end_tile; tile += shares.stride, ++index) {
+      if (index % kWarpSize == 0) pages.select(plan, tile * keys, shares.stride * keys);
+      const int page = pages[index % kWarpSize], key = tile * keys + lane_index() % kRuns * run_keys;
       const int bytes = max(0, min(run_keys, last + 1 - key)) * head_size * 2;
 #pragma unroll 1
       for (int half = 0; half < 2; ++half)

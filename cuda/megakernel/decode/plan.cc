@@ -142,6 +142,7 @@ void decode(Gpu& gpu, const DecodeArguments& arguments) {
   plan_ring(plan, device, tokens);
   plan.blocks = Divisor(std::min(device.multiprocessors, kMaxBlocks));
   plan_heads(plan, tokens);
+  plan.last_position = plan.position + plan.steps * tokens - 1;
   gpu.zero(plan.scratch, scratch_bytes_of(plan, tokens));
   const LaunchShape shape{.blocks = {plan.blocks.value},
                           .threads = kDecodeThreads,

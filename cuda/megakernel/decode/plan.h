@@ -67,6 +67,8 @@ struct DecodePlan : DecodeArguments {
   /// Shared memory holds this many columns of a GEMV's input, so a wider GEMV takes its input in chunks.
   int chunk_columns;
   Divisor blocks;
+  /// The position of the last token that the launch may take in.
+  int last_position;
   int table_offset, ring_offset, slots;
   /// The query heads of a KV head form teams of `team_heads`, and each team's keys are divided among `splits`
   /// blocks (split-KV).

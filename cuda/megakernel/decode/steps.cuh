@@ -24,6 +24,7 @@ constexpr int kHeadBytesInFlight = 64 << 10;
 template <int Tokens>
 __device__ __forceinline__ void stream_steps(RingWriter ring, TableReader table, const DecodePlan& plan,
                                              const DecodeShared<Tokens>& shared) {
+  TilePages pages;
   for (int step = 0, layers = 0; step < plan.steps && !ring.closed(); ++step) {
 #pragma unroll 1
     for (int index = plan.first_product(); index <= plan.end_product; ++index) {
@@ -35,7 +36,7 @@ __device__ __forceinline__ void stream_steps(RingWriter ring, TableReader table,
         ring.wait_until([&] { return shared.cached_steps >= step; });
         __threadfence_block();
         const int position = plan.position + step * Tokens;
-        stream_cache(ring, plan, table.entry(), position, position + Tokens - 1, kLayerBytesInFlight);
+        stream_cache(ring, pages, plan, table.entry(), position, position + Tokens - 1, kLayerBytesInFlight);
       }
       if (Tokens == 1 && stage == kUp && reads_route(plan)) {
         ++layers;
