@@ -11,6 +11,14 @@
 
 namespace nk::megakernel {
 
+/// An address from the stage table. The compiler cannot tell that it is in global memory, and would use
+/// slower generic loads and stores.
+template <typename T>
+__device__ __forceinline__ T* in_global(T* address) {
+  __builtin_assume(__isGlobal(address));
+  return address;
+}
+
 __device__ __forceinline__ float fast_exp(float x) { return fast_exp2(x * kLog2E); }
 __device__ __forceinline__ float sigmoid(float x) { return __fdividef(1.f, 1.f + fast_exp(-x)); }
 __device__ __forceinline__ float silu(float x) { return x * sigmoid(x); }
@@ -51,7 +59,8 @@ class Rotation {
     const bool is_first = column < pairs, rotates = column < 2 * pairs;
     partner_ = (is_first ? column + pairs : rotates ? column - pairs : column) / unsigned{Count};
     Floats<Count> frequencies{};
-    if (rotates) frequencies = load_floats<Count>(entry.frequencies + (is_first ? column : column - pairs));
+    if (rotates)
+      frequencies = load_floats<Count>(in_global(entry.frequencies) + (is_first ? column : column - pairs));
     const float scale = rotates ? entry.rotary_scale : 1;
 #pragma unroll
     for (int i = 0; i < Count; ++i) {

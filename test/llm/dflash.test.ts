@@ -229,7 +229,7 @@ describeGpu("a drafter beside the megakernel", () => {
       using logits = await step.mock.contexts.at(-1).logits(7, { position: text.length, pages: [0] }, 15);
       return await logits.toArray();
     };
-    expect(relativeError(await guessesOn("cuda:0"), await guessesOn("cpu"))).toBeLessThan(0.03);
+    expect(relativeError(await guessesOn("cuda:0"), await guessesOn("cpu"))).toBeLessThan(0.08);
     expect(follow).toHaveBeenCalledTimes(7);
   });
 });

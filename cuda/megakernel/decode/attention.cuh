@@ -45,7 +45,8 @@ __device__ __forceinline__ char* cache_row(const DecodePlan& plan, const StageEn
                                            int half, int kv_head, int position) {
   const AttentionShape& shape = plan.shape.attention;
   const int64_t head = (int64_t{page} * 2 + half) * shape.kv_heads + kv_head;
-  return entry.memory + (head * kPageSize + position % unsigned{kPageSize}) * (shape.head_size * 2);
+  return in_global(entry.memory) +
+         (head * kPageSize + position % unsigned{kPageSize}) * (shape.head_size * 2);
 }
 
 __device__ __forceinline__ int page_of(const DecodePlan& plan, int position) {
@@ -157,7 +158,7 @@ class AttentionShare {
                                : shape.key_row() + (half * shape.kv_heads + kv_head) * head_size_;
       Floats<kLaneValues> weights{}, values;
       if (shape.norm.size && !is_padding)
-        weights = load_floats<kLaneValues>((half < 0 ? entry.query_norm : entry.key_norm) + column);
+        weights = load_floats<kLaneValues>(in_global(half < 0 ? entry.query_norm : entry.key_norm) + column);
       const int page = half < 0 ? 0 : page_of(plan_, position);
       const Rotation<kLaneValues> rotate(entry, position);
       const uint32_t* source =

@@ -37,7 +37,7 @@ __device__ __forceinline__ void receive_slices(Worker<Tokens>& worker, const Pro
     if (kQuantized && Kind == Input::kGatedHeads) {
       if (const int* order = worker.entry().matrices[0].column_order) clamped[i] = __ldg(order + clamped[i]);
     }
-    if (Kind == Input::kNormed) weights[i] = load_floats<4>(worker.entry().norm + clamped[i]);
+    if (Kind == Input::kNormed) weights[i] = load_floats<4>(in_global(worker.entry().norm) + clamped[i]);
   }
   const auto receive = [&](Floats<4>(&into)[Tokens][Pieces], int source) {
     const auto receive_tokens = [&](int first, int end) {
@@ -60,7 +60,7 @@ __device__ __forceinline__ void receive_slices(Worker<Tokens>& worker, const Pro
   };
   Floats<4> head_norm;
   if (Kind == Input::kGatedHeads) {
-    head_norm = load_floats<4>(worker.entry().norm + worker.lane * 4);
+    head_norm = load_floats<4>(in_global(worker.entry().norm) + worker.lane * 4);
     receive(gates, plan.products[kDeltaIn].target + plan.shape.delta.channels());
   }
   receive(values, product.source);

@@ -142,11 +142,16 @@ __device__ __forceinline__ void multiply_plain(Worker<Tokens>& worker, const Tas
       if (last) break;
     }
   }
+  // Each branch is taken once for all groups. One for each group would cost every GEMV 350 cycles.
+  const auto store_all = [&](const Task& known) {
 #pragma unroll
-  for (int group = 0; group < kBatchGroups; ++group) {
-    if (!kQuantized || Compact || group < groups)
-      store_sum<T>(worker, task, group, sums[group][0] + sums[group][3]);
-  }
+    for (int group = 0; group < kBatchGroups; ++group) {
+      if (!kQuantized || Compact || group < groups)
+        store_sum<T>(worker, known, group, sums[group][0] + sums[group][3]);
+    }
+  };
+  if (worker.lane % 4 >= Tokens) return;
+  task.chunk.first > 0 ? store_all(task) : store_all({groups, task.start, {0, columns}, task.divisor});
 }
 
 /// The split-K reduction: adds up the warps' partial sums of a row, for this thread's token.

@@ -93,7 +93,8 @@ bool plan_ring(DecodePlan& plan, const DeviceTraits& device, int tokens) {
                           : tokens > 1                         ? sizeof(RoomyShared<kVerifyTokens>)
                                                                : sizeof(RoomyShared<1>);
   plan.table_offset = fixed_bytes + tokens * plan.input_bytes;
-  plan.ring_offset = plan.table_offset + kDecodeThreads / kWarpSize * kEntryBytes;
+  plan.ring_offset =
+      plan.table_offset + kDecodeThreads / kWarpSize * entry_buffers(device.architecture) * kEntryBytes;
   plan.slots = (device.shared_bytes_per_block - plan.ring_offset) / slot_stride(plan.shape.is_quantized);
   // Attention holds a tile of keys and one of values at once.
   return plan.slots >= 2;

@@ -87,6 +87,10 @@ struct DecodePlan : DecodeArguments {
 
 inline constexpr int kDecodeThreads = kWorkers + kWriterWarps * kWarpSize;
 
+/// How many entries of the stage table each warp has room for. Other GPUs cannot spare the shared memory for
+/// two.
+constexpr int entry_buffers(Architecture architecture) { return architecture.is_hopper() ? 2 : 1; }
+
 /// The variant's size is the number of tokens in a step.
 NK_DECLARE_KERNEL(decode, DecodePlan)
 NK_DECLARE_KERNEL(decode_quantized, DecodePlan)

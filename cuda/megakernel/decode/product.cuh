@@ -59,7 +59,8 @@ class RowFinisher {
       const auto bias_of = [&](int index) {
         const auto [matrix, row] = locate(plan, stage_, batch, index);
         const Weights& weights = entry.matrices[matrix];
-        return weights.bias && row < weights.rows ? float(static_cast<const T*>(weights.bias)[row]) : 0.f;
+        return weights.bias && row < weights.rows ? float(in_global(static_cast<const T*>(weights.bias))[row])
+                                                  : 0.f;
       };
       bias_ = bias_of(worker_.own_row());
       if (stage_ == kUp) constants_[0] = bias_of(worker_.own_row() + outputs_);
@@ -67,14 +68,15 @@ class RowFinisher {
     if (stage_ == kDeltaIn) {
       const DeltaShape& delta = plan.shape.delta;
       if (row_ < delta.channels()) {
-        constants_ = load_floats<4>(entry.convolution + 4 * row_);
-        history_ = load_floats<4>(worker_.state(entry) + 4 * row_);
+        constants_ = load_floats<4>(in_global(entry.convolution) + 4 * row_);
+        stored_history_ = reinterpret_cast<Floats<4>*>(worker_.state(entry)) + row_;
+        history_ = *stored_history_;
       } else if (row_ >= delta.strength_row()) {
         // A head's write strength and decay are published side by side, so that one load reads both.
         const auto [matrix, head] = locate(plan, stage_, batch, worker_.own_row());
         live_ = head < delta.value_heads;
         row_ = delta.strength_row() + 2 * head + matrix % 2;
-        if (live_) constants_ = {entry.log_rate[head], entry.step_bias[head]};
+        if (live_) constants_ = {in_global(entry.log_rate)[head], in_global(entry.step_bias)[head]};
       }
     } else if (product_.residual >= 0) {
       // This same thread wrote the residual, so there is no need to poll for it.
@@ -89,9 +91,7 @@ class RowFinisher {
     }
     if (row_ < delta.channels()) {
       const int token = worker_.own_token();
-      if (token == Tokens - 1)
-        *reinterpret_cast<Floats<4>*>(worker_.state(worker_.entry()) + 4 * row_) = {history_[1], history_[2],
-                                                                                    sum, 0};
+      if (token == Tokens - 1) *in_global(stored_history_) = {history_[1], history_[2], sum, 0};
       if (Tokens > 1) worker_.journal().dropped_inputs(row_)[token] = history_[0];
       sum = dot(constants_, {history_[0], history_[1], history_[2], sum});
     }
@@ -108,7 +108,7 @@ class RowFinisher {
   float bias_ = 0;
   /// The convolution's taps, the decay's rate and bias, or the up projection's bias.
   Floats<4> constants_{};
-  Floats<4> history_{};
+  Floats<4> history_{}, *stored_history_;
   uint32_t residual_ = 0;
 };
 

@@ -78,7 +78,7 @@ __device__ __forceinline__ void add_normed_result(Worker<Tokens>& worker, Stage 
     peek(value, worker.scratch(result + row, worker.own_token()), worker.tag);
     peek(residual, worker.scratch((ends_layer ? before_mlp : before_mixer) + row, worker.own_token()),
          worker.tag);
-    const float sum = fmaf(value[0] * factor, worker.entry().result_norm[row], residual[0]);
+    const float sum = fmaf(value[0] * factor, in_global(worker.entry().result_norm)[row], residual[0]);
     publish<1>(worker.scratch((ends_layer ? before_mixer : before_mlp) + row, worker.own_token()), {sum},
                ends_layer ? next_tag(worker.tag) : worker.tag);
     worker.tap(row, sum);
@@ -95,7 +95,7 @@ __device__ __forceinline__ void keep_hidden(const Worker<Tokens>& worker) {
   for_own_residuals(worker, [&](int row) {
     Floats<1> residual;
     peek(residual, worker.scratch(plan.products[kHead].source + row, token), worker.tag);
-    hidden[row] = residual[0] * worker.entry().norm[row];
+    hidden[row] = residual[0] * in_global(worker.entry().norm)[row];
   });
 }
 

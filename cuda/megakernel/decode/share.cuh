@@ -96,7 +96,7 @@ __device__ __forceinline__ void for_each_part(const DecodePlan& plan, const Rout
 
 /// The address of a row. The last row stands in for the padding.
 __device__ __forceinline__ const char* row_address(const Weights& weights, int row) {
-  return weights.data + int64_t{min(row, weights.rows - 1)} * weights.row_bytes;
+  return in_global(weights.data) + int64_t{min(row, weights.rows - 1)} * weights.row_bytes;
 }
 
 __device__ __forceinline__ bool is_quantized(const Weights& weights) {

@@ -49,6 +49,7 @@ __device__ __forceinline__ void stream_steps(RingWriter ring, TableReader table,
     if (!kQuantized) stream_compact_head(ring, plan, kHeadBytesInFlight);
   }
   ring.settle();
+  table.finish();
 }
 
 /// Runs the LM head, samples, and posts the step's tokens to the mailbox, leaving the last one in `token`. If
@@ -123,6 +124,7 @@ __device__ __forceinline__ void run_steps(Worker<Tokens>& worker) {
     if (last_results > 0) break;
   }
   worker.ring.close();
+  worker.table.finish();
   if constexpr (Tokens > 1) settle_state(worker, last_results);
   worker.clock.report(plan.steps);
 }

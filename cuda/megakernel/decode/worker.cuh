@@ -13,34 +13,58 @@ template <int Tokens>
 using DecodeShared = std::conditional_t<kIsLean<Tokens>, LeanShared<Tokens>, RoomyShared<Tokens>>;
 
 /// Goes round the stage table, and keeps the current entry in a warp's own part of shared memory. The next
-/// entry is loaded a stage ahead, because a load queues behind the streamed weights.
+/// entry is loaded a stage ahead, because a load queues behind the streamed weights. With two buffers that
+/// load is asynchronous. With one it goes through a register, and ptxas then makes the stage's own first
+/// loads wait for it.
 class TableReader {
  public:
   /// Starts at the table's last entry.
   __device__ __forceinline__ TableReader(const DecodePlan& plan, uint32_t block_address)
-      : address_(block_address + plan.table_offset + warp_index() * kEntryBytes),
+      : first_(block_address + plan.table_offset + warp_index() * kBuffers * kEntryBytes),
         next_index_(plan.shape.table_entries() - 1) {
     load(plan);
     advance(plan);
   }
 
-  __device__ __forceinline__ const StageEntry& entry() const { return shared_at<StageEntry>(address_); }
+  __device__ __forceinline__ const StageEntry& entry() const {
+    return shared_at<StageEntry>(first_ + offset_);
+  }
 
   __device__ __forceinline__ void advance(const DecodePlan& plan) {
-    __syncwarp();
-    shared_at<uint2>(address_ + lane_index() * sizeof(uint2)) = next_;
+    if (kBuffers == 2) {
+      copy_async_wait<0>();
+      offset_ ^= kEntryBytes;
+    } else {
+      __syncwarp();
+      shared_at<uint2>(first_ + lane_index() * sizeof(uint2)) = next_;
+    }
     __syncwarp();
     if (++next_index_ == plan.shape.table_entries()) next_index_ = 0;
     load(plan);
   }
 
- private:
-  __device__ __forceinline__ void load(const DecodePlan& plan) {
-    static_assert(kEntryBytes == kWarpSize * sizeof(uint2));
-    next_ = __ldg(reinterpret_cast<const uint2*>(plan.table + next_index_) + lane_index());
+  /// A thread must not exit while its copy is in flight.
+  __device__ __forceinline__ void finish() const {
+    if (kBuffers == 2) copy_async_wait<0>();
   }
 
-  const uint32_t address_;
+ private:
+  static constexpr int kBuffers = entry_buffers(kArchitecture);
+  static_assert(kEntryBytes == kWarpSize * sizeof(uint2));
+
+  __device__ __forceinline__ void load(const DecodePlan& plan) {
+    const char* source = reinterpret_cast<const char*>(plan.table + next_index_);
+    if (kBuffers == 2) {
+      const int own = lane_index() * 16;
+      if (own < kEntryBytes) copy_async_16(first_ + (offset_ ^ kEntryBytes) + own, source + own);
+      copy_async_commit();
+    } else {
+      next_ = __ldg(reinterpret_cast<const uint2*>(source) + lane_index());
+    }
+  }
+
+  const uint32_t first_;
+  uint32_t offset_ = 0;
   int next_index_;
   uint2 next_;
 };
@@ -114,11 +138,12 @@ struct Worker {
   }
   __device__ __forceinline__ const StageEntry& entry() const { return table.entry(); }
   __device__ __forceinline__ void tap(int row, float value) const {
-    if (Tokens == 1 && entry().tap) entry().tap[row] = value;
+    if (Tokens == 1 && entry().tap) in_global(entry().tap)[row] = value;
   }
   /// The sequence's slot in a DeltaNet layer.
   __device__ __forceinline__ float* state(const StageEntry& layer) const {
-    return reinterpret_cast<float*>(layer.memory) + int64_t{plan.slot} * plan.shape.delta.slot_floats();
+    return reinterpret_cast<float*>(in_global(layer.memory)) +
+           int64_t{plan.slot} * plan.shape.delta.slot_floats();
   }
   __device__ __forceinline__ Journal journal() const {
     return {plan.shape.delta, scratch(delta_layer * journal_words(plan.shape.delta), kVerifyTokens)};
