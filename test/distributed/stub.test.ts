@@ -29,15 +29,15 @@ test("each collective gives NCCL its counts, types and ranks", async () => {
   const { result, calls } = await run(
     `const group = await join();
     group.allReduce(x, { out: x });
-    const shapes = [group.allReduce(x.to("float64"), { op: "mean" }), group.reduceScatter(x, { op: "max" }), group.allGather(x)];
+    const shapes = [group.allReduce(nk.Tensor.empty(x.shape, { dtype: "float64" }), { op: "mean" }), group.reduceScatter(x, { op: "max" }), group.allGather(x)];
     group.broadcast(x, 1);
     group.send(x, 1);
     group.receive(x, 1);
     const refused = [];
     for (const call of [
-      () => group.allReduce(x.to("int16")),
+      () => group.allReduce(nk.Tensor.empty([1], { dtype: "int16" })),
       () => group.allReduce(nk.Tensor.empty([1], { device: "cpu" })),
-      () => group.reduceScatter(x.transpose()),
+      () => group.reduceScatter(x.reshape([3, 2])),
       () => group.send(x, 0),
       () => group.close().then(() => group.allReduce(x)),
     ]) refused.push((await failure(call)).code);

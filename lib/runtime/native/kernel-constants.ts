@@ -33,8 +33,6 @@ export const MEGAKERNEL = {
   maxDraft: 32 * verifyTokens - 1,
   /** The rows of the LM head in one group of its int8 copy. */
   compactRows: 16,
-  /** Elements after each row of the KV cache, which spread a column over the banks of shared memory. */
-  rowPadding: 8,
 
   /** What a step reports in place of a token when it was aborted, or when a logit was not finite. */
   aborted: -2,
