@@ -4,6 +4,7 @@ import { deviceName, resolveDevice, type DeviceName } from "../runtime/device/de
 import { openEngine } from "./engine/open-engine.js";
 import { planKernel } from "./engine/solo.js";
 import { openExecutor, planExecutor } from "./executor/open-executor.js";
+import { padHeads } from "./executor/padded-heads.js";
 import { findModel, reporterFor, withWeights } from "./find-model.js";
 import { loadScorer, openWithDrafter } from "./load-companions.js";
 import { Model } from "./model.js";
@@ -43,11 +44,12 @@ async function load(source: string, options: LoadOptions): Promise<Model> {
 async function loadRunner(source: string, options: LoadOptions, device: DeviceName): Promise<Runner> {
   const { sequences = 1, drafter } = options;
   const found = await findModel(source, options, (spec, bytes) =>
-    Promise.resolve(planExecutor({ ...spec, predictor: undefined }, device, sequences, { bytes })),
+    Promise.resolve(planExecutor({ ...padHeads(spec).spec, predictor: undefined }, device, sequences, { bytes })),
   );
   const onLoad = reporterFor(source, options);
-  return withWeights(found, async (weights) => {
-    const spec = checkWeights(found.spec, weights);
+  return withWeights(found, async (stored) => {
+    const { spec, adapt } = padHeads(checkWeights(found.spec, stored));
+    const weights = adapt(stored);
     const tokenizer = await Tokenizer.read(found.tokenizerPath);
     const bare = { ...spec, predictor: undefined };
     const opened = await (drafter === undefined

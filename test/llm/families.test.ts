@@ -14,16 +14,17 @@ import { randomTokens } from "../../scripts/bench/support/random-model.js";
 import { describeEachDevice } from "../support/gpu.js";
 import { runTransformers } from "../support/python.js";
 import { mean, relativeError } from "./cases.js";
-import { FAMILY_CASES, TOKENS } from "./family-cases.js";
+import { FAMILY_CASES, ODD_HEAD_CASES, TOKENS } from "./family-cases.js";
 import { useFolders } from "./models.js";
 import { splitLogits } from "./shares.js";
 
 const root = useFolders()();
 const tokens = randomTokens(TOKENS, 211);
 const cases = FAMILY_CASES.map((entry, index) => ({ ...entry, folder: join(root, String(index)) }));
+const oddCases = ODD_HEAD_CASES.map((entry, index) => ({ ...entry, folder: join(root, `odd-${index}`) }));
 
 beforeAll(async () => {
-  for (const { folder, ...request } of cases) {
+  for (const { folder, ...request } of [...cases, ...oddCases]) {
     mkdirSync(folder);
     writeFileSync(join(folder, "request.json"), JSON.stringify({ ...request, tokens }));
   }
@@ -124,6 +125,15 @@ describe.each(cases)("$name", ({ name, folder, config, maxContext }) => {
       });
       await fc.assert(property, { seed: 1, numRuns: 6 });
     });
+  });
+});
+
+describeEachDevice("padded heads", (device) => {
+  test.each(oddCases)("$name has the logits of transformers", async ({ folder }) => {
+    using model = await loadModel(folder, { device });
+    const errors = [];
+    for (const length of [40, 41, 42]) errors.push(errorsIn(folder)(await model.logits(tokens.slice(0, length)), length));
+    expect(mean(errors)).toBeLessThan(device === "cpu" ? 1e-4 : 0.05);
   });
 });
 

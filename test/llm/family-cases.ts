@@ -148,3 +148,10 @@ export const FAMILY_CASES = [
   { name: "Phi-3 past its first length", maxContext: 200, config: of("phi3", longRope(4, 64)) },
   { name: "SmolLM3", config: of("smollm3", { use_sliding_window: true, sliding_window: 17 }) },
 ];
+
+/** Attention heads whose size is not a multiple of 8, which are padded as they load. */
+export const ODD_HEAD_CASES = [
+  { name: "Llama with heads of 100", config: of("llama", { head_dim: 100, attention_bias: true }) },
+  { name: "Qwen3.5 with gated, normed and partly rotated heads of 28", config: of("qwen3_5_text", { ...hybrid, head_dim: 28, partial_rotary_factor: 0.5 }) },
+  { name: "Phi-3 with joined heads of 10", config: of("phi3", { hidden_size: 60 }) },
+];
