@@ -44,7 +44,9 @@ async function load(source: string, options: LoadOptions): Promise<Model> {
 async function loadRunner(source: string, options: LoadOptions, device: DeviceName): Promise<Runner> {
   const { sequences = 1, drafter } = options;
   const found = await findModel(source, options, (spec, bytes) =>
-    Promise.resolve(planExecutor({ ...padHeads(spec).spec, predictor: undefined }, device, sequences, { bytes })),
+    Promise.resolve(
+      planExecutor({ ...padHeads(spec).spec, predictor: undefined }, device, sequences, { bytes }),
+    ),
   );
   const onLoad = reporterFor(source, options);
   return withWeights(found, async (stored) => {

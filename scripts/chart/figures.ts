@@ -27,7 +27,7 @@ interface Source {
 
 const SOURCES: Source[] = [
   {
-    title: "Language model, at Qwen3.5-0.8B's shapes",
+    title: "Language model, at Qwen3.5-0.8B's shapes, on an earlier and faster megakernel",
     columns: ["Qwen3.5-0.8B, tok/s", "node-kernels", "Best peer"],
     unit: "tok/s",
   },

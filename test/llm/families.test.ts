@@ -132,7 +132,8 @@ describeEachDevice("padded heads", (device) => {
   test.each(oddCases)("$name has the logits of transformers", async ({ folder }) => {
     using model = await loadModel(folder, { device });
     const errors = [];
-    for (const length of [40, 41, 42]) errors.push(errorsIn(folder)(await model.logits(tokens.slice(0, length)), length));
+    for (const length of [40, 41, 42])
+      errors.push(errorsIn(folder)(await model.logits(tokens.slice(0, length)), length));
     expect(mean(errors)).toBeLessThan(device === "cpu" ? 1e-4 : 0.05);
   });
 });

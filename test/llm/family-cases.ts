@@ -152,6 +152,9 @@ export const FAMILY_CASES = [
 /** Attention heads whose size is not a multiple of 8, which are padded as they load. */
 export const ODD_HEAD_CASES = [
   { name: "Llama with heads of 100", config: of("llama", { head_dim: 100, attention_bias: true }) },
-  { name: "Qwen3.5 with gated, normed and partly rotated heads of 28", config: of("qwen3_5_text", { ...hybrid, head_dim: 28, partial_rotary_factor: 0.5 }) },
+  {
+    name: "Qwen3.5 with gated, normed and partly rotated heads of 28",
+    config: of("qwen3_5_text", { ...hybrid, head_dim: 28, partial_rotary_factor: 0.5 }),
+  },
   { name: "Phi-3 with joined heads of 10", config: of("phi3", { hidden_size: 60 }) },
 ];

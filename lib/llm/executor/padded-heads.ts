@@ -32,17 +32,25 @@ function padAttention(block: Attention, paddings: Map<string, Padding>): Attenti
   const { headSize, queryHeads, kvHeads, gated, rope, norms } = block;
   const pairs = rope?.frequencies.length ?? 0;
   const [half, rest] = [roundUp(pairs, PAIRS_MULTIPLE), headSize - 2 * pairs];
-  const columns = [...range(0, pairs, half), ...range(pairs, pairs, half), ...range(2 * pairs, rest, roundUp(rest, HEAD_MULTIPLE))];
+  const columns = [
+    ...range(0, pairs, half),
+    ...range(pairs, pairs, half),
+    ...range(2 * pairs, rest, roundUp(rest, HEAD_MULTIPLE)),
+  ];
 
   function pad(from: Parameter, dim: number, heads: number, factor?: number): Parameter {
-    const entries = Array.from({ length: heads }, (_, head) => (from.part?.[0] ?? 0) + head * headSize).flatMap((first) =>
-      columns.map((column) => (column === undefined ? undefined : first + column)),
-    );
+    const entries = Array.from(
+      { length: heads },
+      (_, head) => (from.part?.[0] ?? 0) + head * headSize,
+    ).flatMap((first) => columns.map((column) => (column === undefined ? undefined : first + column)));
     const name = `${from.name} (padded ${paddings.size})`;
     paddings.set(name, { from, dim, entries, factor });
     return { role: from.role, name, shape: from.shape.with(dim, entries.length) };
   }
-  const rows = ({ weight, bias }: Projection, heads: number) => ({ weight: pad(weight, 0, heads), bias: bias && pad(bias, 0, heads) });
+  const rows = ({ weight, bias }: Projection, heads: number) => ({
+    weight: pad(weight, 0, heads),
+    bias: bias && pad(bias, 0, heads),
+  });
   // The zeros lower a head's root mean square, which the norm's weights make up for. Its epsilon then counts for a little more.
   const norm = (weights: Parameter) => pad(weights, 0, 1, Math.sqrt(headSize / columns.length));
   return {
@@ -53,14 +61,21 @@ function padAttention(block: Attention, paddings: Map<string, Padding>): Attenti
     value: rows(block.value, kvHeads),
     output: { ...block.output, weight: pad(block.output.weight, 1, queryHeads) },
     norms: norms && { query: norm(norms.query), key: norm(norms.key) },
-    rope: rope && { ...rope, frequencies: Array.from({ length: half }, (_, pair) => rope.frequencies[pair] ?? 0) },
+    rope: rope && {
+      ...rope,
+      frequencies: Array.from({ length: half }, (_, pair) => rope.frequencies[pair] ?? 0),
+    },
   };
 }
 
 async function loadPadded(source: WeightSource, { from, dim, entries, factor }: Padding, device: DeviceName) {
   using stored = await source.load(from.name, "cpu");
   if (!(stored instanceof Tensor))
-    throw unsupportedModel("The model", "quantised heads whose size is not a multiple of 8", "plain weights at that size");
+    throw unsupportedModel(
+      "The model",
+      "quantised heads whose size is not a multiple of 8",
+      "plain weights at that size",
+    );
   return scope(() => {
     const values = factor === undefined ? stored : mul(add(stored.to("float32"), from.offset ?? 0), factor);
     const zeros = Tensor.zeros(values.shape.with(dim, 1), { dtype: values.dtype, device: "cpu" });
@@ -70,14 +85,20 @@ async function loadPadded(source: WeightSource, { from, dim, entries, factor }: 
 }
 
 /** Gives the spec with its heads padded, and a function that makes a source of the original spec fit it. */
-export function padHeads(original: ModelSpec): { spec: ModelSpec; adapt: (source: WeightSource) => WeightSource } {
+export function padHeads(original: ModelSpec): {
+  spec: ModelSpec;
+  adapt: (source: WeightSource) => WeightSource;
+} {
   const paddings = new Map<string, Padding>();
   function padLayer(layer: Layer): Layer {
     const { body } = layer.mixer;
     if (body.kind !== "attention" || body.headSize % HEAD_MULTIPLE === 0) return layer;
     return { ...layer, mixer: { ...layer.mixer, body: padAttention(body, paddings) } };
   }
-  const predictor = original.predictor && { ...original.predictor, layer: padLayer(original.predictor.layer) };
+  const predictor = original.predictor && {
+    ...original.predictor,
+    layer: padLayer(original.predictor.layer),
+  };
   const spec = { ...original, layers: original.layers.map(padLayer), predictor };
 
   function adapt(source: WeightSource): WeightSource {
