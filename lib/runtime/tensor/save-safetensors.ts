@@ -59,10 +59,11 @@ async function writeTensors(file: FileHandle, snapshots: Snapshot[]): Promise<vo
 
 /** The file that a path leads to, which need not exist yet. Its folder must. */
 async function followLinks(path: string): Promise<string> {
-  const folder = await realpath(dirname(path));
-  const own = join(folder, basename(path));
-  const target = await readlink(own).catch(() => undefined);
-  return target === undefined ? own : followLinks(isAbsolute(target) ? target : `${folder}/${target}`);
+  const target = await readlink(path).catch(() => undefined);
+  if (target === undefined) return path;
+  // Joined as text, since `..` after a linked folder is not that folder's parent.
+  const next = isAbsolute(target) ? target : `${dirname(path)}/${target}`;
+  return followLinks(join(await realpath(dirname(next)), basename(next)));
 }
 
 /** Replaces a file atomically, keeping its mode, its owner where that is allowed, and symbolic links to it. */
