@@ -1,7 +1,10 @@
 /** Writes safetensors files. */
+import { realpath as realpathInNode } from "node:fs";
 import { open, readlink, realpath, stat, type FileHandle } from "node:fs/promises";
 import { basename, dirname, isAbsolute, join } from "node:path";
+import { promisify } from "node:util";
 import { checkOptions, invalidArgument, isPlainObject } from "../../base/arguments.js";
+import { isWindows } from "../../base/declaration.js";
 import { KernelError } from "../../base/errors.js";
 import { replaceFile } from "../../base/files.js";
 import { native } from "../native/binding.js";
@@ -57,13 +60,15 @@ async function writeTensors(file: FileHandle, snapshots: Snapshot[]): Promise<vo
   await file.writeFile(chunk.subarray(0, filled));
 }
 
+/** Windows' own lookup fails on some drives, and under wine on long paths. There, Node follows the links itself. */
+const realFolder: (path: string) => Promise<string> = isWindows ? promisify(realpathInNode) : realpath;
+
 /** The file that a path leads to, which need not exist yet. Its folder must. */
 async function followLinks(path: string): Promise<string> {
-  const target = await readlink(path).catch(() => undefined);
-  if (target === undefined) return path;
-  // Joined as text, since `..` after a linked folder is not that folder's parent.
-  const next = isAbsolute(target) ? target : `${dirname(path)}/${target}`;
-  return followLinks(join(await realpath(dirname(next)), basename(next)));
+  const folder = await realFolder(dirname(path));
+  const own = join(folder, basename(path));
+  const target = await readlink(own).catch(() => undefined);
+  return target === undefined ? own : followLinks(isAbsolute(target) ? target : `${folder}/${target}`);
 }
 
 /** Replaces a file atomically, keeping its mode, its owner where that is allowed, and symbolic links to it. */
