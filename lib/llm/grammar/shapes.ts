@@ -51,6 +51,8 @@ const UNENFORCED = new Set(
   unevaluatedProperties $dynamicRef $recursiveRef`.split(/\s+/),
 );
 
+const ANNOTATION = /^(\$.*|x-.*|title|description|default|examples|definitions|deprecated)$/;
+
 export type Schema = boolean | Readonly<Record<string, unknown>>;
 export type Keywords = { [Name in keyof typeof KEYWORDS]?: v.InferOutput<(typeof KEYWORDS)[Name]> };
 
@@ -127,7 +129,15 @@ export class SchemaReader {
     /** Whether what cannot be enforced is refused, or else passed over. */
     readonly isStrict: boolean,
     private readonly step: (count?: number) => void,
-  ) {}
+  ) {
+    // An example of the answer, or a wrapper such as `{ name, schema }`, is a valid schema that allows anything.
+    const keys = Object.keys(root).filter((key) => !ANNOTATION.test(key));
+    const restricts = (key: string) => Object.hasOwn(KEYWORDS, key) || UNENFORCED.has(key);
+    if (isStrict && keys.length > 0 && !keys.some(restricts))
+      throw this.failure(
+        `would allow any value, since "${keys[0]}" is no keyword of JSON Schema. Give one such as { type: "object", properties }`,
+      );
+  }
 
   failure(problem: string): KernelError {
     return new KernelError("INVALID_ARGUMENT", `${this.name} ${problem}.`);
