@@ -2,7 +2,7 @@ import { checkRules, invalidArgument } from "../base/arguments.js";
 import { KernelError } from "../base/errors.js";
 import type { DeviceName } from "../runtime/device/device.js";
 import type { DType } from "../runtime/tensor/dtype.js";
-import { answerChat } from "./chat/answer.js";
+import { answerChat, endGrammarThreads } from "./chat/answer.js";
 import type { ChatGeneration } from "./chat/events.js";
 import { CHAT_RULES, splitOptions, type ChatOptions } from "./chat/options.js";
 import { prepareChat } from "./chat/prepare.js";
@@ -96,6 +96,7 @@ export class Model implements Disposable {
   /** Frees the model's memory. Calls that are under way end with `DISPOSED`. */
   dispose(): void {
     this.runner.dispose();
+    endGrammarThreads(this.runner);
     this.compressor?.scorer.runner.dispose();
   }
 

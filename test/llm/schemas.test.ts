@@ -1,5 +1,6 @@
 // Answers under a JSON schema, checked by ajv.
 import { createHash } from "node:crypto";
+import { once } from "node:events";
 import { setTimeout } from "node:timers/promises";
 import Ajv from "ajv/dist/2020.js";
 import addFormats from "ajv-formats";
@@ -11,13 +12,15 @@ import { spacedJson } from "../../lib/llm/chat/generic-tools.js";
 import { prepareChat } from "../../lib/llm/chat/prepare.js";
 import { GrammarPool } from "../../lib/llm/grammar/grammar-pool.js";
 import { allows as inMask } from "../../lib/llm/grammar/masks.js";
+import { Model } from "../../lib/llm/model.js";
 import { sentencePieceBytes } from "../../lib/llm/text/token-bytes.js";
 import { babbling, chat, saying, start, tokenizerWith, user } from "./chat-models.js";
 import { collect, END, failure, TEMPLATE, useFolders } from "./models.js";
 import { randomSchemas } from "./random-schemas.js";
 import { scripted } from "./scripted-executor.js";
 
-const tokenizer = await tokenizerWith(useFolders()(), TEMPLATE);
+const folder = useFolders();
+const tokenizer = await tokenizerWith(folder(), TEMPLATE);
 const ajv = addFormats(new Ajv({ strict: false, logger: false }));
 const babble = (schema, seed: number) =>
   chat(tokenizer, babbling(tokenizer), { schema, seed, temperature: 1, maxTokens: 400 });
@@ -168,6 +171,8 @@ test.each([
   [{ if: {}, then: {} }, /"if"/],
   [{ patternProperties: {} }, /"patternProperties"/],
   [{ oneOf: [{ type: "number" }, { type: "integer" }] }, /"oneOf".*"anyOf"/],
+  [{ city: "string", title: "string" }, /any value, since "city"/],
+  [{ name: "place", schema: { type: "object" } }, /any value, since "name"/],
   [{ type: "text" }, /"type".*"text"/],
   [{ format: "regex" }, /"format".*"regex"/],
   [{ pattern: "(a+)\\1" }, /"pattern"/],
@@ -288,6 +293,18 @@ describe("the grammar threads", () => {
     // A thread sends its equal masks as one array, so there are two for each thread.
     expect(await distinctMasks()).toBe(2);
     while ((await distinctMasks()) !== 6) await setTimeout(100);
+  });
+
+  test("end when their model is disposed of, also during an answer", async () => {
+    const own = await tokenizerWith(folder(), TEMPLATE);
+    const started = once(process, "worker");
+    const model = new Model(scripted(() => 49, { tokenizer: own, vocabularySize: own.size }).runner);
+    const answer = model.chat([user("Hi")], { schema: { type: "integer" } });
+    await answer.next();
+    const [worker] = await started;
+    model.dispose();
+    await Promise.all([once(worker, "exit"), collect(answer).catch(() => undefined)]);
+    expect(worker.threadId).toBe(-1);
   });
 
   test("follow more different schemas at once than there are threads", async () => {

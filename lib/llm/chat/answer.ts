@@ -20,6 +20,11 @@ async function poolOf(tokenizer: Tokenizer): Promise<GrammarPool> {
   return pools.get(tokenizer)!;
 }
 
+/** Ends the threads that constrain the answers of this runner. */
+export function endGrammarThreads({ tokenizer }: Runner): void {
+  if (tokenizer) pools.get(tokenizer)?.dispose();
+}
+
 /** Puts a token's parts into one event, or into several if that is the only way to keep them in order. */
 function eventsOf(token: Token, parts: readonly Part[]): ChatToken[] {
   const events: ChatToken[] = [{ ...token, text: "" }];

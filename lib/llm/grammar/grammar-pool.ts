@@ -78,6 +78,11 @@ export class GrammarPool {
     }
   }
 
+  /** Ends each thread as soon as its answers have ended. */
+  dispose(): void {
+    for (const thread of this.#threads) thread.retire();
+  }
+
   async #compile(free: GrammarThread, key: string, grammar: Grammar): Promise<void> {
     const isWanted = () => this.#pending.get(key)!.signals.some((signal) => !signal?.aborted);
     if ((await free.compile(key, grammar, this.limitMs, isWanted)) > QUICK_MS) return;

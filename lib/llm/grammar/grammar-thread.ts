@@ -30,6 +30,7 @@ export class GrammarThread {
   #batch: { moves: Move[]; results: Promise<MoveResult[]> } | undefined;
   /** The masks that the thread refers to by their slots. */
   readonly #masks: Int32Array[] = [];
+  #idleMs = IDLE_MS;
   #idleTimer: NodeJS.Timeout | undefined;
 
   constructor(
@@ -106,6 +107,12 @@ export class GrammarThread {
     };
   }
 
+  /** From now on, the thread ends whenever it has nothing to do. */
+  retire(): void {
+    this.#idleMs = 0;
+    this.#release();
+  }
+
   /** The moves of one decoding step travel in one message. */
   #make(move: Move): Promise<Int32Array | undefined> {
     const { moves, results } = (this.#batch ??= {
@@ -138,7 +145,7 @@ export class GrammarThread {
     clearTimeout(this.#idleTimer);
     this.#idleTimer = setTimeout(
       () => this.isCompiling || this.answers > 0 || this.#close(),
-      IDLE_MS,
+      this.#idleMs,
     ).unref();
     this.onRelease();
   }
