@@ -1,5 +1,5 @@
 // Packs a fresh dist/ and whatever prebuilds/ holds.
-import { cpSync, existsSync, mkdirSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import { cpSync, existsSync, mkdirSync, renameSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { packageRoot, readPackageManifest } from "../../lib/base/declaration.js";
 import { buildLibrary } from "../build/library.js";
@@ -12,7 +12,6 @@ import { tarballPath } from "./tarball.js";
  */
 function stage(folder: string): void {
   const manifest = readPackageManifest();
-  // npm applies the "!" entries of `files` when it packs the copy.
   for (const path of ["README.md", "LICENSE", ...manifest.files]) {
     if (existsSync(join(packageRoot, path)))
       cpSync(join(packageRoot, path), join(folder, path), { recursive: true });
@@ -22,8 +21,6 @@ function stage(folder: string): void {
 }
 
 await main(async () => {
-  // An incremental build keeps the output of sources that are gone.
-  rmSync(join(packageRoot, "dist"), { recursive: true, force: true });
   await buildLibrary();
   const destination = dirname(tarballPath);
   mkdirSync(destination, { recursive: true });

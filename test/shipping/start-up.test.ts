@@ -1,4 +1,4 @@
-// The package finds its own files from where it is installed, and from nothing else.
+// The package finds its own files from where it is installed, and from nothing else. It opens few of them.
 import { join } from "node:path";
 import { build } from "esbuild";
 import { expect, test } from "vitest";
@@ -14,6 +14,25 @@ test("variables that are meant for cross-compiling do not change which addon loa
     NODE_KERNELS_PREBUILD: elsewhere,
   };
   expect(await evaluate("return [...(await nk.Tensor.zeros([2]).toArray())];", env)).toEqual([0, 0]);
+});
+
+test.each(["index.js", "ops/index.js", "llm/index.js"])("importing %s opens few files", async (entry) => {
+  const { metafile } = await build({
+    entryPoints: [join(projectRoot, "dist", entry)],
+    bundle: true,
+    platform: "node",
+    packages: "external",
+    format: "esm",
+    write: false,
+    metafile: true,
+  });
+  const opened = new Set(Object.values(metafile.outputs).map(({ entryPoint }) => entryPoint));
+  for (const file of opened) {
+    for (const { path, kind, external } of metafile.inputs[file].imports)
+      if (kind === "import-statement" && !external) opened.add(path);
+  }
+  expect(opened.size).toBeGreaterThan(1);
+  expect(opened.size).toBeLessThanOrEqual(5);
 });
 
 test.each([

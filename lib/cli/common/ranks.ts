@@ -2,6 +2,8 @@
 import { fork } from "node:child_process";
 import { once } from "node:events";
 import { createServer, type AddressInfo } from "node:net";
+import { join } from "node:path";
+import { packageRoot } from "../../base/declaration.js";
 import { KernelError, messageOf } from "../../base/errors.js";
 import { joinGroup, type Group } from "../../distributed/index.js";
 import type { LoadOptions } from "../../llm/index.js";
@@ -37,7 +39,7 @@ export async function startRanks(size: number, source: string, options: LoadOpti
     const env = { ...process.env, RANK: rank, LOCAL_RANK: rank, WORLD_SIZE: `${size}` };
     // A rank that has no GPU of its own is left to NCCL, which refuses it.
     if (index + 1 >= devices().length) env.LOCAL_RANK = "0";
-    return fork(new URL("follower.js", import.meta.url), [JSON.stringify(assignment)], { env }).on(
+    return fork(join(packageRoot, "dist/cli/common/follower.js"), [JSON.stringify(assignment)], { env }).on(
       "exit",
       (code, signal) =>
         loss.abort(
