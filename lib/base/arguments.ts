@@ -38,6 +38,16 @@ export function checkOptions(caller: string, options: unknown, known: readonly s
   }
 }
 
+/**
+ * For a method whose namesake in PyTorch, NumPy or JavaScript takes over `count` arguments, where ignoring those would give
+ * a wrong result. The index and the array that `map` or `forEach` passes to a callback are allowed.
+ */
+export function refuseExtra(given: IArguments, count: number, message: string): void {
+  if (given.length <= count || given[count] === undefined) return;
+  const isCallback = typeof given[1] === "number" && typeof given[2] === "object";
+  if (!isCallback) throw new KernelError("INVALID_ARGUMENT", message);
+}
+
 /** What an option must be: the words that complete "must be …" in an error, and the test. */
 export type Rule = readonly [expected: string, holds: (value: unknown) => boolean];
 

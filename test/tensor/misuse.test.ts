@@ -49,6 +49,22 @@ describe("a tensor is opaque", () => {
   });
 });
 
+test.for([
+  [(x) => x.to("cpu", "int32"), /to\(\{ device, dtype \}\)/],
+  [(x) => x.transpose(2, 0, 1), /permute/],
+  [(x) => x.squeeze(0, 1), /one dimension/],
+  [(x) => x.fill(1, 0, 2), /slice/],
+])("arguments that another library's method takes are refused, not ignored: %#", ([call, message]) =>
+  expectFailure(() => call(Tensor.zeros([1, 1, 4])), "INVALID_ARGUMENT", message),
+);
+
+test("fill and to work as the callback of an array's method", async () => {
+  const x = Tensor.zeros([2]);
+  Float32Array.of(1, 2).forEach(x.fill.bind(x));
+  const [cast] = ["int32"].map(x.to.bind(x));
+  expect(await cast.toArray()).toEqual(Int32Array.of(2, 2));
+});
+
 describe("data of mixed types", () => {
   test.each([
     [[true, 0.5, 3]],

@@ -1,6 +1,7 @@
 /* eslint-disable @typescript-eslint/no-unsafe-return -- The helpers give plain tensors, and these methods type them. */
+/* eslint-disable prefer-rest-params -- A rest parameter would make the types allow the arguments that are refused. */
 import { inspect } from "node:util";
-import { checkOptions, invalidArgument } from "../../base/arguments.js";
+import { checkOptions, invalidArgument, refuseExtra } from "../../base/arguments.js";
 import { deviceName, isDeviceName, resolveDevice, type DeviceName } from "../device/device.js";
 import { KernelError } from "../../base/errors.js";
 import { hooks, native, type Handle } from "../native/binding.js";
@@ -233,6 +234,7 @@ export class Tensor<D extends DType = AnyDType> implements Disposable {
 
   /** Sets every element. */
   fill(value: number): this {
+    refuseExtra(arguments, 1, "fill takes one value. For a range, use slice(dim, start, end).fill(value).");
     if (typeof value !== "number") throw invalidArgument("value", "a number", value);
     beginFrame(this, true, 2);
     frame.putFloat(value);
@@ -244,6 +246,7 @@ export class Tensor<D extends DType = AnyDType> implements Disposable {
   to<Target extends DType | DeviceName | TensorOptions>(
     target: Target,
   ): Tensor<Inferred<DTypeAfter<Target, D>>> {
+    refuseExtra(arguments, 1, "to takes one argument. To change both, use to({ device, dtype }).");
     const options: TensorOptions =
       typeof target !== "string" ? target : isDeviceName(target) ? { device: target } : { dtype: target };
     checkOptions("to", options, TENSOR_OPTIONS);
@@ -275,6 +278,7 @@ export class Tensor<D extends DType = AnyDType> implements Disposable {
 
   /** A view with two dimensions swapped, by default the last two. */
   transpose(first = -2, second = -1): Tensor<D> {
+    refuseExtra(arguments, 2, "transpose swaps two dimensions. To reorder more, use permute(order).");
     return view(this, views.transpose(this.layout, first, second));
   }
 
@@ -303,6 +307,7 @@ export class Tensor<D extends DType = AnyDType> implements Disposable {
 
   /** A view without `dim` if its size is 1. With no `dim`, without every dimension of size 1. */
   squeeze(dim?: number): Tensor<D> {
+    refuseExtra(arguments, 1, "squeeze takes one dimension. Call it once for each.");
     return view(this, views.squeeze(this.layout, dim));
   }
 
