@@ -146,7 +146,9 @@ differential("elementwise ops", {
       const name = random.pick(words("add mul div eq lt"));
       const number = random.pick([0, 3, -2, 100, 0.5, -2.25, 1e20, true, 7n]);
       const python = number === true ? "True" : String(number).replace(/0{20}/, "e20");
-      const dtype = random.pick(ALL.filter((it) => it !== "float16" || number !== 1e20));
+      // PyTorch wraps a number that it compares with, where these ops refuse it.
+      const wraps = (it: DType) => it === "uint8" && number === -2 && ["eq", "lt"].includes(name);
+      const dtype = random.pick(ALL.filter((it) => (it !== "float16" || number !== 1e20) && !wraps(it)));
       const inputs = { x: { shape: random.pick([[], [9], [2, 8]]), dtype } };
       return name === "add" && random.next() < 0.5
         ? { inputs, torch: `torch.add(${python}, x)`, run: ({ x }) => ops.add(number, x) }

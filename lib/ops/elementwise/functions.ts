@@ -12,7 +12,6 @@ import {
   anyDType,
   bitwise,
   byCategory,
-  choosing,
   comparison,
   floating,
   floatTest,
@@ -20,6 +19,7 @@ import {
   notBool,
   rounding,
   selection,
+  withoutWrapping,
   type Compute,
   type Rule,
 } from "./formulas/rules.js";
@@ -68,7 +68,8 @@ function withOptions<Name extends string>(
   };
 }
 
-const extreme = (formula: Compute) => choosing(anyDType(formula));
+const extreme = (formula: Compute) => withoutWrapping(anyDType(formula));
+const exact = (formula: Compute) => withoutWrapping(notBool(formula));
 
 export const add = binary("add", anyDType, (a, b) => a.add(b));
 export const sub = binary("sub", notBool, (a, b) => a.sub(b));
@@ -76,12 +77,12 @@ export const mul = binary("mul", anyDType, (a, b) => a.mul(b));
 /** True division: integers give float32. */
 export const div = binary("div", floating, (a, b) => a.div(b));
 /** Rounds the quotient down. An integer divided by zero gives 0. */
-export const floorDivide = binary("floorDivide", notBool, arithmetic.floorDivide);
+export const floorDivide = binary("floorDivide", exact, arithmetic.floorDivide);
 /** Has the sign of the divisor, as Python's `%`. */
-export const remainder = binary("remainder", notBool, arithmetic.remainder);
+export const remainder = binary("remainder", exact, arithmetic.remainder);
 /** Has the sign of the dividend, as JavaScript's `%`. */
-export const fmod = binary("fmod", notBool, arithmetic.fmod);
-export const pow = binary("pow", notBool, arithmetic.pow);
+export const fmod = binary("fmod", exact, arithmetic.fmod);
+export const pow = binary("pow", exact, arithmetic.pow);
 export const maximum = binary("maximum", extreme, arithmetic.maximum);
 export const minimum = binary("minimum", extreme, arithmetic.minimum);
 export const neg = unary("neg", notBool, (x) => x.neg());
@@ -159,7 +160,7 @@ export const gelu: Unary<GeluOptions> = (x: TensorLike, options?: GeluOptions): 
   throw invalidArgument('Option "approximate" of gelu', '"none" or "tanh"', approximate);
 };
 
-const choose = elementwiseOp("where", ["condition", "a", "b"], choosing(selection));
+const choose = elementwiseOp("where", ["condition", "a", "b"], withoutWrapping(selection));
 
 /** `a` where the bool `condition` holds, and `b` elsewhere. */
 export function where<D extends Float>(
@@ -173,12 +174,12 @@ export function where(condition: TensorLike, a: TensorLike, b: TensorLike, optio
   return choose([condition, a, b], outOf("where", options));
 }
 
-const clampBelow = elementwiseOp("clamp", ["x", "min"], choosing(notBool(arithmetic.maximum)));
-const clampAbove = elementwiseOp("clamp", ["x", "max"], choosing(notBool(arithmetic.minimum)));
+const clampBelow = elementwiseOp("clamp", ["x", "min"], withoutWrapping(notBool(arithmetic.maximum)));
+const clampAbove = elementwiseOp("clamp", ["x", "max"], withoutWrapping(notBool(arithmetic.minimum)));
 const clampBoth = elementwiseOp(
   "clamp",
   ["x", "min", "max"],
-  choosing(notBool((x, min, max) => arithmetic.minimum(arithmetic.maximum(x, min), max))),
+  withoutWrapping(notBool((x, min, max) => arithmetic.minimum(arithmetic.maximum(x, min), max))),
 );
 
 /** Either bound may be null. Where `min` is above `max`, the result is `max`. */

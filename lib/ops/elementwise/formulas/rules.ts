@@ -46,11 +46,17 @@ export const floating =
   (op, terms) =>
     compute(terms, floatTypeOf(resultType(op, terms)), formula);
 
+/** Makes each call refuse a number that would wrap around in `dtype`. */
+function refuseWrapping(terms: Term[], dtype: DTypeInfo): void {
+  if (CATEGORIES[categoryOf(dtype)] === "integer") for (const term of terms) term.mustFit?.(dtype);
+}
+
 /** Compares in the promoted dtype, so that `eq(x, 0.1)` finds the float16 nearest to 0.1. */
 export const comparison =
   (formula: Compute): Rule =>
   (op, terms) => {
     const dtype = resultType(op, terms);
+    refuseWrapping(terms, dtype);
     return resultOf(terms, BOOL, formula(...terms.map((term) => numeric(cast(term, dtype)))));
   };
 
@@ -66,13 +72,12 @@ export const logical =
   (_, terms) =>
     resultOf(terms, BOOL, formula(...terms.map((term) => cast(term, BOOL))));
 
-/** For an op that gives one of its operands. As in PyTorch, it refuses a number that would wrap. */
-export const choosing =
+/** For an op such as `maximum` or `remainder`, whose result would be wrong if a number wrapped around first. */
+export const withoutWrapping =
   (rule: Rule): Rule =>
   (op, terms) => {
     const result = rule(op, terms);
-    if (CATEGORIES[categoryOf(result.dtype)] === "integer")
-      for (const term of terms) term.mustFit?.(result.dtype);
+    refuseWrapping(terms, result.dtype);
     return result;
   };
 
