@@ -7,6 +7,7 @@ import { AnswerParser } from "../../lib/llm/chat/answer-parser.js";
 import { dialectOf } from "../../lib/llm/chat/dialect.js";
 import { prepareChat } from "../../lib/llm/chat/prepare.js";
 import { ensurePackages } from "../../lib/toolchain/packages.js";
+import { expectFailure } from "../support/expect.js";
 import {
   babbling,
   chat,
@@ -212,6 +213,14 @@ test.each([...FAMILIES.map(([name]) => name), "deepseek_r1_distill", "gemma3", "
     for (const { content } of messages) expect(prompt).toContain(content);
   },
 );
+
+test("no message is left out of the prompt because of its role", async () => {
+  const [qwen, smol] = [await open("qwen2_5"), await open("smollm2")];
+  const chatWith = (role: string) => [{ role, content: "Be brief." }, user("Hi")];
+  expect(promptOf(qwen, chatWith("developer"))).toBe(promptOf(qwen, chatWith("system")));
+  await expectFailure(() => promptOf(qwen, chatWith("System")), "INVALID_ARGUMENT", /messages\[0\]\.role/);
+  expect(promptOf(smol, chatWith("narrator"))).toContain("narrator\nBe brief.");
+});
 
 test("Mistral's calls are read with or without the id that Small 3.2's template writes", async () => {
   const template = publishedTemplate(packages, "mistral_medium_3_5").replace(

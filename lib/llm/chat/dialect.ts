@@ -53,16 +53,18 @@ export function dialectOf(tokenizer: Tokenizer): Dialect {
   return dialects.get(tokenizer)!;
 }
 
-function probe(tokenizer: Tokenizer): Dialect {
-  /** Empty if the template refuses the chat. */
-  function render(messages: Message[], variables = {}): string {
-    try {
-      return tokenizer.renderChat(messages, variables);
-    } catch (error) {
-      if (error instanceof KernelError) return "";
-      throw error;
-    }
+/** Empty if the template refuses the chat. */
+export function renderSample(tokenizer: Tokenizer, messages: Message[], variables = {}): string {
+  try {
+    return tokenizer.renderChat(messages, variables);
+  } catch (error) {
+    if (error instanceof KernelError) return "";
+    throw error;
   }
+}
+
+function probe(tokenizer: Tokenizer): Dialect {
+  const render = (messages: Message[], variables?: object) => renderSample(tokenizer, messages, variables);
   function renderCalls(
     ids: string[],
     given: string | Record<string, unknown> = { key: "value" },

@@ -1,9 +1,31 @@
 /** Rewrites a chat's messages into the form that the model's template takes. */
 import { createHash } from "node:crypto";
 import { invalidArgument, isPlainObject } from "../../base/arguments.js";
-import type { TextMessage, ToolCall } from "../text/chat-input.js";
-import type { Dialect } from "./dialect.js";
+import type { Message, TextMessage, ToolCall } from "../text/chat-input.js";
+import type { Tokenizer } from "../text/tokenizer.js";
+import { renderSample, type Dialect } from "./dialect.js";
 import { parseJson } from "./formats/scanner.js";
+
+const USUAL_ROLES = ["system", "user", "assistant", "tool"];
+
+/** Many templates pass over a message whose role they do not know, and the model would then answer without it. */
+function isDropped(message: Message, tokenizer: Tokenizer): boolean {
+  const other = { role: "user", content: "Hi" };
+  const render = (...messages: Message[]) => renderSample(tokenizer, messages);
+  const without = render(other);
+  return without !== "" && render(message, other) === without && render(other, message) === without;
+}
+
+/** Takes OpenAI's role `developer` as `system`, and refuses a role whose messages the template would leave out. */
+export function withKnownRoles(messages: readonly TextMessage[], tokenizer: Tokenizer): TextMessage[] {
+  return messages.map((message, index) => {
+    const { role } = message;
+    if (role === "developer") return { ...message, role: "system" };
+    if (USUAL_ROLES.includes(role) || !isDropped(message, tokenizer)) return message;
+    const expected = `one that this model's template shows, such as ${USUAL_ROLES.join(", ")}`;
+    throw invalidArgument(`messages[${index}].role`, expected, role);
+  });
+}
 
 /** Checks a call. Its arguments become the JSON text of an object, or the object. */
 function callOf(call: unknown, path: string, asText: boolean): ToolCall {

@@ -4,9 +4,9 @@ import type { Grammar } from "../grammar/rules.js";
 import { textMessages, type Message } from "../text/chat-input.js";
 import type { Tokenizer } from "../text/tokenizer.js";
 import { constrainAnswer } from "./answer-grammar.js";
-import { dialectOf, type Dialect } from "./dialect.js";
+import { dialectOf } from "./dialect.js";
 import { withGenericTools } from "./generic-tools.js";
-import { fitCalls, fitRoles } from "./history.js";
+import { fitCalls, fitRoles, withKnownRoles } from "./history.js";
 import { PROMPT_RULES, type PromptOptions, type ToolDefinition } from "./options.js";
 import type { AnswerPlan } from "./plan.js";
 import { reasoningPlan, reasoningVariables } from "./reasoning.js";
@@ -25,13 +25,14 @@ function templateInputOf(
   messages: readonly Message[],
   described: readonly ToolDefinition[],
   options: PromptOptions,
-  dialect: Dialect,
+  tokenizer: Tokenizer,
   limit: number,
 ): [readonly Message[], Record<string, unknown>] {
+  const dialect = dialectOf(tokenizer);
   const variables = { ...reasoningVariables(options, dialect), ...options.templateVariables };
   // A caller who gives the template its tools directly also writes the messages as that template wants them.
   if (options.templateVariables?.tools !== undefined) return [messages, variables];
-  const checked = textMessages(messages, limit);
+  const checked = withKnownRoles(textMessages(messages, limit), tokenizer);
   const tools = described.map(({ name, description, parameters }) => ({ name, description, parameters }));
   if (!dialect.format) return [fitRoles(withGenericTools(checked, tools), dialect), variables];
   const wrapped = tools.length > 0 ? tools.map((tool) => ({ type: "function", function: tool })) : undefined;
@@ -50,7 +51,7 @@ export function prepareChat(
   const { described, callable } = toolsOf(options);
   const dialect = dialectOf(tokenizer);
   const prompt = tokenizer.encodeChat(
-    ...templateInputOf(messages, described, options, dialect, limit),
+    ...templateInputOf(messages, described, options, tokenizer, limit),
     limit,
   );
   const reasoning = reasoningPlan(tokenizer, dialect, prompt.ids, options);

@@ -68,7 +68,7 @@ function messageOf(message: v.InferOutput<typeof ChatMessage>): Message {
     function: { name, arguments: text },
   }));
   return {
-    role: openai.roleOf(role),
+    role,
     content,
     name: name || undefined,
     reasoning_content,

@@ -63,8 +63,6 @@ export const JSON_SCHEMA = { schema: AnyObject, name: Ignored, description: Igno
 export const schemaOf = (format?: { type: string; schema?: JsonSchema }) =>
   format?.type === "json_object" ? { type: "object" } : format?.schema;
 
-export const roleOf = (role: string) => (role === "developer" ? "system" : role);
-
 export function finishReasonOf({ summary }: Choice) {
   if (summary.endedInToolCalls) return "tool_calls";
   return summary.reason === "stop" ? "stop" : "length";

@@ -138,7 +138,7 @@ function messagesOf({ instructions, input }: Body, stored: StoredItems) {
   else
     for (const [index, given] of input.entries()) {
       const item = given.type === "item_reference" ? recall(given.id, stored, `input.${index}`) : given;
-      if (item.type === "message") chat.addText(openai.roleOf(item.role), item.content);
+      if (item.type === "message") chat.addText(item.role, item.content);
       if (item.type === "reasoning") chat.addReasoning(item.content || (item.summary ?? ""));
       if (item.type === "function_call")
         chat.addCall(item.call_id, { name: flatNameOf(item), arguments: item.arguments });
