@@ -4,6 +4,7 @@ import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { TextStream } from "../../lib/llm/text/text-stream.js";
 import { Tokenizer } from "../../lib/llm/text/tokenizer.js";
+import { expectFailure } from "../support/expect.js";
 import { failure, START, useFolders, writeTokenizer } from "./models.js";
 
 const folder = useFolders();
@@ -100,4 +101,19 @@ test("a prompt past a limit is refused, as text, as a chat and by its count of m
   ]) {
     expect(call).toThrow(expect.objectContaining(failure("PROMPT_TOO_LONG", size)));
   }
+});
+
+test.for([
+  () => tokenizer.decode(5),
+  () => tokenizer.decode("text"),
+  () => tokenizer.decode([[97, 98]]),
+  () => tokenizer.encode("text", { add_special_tokens: false }),
+  () => tokenizer.encodeChat([{ role: "user", content: "text" }], {}, null),
+])("the tokenizer refuses an argument of the wrong kind: %#", (call) =>
+  expectFailure(call, "INVALID_ARGUMENT", /^(ids|limit) must be/),
+);
+
+test("the ids of an int64 tensor decode as numbers do", () => {
+  const ids = [START, ...tokenizer.encode("text")];
+  expect(tokenizer.decode(BigInt64Array.from(ids, BigInt))).toBe(tokenizer.decode(ids));
 });

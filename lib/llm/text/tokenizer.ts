@@ -12,6 +12,13 @@ import { byteLevelBytes, sentencePieceBytes } from "./token-bytes.js";
 import { readTokenizerFiles, type TokenizerFiles } from "./tokenizer-config.js";
 import { openLibrary, type Library } from "./tokenizer-library.js";
 
+function checkLimit(limit: unknown): void {
+  if (typeof limit !== "number") throw invalidArgument("limit", "a number of tokens", limit);
+}
+
+/** An int64 tensor gives its ids as BigInts. */
+const isId = (id: unknown) => Number.isInteger(id) || typeof id === "bigint";
+
 export class Tokenizer {
   /** @internal Undefined for a folder with no tokenizer. */
   static async read(folder: string): Promise<Tokenizer | undefined> {
@@ -71,6 +78,7 @@ export class Tokenizer {
    */
   encode(text: string, limit = Infinity): number[] {
     if (typeof text !== "string") throw invalidArgument("text", "a string", text);
+    checkLimit(limit);
     return encodeWithin(limit, text, (part) => this.#ids(part, true));
   }
 
@@ -125,8 +133,10 @@ export class Tokenizer {
   }
 
   /** The text of these tokens, with control tokens left out. */
-  decode(ids: Iterable<number>): string {
-    const kept = [...ids].filter((id) => this.isText(id));
+  decode(ids: Iterable<number | bigint>): string {
+    const all = Symbol.iterator in Object(ids) ? [...ids] : undefined;
+    if (!all?.every(isId)) throw invalidArgument("ids", "a list of token ids", ids);
+    const kept = all.map(Number).filter((id) => this.isText(id));
     return kept.length === 0 ? "" : this.#library.decode(kept, { clean_up_tokenization_spaces: false });
   }
 
@@ -140,6 +150,7 @@ export class Tokenizer {
     variables: Record<string, unknown> = {},
     limit = Infinity,
   ): { ids: number[]; stable: number } {
+    checkLimit(limit);
     const input = templateInput(messages, variables, limit);
     const render = () => this.#markers.defuse(this.#template.render(input));
     const encode = (text: string) => this.encodePiece(text);
