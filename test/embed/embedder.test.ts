@@ -100,7 +100,12 @@ const configWith = (changes: object) => ({ "config.json": { ...jsonOf("config.js
 const dense = { path: "2_Dense", type: "sentence_transformers.models.Dense" };
 
 test.for([
-  [configWith({ model_type: "mpnet" }), "UNSUPPORTED_MODEL", /model_type.*mpnet/],
+  [configWith({ model_type: "mpnet" }), "UNSUPPORTED_MODEL", /model type "mpnet".*only bert/],
+  [
+    { ...configWith({ architectures: ["XLMRobertaForSequenceClassification"] }), "modules.json": null },
+    "UNSUPPORTED_MODEL",
+    /reranker/,
+  ],
   [configWith({ position_embedding_type: "relative_key" }), "UNSUPPORTED_MODEL", /position_embedding_type/],
   [configWith({ auto_map: { AutoModel: "own.Model" } }), "UNSUPPORTED_MODEL", /own Python code/],
   [configWith({ num_attention_heads: 4 }), "UNSUPPORTED_MODEL", /head size/],

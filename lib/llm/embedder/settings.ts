@@ -39,10 +39,16 @@ const ACTIVATIONS = {
   silu: "silu",
 } satisfies Record<string, Activation>;
 
+const EMBEDDER_TYPES = ["bert", "xlm-roberta"];
+
+const KindSchema = v.looseObject({
+  model_type: v.string(),
+  architectures: v.nullish(v.array(v.string()), []),
+});
+
 const count = v.pipe(v.number(), v.safeInteger(), v.minValue(1));
 const ModelSchema = v.pipe(
   v.object({
-    model_type: v.picklist(["bert", "xlm-roberta"]),
     hidden_size: count,
     intermediate_size: count,
     num_hidden_layers: count,
@@ -141,10 +147,27 @@ async function readPooling(
   return { pooling: pooling.length > 0 ? pooling : ["mean"], poolsPrompt: config.include_prompt };
 }
 
+/** Refuses a model of another kind. `hasModules` says that the repo was made for sentence-transformers' embeddings. */
+function checkKind(config: v.InferOutput<typeof KindSchema>, hasModules: boolean, source: string): void {
+  const refusal = (problem: string) => new KernelError("UNSUPPORTED_MODEL", `${source} has ${problem}.`);
+  if (!EMBEDDER_TYPES.includes(config.model_type)) {
+    const known = EMBEDDER_TYPES.join(" and ");
+    throw refusal(`the model type "${config.model_type}", but loadEmbedder runs only ${known}`);
+  }
+  const classifier = config.architectures.find((name) => name.endsWith("ForSequenceClassification"));
+  if (classifier && !hasModules) {
+    throw refusal(
+      `the architecture "${classifier}": a reranker or classifier, which gives scores. Choose an embedding model`,
+    );
+  }
+}
+
 export async function readSettings(folder: string): Promise<Settings> {
-  const config = await readRequired(folder, FILES.config, v.unknown());
-  const model = checkShape(config, ModelSchema, join(folder, FILES.config), "UNSUPPORTED_MODEL");
+  const source = join(folder, FILES.config);
+  const config = await readRequired(folder, FILES.config, KindSchema);
   const { poolingFile, normalizes } = await readModules(folder);
+  checkKind(config, poolingFile !== undefined, source);
+  const model = checkShape(config, ModelSchema, source, "UNSUPPORTED_MODEL");
   const transformer = await readJson(folder, TRANSFORMER_CONFIG, TransformerSchema);
   const library = await readJson(folder, LIBRARY_CONFIG, LibrarySchema);
   const tokenizer = await readJson(
@@ -153,7 +176,7 @@ export async function readSettings(folder: string): Promise<Settings> {
     v.object({ model_max_length: v.nullish(v.number()) }),
   );
 
-  const paddingId = model.model_type === "xlm-roberta" ? model.pad_token_id : undefined;
+  const paddingId = config.model_type === "xlm-roberta" ? model.pad_token_id : undefined;
   const mostTokens = model.max_position_embeddings - ((paddingId ?? -1) + 1);
   const prompts = library?.prompts ?? {};
   return {
