@@ -1,5 +1,5 @@
 import { Command, CommanderError } from "commander";
-import { KernelError } from "../base/errors.js";
+import { type ErrorCode, KernelError } from "../base/errors.js";
 import { readPackageManifest } from "../base/declaration.js";
 import { printable } from "./common/output.js";
 
@@ -9,11 +9,20 @@ export type CommandLoader = () => Promise<{ default: (command: Command) => unkno
 const EXIT_FAILURE = 1;
 const EXIT_USAGE = 2;
 
+const printJsonError = (code: ErrorCode, message: string) =>
+  console.log(JSON.stringify({ error: { code, message } }, null, 2));
+
 function reportFailure(error: unknown, json: boolean): number {
   // commander has already printed its message. It also throws after --help, with the exit code 0.
-  if (error instanceof CommanderError) return error.exitCode === 0 ? 0 : EXIT_USAGE;
+  if (error instanceof CommanderError) {
+    if (error.exitCode === 0) return 0;
+    // It stops at the first bad argument, so it may not have reached --json.
+    if (process.argv.includes("--json"))
+      printJsonError("INVALID_ARGUMENT", error.message.replace(/^error: /, ""));
+    return EXIT_USAGE;
+  }
   if (!(error instanceof KernelError)) throw error;
-  if (json) console.log(JSON.stringify({ error: { code: error.code, message: error.message } }, null, 2));
+  if (json) printJsonError(error.code, error.message);
   console.error(`error: ${printable(error.message)} [${error.code}]`);
   return error.code === "INVALID_ARGUMENT" ? EXIT_USAGE : EXIT_FAILURE;
 }
@@ -37,10 +46,12 @@ export async function runCli(commands: Record<string, CommandLoader>): Promise<v
       command.option("--json", "print the result as JSON");
   }
 
-  // A reader such as `head` may close the pipe early.
   process.stdout.on("error", (error: NodeJS.ErrnoException) => {
-    if (error.code !== "EPIPE") throw error;
-    process.exit();
+    // A reader such as `head` may close the pipe early.
+    if (error.code === "EPIPE") process.exit();
+    process.exit(
+      reportFailure(new KernelError("IO_ERROR", `Cannot write to stdout: ${error.message}`), false),
+    );
   });
   try {
     await program.parseAsync();

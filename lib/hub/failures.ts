@@ -13,7 +13,7 @@ export function ignoring(...codes: ErrorCode[]): (error: unknown) => undefined {
 }
 
 export function abortError(signal: AbortSignal): KernelError {
-  return new KernelError("ABORTED", "The transfer was aborted.", { cause: signal.reason });
+  return new KernelError("ABORTED", "The call was aborted.", { cause: signal.reason });
 }
 
 /** Runs `task` so that an abort and a failure of the file system also arrive as a `KernelError`. */

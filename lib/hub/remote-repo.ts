@@ -72,7 +72,9 @@ export class RemoteRepo extends Repo {
         if (!hasCode(error, "NOT_FOUND")) throw error;
       }
     }
-    const absence = `${client.endpoint} has no ${types.join(" or ")} repo ${name}`;
+    // A mirror may give the same reply for a missing revision as for a missing repo.
+    const having = revision === undefined || revision === "main" ? "" : ` with the revision "${revision}"`;
+    const absence = `${client.endpoint} has no ${types.join(" or ")} repo ${name}${having}`;
     if (client.tokenRejection) {
       const { message, cause } = client.tokenRejection;
       throw new KernelError("ACCESS_DENIED", `${absence} that is public. ${message}`, { cause });

@@ -1,5 +1,8 @@
 // The commands that run a language model, on the CPU, with a tiny model of random weights.
-import { spawnSync } from "node:child_process";
+import { spawnSync, type SpawnSyncOptions } from "node:child_process";
+import { once } from "node:events";
+import { closeSync, openSync } from "node:fs";
+import { createServer } from "node:net";
 import { loadModel } from "node-kernels/llm";
 import { expect, onTestFinished, test } from "vitest";
 import { writeRandomModel } from "../../scripts/bench/support/random-model.js";
@@ -13,10 +16,15 @@ const folder = writeTokenizer(
 const library = await loadModel(folder, { device: "cpu" });
 const user = (content: string) => ({ role: "user", content });
 
-function run(command: string, input: string | Buffer, ...flags: string[]) {
-  const args = ["dist/cli/main.js", command, folder, "--device", "cpu", "--max-tokens", "12", ...flags];
-  return spawnSync(process.execPath, args, { cwd: projectRoot, input, encoding: "utf8" });
-}
+const cli = (args: string[], options: SpawnSyncOptions = {}) =>
+  spawnSync(process.execPath, ["dist/cli/main.js", ...args], {
+    ...options,
+    cwd: projectRoot,
+    encoding: "utf8",
+  });
+
+const run = (command: string, input: string | Buffer, ...flags: string[]) =>
+  cli([command, folder, "--device", "cpu", "--max-tokens", "12", ...flags], { input });
 
 test("generate reads a prompt from stdin as Windows saves it, and samples as the library does", async () => {
   const flags =
@@ -37,9 +45,33 @@ test("generate reads a prompt from stdin as Windows saves it, and samples as the
 
 test.each([
   ["", /no prompt/],
+  ["\r\n", /no prompt/],
   [Buffer.from("é", "latin1"), /not UTF-8/],
 ])("generate refuses %j on stdin", (input, message) => {
   expect(run("generate", input)).toMatchObject({ status: 2, stderr: expect.stringMatching(message) });
+});
+
+test.runIf(process.platform === "linux").for([
+  ["an endless stdin", ["generate", folder], "/dev/zero", 0, /^error: .*PROMPT_TOO_LONG\]\n$/],
+  ["a full disk", ["--version"], "/dev/full", 1, /^error: Cannot write to stdout.*IO_ERROR\]\n$/],
+] as const)("%s ends a command with a message", ([, args, device, stream, message]) => {
+  const file = openSync(device, "r+");
+  onTestFinished(() => closeSync(file));
+  const result = cli([...args], { stdio: ["pipe", "pipe", "pipe"].with(stream, file) });
+  expect(result).toMatchObject({ status: 1, stderr: expect.stringMatching(message) });
+});
+
+test("a bad flag is reported as JSON under --json", () => {
+  const { status, stdout } = run("generate", "Hi", "--top-k", "many", "--json");
+  const error = { code: "INVALID_ARGUMENT", message: expect.stringContaining("--top-k") };
+  expect([status, JSON.parse(stdout)]).toEqual([2, { error }]);
+});
+
+test("serve finds that its port is in use before it looks for the model", async () => {
+  const other = createServer().listen(0, "127.0.0.1");
+  onTestFinished(() => void other.close());
+  await once(other, "listening");
+  expect(cli(["serve", "./missing", "--port", String(other.address().port)]).stderr).toContain("EADDRINUSE");
 });
 
 test.each(["latin1", "utf16le"])("chat refuses %s on stdin", (encoding) => {

@@ -19,7 +19,9 @@ interface Flags extends OutputFlags, AnswerFlags {
 }
 
 async function readPrompt(): Promise<string> {
-  const text = process.stdin.isTTY ? "" : (await readText(pipedText())).replaceAll("\r\n", "\n");
+  const piped = process.stdin.isTTY ? "" : await readText(pipedText());
+  // A line that is piped in ends in a newline that is no part of the message. The shell's $(…) drops it too.
+  const text = piped.replaceAll("\r\n", "\n").replace(/\n$/, "");
   if (!text)
     throw new KernelError(
       "INVALID_ARGUMENT",
@@ -29,8 +31,7 @@ async function readPrompt(): Promise<string> {
 }
 
 async function generate(source: string, given: string | undefined, flags: Flags): Promise<void> {
-  // A line that is piped in ends in a newline that is no part of the message. The shell's $(…) drops it too.
-  const prompt = given ?? (await readPrompt()).replace(/\n$/, "");
+  const prompt = given ?? (await readPrompt());
   using model = await loadModelAsFlagged(source, flags);
   const [promptOptions, options] = splitOptions(flags);
   const needsChat = flags.system !== undefined || Object.keys(promptOptions).length > 0;

@@ -4,7 +4,7 @@ import { basename, resolve } from "node:path";
 import { type Command, InvalidArgumentError, Option } from "commander";
 import { KernelError } from "../../base/errors.js";
 import { LOAD_RULES, type LoadOptions } from "../../llm/spec/load-options.js";
-import { type Access, checkAccess } from "../../serve/access.js";
+import type { Access } from "../../serve/access.js";
 import type { Limits } from "../../serve/limits.js";
 import type { Models } from "../../serve/server.js";
 import { parseCount, parseWholeNumber } from "../common/hub-options.js";
@@ -76,7 +76,10 @@ async function serve(source: string | undefined, flags: Flags): Promise<void> {
   // Check the options before any weights are downloaded.
   if (source === undefined && flags.embedder === undefined)
     throw new KernelError("INVALID_ARGUMENT", "Name a language model to serve, or give --embedder, or both.");
-  checkAccess(flags);
+  const { startServer } = await import("../../serve/server.js");
+  const options = { ...flags, onError: console.error };
+  // A server with no models finds a port that is in use, or a host that needs a key. It closes before any client gets in.
+  await (await startServer({}, options)).close();
   // --name and --revision are the language model's, unless the embedding model is served alone.
   const { name, revision }: Partial<Flags> = source === undefined ? flags : {};
   // The embedding model comes first, because the language model sizes itself from the memory that is left.
@@ -93,8 +96,7 @@ async function serve(source: string | undefined, flags: Flags): Promise<void> {
       truncate: flags.truncateInputs,
     },
   };
-  const { startServer } = await import("../../serve/server.js");
-  const server = await startServer(models, { ...flags, onError: console.error });
+  const server = await startServer(models, options);
   const stopped = Promise.race([once(process, "SIGINT"), once(process, "SIGTERM")]);
   report(flags, server.url, models);
   await Promise.race([stopped, ranks?.lost ?? stopped]).finally(() => server.close());

@@ -1,10 +1,17 @@
 import { Transform, type Readable, type TransformCallback } from "node:stream";
 import { KernelError } from "../../base/errors.js";
 
-/** The text that is piped in, without a byte order mark. The stream fails at bytes that are not UTF-8. */
+/** Far more than any context holds. An endless pipe would otherwise fill the memory. */
+const MOST_MIB = 256;
+
+/** The text that is piped in, without a byte order mark. The stream fails at bytes that are not UTF-8, and at too many. */
 export function pipedText(): Readable {
   const decoder = new TextDecoder("utf-8", { fatal: true });
+  let size = 0;
   const decode = (done: TransformCallback, bytes?: Buffer) => {
+    size += bytes?.length ?? 0;
+    if (size > MOST_MIB * 2 ** 20)
+      return done(new KernelError("PROMPT_TOO_LONG", `The text on stdin is over ${MOST_MIB} MiB.`));
     let text;
     try {
       text = decoder.decode(bytes, { stream: bytes !== undefined });
