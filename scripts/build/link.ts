@@ -1,15 +1,42 @@
 /**
- * Links the compiled TypeScript into `dist/`. Node spends about half a millisecond on each module that it loads, so all
- * that an entry point loads at once goes into one chunk. Every source keeps a file at its own path, which worker
+ * Links the compiled TypeScript into `dist/`. Node spends about half a millisecond on each module that it loads, so what
+ * an entry point loads at once goes into a few chunks. Every source keeps a file at its own path, which worker
  * threads start from and tests import: the module itself, or one that re-exports it from its chunk.
  */
 import { cpSync, readdirSync, rmSync } from "node:fs";
-import { isAbsolute, join } from "node:path";
-import { build } from "rolldown";
+import { isAbsolute, join, relative } from "node:path";
+import { build, type ChunkingContext } from "rolldown";
 import { packageRoot } from "../../lib/base/declaration.js";
 
-/** A chunk has what its entry point imports, less what an earlier chunk has. */
-const CHUNKS = { core: "index.js", ops: "ops/index.js", llm: "llm/index.js" };
+/** What a program or a thread starts from. Nearly all of them import `CORE`. */
+const CORE = "index.js";
+const ROOTS = {
+  ops: "ops/index.js",
+  llm: "llm/index.js",
+  cli: "cli/main.js",
+  hub: "hub/worker.js",
+  grammar: "llm/grammar/worker.js",
+};
+
+/** Modules share a chunk if the same roots import them, so no root loads what only another needs. */
+function chunkNamer(compiled: string) {
+  const closures = new Map<string, Set<string>>();
+  return (id: string, context: ChunkingContext): string | null => {
+    function isImportedBy(root: string): boolean {
+      if (!closures.has(root)) {
+        const found = new Set([join(compiled, root)]);
+        for (const each of found) context.getModuleInfo(each)?.importedIds.forEach((next) => found.add(next));
+        closures.set(root, found);
+      }
+      return closures.get(root)!.has(id);
+    }
+    // A root may start work as it loads, so it must not be in a chunk that others import.
+    if (Object.values(ROOTS).includes(relative(compiled, id))) return null;
+    if (isImportedBy(CORE)) return "core";
+    const roots = Object.entries(ROOTS).filter(([, root]) => isImportedBy(root));
+    return roots.map(([name]) => name).join("-") || null;
+  };
+}
 
 /** `compiled` is the folder of the compiler's output. */
 export async function link(compiled: string): Promise<void> {
@@ -23,7 +50,7 @@ export async function link(compiled: string): Promise<void> {
     input: Object.fromEntries(modules.map((name) => [name, join(compiled, `${name}.js`)])),
     platform: "node",
     external: (specifier) => !specifier.startsWith(".") && !isAbsolute(specifier),
-    preserveEntrySignatures: "strict",
+    preserveEntrySignatures: "allow-extension",
     output: {
       dir: dist,
       // lib/base/declaration.ts finds the package from its own file, so that must stay one folder deep.
@@ -31,10 +58,8 @@ export async function link(compiled: string): Promise<void> {
       minifyInternalExports: false,
       keepNames: true,
       codeSplitting: {
-        groups: Object.entries(CHUNKS).map(([name, entry]) => ({
-          name,
-          test: (id) => id === join(compiled, entry),
-        })),
+        includeDependenciesRecursively: false,
+        groups: [{ debugName: "roots", name: chunkNamer(compiled) }],
       },
     },
   });

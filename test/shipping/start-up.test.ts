@@ -1,4 +1,5 @@
 // The package finds its own files from where it is installed, and from nothing else. It opens few of them.
+import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { build } from "esbuild";
 import { expect, test } from "vitest";
@@ -16,7 +17,8 @@ test("variables that are meant for cross-compiling do not change which addon loa
   expect(await evaluate("return [...(await nk.Tensor.zeros([2]).toArray())];", env)).toEqual([0, 0]);
 });
 
-test.each(["index.js", "ops/index.js", "llm/index.js"])("importing %s opens few files", async (entry) => {
+/** The package's files that an import of `entry` opens at once. */
+async function filesOf(entry: string) {
   const { metafile } = await build({
     entryPoints: [join(projectRoot, "dist", entry)],
     bundle: true,
@@ -31,9 +33,23 @@ test.each(["index.js", "ops/index.js", "llm/index.js"])("importing %s opens few 
     for (const { path, kind, external } of metafile.inputs[file].imports)
       if (kind === "import-statement" && !external) opened.add(path);
   }
-  expect(opened.size).toBeGreaterThan(1);
-  expect(opened.size).toBeLessThanOrEqual(5);
+  return [...opened];
+}
+
+test.each(["index.js", "ops/index.js", "llm/index.js"])("importing %s opens few files", async (entry) => {
+  const { length } = await filesOf(entry);
+  expect(length).toBeGreaterThan(1);
+  expect(length).toBeLessThanOrEqual(10);
 });
+
+test.each(["hub/worker.js", "llm/grammar/worker.js", "cli/commands/download.js", "distributed/index.js"])(
+  "%s loads neither the ops nor the language models",
+  async (entry) => {
+    const code = (await filesOf(entry)).map((file) => readFileSync(file, "utf8")).join();
+    expect(code).toContain("class extends Error");
+    expect(code).not.toMatch(/function (loadModel|matmul)\(/);
+  },
+);
 
 test.each([
   ["esm", "index.js", "app.mjs"],
