@@ -45,7 +45,8 @@ describe("a chat", () => {
     expect(
       chunks.map(({ choices: [choice], usage }) => [choice?.delta, choice?.finish_reason, usage]),
     ).toEqual([
-      [{ role: "assistant", content: "a" }, null, null],
+      [{ role: "assistant", content: "" }, null, null],
+      [{ content: "a" }, null, null],
       [{ content: "😀" }, null, null],
       [{}, "stop", null],
       [undefined, undefined, expect.objectContaining({ completion_tokens: 6 })],
@@ -186,7 +187,7 @@ describe("logprobs", () => {
   const [LIKELY, UNLIKELY] = [expect.closeTo(0), expect.closeTo(-30)];
 
   test("of a chat cover every token, whole or streamed", async () => {
-    const { chat } = await serveScripted();
+    const { chat, client } = await serveScripted();
     const fields = { logprobs: true, top_logprobs: 2 };
     const { content } = (await chat("aé", fields)).choices[0].logprobs;
     expect(content.map(({ token }) => token)).toEqual(["a", "bytes:\\xc3", "bytes:\\xa9", "<|end|>"]);
@@ -195,8 +196,9 @@ describe("logprobs", () => {
       bytes: [0xc3],
       top_logprobs: [{ bytes: [0xc3], logprob: LIKELY }, { logprob: UNLIKELY }],
     });
-    const chunks = await all(await chat("aé", { ...fields, stream: true }));
-    expect(chunks.flatMap(({ choices }) => choices[0].logprobs.content)).toEqual(content);
+    const request = { model: NAME, messages: [{ role: "user", content: "aé" }], n: 2, ...fields };
+    const { choices } = await client.chat.completions.stream(request).finalChatCompletion();
+    expect(choices.map(({ logprobs }) => logprobs.content)).toEqual([content, content]);
   });
 
   test.each([

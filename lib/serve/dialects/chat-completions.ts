@@ -36,7 +36,9 @@ const Call = byType(
 const ChatMessage = v.pipe(
   fields({
     role: oneOf("system", "developer", "user", "assistant", "tool"),
-    content: v.optional(joinedText(byType({ text: { text: Text, cache_control: Ignored } }))),
+    content: v.optional(
+      joinedText(byType({ text: { text: Text, annotations: only([]), cache_control: Ignored } })),
+    ),
     name: v.optional(Text),
     // Servers differ in what they call an assistant's reasoning. Clients that send `reasoning_details` also send the text.
     reasoning_content: v.optional(Text),
@@ -119,7 +121,7 @@ function wholeMessageOf(choice: Choice) {
 }
 
 function deltaOf(event: openai.ChoiceEvent): object | undefined {
-  if (event.type === "finish") return event.choice.parts.length === 0 ? { content: "" } : {};
+  if (event.type === "finish") return {};
   const { part } = event;
   if (event.type !== "grow") {
     const opensCall = event.type === "open" && part.kind === "call";
@@ -158,21 +160,19 @@ export const chatCompletions: Dialect<{ withUsage?: boolean }> = {
     };
   },
 
-  reply({ options, extra }, { name, tokenizer }) {
+  reply({ options, n = 1, extra }, { name, tokenizer }) {
     const logprobsOf = (entries: Logprobs[] = []) =>
       options.logprobs === undefined ? null : { content: chatLogprobsOf(tokenizer, entries), refusal: null };
-    const started = new Set<Choice>();
     const format: openai.CompletionFormat = {
       idPrefix: "chatcmpl",
       object: "chat.completion",
       chunkObject: "chat.completion.chunk",
       whole: (choice) => ({ message: wholeMessageOf(choice), logprobs: logprobsOf(choice.logprobs) }),
+      // The official client would count the log-probabilities of a choice's first chunk twice, so that chunk has no token.
+      openings: Array<object>(n).fill({ delta: { role: "assistant", content: "" }, logprobs: logprobsOf() }),
       chunk(event) {
-        let delta = deltaOf(event);
-        if (!delta) return undefined;
-        if (!started.has(event.choice)) delta = { role: "assistant", ...delta };
-        started.add(event.choice);
-        return { delta, logprobs: logprobsOf("logprobs" in event ? event.logprobs : []) };
+        const delta = deltaOf(event);
+        return delta && { delta, logprobs: logprobsOf("logprobs" in event ? event.logprobs : []) };
       },
     };
     return openai.completionReply(format, name, extra.withUsage);

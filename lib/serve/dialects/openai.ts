@@ -90,6 +90,8 @@ export interface CompletionFormat {
   whole(choice: Choice): object;
   /** The same in a streamed chunk, or undefined for an event that has no chunk. */
   chunk(event: ChoiceEvent): object | undefined;
+  /** The same in the chunks that start a stream, one for each choice. */
+  readonly openings?: readonly object[];
 }
 
 export function completionReply(format: CompletionFormat, model: string, withUsage?: boolean): Reply {
@@ -108,7 +110,10 @@ export function completionReply(format: CompletionFormat, model: string, withUsa
       usage: completionUsageOf(choices),
     }),
     events(event) {
-      if (event.type === "begin") return "";
+      if (event.type === "begin")
+        return (format.openings ?? [])
+          .map((own, index) => chunkOf([{ index, ...own, finish_reason: null }]))
+          .join("");
       if (event.type === "fail") return dataEvent(event.error);
       if (event.type === "end")
         return `${withUsage ? chunkOf([], completionUsageOf(event.choices)) : ""}data: [DONE]\n\n`;
