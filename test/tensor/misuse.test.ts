@@ -35,6 +35,11 @@ describe("a tensor is opaque", () => {
     expect(() => structuredClone({ a })).toThrow(/toArray/);
   });
 
+  test("JavaScript's operators refuse it, but it still makes a string", async () => {
+    await expectFailure(() => Tensor.from(3) > 2, "INVALID_ARGUMENT", /item\(\)/);
+    expect("" + a).toBe(a.toString());
+  });
+
   test("its only methods are the documented ones", () => {
     const methodsOf = (object) =>
       Object.entries(Object.getOwnPropertyDescriptors(object))

@@ -353,6 +353,15 @@ export class Tensor<D extends DType = AnyDType> implements Disposable {
     return `Tensor(${this.dtype} ${formatShape(this.shape)} on ${this.device})`;
   }
 
+  /** @internal Throws, where `loss < 0.1` would otherwise always be false, and `x * 2` NaN. */
+  [Symbol.toPrimitive](hint: string): string {
+    if (hint !== "number") return this.toString();
+    throw new KernelError(
+      "INVALID_ARGUMENT",
+      `${this.toString()} is not a number. Read its value with \`await tensor.item()\`, or use an op such as \`mul\` or \`lt\`.`,
+    );
+  }
+
   /** @internal Throws, where `JSON.stringify` would otherwise leave the values out. */
   toJSON(): never {
     throw new KernelError("INVALID_ARGUMENT", `${this.toString()} cannot be written as JSON. ${USE_VALUES}`);
