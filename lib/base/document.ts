@@ -1,7 +1,7 @@
 import * as v from "valibot";
-import { type ErrorCode, KernelError, messageOf } from "./errors.js";
+import { type ErrorCode, KernelError, LFS_POINTER, messageOf } from "./errors.js";
 
-/** Decodes UTF-8 (a BOM is dropped), parses it as JSON or TOML and checks its shape. */
+/** Decodes UTF-8 (a BOM is dropped), parses the text with `parse` and checks the result's shape. */
 export function parseDocument<Schema extends v.GenericSchema>(
   bytes: Uint8Array,
   parse: (text: string) => unknown,
@@ -11,7 +11,9 @@ export function parseDocument<Schema extends v.GenericSchema>(
 ): v.InferOutput<Schema> {
   let value: unknown;
   try {
-    value = parse(new TextDecoder("utf-8", { fatal: true }).decode(bytes));
+    const text = new TextDecoder("utf-8", { fatal: true }).decode(bytes);
+    if (text.startsWith("version https://git-lfs.")) throw new Error(LFS_POINTER);
+    value = parse(text);
   } catch (cause) {
     throw new KernelError(code, `${source} cannot be parsed: ${messageOf(cause)}`, { cause });
   }

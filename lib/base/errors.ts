@@ -65,3 +65,6 @@ export function messageOf(error: unknown): string {
 export function isSystemError(error: unknown): boolean {
   return error instanceof Error && "syscall" in error;
 }
+
+/** Why a large file cannot be read in a clone that was made without Git LFS. */
+export const LFS_POINTER = "it is a Git LFS pointer; fetch its content with `git lfs pull`";

@@ -1,9 +1,10 @@
 /** The small files of a model's folder. */
-import { existsSync } from "node:fs";
+import { existsSync, lstatSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
-import type * as v from "valibot";
+import * as v from "valibot";
 import { parseDocument } from "../../base/document.js";
+import { KernelError } from "../../base/errors.js";
 
 export const FILES = {
   config: "config.json",
@@ -22,17 +23,30 @@ export const EXTRA_FILES = {
   toolTemplate: "additional_chat_templates/tool_use.jinja",
 };
 
-/** Undefined if the folder has no such file. */
-export async function readOptional(folder: string, name: string): Promise<Uint8Array | undefined> {
+/** Refuses a broken link, which would otherwise pass for a file that the model does not have. */
+export function hasFile(folder: string, name: string): boolean {
   const path = join(folder, name);
-  return existsSync(path) ? readFile(path) : undefined;
+  if (existsSync(path)) return true;
+  if (!lstatSync(path, { throwIfNoEntry: false })) return false;
+  throw new KernelError(
+    "NOT_FOUND",
+    `${path} is a link to a file that does not exist. Copy a folder out of the Hub cache with \`cp -rL\`, which follows its links.`,
+  );
 }
 
-export async function readJson<Schema extends v.GenericSchema>(
+async function readDocument<Schema extends v.GenericSchema>(
   folder: string,
   name: string,
+  parse: (text: string) => unknown,
   schema: Schema,
 ): Promise<v.InferOutput<Schema> | undefined> {
-  const bytes = await readOptional(folder, name);
-  return bytes && parseDocument(bytes, JSON.parse, schema, join(folder, name));
+  const path = join(folder, name);
+  return hasFile(folder, name) ? parseDocument(await readFile(path), parse, schema, path) : undefined;
 }
+
+/** Undefined if the folder has no such file. */
+export const readText = (folder: string, name: string) => readDocument(folder, name, String, v.string());
+
+/** Undefined if the folder has no such file. */
+export const readJson = <Schema extends v.GenericSchema>(folder: string, name: string, schema: Schema) =>
+  readDocument(folder, name, JSON.parse, schema);

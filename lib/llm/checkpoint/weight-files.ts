@@ -1,10 +1,8 @@
 /** Which safetensors files hold a model's weights, in a folder or in a repo on the Hub. */
-import { existsSync } from "node:fs";
-import { join } from "node:path";
 import * as v from "valibot";
 import { KernelError } from "../../base/errors.js";
 import { isSafePath } from "../../hub/cache-layout.js";
-import { FILES, readJson } from "./files.js";
+import { FILES, hasFile, readJson } from "./files.js";
 
 const SINGLE_FILE = "model.safetensors";
 
@@ -36,7 +34,7 @@ async function filesFrom(folder: string, entry: string): Promise<string[]> {
 export async function weightFiles(folder: string, named?: string): Promise<string[]> {
   return filesFrom(
     folder,
-    entryOf(folder, named, (name) => existsSync(join(folder, name))),
+    entryOf(folder, named, (name) => hasFile(folder, name)),
   );
 }
 

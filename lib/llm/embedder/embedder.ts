@@ -48,8 +48,9 @@ export class Embedder implements Disposable {
 
   /** A vector for each text, in their order. */
   async embed(texts: readonly string[], options: EmbedOptions = {}): Promise<Float32Array[]> {
-    if (!Array.isArray(texts) || texts.findIndex((text) => typeof text !== "string") >= 0)
-      throw invalidArgument("texts", "an array of strings", texts);
+    if (!Array.isArray(texts)) throw invalidArgument("texts", "an array of strings", texts);
+    const bad = texts.findIndex((text) => typeof text !== "string");
+    if (bad >= 0) throw invalidArgument(`texts[${bad}]`, "a string", texts[bad]);
     checkRules("embed", options, EMBED_RULES);
     const { prompt = this.#settings.defaultPrompt, signal } = options;
     if (prompt && !this.#settings.poolsPrompt) {

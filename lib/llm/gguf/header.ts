@@ -1,6 +1,6 @@
 /** Reads the header of one GGUF file, from disk or from the Hub, in bounded time and memory. */
 import { open } from "node:fs/promises";
-import { KernelError, messageOf } from "../../base/errors.js";
+import { KernelError, LFS_POINTER, messageOf } from "../../base/errors.js";
 import type { FileStart } from "../../hub/install-model.js";
 import type { Shape } from "../../runtime/tensor/layout.js";
 import { asIoError } from "../../runtime/tensor/safetensors.js";
@@ -111,8 +111,7 @@ async function parse({ rest, decoders, cutBytes }: Cut, source: string) {
 
 function checkSignature(bytes: Buffer, source: string): void {
   const start = bytes.toString("latin1", 0, 8);
-  if (start === "version ")
-    throw invalidGguf(source, "it is a Git LFS pointer; fetch its content with `git lfs pull`");
+  if (start === "version ") throw invalidGguf(source, LFS_POINTER);
   if (!start.startsWith("GGUF"))
     throw invalidGguf(
       source,

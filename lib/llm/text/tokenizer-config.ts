@@ -1,7 +1,7 @@
 /** Reads a tokenizer's files, and settles what they disagree on as `transformers` does. */
 import * as v from "valibot";
 import { isPlainObject } from "../../base/arguments.js";
-import { EXTRA_FILES, FILES, readJson, readOptional } from "../checkpoint/files.js";
+import { EXTRA_FILES, FILES, readJson, readText } from "../checkpoint/files.js";
 import { isFile } from "../gguf/files.js";
 import { readHeader } from "../gguf/header.js";
 import { tokenizerOf } from "../gguf/tokenizer.js";
@@ -81,8 +81,8 @@ async function readTemplates(
     default: FILES.template,
     tool_use: EXTRA_FILES.toolTemplate,
   })) {
-    const bytes = await readOptional(folder, file);
-    if (bytes) templates.set(name, new TextDecoder().decode(bytes));
+    const text = await readText(folder, file);
+    if (text !== undefined) templates.set(name, text);
   }
   if (templates.size > 0) return templates;
   if (typeof inConfig === "string") return templates.set("default", inConfig);

@@ -2,7 +2,7 @@
 import { open, type FileHandle } from "node:fs/promises";
 import { checkOptions, invalidArgument, isPlainObject } from "../../base/arguments.js";
 import { resolveDevice, type DeviceName } from "../device/device.js";
-import { KernelError, messageOf } from "../../base/errors.js";
+import { KernelError, LFS_POINTER, messageOf } from "../../base/errors.js";
 import { inLanes } from "../../base/lanes.js";
 import { DTYPES, type DTypeInfo } from "./dtype.js";
 import { countElements, formatShape, Layout, MAX_DIMENSIONS, type Shape } from "./layout.js";
@@ -45,8 +45,7 @@ export async function readSafetensorsHeader(file: FileHandle, path: string): Pro
     (await file.read(Buffer.alloc(length), 0, length, position)).buffer;
   const { size } = await file.stat();
   const prefix = await read(0, 8);
-  if (prefix.toString() === "version ")
-    throw invalid("it is a Git LFS pointer; fetch its content with `git lfs pull`");
+  if (prefix.toString() === "version ") throw invalid(LFS_POINTER);
   const headerBytes = Number(prefix.readBigUInt64LE());
   if (headerBytes > MAX_HEADER_BYTES)
     throw invalid(`it claims a header of ${headerBytes} bytes, and the limit is ${MAX_HEADER_BYTES}`);
