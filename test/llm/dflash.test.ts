@@ -7,6 +7,7 @@ import { afterEach, describe, expect, test, vi } from "vitest";
 import { DFlash } from "../../lib/llm/dflash/dflash.js";
 import { openExecutor } from "../../lib/llm/executor/open-executor.js";
 import { findModel } from "../../lib/llm/find-model.js";
+import { BlockDrafts } from "../../lib/llm/scheduler/drafting.js";
 import { ensurePackages } from "../../lib/toolchain/packages.js";
 import { randomTokens, writeRandomModel } from "../../scripts/bench/support/random-model.js";
 import { describeEachDevice, describeGpu } from "../support/gpu.js";
@@ -59,6 +60,7 @@ describeEachDevice("a DFlash drafter", (device: DeviceName) => {
     async () => {
       const windows = { layer_types: [SLIDING, FULL], use_sliding_window: true, sliding_window: 7 };
       const pairs = [];
+      vi.spyOn(BlockDrafts.prototype, "bestLength").mockImplementation((most) => most);
       for (const [config, changes] of [
         [LLAMA, { block_size: 16 }],
         [HYBRID, { ...windows, dflash_config: { ...OWN, block_size: 12 } }],
@@ -139,7 +141,7 @@ describeEachDevice("a DFlash drafter", (device: DeviceName) => {
             .map(({ logprob }, at) => Math.abs(logprob - expected.tokens[at].logprob));
           expect(Math.max(...errors)).toBeLessThan(tolerance);
         }
-        expect(unaided.draftedTokens).toBeGreaterThanOrEqual(15);
+        expect(unaided.draftedTokens).toBeGreaterThan(0);
         expect(aided.acceptedTokens).toBeGreaterThan(agreedLength(aided) / 3);
         expect(aided.draftedTokens).toBeGreaterThan(aided.acceptedTokens);
         [plain, drafting].forEach((model) => model.dispose());
@@ -205,6 +207,19 @@ describe("loading a drafter", () => {
     await expect(load(lacking)).rejects.toMatchObject(failure("INVALID_FILE", "fc.weight"));
   });
 
+  test("weighs its cost by its matrices, of which a large LM head is most", async () => {
+    const step = vi.spyOn(DFlash.prototype, "step");
+    const costWith = async (vocab_size: number) => {
+      const target = await writeRandomModel(folder(), { ...LLAMA, vocab_size });
+      const drafter = await writeDrafter({ vocab_size, num_hidden_layers: 1 });
+      using model = await loadModel(target, { device: "cpu", drafter, maxContext: 64 });
+      await model.logits([1, 2]);
+      return step.mock.contexts.at(-1).relativeCost;
+    };
+    expect(await costWith(300)).toBeLessThan(0.4);
+    expect(await costWith(30_000)).toBeGreaterThan(0.8);
+  });
+
   test("fetches it from the Hub", async () => {
     const [hub, drafter] = [await useHub(), await writeDrafter()];
     const files = ["config.json", "model.safetensors"].map((name) => [
@@ -214,7 +229,7 @@ describe("loading a drafter", () => {
     hub.publish("acme/drafter", Object.fromEntries(files), { type: "model", branch: "main" });
     using model = await load("acme/drafter");
     const { draftedTokens } = await collect(model.generate([1, 2, 3], { maxTokens: 20, stopTokens: [] }));
-    expect(draftedTokens).toBeGreaterThanOrEqual(15);
+    expect(draftedTokens).toBeGreaterThan(0);
   });
 });
 

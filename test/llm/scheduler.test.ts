@@ -265,16 +265,34 @@ describe("speculation", () => {
     const counting = (tokens: number[]) => tokens.length;
     const options = { speculate: true, maxTokens: 241, stopTokens: [] };
 
-    test.each([0, 4])("verifies 16 tokens a step, with %i slots", async (slots) => {
-      const { executor, answer } = start({ guessing: counting, slots }, counting);
-      expect(await answer([0], options)).toMatchObject({ draftedTokens: 225, acceptedTokens: 225 });
-      expect(executor.steps).toBe(16);
+    /** The lengths of an answer's drafts. */
+    async function draftsOf(settings: object) {
+      const lengths: number[] = [];
+      const beforeStep = ([{ drafted }]) => drafted && lengths.push(drafted);
+      const { ids, acceptedTokens } = await start({ ...settings, beforeStep }, counting).answer([0], options);
+      expect(ids).toEqual(ids.map((_, at) => at + 1));
+      return { lengths, acceptedTokens };
+    }
+
+    test.each([0, 4])("verifies 16 tokens a step on a GPU, with %i slots", async (slots) => {
+      const drafts = await draftsOf({ guessing: counting, slots, device: "cuda:0" });
+      expect(drafts).toEqual({ lengths: Array(15).fill(15), acceptedTokens: 225 });
     });
 
-    test("backs off if it is always wrong", async () => {
-      const { ids, draftedTokens } = await start({ guessing: () => 0 }, counting).answer([0], options);
-      expect(ids).toEqual(ids.map((_, at) => at + 1));
-      expect(draftedTokens).toBe(3 * 15);
+    test("on the CPU, drafts whole blocks while they are right, and a few tokens once they are not", async () => {
+      const guessing = ({ length }: number[]) => (length < 120 || length % 3 > 0 ? length : 0);
+      const { lengths } = await draftsOf({ guessing });
+      expect(lengths.slice(0, 4)).toEqual([4, 7, 12, 15]);
+      expect(new Set(lengths.slice(-11, -1))).toEqual(new Set([3]));
+      // It pays, so it never rests.
+      expect(lengths.length).toBeGreaterThan(45);
+    });
+
+    test.each([
+      ["cpu", [4, 2, 2, 1, 1, 1, 1]],
+      ["cuda:0", [15, 15, 15, 15, 15, 15, 15]],
+    ])("backs off on %s if it is always wrong", async (device, lengths) => {
+      expect(await draftsOf({ guessing: () => 0, device })).toEqual({ lengths, acceptedTokens: 0 });
     });
 
     test("gives way to a batch, and drafts again once it is alone", async () => {
@@ -283,7 +301,7 @@ describe("speculation", () => {
         answer([0], { ...options, maxTokens: 81 }),
         answer([1], options),
       ]);
-      expect([short.draftedTokens, long.draftedTokens]).toEqual([0, 150]);
+      expect([short.draftedTokens, long.draftedTokens]).toEqual([0, 148]);
     });
   });
 

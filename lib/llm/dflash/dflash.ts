@@ -19,9 +19,24 @@ import {
 } from "../executor/executor.js";
 import { GeneralExecutor } from "../executor/general.js";
 import { loadParameters } from "../executor/load-parameters.js";
-import type { Attention } from "../spec/spec.js";
+import { parametersOf, type Attention } from "../spec/spec.js";
 import type { OnLoad, WeightSource } from "../spec/weights.js";
 import { ownPart, type DrafterSpec } from "./drafter-spec.js";
+
+/**
+ * The size of the matrices that a token passes through, which a step's time follows. A count of layers would not do:
+ * a small model's LM head outweighs many layers, and a drafter is not quantised along with its target.
+ */
+function bytesPerToken({ spec, weights }: GeneralExecutor): number {
+  const used = spec.layers.map(({ mixer, feedForward: { body } }) => [
+    mixer,
+    body.kind === "mixture" ? { ...body, experts: body.experts.slice(0, body.active) } : body,
+  ]);
+  return [...parametersOf([used, spec.head])]
+    .filter(({ role }) => role === "matrix")
+    .map((parameter) => weights.matrix(parameter))
+    .reduce((sum, matrix) => sum + (matrix instanceof Tensor ? matrix : matrix.bytes).layout.bytes, 0);
+}
 
 export class DFlash implements BlockDrafter {
   readonly blockSize: number;
@@ -35,8 +50,7 @@ export class DFlash implements BlockDrafter {
   ) {
     this.blockSize = spec.blockSize;
     this.taps = spec.taps;
-    // The LM head counts as one layer.
-    this.relativeCost = (spec.layers.length + 1) / (target.spec.layers.length + 1);
+    this.relativeCost = bytesPerToken(own) / bytesPerToken(target);
   }
 
   /** The logits of the `count` tokens after `token`, which is at `position`. */
