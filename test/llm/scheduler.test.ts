@@ -2,6 +2,7 @@ import { setImmediate } from "node:timers/promises";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { Model } from "../../lib/llm/model.js";
 import { Tokenizer } from "../../lib/llm/text/tokenizer.js";
+import { scope } from "../../lib/runtime/tensor/scope.js";
 import { randomTokens } from "../../scripts/bench/support/random-model.js";
 import { collect, failure, useFolders, writeTokenizer } from "./models.js";
 import { bytes, constraintOf, hashed, replying, scripted } from "./scripted-executor.js";
@@ -230,6 +231,17 @@ describe("a constraint", () => {
     mask.resolve([6]);
     expect((await slow).ids).toEqual([5, 5, 6, 5, 5]);
     expect(constraint).toMatchObject({ accepted: [5, 5, 6, 5, 5], disposals: 1 });
+  });
+
+  test("keeps its logits while it waits, though the scope of the call that began the batch ends", async () => {
+    const { answer } = start();
+    const mask = deferred();
+    const constraint = constraintOf((accepted) => (accepted.length === 2 ? mask : [5]));
+    const first = scope(async () => await answer([2], { maxTokens: 20 }));
+    const slow = answer([1], {}, { constraint: () => constraint });
+    await first;
+    mask.resolve([6]);
+    expect((await slow).ids).toEqual([5, 5, 6, 5, 5]);
   });
 
   test.each(["maker", "mask"])("is disposed of once when an abort overtakes its %s", async (stage) => {

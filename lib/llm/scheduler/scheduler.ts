@@ -5,6 +5,7 @@
  * if the executor has one, until another comes.
  */
 import { setImmediate } from "node:timers/promises";
+import { outsideScopes } from "../../runtime/tensor/scope.js";
 import type { Executor, Place, Solo } from "../executor/executor.js";
 import { decodeAlone } from "./alone.js";
 import { speculationAlone, speculationOn } from "./drafting.js";
@@ -103,7 +104,7 @@ export class Scheduler implements Backend {
   #wake(): void {
     this.#isWoken = true;
     this.#pipeline.wake();
-    if (this.#running.length + this.#waiting.length > 0) this.#loop ??= this.#runSteps();
+    if (this.#running.length + this.#waiting.length > 0) this.#loop ??= outsideScopes(() => this.#runSteps());
   }
 
   /** Runs until no sequence can advance. */

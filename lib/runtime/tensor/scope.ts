@@ -46,7 +46,7 @@ function reachable(root: unknown): Set<unknown> {
 
 const kept = new WeakSet<Owned>();
 // Following awaits slows every promise in the process, so it is on only while an async scope is open.
-const acrossAwaits = new AsyncLocalStorage<Scope>();
+const acrossAwaits = new AsyncLocalStorage<Scope | undefined>();
 let openAsyncScopes = 0;
 let running: Scope | undefined;
 
@@ -89,6 +89,11 @@ export function scope<Result>(body: () => Result): Result {
     running = outer;
   }
   return isPromise(result) ? (result.then(succeed, fail) as Result) : succeed(result);
+}
+
+/** Starts work that serves many callers, so that the tensors it makes after its first await are in no caller's scope. */
+export function outsideScopes<Result>(work: () => Promise<Result>): Promise<Result> {
+  return openAsyncScopes > 0 ? acrossAwaits.run(undefined, work) : work();
 }
 
 /** Exempts a tensor from every scope. It lasts until it is disposed of or collected. */
