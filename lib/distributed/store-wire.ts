@@ -22,6 +22,7 @@ export const REQUESTS = {
 export const MAGIC = Buffer.from("cef7853c", "hex");
 /** The answers to `check` and `wait`. */
 export const [READY, NOT_READY] = [0, 1];
+/** The most bytes of a field, or of a list with all its keys. */
 const MAX_FIELD_BYTES = 1 << 20;
 
 export const int64 = (value: number | bigint) => Buffer.from(BigInt64Array.of(BigInt(value)).buffer);
@@ -52,9 +53,9 @@ export class Reader {
     return (await this.bytes(8)).readBigInt64LE();
   }
 
-  async #length(): Promise<number> {
+  async #length(most = MAX_FIELD_BYTES): Promise<number> {
     const length = Number(await this.int64());
-    if (length < 0 || length > MAX_FIELD_BYTES) throw new Error("the other side is not a TCPStore");
+    if (length < 0 || length > most) throw new Error("the other side is not a TCPStore");
     return length;
   }
 
@@ -68,7 +69,11 @@ export class Reader {
 
   async keys(): Promise<string[]> {
     const keys = [];
-    for (let left = await this.#length(); left > 0; left--) keys.push(await this.key());
+    for (let left = await this.#length(), room = MAX_FIELD_BYTES; left > 0; left--) {
+      const key = await this.bytes(await this.#length(room));
+      room -= 8 + key.length;
+      keys.push(key.toString());
+    }
     return keys;
   }
 }

@@ -1,10 +1,11 @@
 import { once } from "node:events";
 import { connect } from "node:net";
 import { join } from "node:path";
-import { expect, onTestFinished, test, vi } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { freePort } from "../../lib/cli/common/ranks.js";
 import { StoreClient } from "../../lib/distributed/store-client.js";
 import { StoreServer } from "../../lib/distributed/store-server.js";
+import { field, int64, MAGIC, REQUESTS } from "../../lib/distributed/store-wire.js";
 import { runTransformers } from "../support/python.js";
 
 const script = (name: string) => join(import.meta.dirname, name);
@@ -59,6 +60,41 @@ test("a client that is not a rank loses only its own connection", async () => {
   using setter = await StoreClient.connect(address, never);
   setter.set("key", Buffer.from("value"));
   expect(String(await value)).toBe("value");
+});
+
+describe("the store's memory is bounded", () => {
+  const LARGE = Buffer.alloc(1 << 20);
+
+  /** A client that sends these requests, and reads no answer. */
+  async function sending(requests: Buffer[]) {
+    const address = await loopback();
+    await serveAt(address);
+    const socket = connect(address).on("error", () => undefined);
+    onTestFinished(() => void socket.destroy());
+    for (const bytes of [Buffer.of(REQUESTS.validate), MAGIC, ...requests]) socket.write(bytes);
+    return { address, socket };
+  }
+  const set = (key: string, value: Buffer) => [Buffer.of(REQUESTS.set), field(key), field(value)];
+
+  test.each([
+    ["a list of keys", () => [Buffer.of(REQUESTS.wait), int64(1000), field(LARGE), field(LARGE)]],
+    ["values", () => Array.from({ length: 20 }, (_, index) => set(`${index}`, LARGE)).flat()],
+  ])("for a client that sends too long %s", async (_, requests) => {
+    const { socket } = await sending(requests());
+    await new Promise((closed) => socket.resume().on("close", closed));
+  });
+
+  test("for a client that reads no answers", async () => {
+    const gets = Array(100).fill([Buffer.of(REQUESTS.get), field("large")]);
+    const marks = ["/before", "/after"].map((key) => set(key, Buffer.of(1)));
+    const { address } = await sending([
+      ...set("large", LARGE),
+      Buffer.concat([...marks[0], ...gets.flat(), ...marks[1]]),
+    ]);
+    using client = await StoreClient.connect(address, never);
+    await client.get("before");
+    await expect(client.get("after", AbortSignal.timeout(200))).rejects.toThrow("did not answer");
+  });
 });
 
 test("a wait ends when the store goes, or on a signal", async () => {
