@@ -1,4 +1,5 @@
 // NCCL's collectives as ops. lib/distributed/nccl.ts declares these for TypeScript.
+#include <cstdlib>
 #include <cstring>
 
 #include "call/call.h"
@@ -64,6 +65,12 @@ Nccl ncclAt(Napi::Value library) { return Nccl(system::openLibraryKeepingSignals
 }  // namespace
 
 void defineNccl(Exports& exports) {
+  exports.define("defaultNcclInterface", [](Runtime&, Arguments info) {
+    constexpr const char* kVariable = "NCCL_SOCKET_IFNAME";
+    const char* chosen = std::getenv(kVariable);
+    if (!chosen || !*chosen) system::setVariable(kVariable, textOf(info[0]));
+  });
+
   exports.define("ncclUniqueId", [](Runtime& runtime, Arguments info) {
     const Nccl nccl = ncclAt(info[0]);
     Nccl::UniqueId id;

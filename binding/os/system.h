@@ -27,6 +27,9 @@ std::vector<std::string> exportsOf(const std::string& path);
 // The C++ declaration that a symbol stands for, or the symbol itself if it is not a mangled name.
 std::string demangle(const std::string& symbol);
 
+// Sets an environment variable for the libraries in this process.
+void setVariable(const std::string& name, const std::string& value);
+
 // Aligned to kAlignment. Null when there is not enough memory.
 void* allocate(size_t bytes);
 void release(void* memory);

@@ -46,6 +46,10 @@ void* openLibraryKeepingSignals(const std::string& path) {
 
 void* findSymbol(void* library, const std::string& name) { return dlsym(library, name.c_str()); }
 
+void setVariable(const std::string& name, const std::string& value) {
+  setenv(name.c_str(), value.c_str(), 1);
+}
+
 void* allocate(size_t bytes) {
   void* memory = nullptr;
   if (posix_memalign(&memory, kAlignment, bytes) != 0) return nullptr;

@@ -81,6 +81,10 @@ void* openLibraryIfPresent(const std::string& name) {
 // V8 handles its faults before any handler that a library could install.
 void* openLibraryKeepingSignals(const std::string& path) { return openLibrary(path); }
 
+void setVariable(const std::string& name, const std::string& value) {
+  SetEnvironmentVariableA(name.c_str(), value.c_str());
+}
+
 void* findSymbol(void* library, const std::string& name) {
   return reinterpret_cast<void*>(GetProcAddress(static_cast<HMODULE>(library), name.c_str()));
 }

@@ -35,7 +35,8 @@ async function meet(membership: Membership, makeId: () => Buffer, signal: AbortS
 /** Left to itself, NCCL listens on the machine's first network interface. */
 async function keepNcclOnLoopback({ host }: Membership): Promise<void> {
   const address = await lookup(host).catch(() => undefined);
-  if (address && isLoopback(address.address)) process.env.NCCL_SOCKET_IFNAME ||= "lo";
+  if (address && isLoopback(address.address))
+    ncclBinding().defaultNcclInterface(process.env.NCCL_SOCKET_IFNAME || "lo");
 }
 
 async function until(isDone: () => boolean | Promise<boolean>, signal: AbortSignal): Promise<void> {

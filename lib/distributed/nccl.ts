@@ -22,6 +22,8 @@ export interface Communicator {
 
 /** The exports of `binding/abi/nccl.cc`. */
 interface NcclBinding extends Binding {
+  /** Sets `NCCL_SOCKET_IFNAME`, unless the process has it. A worker thread's `process.env` would not reach NCCL. */
+  defaultNcclInterface(name: string): void;
   ncclUniqueId(library: string): Buffer;
   joinNccl(
     library: string,

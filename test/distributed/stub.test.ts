@@ -64,6 +64,28 @@ test("each collective gives NCCL its counts, types and ranks", async () => {
   });
 });
 
+test("NCCL is kept on loopback from a worker thread too", async () => {
+  const inWorker = `import("node-kernels/distributed").then(async (nk) => (await nk.joinGroup({ rank: 0, size: 1 })).close())`;
+  const { calls } = await run(
+    `const { Worker } = await import("node:worker_threads");
+    await new Promise((done) => new Worker(${JSON.stringify(inWorker)}, { eval: true }).on("exit", done));`,
+    {},
+  );
+  expect(calls).toEqual(["init 0 of 1 with the id on lo", "destroy"]);
+});
+
+test("a rank of `serve --gpus` ends if rank 0 has gone before it has started", async () => {
+  const { result } = await run(
+    `const { fork } = await import("node:child_process");
+    const env = { ...process.env, RANK: "1", WORLD_SIZE: "2" };
+    const rank = fork("dist/cli/common/follower.js", ["{}"], { env, execArgv: [], timeout: 30_000, killSignal: "SIGQUIT" });
+    rank.disconnect();
+    return new Promise((done) => rank.on("exit", (_, signal) => done(signal)));`,
+    {},
+  );
+  expect(result).toBe("SIGKILL");
+});
+
 test.each([0, 1])(
   "rank %i gets an error if the other never starts, before NCCL's join has begun",
   async (rank) => {

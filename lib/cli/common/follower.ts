@@ -7,7 +7,10 @@ import type { Assignment } from "./ranks.js";
 const { source, options, address } = JSON.parse(process.argv[2]!) as Assignment;
 // A terminal signals every rank. Rank 0 first ends its answers, and then stops the others.
 for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => undefined);
-process.on("disconnect", () => process.kill(process.pid, "SIGKILL"));
+const die = () => process.kill(process.pid, "SIGKILL");
+process.on("disconnect", die);
+// Rank 0 may have gone while this process was loading its modules.
+if (!process.connected) die();
 
 try {
   await using group = await joinGroup({ address });
