@@ -66,6 +66,13 @@ interface Parts {
   readonly server: Disposable | undefined;
 }
 
+/** A model that is split over a group, and makes collective calls of its own. */
+export interface Tenant {
+  isDisposed(): boolean;
+  /** Disposes of it, and resolves once it has made its last call. */
+  leave(): Promise<void>;
+}
+
 /**
  * One rank's part of a group. Every rank must make the same collective calls, in the same order and with the same shapes.
  * Like any op, a collective only enqueues on the current stream, and can be captured in a graph.
@@ -74,6 +81,8 @@ export class Group implements AsyncDisposable {
   readonly rank: number;
   readonly size: number;
   readonly device: DeviceName;
+  /** @internal */
+  readonly tenants = new Set<Tenant>();
   readonly #parts: Parts;
   readonly #ops: Record<CollectiveName, Op>;
 
@@ -123,9 +132,10 @@ export class Group implements AsyncDisposable {
     this.#ops.receive(out, this.#checkedPeer("from", from));
   }
 
-  /** Waits for the collectives that have been enqueued, and leaves the group. */
+  /** Disposes of any model that is split over the group, waits for the enqueued collectives, and leaves the group. */
   async close(): Promise<void> {
     const { communicator, store, server } = this.#parts;
+    for (const tenant of this.tenants) await tenant.leave();
     await store.drained();
     while (!communicator.close()) await sleep(POLL_MS);
     for (const each of [store, server]) each?.[Symbol.dispose]();

@@ -9,7 +9,7 @@ import { findModel, reporterFor, type FoundModel } from "./find-model.js";
 import { leastOverRanks } from "./parallel/agree.js";
 import { shareOf } from "./parallel/share.js";
 import { SplitExecutor } from "./parallel/split-executor.js";
-import { Runner } from "./runner/runner.js";
+import { disposedError, Runner } from "./runner/runner.js";
 import { checkWeights } from "./spec/check-weights.js";
 import type { LoadOptions } from "./spec/load-options.js";
 import type { WeightSource } from "./spec/weights.js";
@@ -23,6 +23,8 @@ export async function loadSplit(
   const { device } = group;
   if (options.drafter !== undefined)
     throw invalidArgument("drafter", "left out for a group", options.drafter);
+  // A model that was disposed of during a step has yet to tell the other ranks.
+  for (const tenant of group.tenants) if (tenant.isDisposed()) await tenant.leave();
   let found!: FoundModel;
   let weights: WeightSource | undefined;
   let share!: ReturnType<typeof shareOf>;
@@ -67,7 +69,19 @@ export async function loadSplit(
       defaults: found.generation,
       sequences,
     });
-    return { runner, follow: group.rank === 0 ? undefined : () => split.follow() };
+    const leave = () => (runner.dispose(), split.ended);
+    const tenant = { isDisposed: () => runner.isDisposed, leave };
+    group.tenants.add(tenant);
+    void split.ended.then(() => group.tenants.delete(tenant));
+    const follow = async () => {
+      try {
+        if (!runner.isDisposed) return await split.follow();
+      } catch (error) {
+        if (!runner.isDisposed) throw error;
+      }
+      throw disposedError();
+    };
+    return { runner, follow: group.rank === 0 ? undefined : follow };
   } catch (error) {
     executor?.dispose();
     throw error;

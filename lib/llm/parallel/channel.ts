@@ -14,6 +14,8 @@ import type { GeneralExecutor } from "../executor/general.js";
 const FRAME_BYTES = 16_384;
 const LENGTH_BYTES = 4;
 const IDLE_MS = 200;
+/** How a rank that has disposed of its model answers a wake. The others repeat the wake's reason. */
+const LEFT = "left";
 
 type OnStream = Pick<GeneralExecutor, "run">;
 type Signal = "rest" | "end";
@@ -26,6 +28,8 @@ function nextWakeKey(group: Group): string {
   wakeCounts.set(group, count);
   return `node-kernels/wake/${count}`;
 }
+
+const answerKey = (wakeKey: string, rank: number) => `${wakeKey}/${rank}`;
 
 export class Sender<Message extends object> {
   #isResting = true;
@@ -48,9 +52,10 @@ export class Sender<Message extends object> {
     this.#timer = setTimeout(() => this.#signal("rest"), IDLE_MS).unref();
   }
 
-  end(): void {
+  /** Never rejects. */
+  async end(): Promise<void> {
     clearTimeout(this.#timer);
-    if (this.#isResting) this.#wake("end").catch(() => undefined);
+    if (this.#isResting) await this.#wake("end").catch(() => undefined);
     else this.#signal("end");
   }
 
@@ -58,18 +63,18 @@ export class Sender<Message extends object> {
   async #wake(reason: "listen" | "end"): Promise<void> {
     const { store, size, timeoutMs } = this.group;
     const key = nextWakeKey(this.group);
-    const answers = Array.from({ length: size - 1 }, (_, index) => `${key}/${index + 1}`);
+    const answerKeys = Array.from({ length: size - 1 }, (_, index) => answerKey(key, index + 1));
     const signal = AbortSignal.timeout(timeoutMs);
     store.set(key, Buffer.from(reason));
     try {
-      await Promise.all([
-        ...answers.map((answer) => store.get(answer, signal)),
-        ...[key, ...answers].map((each) => store.delete(each, signal)),
-      ]);
+      const answers = await Promise.all(answerKeys.map((each) => store.get(each, signal).then(String)));
+      await Promise.all([key, ...answerKeys].map((each) => store.delete(each, signal)));
+      if (reason === "listen" && answers.includes(LEFT)) throw new Error("A rank has left.");
     } catch (cause) {
-      throw new KernelError("GROUP_FAILED", "Another rank has stopped, or has not called model.follow().", {
-        cause,
-      });
+      const message =
+        "Another rank has stopped, has disposed of its model, or has not called model.follow().";
+      this.group.abort(message);
+      throw new KernelError("GROUP_FAILED", message, { cause });
     }
   }
 
@@ -97,38 +102,66 @@ export class Sender<Message extends object> {
   }
 }
 
-/** The messages of rank 0's `Sender`, up to its end. */
-export async function* receiveAll<Message extends object>(
-  group: Group,
-  stream: OnStream,
-): AsyncGenerator<Message> {
-  async function receiveBytes(length: number): Promise<Buffer> {
+export class Receiver<Message extends object> {
+  /** The key that this rank waits for, or was last woken by. */
+  #key: string | undefined;
+  #hasEnded = false;
+
+  constructor(
+    private readonly group: Group,
+    private readonly stream: OnStream,
+  ) {}
+
+  /** The messages of rank 0's `Sender`, up to its end. */
+  async *messages(): AsyncGenerator<Message> {
+    try {
+      while ((await this.#awaken()) === "listen") {
+        for (let message = await this.#receive(); message !== "rest"; message = await this.#receive()) {
+          if (message === "end") return;
+          yield message;
+        }
+      }
+    } finally {
+      this.#hasEnded = true;
+    }
+  }
+
+  /** Answers rank 0's next wake in advance. A wait that is under way can only be ended by failing the group. */
+  leave(): void {
+    if (this.#hasEnded) return;
+    const { group } = this;
+    this.#answer(this.#key ?? nextWakeKey(group), LEFT);
+    if (this.#key) group.abort(`Rank ${group.rank} disposed of its model while it was following.`);
+  }
+
+  /** Gives the reason for which rank 0 wakes this rank. */
+  async #awaken(): Promise<string> {
+    const key = (this.#key = nextWakeKey(this.group));
+    const reason = await this.group.store.get(key).then(String, (cause: unknown) => {
+      throw new KernelError("GROUP_FAILED", "Rank 0 has stopped without disposing of the model.", { cause });
+    });
+    this.#answer(key, reason);
+    return reason;
+  }
+
+  #answer(key: string, answer: string): void {
+    this.group.store.set(answerKey(key, this.group.rank), Buffer.from(answer));
+  }
+
+  async #receive(): Promise<Message | Signal> {
+    const frame = await this.#receiveBytes(FRAME_BYTES);
+    const end = LENGTH_BYTES + frame.readUInt32LE();
+    const bytes =
+      end > FRAME_BYTES ? Buffer.concat([frame, await this.#receiveBytes(end - FRAME_BYTES)]) : frame;
+    return JSON.parse(bytes.toString("utf8", LENGTH_BYTES, end)) as Message | Signal;
+  }
+
+  async #receiveBytes(length: number): Promise<Buffer> {
+    const { group, stream } = this;
     const bytes = Buffer.alloc(length);
     using tensor = stream.run(() => keep(Tensor.empty([length], { dtype: "uint8", device: group.device })));
     stream.run(() => group.broadcast(tensor));
     await stream.run(() => tensor.readInto(bytes));
     return bytes;
   }
-  async function receive(): Promise<Message | Signal> {
-    const frame = await receiveBytes(FRAME_BYTES);
-    const end = LENGTH_BYTES + frame.readUInt32LE();
-    const bytes = end > FRAME_BYTES ? Buffer.concat([frame, await receiveBytes(end - FRAME_BYTES)]) : frame;
-    return JSON.parse(bytes.toString("utf8", LENGTH_BYTES, end)) as Message | Signal;
-  }
-  while ((await awaken(group)) === "listen") {
-    for (let message = await receive(); message !== "rest"; message = await receive()) {
-      if (message === "end") return;
-      yield message;
-    }
-  }
-}
-
-/** Gives the reason for which rank 0 wakes this rank. */
-async function awaken(group: Group): Promise<string> {
-  const key = nextWakeKey(group);
-  const reason = await group.store.get(key).catch((cause: unknown) => {
-    throw new KernelError("GROUP_FAILED", "Rank 0 has stopped without disposing of the model.", { cause });
-  });
-  group.store.set(`${key}/${group.rank}`, reason);
-  return reason.toString();
 }

@@ -5,7 +5,7 @@ import { keep } from "../../runtime/tensor/scope.js";
 import { Tensor } from "../../runtime/tensor/tensor.js";
 import { withChanges, type Executor, type Segment } from "../executor/executor.js";
 import type { GeneralExecutor } from "../executor/general.js";
-import { receiveAll, Sender } from "./channel.js";
+import { Receiver, Sender } from "./channel.js";
 import { vocabularySpan } from "./share.js";
 
 /** A call that changes pages or slots. It matters only to later steps, so it travels with the next one. */
@@ -35,6 +35,11 @@ const plain = ({ tokens, position, pages, slot, outputs, drafted }: Segment): Se
 });
 
 export class SplitExecutor {
+  #onEnded!: (told?: Promise<void>) => void;
+  /** Resolves once its executor has been disposed of, and uses the group no more. */
+  readonly ended = new Promise<void>((resolve) => (this.#onEnded = resolve));
+  readonly #receiver: Receiver<Order>;
+
   /** Takes over `share`. */
   constructor(
     private readonly share: GeneralExecutor,
@@ -42,17 +47,18 @@ export class SplitExecutor {
     private readonly whole: Whole,
   ) {
     share.allReduce = (partial) => void group.allReduce(partial, { out: partial });
+    this.#receiver = new Receiver(group, share);
   }
 
   /** The executor for this rank's scheduler. */
   open(): Executor {
-    const own = this.group.rank === 0 ? this.#leading() : { step: refuseStep };
+    const own = this.group.rank === 0 ? this.#leading() : this.#following();
     return withChanges(this.share, { ...this.whole, solo: undefined, ...own });
   }
 
   /** Does as rank 0 says, until that disposes of its executor. */
   async follow(): Promise<void> {
-    for await (const { changes, segments } of receiveAll<Order>(this.group, this.share)) {
+    for await (const { changes, segments } of this.#receiver.messages()) {
       for (const change of changes) apply(this.share, change);
       (await this.#step(segments)).dispose();
     }
@@ -76,7 +82,18 @@ export class SplitExecutor {
         return this.#joined(parts);
       },
       dispose: () => {
-        sender.end();
+        this.#onEnded(sender.end());
+        this.share.dispose();
+      },
+    };
+  }
+
+  #following(): Partial<Executor> {
+    return {
+      step: refuseStep,
+      dispose: () => {
+        this.#receiver.leave();
+        this.#onEnded();
         this.share.dispose();
       },
     };

@@ -103,6 +103,10 @@ export class Runner {
     return { ...occupancy, waiting: this.#calls.size - occupancy.running };
   }
 
+  get isDisposed(): boolean {
+    return this.#disposed;
+  }
+
   /** Continues a prompt. Bad arguments throw from the call itself. */
   generate(
     prompt: Prompt,
@@ -253,7 +257,7 @@ async function make(maker: ConstraintMaker, signal: AbortSignal): Promise<Constr
   }
 }
 
-const disposedError = () => new KernelError("DISPOSED", "This model has been disposed.");
+export const disposedError = () => new KernelError("DISPOSED", "This model has been disposed.");
 const abortedError = ({ reason }: AbortSignal) =>
   new KernelError("ABORTED", "The call was aborted.", { cause: reason });
 
