@@ -1,5 +1,6 @@
 // Tools, reasoning and schemas in the three chat dialects, through their official clients and the AI SDK.
 import { createOpenAI } from "@ai-sdk/openai";
+import { betaZodTool } from "@anthropic-ai/sdk/helpers/beta/zod";
 import { generateText, stepCountIs, streamText, tool } from "ai";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
@@ -102,6 +103,21 @@ describe.each([false, true])("a tool loop with reasoning and parallel calls, str
       "Two cities.",
     ]);
     expect(calls[1].text).toContain(HISTORY);
+  });
+
+  test("runs in Anthropic's tool runner, which first asks for a thread", async () => {
+    const { anthropic, calls } = await serve();
+    const inputSchema = z.object({ city: z.string() });
+    const { content } = await anthropic.beta.messages.toolRunner({
+      model: NAME,
+      max_tokens: 1000,
+      stream: streams,
+      thinking: { type: "adaptive" },
+      messages: [QUESTION],
+      tools: [betaZodTool({ ...WEATHER, inputSchema, run: weatherIn })],
+    });
+    expect(content).toMatchObject([{ text: "Take a coat." }]);
+    expect(calls.at(-1).text).toContain(HISTORY);
   });
 
   test("runs in Messages", async () => {

@@ -13,9 +13,16 @@ const ERROR_TYPES: Record<number, string> = {
   500: "api_error",
 };
 
-export const anthropicErrorOf = ({ status, message }: ApiError) => ({
+/** On this code, the official client's tool runner sends the whole conversation instead of asking the server to hold it. */
+const NO_THREADS = { error_code: "thread_unsupported_request" };
+
+export const anthropicErrorOf = ({ status, message, param }: ApiError) => ({
   type: "error",
-  error: { type: ERROR_TYPES[status] ?? "invalid_request_error", message },
+  error: {
+    type: ERROR_TYPES[status] ?? "invalid_request_error",
+    message,
+    details: param === "thread" ? NO_THREADS : undefined,
+  },
 });
 
 /** The arguments of a call that was cut off are not JSON. The stop reason tells the client not to run it. */
