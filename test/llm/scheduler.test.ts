@@ -244,6 +244,21 @@ describe("a constraint", () => {
     expect((await slow).ids).toEqual([5, 5, 6, 5, 5]);
   });
 
+  test("whose first mask comes late does not end the answer before the prompt's logprobs are read", async () => {
+    const { runner, executor, answer } = start({ runsAhead: true });
+    const mask = deferred();
+    let isScored = false;
+    executor.beforeStep = async (segments) => {
+      if (isScored) mask.resolve([6]);
+      isScored ||= segments.some(({ outputs }) => outputs > 1);
+      await setImmediate();
+    };
+    const constraint = () => constraintOf(() => mask);
+    const scored = runner.generate(promptOf(8), { maxTokens: 1, promptLogprobs: 0 }, { constraint });
+    await Promise.all([answer([2], { maxTokens: 20 }), collect(scored)]);
+    expect(scored.promptLogprobs).toHaveLength(7);
+  });
+
   test.each(["maker", "mask"])("is disposed of once when an abort overtakes its %s", async (stage) => {
     const { runner, answer } = start();
     const [late, abort] = [deferred(), new AbortController()];

@@ -240,7 +240,7 @@ export class Scheduler implements Backend {
       const position = lease!.length;
       const pausesAt = this.#cache.isRecurrent && position < saveAt ? saveAt : Infinity;
       const scoresTo = nextOutput + Math.ceil(PROMPT_LOGITS / this.executor.vocabularySize);
-      const kept = this.executor.solo?.endsPrompts && this.#running.length === 1 ? 1 : 0;
+      const kept = this.#endsPromptApart(sequence) ? 1 : 0;
       const length = Math.min(room, pending - kept, pausesAt - position, scoresTo - position);
       const part = this.#partOf(sequence, length);
       parts.push(part);
@@ -248,6 +248,15 @@ export class Scheduler implements Backend {
       room = part.outputs > 1 ? 0 : room - length;
     }
     return parts;
+  }
+
+  /**
+   * Whether the prompt's last token gets a step of its own. A parked sequence draws outside the pipeline, so its first
+   * token could otherwise overtake the unread logprobs of its prompt.
+   */
+  #endsPromptApart({ isScoring, job }: Sequence): boolean {
+    if (isScoring && job.answer?.sampler.isConstrained) return true;
+    return Boolean(this.executor.solo?.endsPrompts) && this.#running.length === 1;
   }
 
   #partOf(sequence: Sequence, length: number, draft: readonly number[] = []): Part {
