@@ -148,6 +148,13 @@ describeEachDevice("elementwise ops", (device) => {
     await expectFailure(() => total(...Array(33).fill(x)), "INVALID_ARGUMENT", /32 tensors/);
   });
 
+  test("fuse takes its most ops, and refuses more", async () => {
+    const addedUp = (times) => fuse((x) => [...range(times)].reduce((sum) => add(sum, x), x))(from([1, 2]));
+    expect(await valuesOf(addedUp(1000))).toEqual([1001, 2002]);
+    for (const times of [1001, 100_000])
+      await expectFailure(() => addedUp(times), "INVALID_ARGUMENT", /1000 ops/);
+  });
+
   test("fuse explains what a function cannot do", async () => {
     const x = from([1, 2]);
     const refusals = [

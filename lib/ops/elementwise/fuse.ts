@@ -11,6 +11,8 @@ import { checkSupported, resultOf, roundTo, widen, type Lowering, type Term } fr
 /** The most tensors and numbers in one chain. With these, a kernel's parameters fit in CUDA's 4 KiB. */
 const MAX_TENSORS = 32;
 const MAX_NUMBERS = 160;
+/** Bounds the size of a kernel's code, and the depth to which a chain is walked. */
+const MAX_OPS = 1000;
 
 const misuse = (problem: string) => new KernelError("INVALID_ARGUMENT", `A fused function ${problem}.`);
 
@@ -89,8 +91,10 @@ function compileChain(body: (...values: never[]) => unknown, argumentCount: numb
 
   // What the result depends on, with each node after its operands. The leaves become the chain's arguments.
   const nodes = new Set<Traced>();
+  let ops = 0;
   const visit = (node: Traced): void => {
     if (nodes.has(node)) return;
+    if (node.lower && ++ops > MAX_OPS) throw misuse(`may have ${MAX_OPS} ops at most. Split it in two`);
     node.operands.forEach(visit);
     nodes.add(node);
   };
