@@ -122,11 +122,21 @@ class Tile {
     }
   }
 
+  /// Prefetches the values of a band of keys, and the keys of the same band in the next step.
+  void prefetch_band(int first) const {
+    const auto prefetch = [&](const Operand& operand, int key) {
+      if (key < sequence_.keys)
+        prefetch_key(p_, element_, key_address(p_, operand, element_, sequence_, key, kv_head_));
+    };
+    for (int key = first; key < first + kBand; ++key) prefetch(p_.v, key), prefetch(p_.k, key + kStepKeys);
+  }
+
   template <int Lanes>
   void step(int start, int count) {
     read_step(p_.k, start, count);
     std::fill_n(scores_, kStepKeys, Rows{});
     for (int key = 0; key < count; key += kBand) {
+      prefetch_band(start + key);
       accumulate<Lanes>(scores_ + key, queries_, p_.head_size, rows_,
                         [&](int i, int column) { return step_rows_[key + i][column]; });
     }

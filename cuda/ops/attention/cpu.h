@@ -53,6 +53,14 @@ inline const float* read_key(const Problem& p, Element element, const char* row,
   return buffer;
 }
 
+/// Pages and other heads break up the stream of a head's rows of K or V, so the processor does not prefetch
+/// them by itself.
+inline void prefetch_key(const Problem& p, Element element, const char* row) {
+  const int bytes =
+      p.int8_rows ? int8_row_bytes(p.head_size) : p.head_size * (element == Element::kFloat32 ? 4 : 2);
+  for (int byte = 0; row && byte < bytes; byte += 64) __builtin_prefetch(row + byte);
+}
+
 [[gnu::noinline]] inline void write_row(Element element, char* row, const float* values, int size) {
   if (element == Element::kFloat32) std::copy_n(values, size, reinterpret_cast<float*>(row));
   if (element == Element::kFloat16) std::copy_n(values, size, reinterpret_cast<__half*>(row));

@@ -15,7 +15,7 @@ namespace {
 constexpr int kChunkKeys = 128;
 /// A register tile is this many query heads by this many keys.
 constexpr int kBand = 4;
-/// How many keys ahead rows are prefetched, since pages and other heads break up the stream.
+/// How many keys ahead rows are prefetched.
 constexpr int kPrefetchKeys = 16;
 
 struct Task {
@@ -43,12 +43,7 @@ class ChunkRows {
   void read_values(int key, const float* (&rows)[kBand]) { read_band(padded_ + key, rows); }
 
  private:
-  void prefetch(int index) const {
-    const int bytes =
-        p_.int8_rows ? int8_row_bytes(p_.head_size) : p_.head_size * (element_ == Element::kFloat32 ? 4 : 2);
-    for (int byte = 0; addresses_[index] && byte < bytes; byte += 64)
-      __builtin_prefetch(addresses_[index] + byte);
-  }
+  void prefetch(int index) const { prefetch_key(p_, element_, addresses_[index]); }
 
   void read_band(int first, const float* (&rows)[kBand]) {
     for (int i = 0; i < kBand; ++i) {
