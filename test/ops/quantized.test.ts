@@ -310,11 +310,11 @@ describe("linear on the CPU", () => {
     "gives a row of %s the same bits in any batch",
     (dtype) =>
       scope(async () => {
-        for (const depth of [7, 64, 130, 2112]) {
+        for (const depth of [7, 64, 130, 2112, 12_480, 12_512, 24_960, 24_992]) {
           const [x, weight, gate] = [103, 37, 37].map((rows, seed) => randn([rows, depth], seed, { dtype }));
           const options = { gate, activation: "gelu" } as const;
           const all = linear(x, weight, options);
-          for (const rows of [1, 2, 7])
+          for (const rows of [1, 2, 3, 5, 7, 8, 9])
             await expectSameValues(linear(x.slice(0, -rows), weight, options), all.slice(0, -rows));
         }
       }),

@@ -191,9 +191,12 @@ WeightRows rows_of(const Problem& p, const Matrices& weight, const Packing& pack
 }
 
 void add_dots(const Problem& p, const WeightRows& weights, const Block& block, Buffers& buffers, Sums sums) {
-  if (block.rows == 1 && weights.depth % kDotStep == 0 && weights.depth <= std::ssize(buffers.x)) {
-    read_inputs(p, weights, block, 0, 0, weights.depth, buffers.x);
-    return add_row_products(weights, buffers.x, sums[0]);
+  // Spare rows hold older values, and their sums are not used.
+  const int room = block.rows == 1 ? 1 : few_rows(weights);
+  if (block.rows <= room && weights.depth % kDotStep == 0 && weights.depth <= std::ssize(buffers.x) / room) {
+    for (int row = 0; row < block.rows; ++row)
+      read_inputs(p, weights, block, row, 0, weights.depth, buffers.x + row * weights.depth);
+    return add_row_products(weights, buffers.x, block.rows, sums[0], kBlockColumns);
   }
   for (int first = 0; first < weights.depth; first += kDotSlice) {
     const int count = std::min(kDotSlice, weights.depth - first);

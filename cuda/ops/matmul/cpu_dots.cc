@@ -1,4 +1,4 @@
-// One row of `x` multiplies the weights as they are unpacked, in registers. For more rows, a panel of four
+// A few rows of `x` multiply the weights as they are unpacked, in registers. For more rows, a panel of four
 // rows of weights is unpacked into L1 once, and multiplied by all rows of `x` in register tiles. Both
 // prefetch the weights that come next, since rows are too short for the processor to find their streams by
 // itself.
@@ -54,8 +54,9 @@ const uint8_t* row_of(const WeightRows& weights, int row) {
   return weights.data + std::min(row, weights.count - 1) * weights.pitch;
 }
 
-template <int Lanes, typename Products, typename Format>
-void multiply_row(const Format& format, const WeightRows& weights, const float* x, float* sums) {
+template <int Lanes, typename Products, int Rows, typename Format>
+void multiply_rows(const Format& format, const WeightRows& weights, const float* x, float* sums,
+                   int sums_pitch) {
   constexpr int kSliceBlocks = kDotSlice / Format::kWeights, kStepBytes = kPanelRows * Format::kBytes;
   constexpr int kPrefetchBytes = 4096;
   const int blocks = weights.depth / Format::kWeights;
@@ -64,25 +65,56 @@ void multiply_row(const Format& format, const WeightRows& weights, const float* 
     for (int i = 0; i < kPanelRows; ++i) rows[i] = row_of(weights, first_row + i);
     const uint8_t* ahead = rows[0] + std::max<int64_t>(kPanelRows * weights.pitch, kPrefetchBytes);
     for (int block = 0; block < blocks;) {
-      Vector<float, Lanes> tile[kPanelRows] = {}, inputs;
+      Vector<float, Lanes> tile[Rows * kPanelRows] = {}, inputs;
       for (const int end = std::min(block + kSliceBlocks, blocks); block < end;
            ++block, ahead += kStepBytes) {
 #pragma GCC unroll 16
         for (int byte = 0; byte < kStepBytes; byte += kCacheLine) __builtin_prefetch(ahead + byte);
 #pragma GCC unroll 4
-        for (int row = 0; row < kPanelRows; ++row) {
+        for (int column = 0; column < kPanelRows; ++column) {
 #pragma GCC unroll 64
           for (int i = 0; i < Format::kWeights; i += Lanes) {
-            cpu::load(inputs, x + block * Format::kWeights + i);
-            const auto values = format.template values<formats::VectorLanes<Lanes>>(rows[row], block, i);
-            tile[row] = Products::add(tile[row], inputs, values);
+            const auto values = format.template values<formats::VectorLanes<Lanes>>(rows[column], block, i);
+#pragma GCC unroll 4
+            for (int row = 0; row < Rows; ++row) {
+              cpu::load(inputs, x + row * weights.depth + block * Format::kWeights + i);
+              auto& sum = tile[row * kPanelRows + column];
+              sum = Products::add(sum, inputs, values);
+            }
           }
         }
       }
-      add_totals<Lanes, 1>(tile, sums + first_row, 0);
+      add_totals<Lanes, Rows>(tile, sums + first_row, sums_pitch);
     }
   }
 }
+
+/// The rows of `x` in one pass of `multiply_rows`. Unpacking needs the other half of the registers.
+template <int Lanes>
+constexpr int kPassRows = cpu::kVectorRegisters<Lanes> / 2 / kPanelRows;
+
+/// Only a single row and a whole pass are compiled, since each takes much code. They are separate functions,
+/// or the single row's registers would be allocated worse.
+template <bool IsSingle>
+void multiply_pass(const WeightRows& weights, const float* x, float* sums, int sums_pitch) {
+#ifdef __x86_64__
+  if (weights.holds_pairs) {
+    const formats::Blocks<formats::Plain<weight_formats::kFloat32>> format;
+    return cpu::with_avx512([&]<int Lanes>() {
+      multiply_rows<Lanes, PairProducts, IsSingle ? 1 : kPassRows<Lanes>>(format, weights, x, sums,
+                                                                          sums_pitch);
+    });
+  }
+#endif
+  formats::with_format(weights.packing, weights.depth, [&](const auto& format) {
+    cpu::with_vectors([&]<int Lanes>() {
+      multiply_rows<Lanes, FloatProducts, IsSingle ? 1 : kPassRows<Lanes>>(format, weights, x, sums,
+                                                                           sums_pitch);
+    });
+  });
+}
+
+int pass_rows() { return cpu::vector_lanes() == 16 ? kPassRows<16> : kPassRows<4>; }
 
 struct Panel {
   alignas(kCacheLine) float rows[kPanelRows][kDotPitch];
@@ -144,17 +176,17 @@ bool multiplies_pairs() {
 #endif
 }
 
-void add_row_products(const WeightRows& weights, const float* x, float* sums) {
-#ifdef __x86_64__
-  if (weights.holds_pairs) {
-    const formats::Blocks<formats::Plain<weight_formats::kFloat32>> format;
-    return cpu::with_avx512(
-        [&]<int Lanes>() { multiply_row<Lanes, PairProducts>(format, weights, x, sums); });
+int few_rows(const WeightRows& weights) {
+  // A second pass unpacks the weights again, which costs little only in these formats.
+  const int format = weights.packing.format;
+  return pass_rows() * (format == weight_formats::kFloat32 || format == weight_formats::kBfloat16 ? 2 : 1);
+}
+
+void add_row_products(const WeightRows& weights, const float* x, int rows, float* sums, int sums_pitch) {
+  for (int row = 0; row < rows; row += pass_rows()) {
+    const auto pass = row == rows - 1 ? multiply_pass<true> : multiply_pass<false>;
+    pass(weights, x + row * weights.depth, sums + row * sums_pitch, sums_pitch);
   }
-#endif
-  formats::with_format(weights.packing, weights.depth, [&](const auto& format) {
-    cpu::with_vectors([&]<int Lanes>() { multiply_row<Lanes, FloatProducts>(format, weights, x, sums); });
-  });
 }
 
 void add_slice_products(const WeightRows& weights, int first, const float* x, int rows, float* sums,

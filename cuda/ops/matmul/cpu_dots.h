@@ -31,8 +31,12 @@ struct WeightRows {
 /// instruction counts subnormal numbers as zero.
 bool multiplies_pairs();
 
-/// A GEMV: adds the product of `x` and each row of weights to `sums`. The depth needs no padding.
-void add_row_products(const WeightRows& weights, const float* x, float* sums);
+/// The most rows for which `add_row_products` is faster than `add_slice_products`.
+int few_rows(const WeightRows& weights);
+
+/// Adds the products of whole rows of `x`, whose depth needs no padding, and each row of weights to `sums`.
+/// Unless there is only one row, `x` and `sums` must have room for `few_rows`.
+void add_row_products(const WeightRows& weights, const float* x, int rows, float* sums, int sums_pitch);
 
 /// Adds the products over the slice from column `first` on. `x` holds that slice of `rows` rows, padded and
 /// `kDotPitch` apart, and the rows of `sums` are `sums_pitch` apart.
