@@ -309,14 +309,14 @@ describe("speculation", () => {
     test("on the CPU, drafts whole blocks while they are right, and a few tokens once they are not", async () => {
       const guessing = ({ length }: number[]) => (length < 120 || length % 3 > 0 ? length : 0);
       const { lengths } = await draftsOf({ guessing });
-      expect(lengths.slice(0, 4)).toEqual([4, 7, 12, 15]);
-      expect(new Set(lengths.slice(-11, -1))).toEqual(new Set([3]));
+      expect(lengths.slice(0, 4)).toEqual([5, 10, 15, 15]);
+      expect(new Set(lengths.slice(-11, -1))).toEqual(new Set([4]));
       // It pays, so it never rests.
       expect(lengths.length).toBeGreaterThan(45);
     });
 
     test.each([
-      ["cpu", [4, 2, 2, 1, 1, 1, 1]],
+      ["cpu", [5, 3, 2, 2, 1, 1, 1, 1]],
       ["cuda:0", [15, 15, 15, 15, 15, 15, 15]],
     ])("backs off on %s if it is always wrong", async (device, lengths) => {
       expect(await draftsOf({ guessing: () => 0, device })).toEqual({ lengths, acceptedTokens: 0 });
@@ -328,7 +328,7 @@ describe("speculation", () => {
         answer([0], { ...options, maxTokens: 81 }),
         answer([1], options),
       ]);
-      expect([short.draftedTokens, long.draftedTokens]).toEqual([0, 148]);
+      expect([short.draftedTokens, long.draftedTokens]).toEqual([0, 149]);
     });
   });
 

@@ -8,17 +8,17 @@ import { Speculation, type Draft, type Drafter, type Verifier } from "./speculat
 const STEP_TOKENS = 16;
 /**
  * What a draft token adds to a decode step's time. The costs are fixed, because drafts that depended on the clock would
- * make rounding differ from run to run. On one core, SmolLM2-135M measures 0.09 in bfloat16 and 0.24 as Q4_K_M. The
- * GPU's figure is an estimate: there a step's time goes on launches and on reading the weights.
+ * make rounding differ from run to run. On two cores, SmolLM2-135M measures about 0.07 in bfloat16 and 0.14 as Q5_0.
+ * The GPU's figure is an estimate: there a step's time goes on launches and on reading the weights.
  */
-const TOKEN_COST = { cpu: 0.15, gpu: 0.03 };
+const TOKEN_COST = { cpu: 0.1, gpu: 0.03 };
 /**
  * A step of the general executor, in steps of the megakernel. These are estimates. Its launches count for little on a
  * model that is large enough to have a drafter, and for most of the time on a small one.
  */
 const GENERAL_STEP = { withDrafter: 1.25, other: 2.5 };
-/** The time that prompt lookup may stake on a match that has not proved itself. */
-const FIRST_STAKE = 0.5;
+/** How many tokens prompt lookup drafts from a match that has not proved itself. A CPU multiplies four rows in one pass. */
+const FIRST_LOOKUP = { cpu: 3, gpu: STEP_TOKENS };
 const REST_PER_LOSS = 16;
 /** What a block drafter is credited with before its first draft, and the weight that each draft leaves to earlier ones. */
 const FIRST_RECORD = { right: 3, wrong: 1 };
@@ -100,9 +100,9 @@ export function speculationOn(
   prompt: Int32Array,
   reserve: Reserve,
 ): Speculation {
-  const tokenCost = TOKEN_COST[device === "cpu" ? "cpu" : "gpu"];
+  const kind = device === "cpu" ? "cpu" : "gpu";
   const emptyCost = solo ? GENERAL_STEP[drafter ? "withDrafter" : "other"] : 1;
-  const stepCost = (drafted: number) => emptyCost + drafted * tokenCost;
+  const stepCost = (drafted: number) => emptyCost + drafted * TOKEN_COST[kind];
   const verifier: Verifier = {
     maxDraft: Math.min(stepTokens, Math.max(STEP_TOKENS, drafter?.blockSize ?? 0)) - 1,
     leastTokens: stepTokens > 1 ? 2 : Infinity,
@@ -110,7 +110,7 @@ export function speculationOn(
     trim: (guesses) => guesses,
     tally: (drafted) => ({ passes: 1, drafted, cost: stepCost(drafted) }),
   };
-  const drafters: Drafter[] = [new PromptLookup(Math.floor(FIRST_STAKE / tokenCost))];
-  if (drafter) drafters.push(new BlockDrafts(drafter, reserve, stepCost, device !== "cpu"));
+  const drafters: Drafter[] = [new PromptLookup(FIRST_LOOKUP[kind])];
+  if (drafter) drafters.push(new BlockDrafts(drafter, reserve, stepCost, kind === "gpu"));
   return new Speculation(drafters, prompt, verifier);
 }
