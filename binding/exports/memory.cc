@@ -2,6 +2,7 @@
 
 #include "addon.h"
 #include "call/call.h"
+#include "os/system.h"
 
 namespace nk {
 
@@ -47,6 +48,8 @@ void defineMemory(Exports& exports) {
     device.refuseInCapture("Emptying the cache");
     device.allocator.trim();
   });
+
+  exports.define("trimHeap", [](Runtime&, Arguments) { system::trimHeap(); });
 
   exports.define("memoryStats", [](Runtime& runtime, Arguments info) {
     runtime.sweep();

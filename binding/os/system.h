@@ -33,6 +33,8 @@ void setVariable(const std::string& name, const std::string& value);
 // Aligned to kAlignment. Null when there is not enough memory.
 void* allocate(size_t bytes);
 void release(void* memory);
+// Gives the system the released memory that the C library has kept for reuse.
+void trimHeap();
 // Makes the first touch of a large, fresh range cheaper.
 void preferHugePages(void* memory, size_t bytes);
 // Faults a range in at once, which is several times quicker than page by page. Changes no contents.

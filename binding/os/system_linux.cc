@@ -1,4 +1,5 @@
 #include <dlfcn.h>
+#include <malloc.h>
 #include <sched.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -58,6 +59,8 @@ void* allocate(size_t bytes) {
 }
 
 void release(void* memory) { free(memory); }
+
+void trimHeap() { malloc_trim(0); }
 
 // For the whole pages of this size in the range. It is only a hint, so a kernel may refuse it.
 static void advise(void* memory, size_t bytes, uintptr_t page, int advice) {

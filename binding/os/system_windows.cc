@@ -129,6 +129,9 @@ void* allocate(size_t bytes) { return _aligned_malloc(std::max<size_t>(bytes, 1)
 
 void release(void* memory) { _aligned_free(memory); }
 
+// Windows takes a large block back as soon as it is released.
+void trimHeap() {}
+
 // Windows gives large pages only to programs with a special privilege, and cannot fault a range in at once.
 void preferHugePages(void*, size_t) {}
 void prepareForWriting(void*, size_t) {}

@@ -3,6 +3,7 @@ import { setImmediate } from "node:timers/promises";
 import type { DeviceName } from "../../runtime/device/device.js";
 import { Stream } from "../../runtime/device/stream.js";
 import type { DType } from "../../runtime/tensor/dtype.js";
+import { trimHeap } from "../../runtime/tensor/memory.js";
 import { keep, scope } from "../../runtime/tensor/scope.js";
 import { Tensor } from "../../runtime/tensor/tensor.js";
 import { Workspace } from "../../runtime/tensor/workspace.js";
@@ -167,6 +168,7 @@ export class GeneralExecutor implements Executor {
       this.stream,
     ])
       owned?.[Symbol.dispose]();
+    if (this.device === "cpu") trimHeap();
   }
 
   /** Runs `work` on the model's stream, and frees the tensors that it does not keep. */

@@ -89,6 +89,7 @@ export interface Binding {
   /** Gives borrowed memory back to its owners where the work on it is done. */
   reap(): void;
   emptyCache(device: number): void;
+  trimHeap(): void;
   memoryStats(device: number): MemoryStats;
   freeMemory(device: number): number;
 

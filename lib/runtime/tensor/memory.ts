@@ -1,5 +1,5 @@
 import { freemem } from "node:os";
-import { deviceProperties, resolveDevice, resolveGpu, type DeviceName } from "../device/device.js";
+import { CPU, deviceProperties, resolveDevice, resolveGpu, type DeviceName } from "../device/device.js";
 import { native, type MemoryStats } from "../native/binding.js";
 
 /** What this thread's tensors take on a device. */
@@ -7,9 +7,16 @@ export function memoryStats(device?: DeviceName): MemoryStats {
   return native().memoryStats(resolveDevice(device));
 }
 
-/** Collects garbage tensors and gives cached memory back to the driver, for other programs. Blocks. */
+/** Gives the system the memory of freed CPU tensors. glibc keeps blocks of up to 32 MB for reuse, however many there are. */
+export function trimHeap(): void {
+  native().trimHeap();
+}
+
+/** Collects garbage tensors and gives cached memory back to the driver or the system, for other programs. Blocks. */
 export function emptyCache(device?: DeviceName): void {
-  native().emptyCache(resolveDevice(device));
+  const ordinal = resolveDevice(device);
+  native().emptyCache(ordinal);
+  if (ordinal === CPU) trimHeap();
 }
 
 /** The bytes that new tensors could take on a GPU: what is free, and the cache. */
